@@ -9,6 +9,8 @@ use crate::{Arch, Image, ImageKind, ReadAt, Result, corrupt, cubin, ptx};
 /// The magic number and the only known version.
 pub(crate) const SIGNATURE: [u8; 6] = [0x50, 0xED, 0x55, 0xBA, 1, 0];
 const HEADER_LEN: u64 = 16;
+/// A gap this wide starts another section, which gets samples of its own.
+const SECTION_GAP: u64 = 4096;
 const MAX_IMAGES: usize = 4096;
 /// Images without kernels were measured at up to 7 KB. Anything larger is taken to hold some.
 const SMALL_IMAGE: u64 = 16 << 10;
@@ -59,11 +61,12 @@ pub struct Sample {
 pub(crate) struct Parser {
     sample_all: bool,
     sampled: HashSet<Vec<(ImageKind, Arch)>>,
+    previous_end: u64,
 }
 
 impl Parser {
     pub fn new(sample_all: bool) -> Self {
-        Self { sample_all, sampled: HashSet::new() }
+        Self { sample_all, sampled: HashSet::new(), previous_end: 0 }
     }
 
     /// Reads the fatbin at `offset`, which must end by `limit`. Without `look_inside` only headers are read.
@@ -105,6 +108,9 @@ impl Parser {
     fn sample(&mut self, source: &dyn ReadAt, fatbin: &mut Fatbin) -> Result<()> {
         // A stream has forgotten the start of a large fatbin. Files follow the same rule, to agree with it.
         let end = fatbin.offset + fatbin.len;
+        if fatbin.offset.abs_diff(std::mem::replace(&mut self.previous_end, end)) > SECTION_GAP {
+            self.sampled.clear();
+        }
         let in_reach = fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
         let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else { return Ok(()) };
         let set = || fatbin.images.iter().map(|image| (image.kind, image.arch)).collect();

@@ -9,13 +9,14 @@ use std::ops::Range;
 
 use object::read::{ReadCache, ReadCacheOps};
 
-use crate::source::field;
+use crate::source::{field, read_vec};
 use crate::{Error, Placement, ReadAt, Result, cubin, fatbin, ptx};
 
 /// How many leading bytes [`sniff`] wants.
 pub(crate) const HEAD_LEN: u64 = 4096;
 /// No table that is read whole comes near this.
 const MAX_TABLE_LEN: usize = 64 << 20;
+pub(crate) const WRAPPER_MAGIC: &[u8] = &[0xB1, 0x43, 0x62, 0x46];
 const MAX_NEEDED: usize = 4096;
 
 /// The kinds of file that can hold GPU code.
@@ -58,8 +59,10 @@ pub(crate) struct Layout {
     pub sections: Vec<(Placement, Range<u64>)>,
     /// False where no section table says which fatbins are whose.
     pub has_sections: bool,
+    /// The section with one wrapper for each fatbin that the program registers.
+    wrappers: Range<u64>,
     /// How many fatbins the file says that it has.
-    pub wrappers: u64,
+    pub registered: usize,
     pub needed: Vec<String>,
     pub cpu: Option<&'static str>,
 }
@@ -73,6 +76,9 @@ impl Layout {
             Some(Format::Pe) => with_cache(source, range.clone(), |data| pe::layout(data, len))?,
             _ => Self::default(),
         };
+        let wrappers_len = (layout.wrappers.end - layout.wrappers.start).min(MAX_TABLE_LEN as u64);
+        let wrappers = read_vec(source, range.start + layout.wrappers.start, wrappers_len)?;
+        layout.registered = memchr::memmem::find_iter(&wrappers, WRAPPER_MAGIC).count();
         if !layout.has_sections {
             layout.sections.push((Placement::Main, 0..len));
         }
@@ -93,16 +99,11 @@ impl Layout {
             // PE cuts names to eight bytes.
             b".nv_fatbin" | b".nv_fatb" => Placement::Main,
             b"__nv_relfatbin" | b"__nv_rel" => Placement::Relocatable,
-            b".nvFatBinSegment" | b".nvFatBi" => return self.add_wrappers(range.end - range.start),
+            b".nvFatBinSegment" | b".nvFatBi" => return self.wrappers = range,
             _ if is_data => Placement::Embedded,
             _ => return,
         };
         self.sections.push((placement, range));
-    }
-
-    fn add_wrappers(&mut self, section_len: u64) {
-        // A wrapper has 24 bytes, and some linkers pad each to 32.
-        self.wrappers += section_len / 32;
     }
 }
 

@@ -115,8 +115,8 @@ impl<'a> Scanner<'a> {
             }
             fatbins.extend(inside);
         }
-        if layout.wrappers > fatbins.len() as u64 {
-            return corrupt(format!("it registers at least {} fatbins and holds {}", layout.wrappers, fatbins.len()));
+        if layout.registered > fatbins.len() {
+            return corrupt(format!("it registers {} fatbins and holds {}", layout.registered, fatbins.len()));
         }
         if self.options.always_search_data || !fatbins.iter().any(|fatbin| fatbin.has_kernels) {
             for (placement, section) in data {

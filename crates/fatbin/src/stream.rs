@@ -12,6 +12,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use crate::ReadAt;
+use crate::layout::WRAPPER_MAGIC;
 
 const CHUNK: u64 = 64 << 10;
 /// How far behind the newest read a read is sure to need no restart.
@@ -19,8 +20,8 @@ pub(crate) const LOOK_BACK: u64 = 8 << 20;
 const RECENT_CHUNKS: u64 = LOOK_BACK / CHUNK + 2;
 const MAX_KEPT_CHUNKS: usize = 384;
 const MAX_RESTARTS: u32 = 8;
-/// Text that marks the names of sections and of needed libraries, and the start of an archive member.
-const TABLE_MARKS: [&[u8]; 6] = [b".shstrtab", b".so\0", b".so.", b".dll\0", b".DLL\0", b"\x7fELF\x02\x01\x01\0"];
+/// Bytes that mark the fatbin wrappers, the names of sections and of needed libraries, and the start of an archive member.
+const TABLE_MARKS: [&[u8]; 7] = [WRAPPER_MAGIC, b".shstrtab", b".so\0", b".so.", b".dll\0", b".DLL\0", b"\x7fELF\x02\x01\x01\0"];
 
 pub(crate) type Opener<'a> = dyn FnMut() -> io::Result<Box<dyn Read + 'a>> + 'a;
 

@@ -1,0 +1,158 @@
+//! Knowledge about well-known libraries and packages, from `data/known.toml`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::version::{ComputeCapability, Release};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Core,
+    Feature,
+    Support,
+    Driver,
+    Runtime,
+    Compiler,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Vendor {
+    pub name: String,
+    stems: Vec<String>,
+    wheel: Option<String>,
+    pub role: Role,
+    pub serves: Option<String>,
+}
+
+impl Vendor {
+    pub fn has_kernels(&self) -> bool {
+        matches!(self.role, Role::Core | Role::Feature)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct KnownPackage {
+    pub main: Vec<String>,
+    pub needs_gpu: bool,
+    pub needs_torch_cuda: bool,
+    loads: Vec<String>,
+    pub compiles: Option<String>,
+    pub floors: Vec<(Release, ComputeCapability)>,
+}
+
+impl KnownPackage {
+    pub fn loads(&self) -> impl Iterator<Item = &'static Vendor> {
+        KNOWN.libraries.iter().filter(|vendor| self.loads.contains(&vendor.name))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Known {
+    libraries: Vec<Vendor>,
+    packages: BTreeMap<String, KnownPackage>,
+    aliases: BTreeMap<String, String>,
+}
+
+static KNOWN: LazyLock<Known> =
+    LazyLock::new(|| toml::from_str(include_str!("../../data/known.toml")).expect("tests parse the embedded table"));
+
+/// A package name as PEP 503 compares it.
+pub(crate) fn normalise(name: &str) -> String {
+    let parts: Vec<_> = name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect();
+    parts.join("-").to_ascii_lowercase()
+}
+
+/// The name under which a package is known: conda's `pytorch` is `torch`.
+pub(crate) fn canonical(name: &str) -> String {
+    let name = normalise(name);
+    KNOWN.aliases.get(&name).cloned().unwrap_or(name)
+}
+
+pub(crate) fn package(name: &str) -> Option<&'static KnownPackage> {
+    KNOWN.packages.get(&canonical(name))
+}
+
+/// The package whose main library has this stem, for files that are judged outside their package.
+pub(crate) fn package_with_main(stem: &str) -> Option<&'static KnownPackage> {
+    // Any Python extension may be called _C.
+    KNOWN.packages.values().find(|package| !stem.starts_with("_c") && package.main.iter().any(|main| main == stem))
+}
+
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// A library's name without folder, "lib", suffixes and the hash that wheel repair adds.
+pub(crate) fn stem(path: &str) -> String {
+    let name = file_name(path).to_ascii_lowercase();
+    let name = name.strip_prefix("lib").unwrap_or(&name).split('.').next().unwrap_or_default();
+    let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name).to_owned()
+}
+
+/// The NVIDIA library that a file is part of.
+pub(crate) fn vendor(path: &str) -> Option<&'static Vendor> {
+    // Python modules that wrap a library borrow its name: cublas.cpython-311.so, cudnn.pyd.
+    let name = file_name(path).to_ascii_lowercase();
+    if !(name.starts_with("lib") || name.ends_with(".dll")) || name.contains(".cpython-") || name.contains(".abi3.") {
+        return None;
+    }
+    let stem = stem(path);
+    let matched = |vendor: &Vendor| {
+        // Any library may be called libcuda_something.
+        let fits = |known: &&String| if vendor.role == Role::Driver { **known == stem } else { stem.starts_with(*known) };
+        vendor.stems.iter().filter(fits).map(String::len).max()
+    };
+    KNOWN.libraries.iter().filter_map(|vendor| Some((matched(vendor)?, vendor))).max_by_key(|(len, _)| *len).map(|(_, vendor)| vendor)
+}
+
+/// The NVIDIA library that a distribution such as `nvidia-cudnn-cu12` ships.
+pub(crate) fn vendor_of_wheel(name: &str) -> Option<&'static Vendor> {
+    let name = normalise(name);
+    let is_version = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
+    let name = name.rsplit_once("-cu").filter(|(_, digits)| is_version(digits)).map_or(name.as_str(), |(name, _)| name);
+    KNOWN.libraries.iter().find(|vendor| vendor.wheel.as_deref() == Some(name))
+}
+
+/// The version numbers in a library's file name: `libcudart.so.10.1`, `cudnn64_9.dll`.
+pub(crate) fn file_version(path: &str) -> Vec<u16> {
+    let name = file_name(path).to_ascii_lowercase();
+    let after = name.split_once(".so.").or_else(|| name.split_once("64_")).map_or("", |(_, after)| after);
+    after.split(['.', '_']).map_while(|part| part.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_matched_to_their_library() {
+        for (path, expected) in [
+            ("torch/lib/libcusparseLt-294d6944.so.0", Some("cuSPARSELt")),
+            ("libcusparse.so.12", Some("cuSPARSE")),
+            ("torch\\lib\\cudnn_ops64_9.dll", Some("cuDNN")),
+            ("libnvjpeg.02b6d700.so.12", Some("nvJPEG")),
+            ("libcuda.so.1", Some("the CUDA driver")),
+            ("libcuda_kernels.so", None),
+            ("cupy_backends/cublas.cpython-311-x86_64-linux-gnu.so", None),
+        ] {
+            assert_eq!(vendor(path).map(|vendor| vendor.name.as_str()), expected, "{path}");
+        }
+        assert_eq!(vendor_of_wheel("nvidia_cudnn_cu12").unwrap().name, "cuDNN");
+        assert_eq!(vendor_of_wheel("nvidia-cublas").unwrap().name, "cuBLAS");
+        assert!(vendor_of_wheel("nvidia-cudnn-frontend").is_none());
+    }
+
+    #[test]
+    fn the_table_refers_only_to_what_it_defines() {
+        assert!(KNOWN.aliases.values().all(|name| KNOWN.packages.contains_key(name)));
+        assert!(KNOWN.packages.values().all(|package| package.loads().count() == package.loads.len()));
+        assert!(KNOWN.libraries.iter().all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some()));
+    }
+}

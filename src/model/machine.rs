@@ -1,0 +1,92 @@
+//! A machine: its GPUs and driver, however they became known.
+
+use serde::{Deserialize, Serialize};
+
+use super::platform::Platform;
+use super::version::{ComputeCapability, CudaVersion, DriverVersion, Release};
+use super::{facts, gpu_name};
+use crate::error::Result;
+
+/// One GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Gpu {
+    /// Its name.
+    pub name: String,
+    /// Every compute capability that it may have, ascending. Empty when nothing tells.
+    pub cc: Vec<ComputeCapability>,
+}
+
+impl Gpu {
+    /// Looks up a name as people write it ("1080ti", "Tesla K40") or a capability ("8.6", "sm_86").
+    pub fn named(name: &str) -> Result<Self> {
+        gpu_name::look_up(name).map(|(name, cc)| Self { name, cc })
+    }
+
+    /// The names of its possible hardware generations, such as "Kepler".
+    pub fn generations(&self) -> Vec<&'static str> {
+        let mut names: Vec<_> = self.cc.iter().filter_map(|&cc| Some(facts::capability(cc)?.generation)).collect();
+        names.dedup();
+        names
+    }
+}
+
+/// What the environment tells the driver to do with PTX.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Jit {
+    #[default]
+    Allowed,
+    /// `CUDA_FORCE_PTX_JIT`: machine code is ignored.
+    Forced,
+    /// `CUDA_DISABLE_PTX_JIT`.
+    Disabled,
+}
+
+/// GPUs that share a driver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Machine {
+    /// The GPUs that CUDA programs can see.
+    pub gpus: Vec<Gpu>,
+    /// GPUs that `CUDA_VISIBLE_DEVICES` hides.
+    pub hidden_gpus: Vec<Gpu>,
+    /// The driver. With neither this nor `driver_cuda`, the newest that supports each GPU is assumed.
+    pub driver: Option<DriverVersion>,
+    /// The newest CUDA that the driver says it implements. It says nothing about an installed toolkit.
+    pub driver_cuda: Option<CudaVersion>,
+    /// Why the driver does not work, if it does not.
+    pub driver_problem: Option<String>,
+    /// Its operating system and CPU.
+    pub platform: Option<Platform>,
+    /// Its glibc.
+    pub glibc: Option<Release>,
+    /// How the GPUs were found, such as "NVML".
+    pub found_by: Option<String>,
+    pub(crate) jit: Jit,
+}
+
+impl Machine {
+    /// A machine with these GPUs and this driver.
+    pub fn new(gpus: Vec<Gpu>, driver: Option<DriverVersion>) -> Self {
+        let mut machine = Self { gpus, ..Self::default() };
+        machine.set_driver(driver);
+        machine
+    }
+
+    /// Replaces the driver, and drops the meanings of an ambiguous name that this driver rules out.
+    pub fn set_driver(&mut self, driver: Option<DriverVersion>) {
+        (self.driver, self.driver_cuda, self.driver_problem) = (driver, None, None);
+        let Some(driver) = &self.driver else { return };
+        for gpu in &mut self.gpus {
+            let supported = |cc: &ComputeCapability| crate::rules::driver::support(*cc, driver).is_eq();
+            if gpu.cc.iter().any(supported) {
+                gpu.cc.retain(supported);
+            }
+        }
+    }
+}
