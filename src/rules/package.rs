@@ -1,0 +1,265 @@
+//! One verdict for a package, from its own files and the libraries that they load.
+
+use std::collections::BTreeMap;
+
+use super::Verdict;
+use super::driver::{self, Device};
+use super::image::Load;
+use super::library::{Fit, Plan};
+use super::loads::{self, Loaded};
+use crate::model::facts::CAPABILITIES;
+use crate::model::inventory::{Library, Linkage, Package};
+use crate::model::known::{self, KnownPackage, Role, Vendor};
+use crate::model::platform::Os;
+use crate::model::version::{ComputeCapability, CudaVersion, DriverVersion};
+
+/// What a file is to the package that is judged.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    /// Its own code, which every user needs.
+    Own,
+    /// Its own code for some GPUs or some features.
+    Optional,
+    Loaded(&'static Vendor),
+}
+
+impl Part {
+    pub fn counts(self) -> bool {
+        match self {
+            Self::Own => true,
+            Self::Optional => false,
+            Self::Loaded(vendor) => vendor.role == Role::Core,
+        }
+    }
+}
+
+pub(crate) struct FileFit<'s, 'a> {
+    pub owner: &'a Package,
+    pub plan: &'s Plan<'a>,
+    pub part: Part,
+    pub fit: Fit<'s, 'a>,
+}
+
+pub(crate) struct Assessment<'s, 'a> {
+    pub verdict: Verdict,
+    pub files: Vec<FileFit<'s, 'a>>,
+    /// The CUDA release that the driver is too old for.
+    pub refused_runtime: Option<CudaVersion>,
+}
+
+/// What a package has in the way of GPU code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Kernels,
+    /// It calls the driver or compiles at run time, and shows no images.
+    NoImages,
+    /// A GPU package, built without CUDA.
+    CpuOnlyBuild,
+    Ordinary,
+}
+
+/// The files that are loaded together. A package with one library per CUDA release has one build for each.
+pub(crate) struct Build<'a> {
+    pub for_cuda: Option<CudaVersion>,
+    own: Vec<Plan<'a>>,
+    /// Bare images, of which the package picks one.
+    loose: Vec<Plan<'a>>,
+    loaded: Vec<Loaded<'a>>,
+}
+
+/// A package, sorted out once for all GPUs.
+pub(crate) struct Subject<'a> {
+    pub package: &'a Package,
+    known: Option<&'static KnownPackage>,
+    pub builds: Vec<Build<'a>>,
+    /// The CUDA release of the torch beside it, where that selects among its builds.
+    pub selector: Option<CudaVersion>,
+}
+
+/// Splits `libbitsandbytes_cuda121.so` or `lib/cuda_v12/x.so` into the CUDA release and the rest.
+fn cuda_tag(path: &str) -> Option<(CudaVersion, String)> {
+    let path = path.to_ascii_lowercase();
+    path.rmatch_indices("cu").find_map(|(at, _)| {
+        let rest = path[at + 2..].trim_start_matches("da").trim_start_matches(['_', '-', 'v']);
+        let (digits, tail) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+        let major = || digits.parse().ok().filter(|major| (9..30).contains(major)).map(|major| CudaVersion::new(major, 0));
+        Some((CudaVersion::from_tag(digits).or_else(major)?, format!("{}{tail}", &path[..at])))
+    })
+}
+
+/// The files of each build, if the same file comes for several CUDA releases.
+fn split_by_cuda<'a>(files: Vec<&'a Library>) -> Vec<(Option<CudaVersion>, Vec<&'a Library>)> {
+    let tags: Vec<_> = files.iter().map(|library| cuda_tag(&library.path)).collect();
+    let mut releases: BTreeMap<&str, Vec<CudaVersion>> = BTreeMap::new();
+    for (cuda, rest) in tags.iter().flatten() {
+        releases.entry(rest).or_default().push(*cuda);
+    }
+    let Some(mut releases) = releases.into_values().max_by_key(Vec::len).filter(|releases| releases.len() > 1) else {
+        return vec![(None, files)];
+    };
+    releases.sort();
+    let files_for = |cuda| files.iter().zip(&tags).filter(move |(_, tag)| tag.as_ref().is_none_or(|(other, _)| *other == cuda));
+    releases.into_iter().map(|cuda| (Some(cuda), files_for(cuda).map(|(library, _)| *library).collect())).collect()
+}
+
+impl<'a> Subject<'a> {
+    /// `all` holds the package and everything installed or required with it.
+    pub fn new(package: &'a Package, all: &'a [Package]) -> Self {
+        let known = known::package(&package.name);
+        let is_own = |library: &&Library| known::vendor(&library.path).is_none();
+        // Objects and static libraries are never loaded. They speak only where nothing else does.
+        let has_loaded_code = package.libraries.iter().any(|library| library.linkage != Linkage::Static && !library.groups.is_empty());
+        let in_use = |library: &&Library| library.linkage != Linkage::Static || !has_loaded_code;
+        let own_files: Vec<_> = package.libraries.iter().filter(is_own).filter(in_use).collect();
+
+        let build = |(for_cuda, files): (_, Vec<&'a Library>)| {
+            let dispatches = known.is_some_and(|known| !known.main.is_empty());
+            let plans = files.iter().filter_map(|library| Plan::new(library, dispatches));
+            let (loose, own) = plans.partition(|plan| plan.library.linkage == Linkage::Loose);
+            Build { for_cuda, own, loose, loaded: loads::loaded_by(package, &files, all) }
+        };
+        let mut builds: Vec<_> = split_by_cuda(own_files).into_iter().map(build).collect();
+        if loads::is_library_package(package) || builds.iter().all(Build::is_empty) && known.is_none() {
+            builds = vec![Build::of_vendor_files(package, has_loaded_code)];
+        }
+        builds.retain(|build| !build.is_empty() && known.is_none_or(|known| known.compiles.is_none()));
+
+        let torch = all.iter().find(|other| other.is("torch") && !std::ptr::eq(*other, package));
+        let uses_torch = package.requires.iter().any(|text| known::canonical(loads::required_name(text)) == "torch");
+        let selector = torch.filter(|_| builds.len() > 1 && (uses_torch || known.is_some())).and_then(cuda_of);
+        Self { package, known, builds, selector }
+    }
+
+    pub fn nature(&self) -> Nature {
+        let files = &self.package.libraries;
+        let linked = files.iter().any(|library| !library.needed.is_empty());
+        match self.known {
+            _ if !self.builds.is_empty() => Nature::Kernels,
+            Some(known) if known.compiles.is_some() => Nature::NoImages,
+            // PyTorch's CPU library names the driver too, so only linking counts here.
+            Some(known) if known.needs_gpu && self.package.native && !linked && self.package.declared_cuda.is_none() => Nature::CpuOnlyBuild,
+            _ if !files.is_empty() || self.package.declared_cuda.is_some() => Nature::NoImages,
+            _ => Nature::Ordinary,
+        }
+    }
+
+    pub fn os(&self) -> Os {
+        self.package.libraries.iter().find(|library| library.linkage == Linkage::Loaded).map_or(Os::Linux, |library| library.os)
+    }
+
+    /// The builds that may be loaded: the one that torch selects, or else any.
+    pub fn candidates(&self) -> Vec<&Build<'a>> {
+        let Some(wanted) = self.selector else { return self.builds.iter().collect() };
+        // A tag such as "cu12" names no minor version.
+        let by_major = self.builds.iter().all(|build| build.for_cuda.is_some_and(|cuda| cuda.minor == 0));
+        let wanted = if by_major { CudaVersion::new(wanted.major, 0) } else { wanted };
+        self.builds.iter().filter(|build| build.for_cuda == Some(wanted)).collect()
+    }
+
+    pub fn assess(&self, device: &Device) -> Assessment<'_, 'a> {
+        let best = self.candidates().into_iter().map(|build| self.assess_build(build, device)).min_by_key(|assessment| assessment.verdict);
+        let mut assessment = best.unwrap_or_else(|| {
+            let verdict = match self.nature() {
+                Nature::Kernels | Nature::NoImages => Verdict::Unknown,
+                Nature::CpuOnlyBuild | Nature::Ordinary => Verdict::NoCuda,
+            };
+            Assessment { verdict, files: Vec::new(), refused_runtime: None }
+        });
+        let unreadable = |package: &Package| !package.unreadable.is_empty();
+        let in_doubt = unreadable(self.package) || assessment.files.iter().any(|file| file.part.counts() && unreadable(file.owner));
+        if in_doubt && assessment.verdict < Verdict::Partial {
+            assessment.verdict = Verdict::Unknown;
+        }
+        assessment
+    }
+
+    pub fn assess_build<'s>(&'s self, build: &'s Build<'a>, device: &Device) -> Assessment<'s, 'a> {
+        let file = |owner, plan: &'s Plan<'a>, part| FileFit { owner, plan, part, fit: plan.fit(device) };
+        let mut files: Vec<_> = build.own.iter().map(|plan| file(self.package, plan, self.part_of(plan, build))).collect();
+        if let Some(best) = build.loose.iter().min_by_key(|plan| plan.fit(device).load) {
+            files.push(file(self.package, best, if files.is_empty() { Part::Own } else { Part::Optional }));
+        }
+        let own_verdict = self.own_verdict(&files);
+        for loaded in &build.loaded {
+            files.extend(loaded.plans.iter().map(|plan| file(loaded.owner, plan, Part::Loaded(loaded.vendor))));
+        }
+
+        let counted = || files.iter().filter(|file| file.part.counts());
+        let worst = counted().map(|file| file.fit.verdict.min(Verdict::Partial)).max();
+        // PTX alone brings no runtime along.
+        let brings_runtime = |file: &&FileFit| file.plan.library.linkage != Linkage::Loose || file.fit.load == Load::Native;
+        let runtimes = counted().filter(brings_runtime).filter_map(|file| Some((file.plan.library.cuda()?, file.plan.library.os)));
+        let refused_runtime = runtimes.filter(|&(cuda, os)| !device.accepts_runtime(cuda, os)).map(|(cuda, _)| cuda).max();
+        let verdict = if refused_runtime.is_some() { Verdict::Fails } else { own_verdict.max(worst.unwrap_or(own_verdict)) };
+        Assessment { verdict, files, refused_runtime }
+    }
+
+    /// The place of a file in the package's list of main libraries.
+    fn rank(&self, plan: &Plan) -> Option<usize> {
+        let stem = known::stem(&plan.library.path);
+        self.known?.main.iter().position(|main| *main == stem)
+    }
+
+    fn part_of(&self, plan: &Plan, build: &Build) -> Part {
+        let optional = if build.own.iter().any(|other| self.rank(other).is_some()) {
+            self.rank(plan).is_none()
+        } else {
+            plan.is_for_one_architecture() && build.own.iter().any(|other| !other.is_for_one_architecture())
+        };
+        if optional { Part::Optional } else { Part::Own }
+    }
+
+    /// Failing takes the main library, or else most of the package's fatbins.
+    fn own_verdict(&self, files: &[FileFit]) -> Verdict {
+        let own = || files.iter().filter(|file| file.part.counts());
+        let fatbins = |failed| own().filter(|file| (file.fit.verdict == Verdict::Fails) == failed).map(|file| file.plan.fatbins()).sum::<u64>();
+        match own().filter_map(|file| Some((self.rank(file.plan)?, file.fit.verdict))).min() {
+            Some((_, verdict)) => verdict,
+            None if fatbins(true) > fatbins(false) => Verdict::Fails,
+            None => Verdict::Runs,
+        }
+    }
+
+    /// The oldest driver under which it does as well on `cc` as under the newest, if it runs at all.
+    pub fn oldest_driver(&self, cc: ComputeCapability) -> Option<DriverVersion> {
+        let best = self.assess(&Device::newest(cc)).verdict;
+        let serves = |device: &Device| self.assess(device).verdict <= best.max(Verdict::RunsJit);
+        (best.runs() || best == Verdict::Partial).then(|| driver::oldest(cc, self.os(), serves)).flatten()
+    }
+
+    /// Its verdict on every known capability, each under its newest driver.
+    pub fn survey(&self) -> Vec<(ComputeCapability, Verdict)> {
+        let on_arm = self.package.libraries.iter().any(|library| library.cpu.as_deref() == Some("aarch64"));
+        let rows = CAPABILITIES.iter().filter(|row| on_arm || !row.tegra);
+        rows.map(|row| (row.cc, self.assess(&Device::newest(row.cc)).verdict)).collect()
+    }
+}
+
+impl<'a> Build<'a> {
+    fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.loose.is_empty()
+    }
+
+    /// NVIDIA's libraries as the subject themselves.
+    fn of_vendor_files(package: &'a Package, has_loaded_code: bool) -> Self {
+        let mut vendors: Vec<_> = package.libraries.iter().filter_map(|library| known::vendor(&library.path)).collect();
+        vendors.sort_by_key(|vendor| &vendor.name);
+        vendors.dedup_by_key(|vendor| &vendor.name);
+        let has_core = vendors.iter().any(|vendor| vendor.role == Role::Core);
+        vendors.retain(|vendor| if has_core { vendor.role == Role::Core } else { vendor.has_kernels() });
+        let own = if has_loaded_code {
+            vendors.into_iter().flat_map(|vendor| Loaded::new(vendor, package, None).plans).collect()
+        } else {
+            package.libraries.iter().filter_map(|library| Plan::new(library, true)).collect()
+        };
+        Self { for_cuda: None, own, loose: Vec::new(), loaded: Vec::new() }
+    }
+}
+
+/// The one CUDA release that a package was built with.
+pub(crate) fn cuda_of(package: &Package) -> Option<CudaVersion> {
+    let own = package.libraries.iter().filter(|library| library.linkage != Linkage::Loose && known::vendor(&library.path).is_none());
+    let releases: Vec<_> = own.filter_map(Library::cuda).collect();
+    let one_major = releases.iter().all(|cuda| cuda.major == releases[0].major);
+    package.declared_cuda.or(releases.iter().copied().max().filter(|_| one_major))
+}
