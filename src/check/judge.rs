@@ -46,9 +46,7 @@ fn has_working_driver(machine: &Machine, gpu: &Gpu) -> bool {
 /// The packages that get a verdict. Libraries get theirs through the packages that load them.
 fn reported<'s, 'a>(scene: &Scene, subjects: &'s [Subject<'a>]) -> Vec<&'s Subject<'a>> {
     let (named, rest) = subjects.split_at(scene.named);
-    let has_verdict = |subject: &&Subject| {
-        matches!(subject.nature(), Nature::Kernels | Nature::CpuOnlyBuild) || !subject.package.unreadable.is_empty()
-    };
+    let has_verdict = |subject: &&Subject| subject.has_verdict();
     let is_user = |subject: &&Subject| !is_library_package(subject.package);
     let mut reported: Vec<_> = named.iter().chain(rest.iter().filter(has_verdict).filter(is_user)).collect();
     // Beside GPU packages, the ordinary ones and the run-time compilers have nothing to add.

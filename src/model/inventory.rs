@@ -267,15 +267,4 @@ impl Package {
     pub fn is(&self, name: &str) -> bool {
         known::canonical(&self.name) == name
     }
-
-    pub fn add_binary(&mut self, path: &str, scanned: Result<Binary, kernelfit_fatbin::Error>, counted: bool) {
-        match scanned {
-            Ok(binary) => {
-                self.native |= matches!(binary.format, Format::Elf | Format::Pe);
-                self.libraries.extend(Library::of(path, &binary, counted));
-            }
-            Err(kernelfit_fatbin::Error::Unrecognised) => {}
-            Err(error) => self.unreadable.push(Unreadable { path: path.to_owned(), cause: error.to_string() }),
-        }
-    }
 }

@@ -79,5 +79,6 @@ pub(crate) fn loaded_by<'a>(package: &'a Package, own: &[&'a Library], all: &'a 
 pub(crate) fn is_library_package(package: &Package) -> bool {
     let mut loaded = package.libraries.iter().filter(|library| library.linkage == Linkage::Loaded).peekable();
     known::vendor_of_wheel(&package.name).is_some()
+        || known::normalise(&package.name).starts_with("nvidia-cuda-")
         || known::package(&package.name).is_none() && loaded.peek().is_some() && loaded.all(|library| known::vendor(&library.path).is_some())
 }

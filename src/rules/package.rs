@@ -143,6 +143,11 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// Whether there is something to judge, as opposed to an ordinary package or a run-time compiler.
+    pub fn has_verdict(&self) -> bool {
+        matches!(self.nature(), Nature::Kernels | Nature::CpuOnlyBuild) || !self.package.unreadable.is_empty()
+    }
+
     pub fn os(&self) -> Os {
         self.package.libraries.iter().find(|library| library.linkage == Linkage::Loaded).map_or(Os::Linux, |library| library.os)
     }

@@ -1,0 +1,50 @@
+//! Settings that the commands share.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::{Platform, Release};
+
+type Callback = dyn Fn(&str, u64, u64) + Send + Sync;
+
+/// How targets are found and fetched. Start from [`Options::default`].
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The Python environment to use instead of the active one: its folder or its interpreter.
+    pub env: Option<PathBuf>,
+    /// The Python to choose wheels for. By default, the environment's.
+    pub python: Option<Release>,
+    /// The glibc to choose wheels for. By default, the machine's.
+    pub glibc: Option<Release>,
+    /// The platform to choose wheels for. By default, the machine's.
+    pub platform: Option<Platform>,
+    /// Judge a requirement without the GPU libraries that it depends on.
+    pub no_deps: bool,
+    /// Never use the network.
+    pub offline: bool,
+    /// The package index. By default, that of pip's or uv's settings.
+    pub index_url: Option<String>,
+    /// Further package indexes.
+    pub extra_index_urls: Vec<String>,
+    /// Folders and pages that list wheels.
+    pub find_links: Vec<String>,
+    /// Use `find_links` alone.
+    pub no_index: bool,
+    /// Where results are kept. By default `KERNELFIT_CACHE_DIR`, or else the user's cache folder.
+    pub cache_dir: Option<PathBuf>,
+    progress: Option<Arc<Callback>>,
+}
+
+impl Options {
+    /// Calls `report` with a file's name, the bytes read so far and the bytes to read, during downloads.
+    pub fn on_progress(&mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) {
+        self.progress = Some(Arc::new(report));
+    }
+
+    pub(crate) fn report_progress(&self, name: &str, done: u64, total: u64) {
+        if let Some(report) = &self.progress {
+            report(name, done, total);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! From what the user names to evidence: files, folders, wheels, conda packages, indexes and environments.
+
+pub(crate) mod bundle;
+pub(crate) mod cache;
+pub(crate) mod conda;
+pub(crate) mod env;
+mod folder;
+pub(crate) mod http;
+pub(crate) mod index;
+pub(crate) mod metadata;
+pub(crate) mod remote;
+pub(crate) mod requirements;
+pub(crate) mod target;
+mod wheel;
+mod zip;

@@ -1,0 +1,51 @@
+//! Results that are dear to get and safe to lose.
+
+use std::path::PathBuf;
+
+use etcetera::BaseStrategy;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use crate::{Options, files};
+
+/// Raise it when the scanner or a stored shape changes: older entries are then never opened.
+const VERSION: &str = "v1";
+
+pub(crate) fn hex(digest: &[u8]) -> String {
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) struct Cache {
+    folder: Option<PathBuf>,
+}
+
+impl Cache {
+    pub fn new(options: &Options) -> Self {
+        let chosen = options.cache_dir.clone().or_else(|| files::variable("KERNELFIT_CACHE_DIR").map(PathBuf::from));
+        let folder = chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("kernelfit")));
+        Self { folder: folder.map(|folder| folder.join(VERSION)) }
+    }
+
+    fn path(&self, shelf: &str, key: &[u8]) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(shelf).join(format!("{}.json", hex(&Sha256::digest(key)))))
+    }
+
+    /// A damaged entry is a missing one.
+    pub fn get<T: DeserializeOwned>(&self, shelf: &str, key: &[u8]) -> Option<T> {
+        serde_json::from_slice(&std::fs::read(self.path(shelf, key)?).ok()?).ok()
+    }
+
+    /// A cache that cannot be written costs time, not the answer.
+    pub fn put(&self, shelf: &str, key: &[u8], value: &impl Serialize) {
+        if let (Some(path), Ok(bytes)) = (self.path(shelf, key), serde_json::to_vec(value)) {
+            let _ = files::write_atomically(&path, &bytes);
+        }
+    }
+
+    /// A nameless file for a download. The system's temporary folder is often too small for a wheel.
+    pub fn scratch_file(&self) -> std::io::Result<std::fs::File> {
+        let in_cache = self.folder.as_ref().and_then(|folder| std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).ok());
+        in_cache.map_or_else(tempfile::tempfile, Ok)
+    }
+}

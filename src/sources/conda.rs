@@ -1,0 +1,106 @@
+//! Conda packages: `.conda` (a zip of two zstd tar files) and `.tar.bz2`.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+
+use serde::Deserialize;
+
+use super::bundle::{self, Content, Visited, Visitor};
+use super::metadata;
+use super::zip::{self, Blob, LocalFile};
+use crate::error::{Context, Error, Result};
+use crate::files;
+use crate::model::inventory::Package;
+
+/// A package's `info/index.json`, and its record in an environment's `conda-meta`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    pub name: String,
+    pub version: String,
+    pub depends: Vec<String>,
+    pub files: Vec<String>,
+}
+
+impl Record {
+    pub fn package(&self) -> Package {
+        let (name, version) = (self.name.clone(), Some(self.version.clone()));
+        Package { name, version, published: true, requires: self.depends.clone(), ..Package::default() }
+    }
+}
+
+pub(crate) fn is_bzip2(head: &[u8]) -> bool {
+    matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', ..])
+}
+
+pub(crate) struct CondaPackage {
+    label: String,
+    file: LocalFile,
+}
+
+struct Contents<T> {
+    record: Option<Record>,
+    torch_version: String,
+    visited: Visited<T>,
+}
+
+impl CondaPackage {
+    pub fn open(label: String, file: File) -> Result<Self> {
+        Ok(Self { file: LocalFile::new(file).about(&label)?, label })
+    }
+
+    pub fn visit<T: Send>(&self, visitor: &Visitor<T>) -> Result<(Package, Visited<T>)> {
+        let mut contents = Contents { record: None, torch_version: String::new(), visited: Vec::new() };
+        self.read(visitor, &mut contents).about(&self.label)?;
+        let Some(record) = contents.record else {
+            return Err(Error::new(format!("{}: not a conda package: it has no info/index.json", self.label)));
+        };
+        let mut package = record.package();
+        if package.is("torch") {
+            metadata::apply_torch_version(&mut package, &contents.torch_version);
+            package.version = Some(record.version);
+        }
+        Ok((package, contents.visited))
+    }
+
+    fn read<T>(&self, visitor: &Visitor<T>, contents: &mut Contents<T>) -> io::Result<()> {
+        let whole = || self.file.open(0..self.file.len());
+        let budget = Cell::new((self.file.len().saturating_mul(zip::MAX_RATIO)).clamp(zip::RATIO_FROM_LEN, zip::MAX_TOTAL_LEN));
+        if is_bzip2(&bundle::read_head(whole()?)?) {
+            return read_tar(bzip2::bufread::MultiBzDecoder::new(BufReader::new(whole()?)), &budget, visitor, contents);
+        }
+        for member in zip::members(&self.file)?.iter().filter(|member| member.path.ends_with(".tar.zst")) {
+            read_tar(zstd::Decoder::new(member.open(&self.file)?)?, &budget, visitor, contents)?;
+        }
+        Ok(())
+    }
+}
+
+fn read_tar<T>(reader: impl Read, budget: &Cell<u64>, visitor: &Visitor<T>, contents: &mut Contents<T>) -> io::Result<()> {
+    let past_limit = || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 64 GiB");
+    let mut archive = tar::Archive::new(reader.take(budget.get()));
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        budget.set(budget.get().checked_sub(entry.size()).filter(|_| entry.size() <= zip::MAX_MEMBER_LEN).ok_or_else(past_limit)?);
+        let path = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
+        if path == "info/index.json" {
+            contents.record = Some(serde_json::from_slice(&files::read_limited(entry)?)?);
+        } else if path.ends_with("site-packages/torch/version.py") {
+            contents.torch_version = files::decode(&files::read_limited(entry)?);
+        } else if entry.header().entry_type().is_file() && !path.starts_with("info/") && bundle::worth_opening(&path, Some(entry.size())) {
+            let head = bundle::read_head(&mut entry)?;
+            // A tar stream cannot be started again in the middle, so the file goes to disk for its scan.
+            let result = match bundle::recognise(&path, &head) {
+                Ok(false) => continue,
+                Ok(true) => visitor(&path, Content::File(bundle::spool(head.as_slice().chain(entry))?)),
+                Err(error) => Err(error),
+            };
+            contents.visited.push((path, result));
+        }
+    }
+    // The checksums come last.
+    let mut rest = archive.into_inner();
+    io::copy(&mut rest, &mut io::sink())?;
+    if rest.limit() == 0 { Err(past_limit()) } else { Ok(()) }
+}

@@ -1,0 +1,87 @@
+//! Package indexes: which wheel pip would take for a requirement.
+
+mod listing;
+pub(crate) mod settings;
+pub(crate) mod tags;
+
+use pep440_rs::VersionSpecifiers;
+
+pub(crate) use self::listing::Candidate;
+use self::settings::Settings;
+use self::tags::Want;
+use super::cache::Cache;
+use super::http::{Client, shown};
+use super::remote::Fetcher;
+use crate::Options;
+use crate::error::{Error, Result};
+use crate::words::list;
+
+pub(crate) struct Index<'a> {
+    pub fetcher: Fetcher<'a>,
+    pub settings: Settings,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(options: &'a Options) -> Result<Self> {
+        let settings = Settings::load(options)?;
+        let client = Client::new(options.offline, settings.certificates.clone());
+        Ok(Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings })
+    }
+
+    /// Every wheel of a project, from all indexes and link pages. As for pip, none has priority.
+    pub fn wheels(&self, name: &str) -> Result<Vec<Candidate>> {
+        let mut wheels = Vec::new();
+        let mut listed = false;
+        for page in self.settings.pages(name) {
+            if let Some(found) = listing::read(&self.fetcher, &page)? {
+                listed |= !self.settings.find_links.contains(&page);
+                wheels.extend(found.into_iter().filter(|wheel| wheel.name.name == name));
+            }
+        }
+        if wheels.is_empty() {
+            let places = list(self.settings.indexes.iter().chain(&self.settings.find_links).map(shown), "or");
+            return Err(Error::new(match listed {
+                true => format!("{name} has no wheels on {places}, and source distributions hold no binaries to read"),
+                false => format!("{name} is neither a file here nor a package on {places}"),
+            }));
+        }
+        Ok(wheels)
+    }
+
+    /// The newest wheel within `bounds` that suits `want`, and a note if `want` had to be eased.
+    pub fn choose(&self, name: &str, bounds: &VersionSpecifiers, want: &Want) -> Result<(Candidate, Option<String>)> {
+        let all = self.wheels(name)?;
+        let pinned = bounds.iter().any(|bound| matches!(bound.operator(), pep440_rs::Operator::Equal | pep440_rs::Operator::ExactEqual));
+        let mut wheels: Vec<_> = all.iter().filter(|wheel| bounds.contains(&wheel.name.version) && (pinned || !wheel.yanked)).collect();
+        if wheels.is_empty() {
+            let mut versions: Vec<_> = all.iter().map(|wheel| &wheel.name.version).collect();
+            versions.sort();
+            let (oldest, newest) = (versions[0], versions[versions.len() - 1]);
+            return Err(Error::new(format!("no release of {name} matches {bounds}")).with_hint(format!("its wheels run from {oldest} to {newest}")));
+        }
+        if wheels.iter().any(|wheel| !wheel.name.version.any_prerelease()) && !bounds.iter().any(|bound| bound.any_prerelease()) {
+            wheels.retain(|wheel| !wheel.name.version.any_prerelease());
+        }
+
+        let best = |want: &Want| {
+            let ranked = wheels.iter().filter_map(|wheel| Some((want.rank(&wheel.name, wheel.requires_python.as_ref())?, *wheel)));
+            ranked.max_by_key(|(rank, wheel)| (&wheel.name.version, *rank, &wheel.name.build)).map(|(_, wheel)| wheel.clone())
+        };
+        if let Some(wheel) = best(want) {
+            return Ok((wheel, None));
+        }
+        if let Some(wheel) = best(&want.eased()) {
+            let note = format!("No wheel of {name}{bounds} installs on {want}, so {} was read.", wheel.link.file_name());
+            return Ok((wheel, Some(note)));
+        }
+        let newest = wheels.iter().map(|wheel| &wheel.name.version).max();
+        let of_newest = wheels.iter().filter(|wheel| Some(&wheel.name.version) == newest);
+        let sorted = |mut tags: Vec<&str>| {
+            tags.sort_by_key(|tag| (tag.len(), *tag));
+            list(tags, "and")
+        };
+        let pythons = sorted(of_newest.clone().map(|wheel| wheel.name.python.as_str()).collect());
+        let platforms = sorted(of_newest.map(|wheel| wheel.name.platform.as_str()).collect());
+        Err(Error::new(format!("no wheel of {name}{bounds} is for {want}")).with_hint(format!("there are wheels for {pythons}, on {platforms}")))
+    }
+}

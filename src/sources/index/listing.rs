@@ -1,0 +1,138 @@
+//! One page of wheels: PEP 691 JSON, PEP 503 HTML, or a local folder.
+
+use pep440_rs::VersionSpecifiers;
+use serde::{Deserialize, Serialize};
+use ureq::ResponseExt;
+use url::Url;
+
+use crate::error::{Context, Result};
+use crate::files;
+use crate::sources::http::{self, shown};
+use crate::sources::metadata::WheelName;
+use crate::sources::remote::{Fetcher, Link};
+
+const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Candidate {
+    pub name: WheelName,
+    pub link: Link,
+    pub requires_python: Option<VersionSpecifiers>,
+    pub yanked: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Page {
+    files: Vec<Entry>,
+    /// What relative links start from, where a redirect or a `<base>` changed it.
+    #[serde(default, rename = "_base")]
+    base: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Entry {
+    url: String,
+    hashes: Hashes,
+    requires_python: Option<String>,
+    /// True, or the reason.
+    yanked: serde_json::Value,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Hashes {
+    sha256: Option<String>,
+}
+
+/// `None` where the page does not exist.
+pub(super) fn read(fetcher: &Fetcher, address: &Url) -> Result<Option<Vec<Candidate>>> {
+    let page = if address.scheme() == "file" { read_local(address)? } else { fetch(fetcher, address)? };
+    Ok(page.map(|page| {
+        let base = page.base.and_then(|base| address.join(&base).ok()).unwrap_or_else(|| address.clone());
+        page.files.into_iter().filter_map(|entry| candidate(entry, &base, address)).collect()
+    }))
+}
+
+fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
+    let mut url = base.join(&entry.url).ok().filter(|url| url.scheme() != "file" || page.scheme() == "file")?;
+    // An index's credentials go to its own host alone.
+    if url.origin() == page.origin() && url.username().is_empty() {
+        let _ = (url.set_username(page.username()), url.set_password(page.password()));
+    }
+    let mut link = Link::new(url);
+    link.sha256 = entry.hashes.sha256.map(|digest| digest.to_ascii_lowercase()).or(link.sha256);
+    Some(Candidate {
+        name: WheelName::parse(&link.file_name())?,
+        link,
+        requires_python: entry.requires_python.and_then(|bounds| bounds.parse().ok()),
+        yanked: entry.yanked == true || entry.yanked.is_string(),
+    })
+}
+
+fn read_local(address: &Url) -> Result<Option<Page>> {
+    let path = address.to_file_path().unwrap_or_default();
+    let page = if path.is_dir() { path.join("index.html") } else { path.clone() };
+    if page.is_file() {
+        return parse(&files::read_text(&page).about(page.display())?).about(page.display()).map(Some);
+    }
+    let entry = |file| Some(Entry { url: Url::from_file_path(file).ok()?.into(), ..Entry::default() });
+    Ok(path.is_dir().then(|| Page { files: files::children(&path).into_iter().filter_map(entry).collect(), base: None }))
+}
+
+/// Listings change, so the cached one serves only offline.
+fn fetch(fetcher: &Fetcher, address: &Url) -> Result<Option<Page>> {
+    const SHELF: &str = "listings";
+    let key = shown(address);
+    if let Some(page) = fetcher.client.offline.then(|| fetcher.cache.get(SHELF, key.as_bytes())).flatten() {
+        return Ok(page);
+    }
+    let mut attempt = 0;
+    let page = loop {
+        let response = fetcher.client.get(address, &[("Accept", ACCEPT)])?;
+        match response.status().as_u16() {
+            200 => {}
+            404 | 410 => break None,
+            // Indexes on object stores refuse a project that they do not have.
+            403 if address.username().is_empty() => break None,
+            _ => return Err(http::refusal(address, &response)),
+        }
+        let redirected = response.get_uri().to_string();
+        attempt += 1;
+        match files::read_limited(response.into_body().into_reader()) {
+            Err(_) if attempt < http::ATTEMPTS => http::pause(attempt),
+            bytes => {
+                let mut page = parse(&files::decode(&bytes.about(&key)?)).about(&key)?;
+                let base = Url::parse(&redirected).and_then(|url| url.join(page.base.as_deref().unwrap_or_default()));
+                page.base = base.ok().as_ref().map(shown);
+                break Some(page);
+            }
+        }
+    };
+    fetcher.cache.put(SHELF, key.as_bytes(), &page);
+    Ok(page)
+}
+
+fn parse(text: &str) -> Result<Page> {
+    if text.trim_start().starts_with('{') {
+        return serde_json::from_str(text).about("not a package listing");
+    }
+    let document = tl::parse(text, tl::ParserOptions::default()).about("not a package listing")?;
+    let mut page = Page::default();
+    for tag in document.nodes().iter().filter_map(tl::Node::as_tag) {
+        let attribute = |wanted: &str| {
+            let (_, value) = tag.attributes().iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+            Some(html_escape::decode_html_entities(&value.unwrap_or_default()).into_owned())
+        };
+        match (tag.name().as_utf8_str().to_ascii_lowercase().as_str(), attribute("href")) {
+            ("base", base) => page.base = base,
+            ("a", Some(url)) => page.files.push(Entry {
+                url,
+                requires_python: attribute("data-requires-python"),
+                yanked: attribute("data-yanked").is_some().into(),
+                ..Entry::default()
+            }),
+            _ => {}
+        }
+    }
+    Ok(page)
+}

@@ -1,0 +1,101 @@
+//! What packages say about themselves: wheel names, METADATA, and torch's `version.py`.
+
+use pep440_rs::Version;
+
+use crate::model::inventory::Package;
+use crate::model::known;
+
+/// The parts of `torch-2.5.1-cp311-cp311-manylinux1_x86_64.whl`.
+#[derive(Clone, Debug)]
+pub(crate) struct WheelName {
+    pub name: String,
+    pub version: Version,
+    pub build: String,
+    pub python: String,
+    pub abi: String,
+    pub platform: String,
+}
+
+impl WheelName {
+    pub fn parse(file_name: &str) -> Option<Self> {
+        let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
+        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) = parts[..] else { return None };
+        Some(Self {
+            name: known::normalise(name),
+            version: version.parse().ok()?,
+            build: if parts.len() == 6 { parts[2].to_owned() } else { String::new() },
+            python: python.to_owned(),
+            abi: abi.to_owned(),
+            platform: platform.to_owned(),
+        })
+    }
+}
+
+/// The values of one header of a METADATA, PKG-INFO or WHEEL file.
+fn headers<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+    let fields = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
+    fields.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+}
+
+pub(crate) fn package(metadata: &str) -> Package {
+    Package {
+        name: headers(metadata, "Name").next().unwrap_or_default().to_owned(),
+        version: headers(metadata, "Version").next().map(str::to_owned),
+        requires: headers(metadata, "Requires-Dist").map(str::to_owned).collect(),
+        ..Package::default()
+    }
+}
+
+/// Tells a publisher's wheel from the user's own by its tags and version, given its WHEEL file.
+pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
+    let tagged = |platform| headers(wheel_file, "Tag").any(|tag| tag.contains(platform));
+    let local = package.version.as_deref().and_then(|version| version.split_once('+')).map(|(_, local)| local);
+    // Source builds of the well-known packages put their commit in the version.
+    let well_known = known::package(&package.name).is_some();
+    match local {
+        Some(local) => local.starts_with("cu") || local == "cpu",
+        None => tagged("manylinux") || well_known && !tagged("-linux_") || package.is("torch"),
+    }
+}
+
+/// The string that a Python file assigns to `name`, read as text.
+pub(crate) fn assigned<'a>(source: &'a str, name: &str) -> Option<&'a str> {
+    source.lines().find_map(|line| {
+        let (target, value) = line.split_once('=')?;
+        (target.split(':').next()?.trim() == name).then(|| value.split(['\'', '"']).nth(1))?
+    })
+}
+
+/// `version.py` belongs to the code that is there, whatever stale metadata lies beside it.
+pub(crate) fn apply_torch_version(package: &mut Package, version_py: &str) {
+    package.declared_cuda = assigned(version_py, "cuda").and_then(|cuda| cuda.parse().ok());
+    let Some(version) = assigned(version_py, "__version__") else { return };
+    let release = |version: &str| version.parse::<Version>().ok().map(|version| version.release().to_vec());
+    if package.version.as_deref().and_then(release) != release(version) {
+        package.version = Some(version.to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_py_is_read_in_its_old_and_new_form() {
+        for (source, cuda) in [
+            ("__version__ = '1.3.1'\ndebug = False\ncuda = '10.1.243'\n", Some("10.1")),
+            ("__all__ = ['cuda']\ncuda: Optional[str] = '13.2'\n", Some("13.2")),
+            ("cuda: Optional[str] = None\nhip = '6.2'\n", None),
+        ] {
+            let mut package = Package::default();
+            apply_torch_version(&mut package, source);
+            assert_eq!(package.declared_cuda.map(|cuda| cuda.to_string()).as_deref(), cuda);
+        }
+    }
+
+    #[test]
+    fn the_description_is_not_read_as_headers() {
+        let package = package("Name: a\nRequires-Dist: torch (==1.3.1)\n\nRequires-Dist: b\nVersion: 2\n");
+        assert_eq!((package.requires, package.version), (vec!["torch (==1.3.1)".to_owned()], None));
+    }
+}
