@@ -8,3 +8,22 @@ pub(crate) mod report;
 pub(crate) mod scene;
 
 pub(crate) use judge::judge;
+
+use std::ffi::OsStr;
+
+use crate::error::Result;
+use crate::sources::target::{Sources, Target};
+use crate::{Machine, Options, Report};
+
+/// Says whether `targets` run on every GPU of `machines`.
+///
+/// A target is a file, a folder, a wheel or conda package, the address of one, a Python environment, or a
+/// requirement such as `torch==2.5.1`. With no target, the active Python environment is checked.
+pub fn check(targets: &[impl AsRef<OsStr>], machines: &[Machine], options: &Options) -> Result<Report> {
+    let sources = Sources::new(options, machines);
+    let mut scenes = Vec::new();
+    for target in Target::parse_all(targets, options)? {
+        scenes.extend(sources.scenes(&target)?);
+    }
+    Ok(judge(&scenes, machines))
+}

@@ -14,7 +14,8 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => std::str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned),
+        _ => std::str::from_utf8(bytes)
+            .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned),
     };
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }
@@ -23,7 +24,11 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
 pub(crate) fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(MAX_TEXT_LEN + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_TEXT_LEN { Err(io::Error::other("past a size limit: more than 128 MiB of text")) } else { Ok(bytes) }
+    if bytes.len() as u64 > MAX_TEXT_LEN {
+        Err(io::Error::other("past a size limit: more than 128 MiB of text"))
+    } else {
+        Ok(bytes)
+    }
 }
 
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
@@ -49,7 +54,8 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 /// The entries of a folder in name order, or none if it cannot be read.
 pub(crate) fn children(folder: &Path) -> Vec<std::path::PathBuf> {
-    let mut paths: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }

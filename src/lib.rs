@@ -1,1 +1,47 @@
+//! Will this CUDA code run on this GPU? If not, why, and what is the shortest fix?
+//!
+//! kernelfit reads the real binaries of a file, wheel, requirement or Python environment, and applies CUDA's
+//! loading rules to them. It needs no GPU and no CUDA toolkit, and never runs the code that it reads.
+//!
+//! ```
+//! use kernelfit::{Gpu, Machine, Options, Verdict};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("saxpy.ptx");
+//! std::fs::write(&path, ".version 7.0\n.target sm_80\n.visible .entry saxpy() { ret; }\n")?;
+//! let machine = Machine::new(vec![Gpu::named("RTX 4090")?, Gpu::named("1080ti")?], None);
+//! let report = kernelfit::check(&[&path], &[machine], &Options::default())?;
+//!
+//! let results = &report.packages[0].results;
+//! assert_eq!((results[0].verdict, results[1].verdict), (Verdict::RunsJit, Verdict::Fails));
+//! println!("{}", report.findings[0].message);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
 
+mod check;
+mod error;
+mod files;
+mod host;
+mod inspect;
+mod model;
+mod options;
+mod rules;
+mod sources;
+#[cfg(test)]
+mod testing;
+mod words;
+
+pub use check::check;
+pub use check::report::{
+    CheckedTarget, Code, FileResult, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity,
+    Support, TargetKind,
+};
+pub use error::Error;
+pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
+pub use model::machine::{Gpu, Machine};
+pub use model::platform::Platform;
+pub use model::version::{ComputeCapability, CudaVersion, DriverVersion, Release};
+pub use options::Options;
+pub use rules::Verdict;

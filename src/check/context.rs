@@ -13,14 +13,21 @@ use crate::rules::package::{Nature, Subject, cuda_of};
 use crate::words::{list, quote};
 
 pub(super) fn no_gpu(machines: &[Machine]) -> Finding {
-    let hidden: Vec<_> = machines.iter().flat_map(|machine| &machine.hidden_gpus).map(|gpu| &gpu.name).collect();
+    let hidden: Vec<_> =
+        machines.iter().flat_map(|machine| &machine.hidden_gpus).map(|gpu| &gpu.name).collect();
     let problem = machines.iter().find_map(|machine| machine.driver_problem.as_ref());
     let finding = |code, culprit, message: String| Finding::new(code, Severity::Error, culprit, message);
     let finding = match (hidden.is_empty(), problem) {
-        (false, _) => finding(Code::NoGpu, "CUDA_VISIBLE_DEVICES", format!("CUDA_VISIBLE_DEVICES hides every GPU: {}.", list(hidden, "and")))
-            .symptom("no CUDA-capable device is detected")
-            .fix("Remove the setting", "unset CUDA_VISIBLE_DEVICES".to_owned()),
-        (_, Some(problem)) => finding(Code::DriverBroken, "driver", format!("No GPU can be seen: {problem}.")),
+        (false, _) => finding(
+            Code::NoGpu,
+            "CUDA_VISIBLE_DEVICES",
+            format!("CUDA_VISIBLE_DEVICES hides every GPU: {}.", list(hidden, "and")),
+        )
+        .symptom("no CUDA-capable device is detected")
+        .fix("Remove the setting", "unset CUDA_VISIBLE_DEVICES".to_owned()),
+        (_, Some(problem)) => {
+            finding(Code::DriverBroken, "driver", format!("No GPU can be seen: {problem}."))
+        }
         _ => finding(Code::NoGpu, "machine", "No NVIDIA GPU was found on this machine.".to_owned()),
     };
     finding.fix("Name the GPU to check for, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1", None)
@@ -36,7 +43,9 @@ pub(super) fn no_gpu_code(scene: &Scene) -> Finding {
 pub(super) fn driver_trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
     let row = gpu.cc.last().and_then(|&cc| facts::capability(cc));
     let install = match row.map(|row| (row.first_driver, row.last_driver)) {
-        Some((_, Some(last))) => format!("Install the NVIDIA driver of branch {last}, the last for this GPU, and restart"),
+        Some((_, Some(last))) => {
+            format!("Install the NVIDIA driver of branch {last}, the last for this GPU, and restart")
+        }
         Some((Some(first), _)) => format!("Install NVIDIA driver {first} or newer, and restart"),
         _ => "Install the NVIDIA driver, and restart".to_owned(),
     };
@@ -62,7 +71,10 @@ fn torch(scene: &Scene) -> Option<&Package> {
 /// A package that was built for another torch than the one beside it.
 pub(super) fn torch_mismatch(scene: &Scene, subject: &Subject) -> Option<Finding> {
     let (torch, package) = (torch(scene)?, subject.package);
-    let requirement = package.requires.iter().find(|text| known::canonical(required_name(text)) == "torch" && !text.contains("extra"));
+    let requirement = package
+        .requires
+        .iter()
+        .find(|text| known::canonical(required_name(text)) == "torch" && !text.contains("extra"));
     let strict = known::package(&package.name).is_some_and(|known| known.needs_torch_cuda);
     if subject.nature() != Nature::Kernels || subject.builds.len() > 1 || requirement.is_none() && !strict {
         return None;
@@ -71,38 +83,73 @@ pub(super) fn torch_mismatch(scene: &Scene, subject: &Subject) -> Option<Finding
     if let (Some(ours), Some(theirs)) = (cuda_of(package), cuda_of(torch))
         && ours.major != theirs.major
     {
-        let message = format!("{} is built with CUDA {ours}, and {} with CUDA {theirs}.", package.title(), torch.title());
+        let message = format!(
+            "{} is built with CUDA {ours}, and {} with CUDA {theirs}.",
+            package.title(),
+            torch.title()
+        );
         let (severity, symptom) = if strict {
-            (Severity::Error, format!("Detected that PyTorch and {} were compiled with different CUDA versions", package.name))
+            (
+                Severity::Error,
+                format!(
+                    "Detected that PyTorch and {} were compiled with different CUDA versions",
+                    package.name
+                ),
+            )
         } else {
             (Severity::Warning, "libcudart.so: cannot open shared object file".to_owned())
         };
-        return Some(Finding::new(Code::ToolkitMismatch, severity, &package.name, message).symptom(&symptom).fix(reinstall, None));
+        return Some(
+            Finding::new(Code::ToolkitMismatch, severity, &package.name, message)
+                .symptom(&symptom)
+                .fix(reinstall, None),
+        );
     }
     let pinned = requirement?.split_once("==")?.1.trim_start().split([';', ')', ',', ' ']).next()?;
     let public = |version: &str| version.split('+').next()?.parse::<pep440_rs::Version>().ok();
     (public(pinned)? != public(torch.version.as_deref()?)?).then(|| {
         let message = format!("{} is built for torch {pinned}, not {}.", package.title(), torch.title());
-        Finding::new(Code::VersionMismatch, Severity::Warning, &package.name, message).symptom("undefined symbol").fix(reinstall, None)
+        Finding::new(Code::VersionMismatch, Severity::Warning, &package.name, message)
+            .symptom("undefined symbol")
+            .fix(reinstall, None)
     })
 }
 
 /// Findings about the scene as a whole.
 pub(super) fn setup(scene: &Scene, subjects: &[Subject]) -> Vec<Finding> {
     let matters = |shadow: &&Shadow| {
-        let has_kernels = |subject: &Subject| subject.package.is(&known::canonical(&shadow.name)) && subject.nature() == Nature::Kernels;
+        let has_kernels = |subject: &Subject| {
+            subject.package.is(&known::canonical(&shadow.name)) && subject.nature() == Nature::Kernels
+        };
         known::package(&shadow.name).is_some_and(|known| known.needs_gpu) || subjects.iter().any(has_kernels)
     };
     let shadows = scene.shadows.iter().filter(matters).map(shadow);
-    let notes = scene.notes.iter().map(|note| Finding::new(Code::NeedMoreInfo, Severity::Note, &scene.name, note));
-    shadows.chain(disagreeing_toolkits(&scene.toolkits)).chain(compiler_against_torch(scene)).chain(notes).collect()
+    let notes =
+        scene.notes.iter().map(|note| Finding::new(Code::NeedMoreInfo, Severity::Note, &scene.name, note));
+    shadows
+        .chain(disagreeing_toolkits(&scene.toolkits))
+        .chain(compiler_against_torch(scene))
+        .chain(notes)
+        .collect()
 }
 
 fn shadow(Shadow { name, seen, hidden }: &Shadow) -> Finding {
-    let describe = |copy: &Copy| format!("{} in {}", copy.version.as_ref().map_or(name.clone(), |version| format!("{name} {version}")), copy.folder);
-    let message = format!("Python imports {}, which hides {}. The verdict is for the first.", describe(seen), describe(hidden));
-    Finding::new(Code::ShadowedPackage, Severity::Warning, name, message)
-        .fix("If you meant the second, uninstall the first or take its folder off the path", format!("python -m pip show --files {}", quote(name)))
+    let describe = |copy: &Copy| {
+        format!(
+            "{} in {}",
+            copy.version.as_ref().map_or(name.clone(), |version| format!("{name} {version}")),
+            copy.folder
+        )
+    };
+    let message = format!(
+        "Python imports {}, which hides {}. The verdict is for the first.",
+        describe(seen),
+        describe(hidden)
+    );
+    Finding::new(Code::ShadowedPackage, Severity::Warning, name, message).fix(
+        "If you meant the second, uninstall the first or take its folder off the path",
+        format!("python -m pip show --files {}", quote(name)),
+    )
 }
 
 fn disagreeing_toolkits(toolkits: &[Sighting]) -> Option<Finding> {

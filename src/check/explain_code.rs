@@ -19,18 +19,26 @@ const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the
 /// One finding for each owner or library at fault, from its most telling file.
 pub(super) fn findings(question: &Question, assessment: &Assessment, device: &Device) -> Vec<Finding> {
     let mut faulty: Vec<_> = assessment.files.iter().filter(|file| !file.fit.verdict.runs()).collect();
-    let own_fails = faulty.iter().any(|file| matches!(file.part, Part::Own) && file.fit.verdict == Verdict::Fails);
+    let own_fails =
+        faulty.iter().any(|file| matches!(file.part, Part::Own) && file.fit.verdict == Verdict::Fails);
     faulty.retain(|file| match file.part {
         Part::Own => true,
         Part::Optional => false,
         // Libraries that share the package's fate are no news.
         Part::Loaded(_) if own_fails && assessment.verdict == Verdict::Fails => false,
-        Part::Loaded(vendor) => vendor.role == Role::Core || file.fit.verdict == Verdict::Fails && assessment.verdict != Verdict::Fails,
+        Part::Loaded(vendor) => {
+            vendor.role == Role::Core
+                || file.fit.verdict == Verdict::Fails && assessment.verdict != Verdict::Fails
+        }
     });
-    let vendor = |file: &FileFit| if let Part::Loaded(vendor) = file.part { Some(&vendor.name) } else { None };
+    let vendor =
+        |file: &FileFit| if let Part::Loaded(vendor) = file.part { Some(&vendor.name) } else { None };
     faulty.sort_by_key(|file| (vendor(file), std::cmp::Reverse((file.fit.verdict, file.plan.fatbins()))));
     faulty.dedup_by_key(|file| vendor(file));
-    faulty.iter().filter_map(|file| Fault { question, file, device, verdict: assessment.verdict }.finding(assessment)).collect()
+    faulty
+        .iter()
+        .filter_map(|file| Fault { question, file, device, verdict: assessment.verdict }.finding(assessment))
+        .collect()
 }
 
 struct Fault<'x> {
@@ -46,26 +54,43 @@ impl Fault<'_> {
         if let Part::Loaded(vendor) = self.file.part
             && let Some(feature) = &vendor.serves
         {
-            let message = format!("{} has no usable code for {gpu}, so {feature} is unavailable.", vendor.name);
-            return Some(Finding::new(Code::FeatureUnavailable, Severity::Note, &self.file.owner.name, message));
+            let message =
+                format!("{} has no usable code for {gpu}, so {feature} is unavailable.", vendor.name);
+            return Some(Finding::new(
+                Code::FeatureUnavailable,
+                Severity::Note,
+                &self.file.owner.name,
+                message,
+            ));
         }
-        let error = |code, message: String| Finding::new(code, Severity::Error, &self.file.owner.name, message);
+        let error =
+            |code, message: String| Finding::new(code, Severity::Error, &self.file.owner.name, message);
         let Load::Blocked(obstacle) = self.file.fit.load else {
-            let message = format!("{who} are {}. No documented rule says that these load on {gpu}.", self.image_names());
+            let message = format!(
+                "{who} are {}. No documented rule says that these load on {gpu}.",
+                self.image_names()
+            );
             return Some(error(Code::NeedMoreInfo, message).fix("Run one of its kernels on that GPU", None));
         };
         Some(match obstacle {
             Obstacle::NoImage => self.no_image(),
             // A driver that is too old for the whole build has its own finding.
-            Obstacle::Zstd | Obstacle::PtxTooNew(_) if assessment.refused_runtime.is_some() && self.question.can_upgrade(self.device) => return None,
+            Obstacle::Zstd | Obstacle::PtxTooNew(_)
+                if assessment.refused_runtime.is_some() && self.question.can_upgrade(self.device) =>
+            {
+                return None;
+            }
             Obstacle::Zstd => {
                 let message = format!("{who} are packed with zstd, which drivers before 550 cannot unpack.");
-                self.add_driver_fixes(error(Code::DriverTooOld, message).symptom("device kernel image is invalid"))
+                self.add_driver_fixes(
+                    error(Code::DriverTooOld, message).symptom("device kernel image is invalid"),
+                )
             }
             Obstacle::PtxTooNew(version) => {
                 let message = format!(
                     "{who} have no machine code for {gpu}. Their PTX is version {version}, and {} compiles up to {}.",
-                    self.question.driver_name(self.device), self.device.ptx
+                    self.question.driver_name(self.device),
+                    self.device.ptx
                 );
                 let symptom = "the provided PTX was compiled with an unsupported toolchain";
                 self.add_driver_fixes(error(Code::PtxTooNew, message).symptom(symptom))
@@ -75,9 +100,13 @@ impl Fault<'_> {
                     Jit::Forced => ("CUDA_FORCE_PTX_JIT", "machine code", NO_KERNEL_IMAGE),
                     _ => ("CUDA_DISABLE_PTX_JIT", "PTX", "PTX JIT compilation was disabled"),
                 };
-                let message = format!("{who} serve {gpu} with {effect} alone, and {variable} makes the driver ignore that.");
+                let message = format!(
+                    "{who} serve {gpu} with {effect} alone, and {variable} makes the driver ignore that."
+                );
                 let unset = format!("unset {variable} {}", variable.replace("_PTX", ""));
-                Finding::new(Code::JitSetting, Severity::Error, variable, message).symptom(symptom).fix("Remove the setting", unset)
+                Finding::new(Code::JitSetting, Severity::Error, variable, message)
+                    .symptom(symptom)
+                    .fix("Remove the setting", unset)
             }
         })
     }
@@ -87,7 +116,9 @@ impl Fault<'_> {
         let FileFit { owner, plan, part, fit } = self.file;
         let file = known::file_name(&plan.library.path);
         match part {
-            Part::Loaded(vendor) if owner.name == self.question.subject.package.name => format!("The kernels of its {} ({file})", vendor.name),
+            Part::Loaded(vendor) if owner.name == self.question.subject.package.name => {
+                format!("The kernels of its {} ({file})", vendor.name)
+            }
             Part::Loaded(vendor) => format!("It loads {} from {}, whose kernels", vendor.name, owner.title()),
             _ if fit.verdict == Verdict::Partial => {
                 let missing: u64 = fit.codes.iter().map(|code| code.group.fatbins).sum();
@@ -99,7 +130,8 @@ impl Fault<'_> {
     }
 
     fn images(&self) -> Vec<Image> {
-        let mut images: Vec<_> = self.file.fit.codes.iter().flat_map(|code| code.images.iter().copied()).collect();
+        let mut images: Vec<_> =
+            self.file.fit.codes.iter().flat_map(|code| code.images.iter().copied()).collect();
         images.sort();
         images
     }
@@ -112,20 +144,36 @@ impl Fault<'_> {
         let (images, cc, owner) = (self.images(), self.device.cc, self.file.owner);
         let oldest = images.iter().map(|image| image.cc()).min().unwrap_or(cc);
         let newest = images.iter().map(|image| image.cc()).max().unwrap_or(cc);
-        let no_ptx = if images.iter().any(|image| image.kind == ImageKind::Ptx) { "" } else { ", with no PTX for newer GPUs" };
+        let no_ptx = if images.iter().any(|image| image.kind == ImageKind::Ptx) {
+            ""
+        } else {
+            ", with no PTX for newer GPUs"
+        };
         let path = &self.file.plan.library.path;
         let published = owner.published || known::vendor(path).is_some();
         let (code, range) = match () {
-            () if published && cc < oldest => (Code::GpuTooOld, format!("start at compute capability {oldest}")),
-            () if published && cc > newest && !facts::is_tegra(cc) => (Code::GpuTooNew, format!("end at compute capability {newest}{no_ptx}")),
-            () => (Code::ArchMissing, format!("are built for {}, and none of these runs on {cc}", self.image_names())),
+            () if published && cc < oldest => {
+                (Code::GpuTooOld, format!("start at compute capability {oldest}"))
+            }
+            () if published && cc > newest && !facts::is_tegra(cc) => {
+                (Code::GpuTooNew, format!("end at compute capability {newest}{no_ptx}"))
+            }
+            () => (
+                Code::ArchMissing,
+                format!("are built for {}, and none of these runs on {cc}", self.image_names()),
+            ),
         };
         let mut message = format!("{} {range}.", self.who());
         let others_load = self.file.plan.loads(self.device).iter().any(|(_, load)| load.verdict().runs());
         if self.file.fit.verdict == Verdict::Fails && others_load {
-            message += &format!(" The code for {cc} that {} also holds is not its general code.", known::file_name(path));
+            message += &format!(
+                " The code for {cc} that {} also holds is not its general code.",
+                known::file_name(path)
+            );
         }
-        self.add_build_fixes(Finding::new(code, Severity::Error, &owner.name, message).symptom(NO_KERNEL_IMAGE))
+        self.add_build_fixes(
+            Finding::new(code, Severity::Error, &owner.name, message).symptom(NO_KERNEL_IMAGE),
+        )
     }
 
     fn add_driver_fixes(&self, finding: Finding) -> Finding {
@@ -135,21 +183,28 @@ impl Fault<'_> {
     fn add_build_fixes(&self, finding: Finding) -> Finding {
         let (owner, cc) = (self.file.owner, self.device.cc);
         let mut finding = self.question.add_other_build_fix(finding, owner, cc);
-        if matches!(self.file.part, Part::Loaded(_)) || known::vendor(&self.file.plan.library.path).is_some() {
+        if matches!(self.file.part, Part::Loaded(_)) || known::vendor(&self.file.plan.library.path).is_some()
+        {
             return finding;
         }
         let Some(toolkits) = toolkit_range(cc) else { return finding };
-        let uses_torch = owner.requires.iter().any(|text| crate::rules::loads::required_name(text) == "torch");
+        let uses_torch =
+            owner.requires.iter().any(|text| crate::rules::loads::required_name(text) == "torch");
         let number = cc.number();
         // PyTorch's extension builder rejects 3.0 and older in its list.
         finding = match &owner.version {
-            _ if owner.is("torch") => finding.fix(format!("Build it from source with {toolkits} and TORCH_CUDA_ARCH_LIST={cc}"), None),
+            _ if owner.is("torch") => finding
+                .fix(format!("Build it from source with {toolkits} and TORCH_CUDA_ARCH_LIST={cc}"), None),
             Some(_) if uses_torch && number >= 35 => finding.fix(
                 format!("Rebuild it with {toolkits}, in its source folder"),
-                format!("TORCH_CUDA_ARCH_LIST={} pip install --no-build-isolation --no-deps --force-reinstall .", quote(&cc.to_string())),
+                format!(
+                    "TORCH_CUDA_ARCH_LIST={} pip install --no-build-isolation --no-deps --force-reinstall .",
+                    quote(&cc.to_string())
+                ),
             ),
             _ => {
-                let verb = if self.file.plan.library.linkage == Linkage::Loose { "Compile" } else { "Rebuild" };
+                let verb =
+                    if self.file.plan.library.linkage == Linkage::Loose { "Compile" } else { "Rebuild" };
                 finding.fix(format!("{verb} it with {toolkits} and the nvcc flag -gencode arch=compute_{number},code=sm_{number}"), None)
             }
         };

@@ -4,20 +4,23 @@ use super::context;
 use super::explain_package::{self, Question};
 use super::report::*;
 use super::scene::Scene;
+use crate::Verdict;
 use crate::model::machine::{Gpu, Machine};
 use crate::rules::driver::{self, Device};
 use crate::rules::loads::is_library_package;
 use crate::rules::package::{Assessment, Nature, Subject, cuda_of};
-use crate::Verdict;
 
 pub(crate) fn judge(scenes: &[Scene], machines: &[Machine]) -> Report {
-    let gpus: Vec<_> = machines.iter().flat_map(|machine| machine.gpus.iter().map(move |gpu| (machine, gpu))).collect();
-    let judged = |(machine, gpu): &(&Machine, &Gpu)| JudgedGpu { name: gpu.name.clone(), cc: gpu.cc.clone(), driver: machine.driver.clone() };
+    let gpus: Vec<_> =
+        machines.iter().flat_map(|machine| machine.gpus.iter().map(move |gpu| (machine, gpu))).collect();
     let mut report = Report {
         schema: SCHEMA,
         verdict: Verdict::Runs,
-        gpus: gpus.iter().map(judged).collect(),
-        targets: scenes.iter().map(|scene| CheckedTarget { name: scene.name.clone(), kind: scene.kind }).collect(),
+        gpus: gpus.iter().copied().map(JudgedGpu::new).collect(),
+        targets: scenes
+            .iter()
+            .map(|scene| CheckedTarget { name: scene.name.clone(), kind: scene.kind })
+            .collect(),
         packages: Vec::new(),
         findings: Vec::new(),
     };
@@ -39,7 +42,8 @@ pub(crate) fn judge(scenes: &[Scene], machines: &[Machine]) -> Report {
 
 /// Whether the driver serves this GPU at all, whatever the code.
 fn has_working_driver(machine: &Machine, gpu: &Gpu) -> bool {
-    let supported = |driver| gpu.cc.is_empty() || gpu.cc.iter().any(|&cc| driver::support(cc, driver).is_eq());
+    let supported =
+        |driver| gpu.cc.is_empty() || gpu.cc.iter().any(|&cc| driver::support(cc, driver).is_eq());
     machine.driver_problem.is_none() && machine.driver.as_ref().is_none_or(supported)
 }
 
@@ -63,7 +67,8 @@ fn reported<'s, 'a>(scene: &Scene, subjects: &'s [Subject<'a>]) -> Vec<&'s Subje
 
 impl Report {
     fn add_scene(&mut self, target: usize, scene: &Scene, gpus: &[(&Machine, &Gpu)]) {
-        let subjects: Vec<_> = scene.packages.iter().map(|package| Subject::new(package, &scene.packages)).collect();
+        let subjects: Vec<_> =
+            scene.packages.iter().map(|package| Subject::new(package, &scene.packages)).collect();
         let reported = reported(scene, &subjects);
         for subject in &reported {
             self.add_package(target, scene, subject, gpus);
@@ -72,13 +77,20 @@ impl Report {
             self.verdict = self.verdict.max(Verdict::NoCuda);
             self.add_findings([context::no_gpu_code(scene)], None, None);
         }
-        let unreported = subjects.iter().filter(|subject| !reported.iter().any(|other| std::ptr::eq(*other, *subject)));
+        let unreported =
+            subjects.iter().filter(|subject| !reported.iter().any(|other| std::ptr::eq(*other, *subject)));
         for subject in unreported {
             self.add_findings(explain_package::unreadable(subject.package, Severity::Warning), None, None);
             for (index, (_, gpu)) in gpus.iter().enumerate() {
                 // A GPU that fails anyway needs no note about one feature.
-                if !self.packages.iter().any(|package| package.target == target && package.results[index].verdict == Verdict::Fails) {
-                    self.add_findings(explain_package::compiler_limit(subject.package, gpu), None, Some(index));
+                if !self.packages.iter().any(|package| {
+                    package.target == target && package.results[index].verdict == Verdict::Fails
+                }) {
+                    self.add_findings(
+                        explain_package::compiler_limit(subject.package, gpu),
+                        None,
+                        Some(index),
+                    );
                 }
             }
         }
@@ -89,13 +101,18 @@ impl Report {
         let (package, place) = (subject.package, Some(self.packages.len()));
         let mismatch = context::torch_mismatch(scene, subject);
         let refuses_to_load = mismatch.as_ref().is_some_and(|finding| finding.severity == Severity::Error);
-        self.add_findings(mismatch.into_iter().chain(explain_package::whatever_the_gpu(subject)), place, None);
+        self.add_findings(
+            mismatch.into_iter().chain(explain_package::whatever_the_gpu(subject)),
+            place,
+            None,
+        );
 
         let mut results = Vec::new();
         for (index, &(machine, gpu)) in gpus.iter().enumerate() {
             let working = has_working_driver(machine, gpu);
             let device = |&cc| if working { Device::on(machine, cc) } else { Device::newest(cc) };
-            let answers: Vec<_> = gpu.cc.iter().map(device).map(|device| (subject.assess(&device), device)).collect();
+            let answers: Vec<_> =
+                gpu.cc.iter().map(device).map(|device| (subject.assess(&device), device)).collect();
             let question = Question { subject, machine, gpu: &self.gpus[index] };
             let findings = question.explain(&answers);
             self.add_findings(findings, place, Some(index));
@@ -118,21 +135,33 @@ impl Report {
         if survey.iter().all(|(_, verdict)| *verdict == Verdict::NoCuda) {
             self.verdict = self.verdict.max(Verdict::NoCuda);
         }
-        let with = |wanted| survey.iter().filter(|(_, verdict)| *verdict == wanted).map(|(cc, _)| *cc).collect();
+        let with =
+            |wanted| survey.iter().filter(|(_, verdict)| *verdict == wanted).map(|(cc, _)| *cc).collect();
         self.packages.push(PackageReport {
             name: package.name.clone(),
             version: package.version.clone(),
             target,
             cuda: cuda_of(package),
-            supports: Support { native: with(Verdict::Runs), jit: with(Verdict::RunsJit), partial: with(Verdict::Partial) },
+            supports: Support {
+                native: with(Verdict::Runs),
+                jit: with(Verdict::RunsJit),
+                partial: with(Verdict::Partial),
+            },
             results,
         });
     }
 
     /// Eight GPUs of one kind share one finding.
-    fn add_findings(&mut self, findings: impl IntoIterator<Item = Finding>, package: Option<usize>, gpu: Option<usize>) {
+    fn add_findings(
+        &mut self,
+        findings: impl IntoIterator<Item = Finding>,
+        package: Option<usize>,
+        gpu: Option<usize>,
+    ) {
         for finding in findings {
-            let same = |other: &&mut Finding| (other.package, &other.message, &other.fixes) == (package, &finding.message, &finding.fixes);
+            let same = |other: &&mut Finding| {
+                (other.package, &other.message, &other.fixes) == (package, &finding.message, &finding.fixes)
+            };
             match self.findings.iter_mut().find(same) {
                 Some(other) => other.gpus.extend(gpu.filter(|gpu| !other.gpus.contains(gpu))),
                 None => self.findings.push(Finding { package, gpus: gpu.into_iter().collect(), ..finding }),

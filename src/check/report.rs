@@ -39,6 +39,12 @@ pub struct JudgedGpu {
     pub driver: Option<DriverVersion>,
 }
 
+impl JudgedGpu {
+    pub(crate) fn new((machine, gpu): (&crate::Machine, &crate::Gpu)) -> Self {
+        Self { name: gpu.name.clone(), cc: gpu.cc.clone(), driver: machine.driver.clone() }
+    }
+}
+
 impl std::fmt::Display for JudgedGpu {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let cc: Vec<_> = self.cc.iter().map(ToString::to_string).collect();
@@ -236,9 +242,23 @@ pub struct Fix {
 }
 
 impl Finding {
-    pub(crate) fn new(code: Code, severity: Severity, culprit: impl Into<String>, message: impl Into<String>) -> Self {
+    pub(crate) fn new(
+        code: Code,
+        severity: Severity,
+        culprit: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
         let (culprit, message) = (culprit.into(), message.into());
-        Self { code, severity, culprit, message, symptom: None, fixes: Vec::new(), package: None, gpus: Vec::new() }
+        Self {
+            code,
+            severity,
+            culprit,
+            message,
+            symptom: None,
+            fixes: Vec::new(),
+            package: None,
+            gpus: Vec::new(),
+        }
     }
 
     pub(crate) fn symptom(self, symptom: &str) -> Self {

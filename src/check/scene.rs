@@ -21,7 +21,15 @@ pub(crate) struct Scene {
 impl Scene {
     pub fn new(name: impl Into<String>, kind: TargetKind, packages: Vec<Package>) -> Self {
         let named = if kind == TargetKind::Environment { 0 } else { packages.len() };
-        Self { name: name.into(), kind, packages, named, shadows: Vec::new(), toolkits: Vec::new(), notes: Vec::new() }
+        Self {
+            name: name.into(),
+            kind,
+            packages,
+            named,
+            shadows: Vec::new(),
+            toolkits: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 }
 

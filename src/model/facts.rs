@@ -51,7 +51,9 @@ pub(crate) fn is_tegra(cc: ComputeCapability) -> bool {
 pub(crate) fn chip_capability(word: &str) -> Option<ComputeCapability> {
     let word = word.to_ascii_uppercase();
     let chips = CAPABILITIES.iter().flat_map(|row| row.chips.split(' ').map(|chip| (chip, row.cc)));
-    let named = |chip: &str| word.strip_prefix(chip).is_some_and(|rest| rest.bytes().all(|byte| b"BCGLM".contains(&byte)));
+    let named = |chip: &str| {
+        word.strip_prefix(chip).is_some_and(|rest| rest.bytes().all(|byte| b"BCGLM".contains(&byte)))
+    };
     chips.filter(|(chip, _)| named(chip)).max_by_key(|(chip, _)| chip.len()).map(|(_, cc)| cc)
 }
 
@@ -117,7 +119,8 @@ pub(crate) fn toolkit(version: CudaVersion) -> Option<&'static Toolkit> {
 
 /// The first and last toolkit that compile for `cc`.
 pub(crate) fn toolkits_for(cc: ComputeCapability) -> Option<(CudaVersion, CudaVersion)> {
-    let mut versions = TOOLKITS.iter().filter(|toolkit| toolkit.targets.contains(&cc)).map(|toolkit| toolkit.version);
+    let mut versions =
+        TOOLKITS.iter().filter(|toolkit| toolkit.targets.contains(&cc)).map(|toolkit| toolkit.version);
     let first = versions.next()?;
     Some((first, versions.next_back().unwrap_or(first)))
 }
@@ -129,7 +132,10 @@ mod tests {
     #[test]
     fn tables_are_sorted_and_agree_with_each_other() {
         assert!(CAPABILITIES.is_sorted_by_key(|row| row.cc));
-        assert!(BRANCHES.is_sorted_by_key(|row| row.number) && BRANCHES.is_sorted_by_key(|row| (row.cuda, row.ptx)));
+        assert!(
+            BRANCHES.is_sorted_by_key(|row| row.number)
+                && BRANCHES.is_sorted_by_key(|row| (row.cuda, row.ptx))
+        );
         assert!(TOOLKITS.is_sorted_by_key(|row| row.version));
         for toolkit in TOOLKITS.iter() {
             let floor = toolkit.oldest_driver(Os::Linux).branch();
@@ -149,6 +155,9 @@ mod tests {
         assert_eq!(cc("GB10B").unwrap(), "11.0");
         assert_eq!(cc("gb10").unwrap(), "12.1");
         assert_eq!(cc("GB200"), None);
-        assert_eq!((pci_chip(0x104d), pci_chip(0x128b), pci_chip(0xffff)), (Some("GF119"), Some("GK208B"), None));
+        assert_eq!(
+            (pci_chip(0x104d), pci_chip(0x128b), pci_chip(0xffff)),
+            (Some("GF119"), Some("GK208B"), None)
+        );
     }
 }

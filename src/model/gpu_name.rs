@@ -32,7 +32,8 @@ const OTHER_WORDS: [&str; 2] = ["nvidia", "super"];
 /// Stems without a number. "Orin Nano" is an Orin, so order matters.
 const WORD_STEMS: [&str; 8] = ["titan", "orin", "xavier", "thor", "spark", "nano", "vr", "rubin"];
 const PREFIXES: [&str; 22] = [
-    "a", "b", "c", "h", "k", "l", "m", "n", "p", "t", "v", "x", "ax", "gb", "gh", "gp", "gv", "mx", "pg", "ph", "tk", "tx",
+    "a", "b", "c", "h", "k", "l", "m", "n", "p", "t", "v", "x", "ax", "gb", "gh", "gp", "gv", "mx", "pg",
+    "ph", "tk", "tx",
 ];
 const VARIANTS: [&str; 12] = ["ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra"];
 const OTHER_MAKERS: [&str; 9] = ["amd", "radeon", "rx", "instinct", "vega", "intel", "arc", "apple", "ati"];
@@ -63,13 +64,22 @@ static PRODUCTS: LazyLock<Vec<Product>> = LazyLock::new(|| {
 /// Splits "RTXA6000-48Q" into rtx, a, 6000, 48, q.
 fn tokens(text: &str) -> Vec<String> {
     let text = text.to_ascii_lowercase();
-    let vocabulary = || LINES.iter().map(|(line, _)| line).chain(&GEFORCE_SERIES).chain(&OTHER_WORDS).chain(&["titan"]);
+    let vocabulary =
+        || LINES.iter().map(|(line, _)| line).chain(&GEFORCE_SERIES).chain(&OTHER_WORDS).chain(&["titan"]);
     let mut tokens = Vec::new();
-    for run in text.as_bytes().chunk_by(|a, b| (a.is_ascii_digit(), a.is_ascii_alphabetic()) == (b.is_ascii_digit(), b.is_ascii_alphabetic())) {
-        let Some(mut run) = std::str::from_utf8(run).ok().filter(|_| run[0].is_ascii_alphanumeric()) else { continue };
+    for run in text.as_bytes().chunk_by(|a, b| {
+        (a.is_ascii_digit(), a.is_ascii_alphabetic()) == (b.is_ascii_digit(), b.is_ascii_alphabetic())
+    }) {
+        let Some(mut run) = std::str::from_utf8(run).ok().filter(|_| run[0].is_ascii_alphanumeric()) else {
+            continue;
+        };
         // "processor" is not "pro", so a split must leave something that can be a token itself.
-        let can_follow = |rest: &str| rest.len() <= 2 || rest == "black" || vocabulary().any(|word| rest.starts_with(word));
-        while let Some(word) = vocabulary().chain(&["ti"]).find(|word| run.strip_prefix(**word).is_some_and(can_follow)) {
+        let can_follow = |rest: &str| {
+            rest.len() <= 2 || rest == "black" || vocabulary().any(|word| rest.starts_with(word))
+        };
+        while let Some(word) =
+            vocabulary().chain(&["ti"]).find(|word| run.strip_prefix(**word).is_some_and(can_follow))
+        {
             tokens.push((*word).to_owned());
             run = &run[word.len()..];
         }
@@ -100,7 +110,8 @@ impl Name {
             // In "8xA100" the x counts GPUs, and "24 GB" is memory.
             let follows_number = is_number(at(index.checked_sub(2)));
             let prefix = before.strip_prefix('x').filter(|_| follows_number).unwrap_or(before);
-            let prefix = if PREFIXES.contains(&prefix) && !(follows_number && prefix == "gb") { prefix } else { "" };
+            let prefix =
+                if PREFIXES.contains(&prefix) && !(follows_number && prefix == "gb") { prefix } else { "" };
             let is_memory = prefix.is_empty() && matches!(at(Some(index + 1)), "gb" | "gib" | "mb" | "mib");
             if is_number(token) && !is_memory {
                 name.stems.push((format!("{prefix}{token}"), variants_after(index)));
@@ -117,7 +128,11 @@ impl Name {
     }
 
     fn shared_weight(&self, other: &Self) -> u32 {
-        LINES.iter().filter(|(line, _)| self.lines.contains(line) && other.lines.contains(line)).map(|(_, weight)| weight).sum()
+        LINES
+            .iter()
+            .filter(|(line, _)| self.lines.contains(line) && other.lines.contains(line))
+            .map(|(_, weight)| weight)
+            .sum()
     }
 }
 
@@ -135,9 +150,13 @@ fn products_named(name: &Name) -> Vec<&'static Product> {
         };
         let is_main_stem = |product: &Product| product.name.stems.iter().any(|(known, _)| known == stem);
         let mut found: Vec<_> = PRODUCTS.iter().filter(|product| is_main_stem(product)).collect();
-        let Some(weight) = found.iter().map(|product| product.name.shared_weight(name)).max() else { continue };
+        let Some(weight) = found.iter().map(|product| product.name.shared_weight(name)).max() else {
+            continue;
+        };
         let is_bare_number = stem.starts_with(|c: char| c.is_ascii_digit());
-        if is_bare_number && (stem.len() < 3 && !name.lines.contains("cmp") || weight == 0 && !name.lines.is_empty()) {
+        if is_bare_number
+            && (stem.len() < 3 && !name.lines.contains("cmp") || weight == 0 && !name.lines.is_empty())
+        {
             continue;
         }
         found.retain(|product| product.name.shared_weight(name) == weight);
@@ -157,7 +176,10 @@ fn spelled_capability(text: &str) -> Option<ComputeCapability> {
     let rest = labels.iter().find_map(|label| text.strip_prefix(label)).unwrap_or(&text);
     let rest = rest.trim_start_matches([' ', '_', '-', ':']).trim_end_matches(['a', 'f']).replace(',', ".");
     let cc = match rest.parse::<u16>() {
-        Ok(number) if rest.len() < text.len() && !text.starts_with(|c: char| c.is_ascii_digit()) || (20..130).contains(&number) => {
+        Ok(number)
+            if rest.len() < text.len() && !text.starts_with(|c: char| c.is_ascii_digit())
+                || (20..130).contains(&number) =>
+        {
             ComputeCapability::from_number(number)
         }
         _ => rest.parse().ok()?,
@@ -181,7 +203,9 @@ pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
         };
     }
     let words = || text.split(|c: char| !c.is_ascii_alphanumeric());
-    if words().any(|word| OTHER_MAKERS.contains(&word.to_ascii_lowercase().trim_end_matches(|c: char| c.is_ascii_digit()))) {
+    if words().any(|word| {
+        OTHER_MAKERS.contains(&word.to_ascii_lowercase().trim_end_matches(|c: char| c.is_ascii_digit()))
+    }) {
         return Err(Error::new(format!("\"{text}\" is not an NVIDIA GPU, and CUDA runs on no other")));
     }
     if let Some(cc) = words().find_map(facts::chip_capability) {
@@ -194,7 +218,10 @@ pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
     // "1080ti" reads better as the product's title, but a fuller name than ours is kept as it was given.
     let one_title = products.iter().all(|product| product.title == first.title);
     let says_no_more = tokens(text).iter().all(|token| tokens(&first.title).contains(token));
-    Ok((if one_title && says_no_more { first.title.clone() } else { text.clone() }, capabilities.into_iter().collect()))
+    Ok((
+        if one_title && says_no_more { first.title.clone() } else { text.clone() },
+        capabilities.into_iter().collect(),
+    ))
 }
 
 fn unknown(text: &str) -> Error {
@@ -204,13 +231,20 @@ fn unknown(text: &str) -> Error {
         let tokens = tokens(&product.title);
         (0..tokens.len()).map(|skip| strsim::damerau_levenshtein(&squeezed, &tokens[skip..].concat())).min()
     };
-    let mut near: Vec<_> = PRODUCTS.iter().filter_map(|product| Some((distance(product)?, &product.title))).collect();
+    let mut near: Vec<_> =
+        PRODUCTS.iter().filter_map(|product| Some((distance(product)?, &product.title))).collect();
     near.retain(|&(distance, _)| distance <= (squeezed.len() / 3).min(3));
     near.sort_by_key(|&(distance, title)| (distance, std::cmp::Reverse(title)));
     near.dedup();
     let best = near.first().map(|&(distance, _)| distance);
-    let titles: Vec<_> = near.iter().filter(|(distance, _)| Some(*distance) == best).take(4).map(|(_, title)| title.as_str()).collect();
-    let by_number = "give its compute capability, such as --gpu 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)";
+    let titles: Vec<_> = near
+        .iter()
+        .filter(|(distance, _)| Some(*distance) == best)
+        .take(4)
+        .map(|(_, title)| title.as_str())
+        .collect();
+    let by_number =
+        "give its compute capability, such as --gpu 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)";
     Error::new(format!("no GPU is known by the name \"{text}\"")).with_hint(match titles[..] {
         [] => by_number.to_owned(),
         _ => format!("did you mean {}? Or {by_number}", titles.join(", ")),

@@ -76,7 +76,9 @@ impl FromStr for Image {
             "other" => ImageKind::Other(0),
             _ => return Err(bad()),
         };
-        let arch = Arch::parse(arch).or_else(|| Some(Arch::new(arch.parse().ok()?, Suffix::None))).ok_or_else(bad)?;
+        let arch = Arch::parse(arch)
+            .or_else(|| Some(Arch::new(arch.parse().ok()?, Suffix::None)))
+            .ok_or_else(bad)?;
         Ok(Self { kind, arch, ptx: ptx.map(str::parse).transpose()?, zstd })
     }
 }
@@ -129,7 +131,8 @@ impl Group {
         let mut places = HashMap::new();
         for fatbin in fatbins {
             // Small images are left unpacked, so packing must not split a group.
-            let set: BTreeSet<_> = fatbin.images.iter().map(|image| Image { zstd: false, ..Image::of(image) }).collect();
+            let set: BTreeSet<_> =
+                fatbin.images.iter().map(|image| Image { zstd: false, ..Image::of(image) }).collect();
             let section = Section::of(fatbin);
             let place = *places.entry((section, set)).or_insert_with_key(|(_, set)| {
                 groups.push(Self { section, images: set.iter().copied().collect(), ..Self::default() });
@@ -144,7 +147,8 @@ impl Group {
         self.fatbins += 1;
         self.bytes += fatbin.len;
         for packed in fatbin.images.iter().map(Image::of).filter(|image| image.zstd) {
-            let same = self.images.iter_mut().filter(|image| (image.kind, image.arch) == (packed.kind, packed.arch));
+            let same =
+                self.images.iter_mut().filter(|image| (image.kind, image.arch) == (packed.kind, packed.arch));
             same.for_each(|image| image.zstd = true);
         }
         let Some(sample) = &fatbin.sample else { return };

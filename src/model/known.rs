@@ -59,8 +59,9 @@ struct Known {
     aliases: BTreeMap<String, String>,
 }
 
-static KNOWN: LazyLock<Known> =
-    LazyLock::new(|| toml::from_str(include_str!("../../data/known.toml")).expect("tests parse the embedded table"));
+static KNOWN: LazyLock<Known> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/known.toml")).expect("tests parse the embedded table")
+});
 
 /// A package name as PEP 503 compares it.
 pub(crate) fn normalise(name: &str) -> String {
@@ -81,7 +82,10 @@ pub(crate) fn package(name: &str) -> Option<&'static KnownPackage> {
 /// The package whose main library has this stem, for files that are judged outside their package.
 pub(crate) fn package_with_main(stem: &str) -> Option<&'static KnownPackage> {
     // Any Python extension may be called _C.
-    KNOWN.packages.values().find(|package| !stem.starts_with("_c") && package.main.iter().any(|main| main == stem))
+    KNOWN
+        .packages
+        .values()
+        .find(|package| !stem.starts_with("_c") && package.main.iter().any(|main| main == stem))
 }
 
 pub(crate) fn file_name(path: &str) -> &str {
@@ -100,23 +104,36 @@ pub(crate) fn stem(path: &str) -> String {
 pub(crate) fn vendor(path: &str) -> Option<&'static Vendor> {
     // Python modules that wrap a library borrow its name: cublas.cpython-311.so, cudnn.pyd.
     let name = file_name(path).to_ascii_lowercase();
-    if !(name.starts_with("lib") || name.ends_with(".dll")) || name.contains(".cpython-") || name.contains(".abi3.") {
+    if !(name.starts_with("lib") || name.ends_with(".dll"))
+        || name.contains(".cpython-")
+        || name.contains(".abi3.")
+    {
         return None;
     }
     let stem = stem(path);
     let matched = |vendor: &Vendor| {
         // Any library may be called libcuda_something.
-        let fits = |known: &&String| if vendor.role == Role::Driver { **known == stem } else { stem.starts_with(*known) };
+        let fits = |known: &&String| {
+            if vendor.role == Role::Driver { **known == stem } else { stem.starts_with(*known) }
+        };
         vendor.stems.iter().filter(fits).map(String::len).max()
     };
-    KNOWN.libraries.iter().filter_map(|vendor| Some((matched(vendor)?, vendor))).max_by_key(|(len, _)| *len).map(|(_, vendor)| vendor)
+    KNOWN
+        .libraries
+        .iter()
+        .filter_map(|vendor| Some((matched(vendor)?, vendor)))
+        .max_by_key(|(len, _)| *len)
+        .map(|(_, vendor)| vendor)
 }
 
 /// The NVIDIA library that a distribution such as `nvidia-cudnn-cu12` ships.
 pub(crate) fn vendor_of_wheel(name: &str) -> Option<&'static Vendor> {
     let name = normalise(name);
     let is_version = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
-    let name = name.rsplit_once("-cu").filter(|(_, digits)| is_version(digits)).map_or(name.as_str(), |(name, _)| name);
+    let name = name
+        .rsplit_once("-cu")
+        .filter(|(_, digits)| is_version(digits))
+        .map_or(name.as_str(), |(name, _)| name);
     KNOWN.libraries.iter().find(|vendor| vendor.wheel.as_deref() == Some(name))
 }
 
@@ -153,6 +170,8 @@ mod tests {
     fn the_table_refers_only_to_what_it_defines() {
         assert!(KNOWN.aliases.values().all(|name| KNOWN.packages.contains_key(name)));
         assert!(KNOWN.packages.values().all(|package| package.loads().count() == package.loads.len()));
-        assert!(KNOWN.libraries.iter().all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some()));
+        assert!(
+            KNOWN.libraries.iter().all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some())
+        );
     }
 }

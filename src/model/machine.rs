@@ -26,7 +26,8 @@ impl Gpu {
 
     /// The names of its possible hardware generations, such as "Kepler".
     pub fn generations(&self) -> Vec<&'static str> {
-        let mut names: Vec<_> = self.cc.iter().filter_map(|&cc| Some(facts::capability(cc)?.generation)).collect();
+        let mut names: Vec<_> =
+            self.cc.iter().filter_map(|&cc| Some(facts::capability(cc)?.generation)).collect();
         names.dedup();
         names
     }

@@ -30,11 +30,12 @@ pub enum Platform {
 
 impl Platform {
     /// Systems without CUDA, such as macOS, ask on behalf of a Linux server.
-    pub(crate) const HOST: Self = match (cfg!(windows), cfg!(all(target_os = "linux", target_arch = "aarch64"))) {
-        (true, _) => Self::WindowsX86_64,
-        (_, true) => Self::LinuxAarch64,
-        _ => Self::LinuxX86_64,
-    };
+    pub(crate) const HOST: Self =
+        match (cfg!(windows), cfg!(all(target_os = "linux", target_arch = "aarch64"))) {
+            (true, _) => Self::WindowsX86_64,
+            (_, true) => Self::LinuxAarch64,
+            _ => Self::LinuxX86_64,
+        };
 
     pub(crate) fn os(self) -> Os {
         if self == Self::WindowsX86_64 { Os::Windows } else { Os::Linux }

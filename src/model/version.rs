@@ -108,7 +108,9 @@ impl CudaVersion {
 
     /// From the driver API's form: 12040 is 12.4.
     pub(crate) fn from_api(number: i32) -> Option<Self> {
-        (1000..100_000).contains(&number).then(|| Self::new((number / 1000) as u16, (number % 1000 / 10) as u16))
+        (1000..100_000)
+            .contains(&number)
+            .then(|| Self::new((number / 1000) as u16, (number % 1000 / 10) as u16))
     }
 }
 
@@ -150,9 +152,12 @@ impl FromStr for DriverVersion {
                 let digits = parts[2] % 10 * 10_000 + parts[3];
                 format!("{}.{:02}", digits / 100, digits % 100).parse()
             }
-            Some(parts) if (100..2000).contains(&parts[0]) && parts.len() <= 3 => Ok(Self { text: bare.into(), parts }),
-            _ => Err(Error::new(format!("\"{text}\" is not a driver version such as 535.183.01"))
-                .with_hint("nvidia-smi prints it as \"Driver Version\" or \"KMD Version\", not \"CUDA Version\"")),
+            Some(parts) if (100..2000).contains(&parts[0]) && parts.len() <= 3 => {
+                Ok(Self { text: bare.into(), parts })
+            }
+            _ => Err(Error::new(format!("\"{text}\" is not a driver version such as 535.183.01")).with_hint(
+                "nvidia-smi prints it as \"Driver Version\" or \"KMD Version\", not \"CUDA Version\"",
+            )),
         }
     }
 }

@@ -40,7 +40,8 @@ fn branch_of(driver: &DriverVersion) -> &'static Branch {
 impl Device {
     /// Under the newest driver that supports `cc`.
     pub fn newest(cc: ComputeCapability) -> Self {
-        let last = facts::capability(cc).and_then(|row| row.last_driver).unwrap_or(facts::newest_branch().number);
+        let last =
+            facts::capability(cc).and_then(|row| row.last_driver).unwrap_or(facts::newest_branch().number);
         Self::with_driver(cc, &DriverVersion::of_branch(last))
     }
 
@@ -55,14 +56,20 @@ impl Device {
 
     pub fn on(machine: &Machine, cc: ComputeCapability) -> Self {
         // A Jetson's driver number does not follow the branches.
-        let version = machine.driver.as_ref().filter(|_| !facts::is_tegra(cc) && machine.driver_problem.is_none());
+        let version =
+            machine.driver.as_ref().filter(|_| !facts::is_tegra(cc) && machine.driver_problem.is_none());
         let mut device = version.map_or_else(|| Self::newest(cc), |version| Self::with_driver(cc, version));
         // A live reading beats the table: a forward-compatibility package raises it. Some 430 builds claim 10.2.
         let overrides = |live: &CudaVersion| version.is_none() || *live > device.cuda && live.major >= 11;
         if let Some(live) = machine.driver_cuda.filter(overrides) {
             let beyond_tables = live > facts::newest_branch().cuda;
             let ptx = facts::last_branch(|branch| branch.cuda <= live).ptx;
-            device = Self { version: None, cuda: live, ptx: if beyond_tables { PtxVersion::new(u16::MAX, 0) } else { ptx }, ..device };
+            device = Self {
+                version: None,
+                cuda: live,
+                ptx: if beyond_tables { PtxVersion::new(u16::MAX, 0) } else { ptx },
+                ..device
+            };
         }
         Self { jit: machine.jit, ..device }
     }
@@ -88,10 +95,13 @@ pub(crate) fn oldest(cc: ComputeCapability, os: Os, test: impl Fn(&Device) -> bo
         return None;
     }
     let floors = TOOLKITS.iter().map(|toolkit| toolkit.oldest_driver(os).clone());
-    let mut candidates: Vec<_> = BRANCHES.iter().map(|branch| DriverVersion::of_branch(branch.number)).chain(floors).collect();
+    let mut candidates: Vec<_> =
+        BRANCHES.iter().map(|branch| DriverVersion::of_branch(branch.number)).chain(floors).collect();
     candidates.retain(|driver| support(cc, driver).is_eq());
     // A bare branch stands for its latest build, so it sorts after the exact floors within it.
-    candidates.sort_by_key(|driver| (driver.branch(), *driver == DriverVersion::of_branch(driver.branch()), driver.clone()));
+    candidates.sort_by_key(|driver| {
+        (driver.branch(), *driver == DriverVersion::of_branch(driver.branch()), driver.clone())
+    });
     let first = candidates.partition_point(|driver| !test(&Device::with_driver(cc, driver)));
     candidates.into_iter().nth(first)
 }

@@ -55,7 +55,9 @@ pub(crate) fn fits(image: Image, gpu: ComputeCapability) -> bool {
     let same_family = target.major == gpu.major && target.minor <= gpu.minor;
     match (image.arch.suffix, image.kind) {
         _ if target == gpu => true,
-        (Suffix::None, ImageKind::Cubin) | (Suffix::Family, _) => same_family && !is_tegra(target) && !is_tegra(gpu),
+        (Suffix::None, ImageKind::Cubin) | (Suffix::Family, _) => {
+            same_family && !is_tegra(target) && !is_tegra(gpu)
+        }
         (Suffix::None, _) => image.cc() <= gpu,
         _ => false,
     }
@@ -65,7 +67,9 @@ pub(crate) fn fits(image: Image, gpu: ComputeCapability) -> bool {
 pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Device) -> Load {
     let of_kind = |kind| images.iter().copied().filter(move |image| image.kind == kind);
     let orin_may_use = |image: Image| {
-        device.cc == ORIN && toolkit.is_some_and(|toolkit| toolkit.major >= 13) && fits(image, ComputeCapability::new(8, 6))
+        device.cc == ORIN
+            && toolkit.is_some_and(|toolkit| toolkit.major >= 13)
+            && fits(image, ComputeCapability::new(8, 6))
     };
     let orin_uses = |image| orin_may_use(image) && toolkit >= Some(ORIN_JOINS_SERVERS);
     // The driver takes the closest image. That it would try another after a failure is not documented.
@@ -74,12 +78,18 @@ pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Devi
 
     let too_new = |image: Image| image.ptx.filter(|&version| version > device.ptx);
     match (cubin.filter(|_| device.jit != Jit::Forced), ptx.filter(|_| device.jit != Jit::Disabled)) {
-        (None, Some(image)) if let Some(version) = too_new(image) => Load::Blocked(Obstacle::PtxTooNew(version)),
-        (Some(image), _) | (None, Some(image)) if image.zstd && !device.unpacks_zstd() => Load::Blocked(Obstacle::Zstd),
+        (None, Some(image)) if let Some(version) = too_new(image) => {
+            Load::Blocked(Obstacle::PtxTooNew(version))
+        }
+        (Some(image), _) | (None, Some(image)) if image.zstd && !device.unpacks_zstd() => {
+            Load::Blocked(Obstacle::Zstd)
+        }
         (Some(_), _) => Load::Native,
         (None, Some(_)) => Load::Jit,
         _ if cubin.or(ptx).is_some() => Load::Blocked(Obstacle::JitSetting),
-        _ if of_kind(ImageKind::Cubin).any(orin_may_use) || may_serve_otherwise(images, device.cc) => Load::Unknown,
+        _ if of_kind(ImageKind::Cubin).any(orin_may_use) || may_serve_otherwise(images, device.cc) => {
+            Load::Unknown
+        }
         _ => Load::Blocked(Obstacle::NoImage),
     }
 }

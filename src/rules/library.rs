@@ -14,17 +14,19 @@ use super::image::{self, Load};
 use crate::model::facts::CAPABILITIES;
 use crate::model::inventory::{Group, Image, Library, Section};
 use crate::model::known;
-use crate::model::version::ComputeCapability;
+use crate::model::version::{ComputeCapability, CudaVersion};
 
 /// With this many narrower sets of images beside a broad one, a library builds per GPU on purpose.
 const SETS_THAT_SHOW_DISPATCH: usize = 3;
 /// Parts of kernel names that show NVIDIA's or MAGMA's statically linked code.
-const VENDOR_NAMES: [&str; 9] = ["cublas", "cudnn", "cusparse", "cusolver", "curand", "cufft", "nccl", "magma", "nvjpeg"];
+const VENDOR_NAMES: [&str; 9] =
+    ["cublas", "cudnn", "cusparse", "cusolver", "curand", "cufft", "nccl", "magma", "nvjpeg"];
 
 /// A group with the images that the driver can choose from.
 pub(crate) struct Code<'a> {
     pub group: &'a Group,
     pub images: Vec<Image>,
+    toolkit: Option<CudaVersion>,
     /// The major capabilities that it was compiled for.
     generations: BTreeSet<u16>,
 }
@@ -33,7 +35,12 @@ impl<'a> Code<'a> {
     fn new(group: &'a Group, library: &Library) -> Self {
         let mut images = group.images.clone();
         images.extend(linkable_ptx(group, library));
-        Self { group, generations: images.iter().map(|image| image.cc().major).collect(), images }
+        let toolkit = group.toolkit.or_else(|| library.cuda());
+        Self { group, toolkit, generations: images.iter().map(|image| image.cc().major).collect(), images }
+    }
+
+    fn load(&self, device: &Device) -> Load {
+        image::load(&self.images, self.toolkit, device)
     }
 
     pub fn breadth(&self) -> usize {
@@ -52,11 +59,13 @@ impl<'a> Code<'a> {
     fn names_an_architecture(&self) -> bool {
         let name = self.group.hint.to_ascii_lowercase();
         let numbered = name.match_indices("sm").any(|(at, _)| {
-            let digits = name[at + 2..].trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();
+            let digits =
+                name[at + 2..].trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();
             digits >= 2 && !name[..at].ends_with(|c: char| c.is_ascii_alphabetic())
         });
         // "Ada" and "Tesla" are too common as words.
-        let mut generations = CAPABILITIES.iter().map(|row| row.generation).filter(|name| !["Ada", "Tesla"].contains(name));
+        let mut generations =
+            CAPABILITIES.iter().map(|row| row.generation).filter(|name| !["Ada", "Tesla"].contains(name));
         numbered || generations.any(|generation| name.contains(&generation.to_ascii_lowercase()))
     }
 
@@ -70,10 +79,18 @@ impl<'a> Code<'a> {
     }
 }
 
+/// What becomes of one group of a library, needed or not.
+pub(crate) fn load(group: &Group, library: &Library, device: &Device) -> Load {
+    Code::new(group, library).load(device)
+}
+
 /// Separately compiled code keeps its PTX in the relocatable section, from which the driver can link it.
 fn linkable_ptx(group: &Group, library: &Library) -> Vec<Image> {
-    let of_kind = |group: &Group, kind| group.images.iter().copied().filter(|image| image.kind == kind).collect::<Vec<_>>();
-    let cubins = |group: &Group| of_kind(group, ImageKind::Cubin).iter().map(|image| image.arch).collect::<Vec<_>>();
+    let of_kind = |group: &Group, kind| {
+        group.images.iter().copied().filter(|image| image.kind == kind).collect::<Vec<_>>()
+    };
+    let cubins =
+        |group: &Group| of_kind(group, ImageKind::Cubin).iter().map(|image| image.arch).collect::<Vec<_>>();
     if group.section != Section::Main || !of_kind(group, ImageKind::Ptx).is_empty() {
         return Vec::new();
     }
@@ -82,8 +99,10 @@ fn linkable_ptx(group: &Group, library: &Library) -> Vec<Image> {
     // Linking merges fatbins, so more outputs than inputs are not all linked ones.
     let accounts_for_all = inputs.iter().map(|input| input.fatbins).sum::<u64>() >= group.fatbins;
     let ptx = inputs.iter().map(|input| of_kind(input, ImageKind::Ptx)).filter(|_| accounts_for_all);
-    ptx.reduce(|common, next| common.into_iter().filter(|image| next.iter().any(|other| other.arch == image.arch)).collect())
-        .unwrap_or_default()
+    ptx.reduce(|common, next| {
+        common.into_iter().filter(|image| next.iter().any(|other| other.arch == image.arch)).collect()
+    })
+    .unwrap_or_default()
 }
 
 /// What the groups other than the principal one are.
@@ -128,13 +147,17 @@ impl<'a> Plan<'a> {
         let known = dispatches || known::package_with_main(&known::stem(&library.path)).is_some();
         let is_vendor = known::vendor(&library.path).is_some_and(known::Vendor::has_kernels);
 
-        let broadest = (0..codes.len()).rev().max_by_key(|&index| (codes[index].breadth(), codes[index].group.fatbins))?;
+        let broadest = (0..codes.len())
+            .rev()
+            .max_by_key(|&index| (codes[index].breadth(), codes[index].group.fatbins))?;
         let breadth = codes[broadest].breadth();
         let all_generations: BTreeSet<_> = codes.iter().flat_map(|code| &code.generations).collect();
         let narrower_sets = codes.iter().filter(|code| code.breadth() < breadth).count();
         let only_alternatives = section == Section::Embedded
             || is_vendor && 2 * breadth <= all_generations.len()
-            || codes.iter().all(|code| code.is_for_one_architecture() && code.breadth() < all_generations.len());
+            || codes
+                .iter()
+                .all(|code| code.is_for_one_architecture() && code.breadth() < all_generations.len());
         let others = match () {
             () if only_alternatives => Others::Pool,
             () if is_vendor => Others::AllDispatched,
@@ -143,9 +166,14 @@ impl<'a> Plan<'a> {
         };
 
         // Linkers put a project's own objects before those of static libraries.
-        let first = codes.iter().position(|code| !code.is_for_one_architecture() || code.breadth() == breadth)?;
-        let outnumbers = codes.iter().enumerate().all(|(index, code)| index == first || code.group.fatbins < codes[first].group.fatbins);
-        let rest_is_vendor = others == Others::SomeDispatched || codes[first + 1..].iter().any(Code::names_a_vendor);
+        let first =
+            codes.iter().position(|code| !code.is_for_one_architecture() || code.breadth() == breadth)?;
+        let outnumbers = codes
+            .iter()
+            .enumerate()
+            .all(|(index, code)| index == first || code.group.fatbins < codes[first].group.fatbins);
+        let rest_is_vendor =
+            others == Others::SomeDispatched || codes[first + 1..].iter().any(Code::names_a_vendor);
         let (principal, decisive) = match () {
             () if is_vendor => (broadest, true),
             () if outnumbers || known && codes[first].breadth() == breadth => (first, true),
@@ -175,13 +203,16 @@ impl<'a> Plan<'a> {
     }
 
     fn general(&self) -> impl Iterator<Item = &Code<'a>> {
-        self.codes.iter().enumerate().filter(|(index, _)| self.others == Others::Pool || *index == self.principal).map(|(_, code)| code)
+        self.codes
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.others == Others::Pool || *index == self.principal)
+            .map(|(_, code)| code)
     }
 
     /// What would become of each group.
     pub fn loads(&self, device: &Device) -> Vec<(&Code<'a>, Load)> {
-        let toolkit = self.library.cuda();
-        self.codes.iter().map(|code| (code, image::load(&code.images, code.group.toolkit.or(toolkit), device))).collect()
+        self.codes.iter().map(|code| (code, code.load(device))).collect()
     }
 
     pub fn fit(&self, device: &Device) -> Fit<'_, 'a> {
@@ -191,7 +222,10 @@ impl<'a> Plan<'a> {
         let counted: Vec<_> = match self.others {
             Others::Pool => loads.iter().filter(|(_, load)| *load == best).collect(),
             _ if principal.verdict() == Verdict::Fails && self.decisive => vec![&loads[self.principal]],
-            _ => (0..loads.len()).filter(|&index| !self.is_excused(index, &loads, device)).map(|index| &loads[index]).collect(),
+            _ => (0..loads.len())
+                .filter(|&index| !self.is_excused(index, &loads, device))
+                .map(|index| &loads[index])
+                .collect(),
         };
         let load = counted.iter().map(|(_, load)| *load).max().unwrap_or(principal);
         let something_loads = counted.iter().any(|(_, load)| load.verdict().runs());
@@ -199,7 +233,11 @@ impl<'a> Plan<'a> {
             Verdict::Fails if something_loads => Verdict::Partial,
             verdict => verdict,
         };
-        Fit { verdict, load, codes: counted.iter().filter(|(_, other)| *other == load).map(|(code, _)| *code).collect() }
+        Fit {
+            verdict,
+            load,
+            codes: counted.iter().filter(|(_, other)| *other == load).map(|(code, _)| *code).collect(),
+        }
     }
 
     /// Whether this GPU never asks for the group at `index`.
@@ -209,14 +247,20 @@ impl<'a> Plan<'a> {
         match self.others {
             _ if index == self.principal => false,
             Others::Pool | Others::AllDispatched => true,
-            _ if code.is_suffixed() && !principal.is_suffixed() || narrower && code.names_an_architecture() => true,
+            _ if code.is_suffixed() && !principal.is_suffixed()
+                || narrower && code.names_an_architecture() =>
+            {
+                true
+            }
             Others::Needed => false,
             Others::SomeDispatched => {
                 let for_few = narrower && code.breadth() <= 2;
                 let for_newer_gpus = code.oldest() > Some(device.cc) && code.oldest() > principal.oldest();
                 // Its maker also built a group for all the same GPUs and this one.
                 let superseded = loads.iter().enumerate().any(|(other, (successor, load))| {
-                    other != self.principal && *load == Load::Native && successor.generations.is_superset(&code.generations)
+                    other != self.principal
+                        && *load == Load::Native
+                        && successor.generations.is_superset(&code.generations)
                         && successor.breadth() > code.breadth()
                 });
                 for_few || for_newer_gpus || superseded

@@ -14,7 +14,8 @@ pub(crate) struct Loaded<'a> {
 
 impl<'a> Loaded<'a> {
     pub fn new(vendor: &'static Vendor, owner: &'a Package, major: Option<u16>) -> Self {
-        let mut plans: Vec<_> = files(vendor, owner, major).filter_map(|library| Plan::new(library, true)).collect();
+        let mut plans: Vec<_> =
+            files(vendor, owner, major).filter_map(|library| Plan::new(library, true)).collect();
         let broadest = plans.iter().map(Plan::breadth).max();
         plans.retain(|plan| Some(plan.breadth()) == broadest);
         Self { vendor, owner, plans }
@@ -25,7 +26,11 @@ fn major_version(path: &str) -> Option<u16> {
     known::file_version(path).first().copied()
 }
 
-fn files<'a>(vendor: &'static Vendor, owner: &'a Package, major: Option<u16>) -> impl Iterator<Item = &'a Library> {
+fn files<'a>(
+    vendor: &'static Vendor,
+    owner: &'a Package,
+    major: Option<u16>,
+) -> impl Iterator<Item = &'a Library> {
     owner.libraries.iter().filter(move |library| {
         library.linkage == Linkage::Loaded
             && known::vendor(&library.path).is_some_and(|other| other.name == vendor.name)
@@ -39,16 +44,32 @@ fn wants(library: &Library) -> impl Iterator<Item = (&'static Vendor, Option<u16
 
 /// The name that a requirement such as `nvidia-cudnn-cu12==9.1; extra == "cuda"` starts with.
 pub(crate) fn required_name(requirement: &str) -> &str {
-    requirement.trim_start().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().unwrap_or_default()
+    requirement
+        .trim_start()
+        .split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c))
+        .next()
+        .unwrap_or_default()
 }
 
 /// Everything that `own`, the files of `package`, load directly or through another library.
-pub(crate) fn loaded_by<'a>(package: &'a Package, own: &[&'a Library], all: &'a [Package]) -> Vec<Loaded<'a>> {
+pub(crate) fn loaded_by<'a>(
+    package: &'a Package,
+    own: &[&'a Library],
+    all: &'a [Package],
+) -> Vec<Loaded<'a>> {
     let mut wanted: Vec<_> = own.iter().flat_map(|library| wants(library)).collect();
     // A library that is opened by name leaves no trace in the binary, but the package still requires it.
-    let required: Vec<_> = package.requires.iter().filter(|text| !text.contains("extra")).map(|text| required_name(text)).collect();
-    wanted.extend(required.iter().filter_map(|name| known::vendor_of_wheel(name)).map(|vendor| (vendor, None)));
-    wanted.extend(known::package(&package.name).iter().flat_map(|known| known.loads()).map(|vendor| (vendor, None)));
+    let required: Vec<_> = package
+        .requires
+        .iter()
+        .filter(|text| !text.contains("extra"))
+        .map(|text| required_name(text))
+        .collect();
+    wanted
+        .extend(required.iter().filter_map(|name| known::vendor_of_wheel(name)).map(|vendor| (vendor, None)));
+    wanted.extend(
+        known::package(&package.name).iter().flat_map(|known| known.loads()).map(|vendor| (vendor, None)),
+    );
 
     let cuda_major = own.iter().find_map(|library| library.cuda()).map(|cuda| cuda.major);
     let mut loaded: Vec<Loaded> = Vec::new();
@@ -59,12 +80,16 @@ pub(crate) fn loaded_by<'a>(package: &'a Package, own: &[&'a Library], all: &'a 
             continue;
         }
         let distance = |owner: &&Package| {
-            let is_required = required.iter().any(|name| known::normalise(name) == known::normalise(&owner.name));
-            let other_cuda = files(vendor, owner, major).any(|library| library.cuda().map(|cuda| cuda.major) != cuda_major);
+            let is_required =
+                required.iter().any(|name| known::normalise(name) == known::normalise(&owner.name));
+            let other_cuda = files(vendor, owner, major)
+                .any(|library| library.cuda().map(|cuda| cuda.major) != cuda_major);
             (!std::ptr::eq(*owner, package), !is_required, other_cuda)
         };
         // A copy that another Python package bundles for itself is not on this one's path.
-        let shares = |owner: &&Package| std::ptr::eq(*owner, package) || is_library_package(owner) || owner.is("torch");
+        let shares = |owner: &&Package| {
+            std::ptr::eq(*owner, package) || is_library_package(owner) || owner.is("torch")
+        };
         let owners = all.iter().filter(shares).filter(|owner| files(vendor, owner, major).next().is_some());
         if let Some(owner) = owners.min_by_key(distance) {
             wanted.extend(files(vendor, owner, major).flat_map(wants));
@@ -80,5 +105,7 @@ pub(crate) fn is_library_package(package: &Package) -> bool {
     let mut loaded = package.libraries.iter().filter(|library| library.linkage == Linkage::Loaded).peekable();
     known::vendor_of_wheel(&package.name).is_some()
         || known::normalise(&package.name).starts_with("nvidia-cuda-")
-        || known::package(&package.name).is_none() && loaded.peek().is_some() && loaded.all(|library| known::vendor(&library.path).is_some())
+        || known::package(&package.name).is_none()
+            && loaded.peek().is_some()
+            && loaded.all(|library| known::vendor(&library.path).is_some())
 }

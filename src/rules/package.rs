@@ -82,7 +82,13 @@ fn cuda_tag(path: &str) -> Option<(CudaVersion, String)> {
     path.rmatch_indices("cu").find_map(|(at, _)| {
         let rest = path[at + 2..].trim_start_matches("da").trim_start_matches(['_', '-', 'v']);
         let (digits, tail) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-        let major = || digits.parse().ok().filter(|major| (9..30).contains(major)).map(|major| CudaVersion::new(major, 0));
+        let major = || {
+            digits
+                .parse()
+                .ok()
+                .filter(|major| (9..30).contains(major))
+                .map(|major| CudaVersion::new(major, 0))
+        };
         Some((CudaVersion::from_tag(digits).or_else(major)?, format!("{}{tail}", &path[..at])))
     })
 }
@@ -94,12 +100,19 @@ fn split_by_cuda<'a>(files: Vec<&'a Library>) -> Vec<(Option<CudaVersion>, Vec<&
     for (cuda, rest) in tags.iter().flatten() {
         releases.entry(rest).or_default().push(*cuda);
     }
-    let Some(mut releases) = releases.into_values().max_by_key(Vec::len).filter(|releases| releases.len() > 1) else {
+    let Some(mut releases) =
+        releases.into_values().max_by_key(Vec::len).filter(|releases| releases.len() > 1)
+    else {
         return vec![(None, files)];
     };
     releases.sort();
-    let files_for = |cuda| files.iter().zip(&tags).filter(move |(_, tag)| tag.as_ref().is_none_or(|(other, _)| *other == cuda));
-    releases.into_iter().map(|cuda| (Some(cuda), files_for(cuda).map(|(library, _)| *library).collect())).collect()
+    let files_for = |cuda| {
+        files.iter().zip(&tags).filter(move |(_, tag)| tag.as_ref().is_none_or(|(other, _)| *other == cuda))
+    };
+    releases
+        .into_iter()
+        .map(|cuda| (Some(cuda), files_for(cuda).map(|(library, _)| *library).collect()))
+        .collect()
 }
 
 impl<'a> Subject<'a> {
@@ -108,7 +121,10 @@ impl<'a> Subject<'a> {
         let known = known::package(&package.name);
         let is_own = |library: &&Library| known::vendor(&library.path).is_none();
         // Objects and static libraries are never loaded. They speak only where nothing else does.
-        let has_loaded_code = package.libraries.iter().any(|library| library.linkage != Linkage::Static && !library.groups.is_empty());
+        let has_loaded_code = package
+            .libraries
+            .iter()
+            .any(|library| library.linkage != Linkage::Static && !library.groups.is_empty());
         let in_use = |library: &&Library| library.linkage != Linkage::Static || !has_loaded_code;
         let own_files: Vec<_> = package.libraries.iter().filter(is_own).filter(in_use).collect();
 
@@ -125,8 +141,10 @@ impl<'a> Subject<'a> {
         builds.retain(|build| !build.is_empty() && known.is_none_or(|known| known.compiles.is_none()));
 
         let torch = all.iter().find(|other| other.is("torch") && !std::ptr::eq(*other, package));
-        let uses_torch = package.requires.iter().any(|text| known::canonical(loads::required_name(text)) == "torch");
-        let selector = torch.filter(|_| builds.len() > 1 && (uses_torch || known.is_some())).and_then(cuda_of);
+        let uses_torch =
+            package.requires.iter().any(|text| known::canonical(loads::required_name(text)) == "torch");
+        let selector =
+            torch.filter(|_| builds.len() > 1 && (uses_torch || known.is_some())).and_then(cuda_of);
         Self { package, known, builds, selector }
     }
 
@@ -137,7 +155,14 @@ impl<'a> Subject<'a> {
             _ if !self.builds.is_empty() => Nature::Kernels,
             Some(known) if known.compiles.is_some() => Nature::NoImages,
             // PyTorch's CPU library names the driver too, so only linking counts here.
-            Some(known) if known.needs_gpu && self.package.native && !linked && self.package.declared_cuda.is_none() => Nature::CpuOnlyBuild,
+            Some(known)
+                if known.needs_gpu
+                    && self.package.native
+                    && !linked
+                    && self.package.declared_cuda.is_none() =>
+            {
+                Nature::CpuOnlyBuild
+            }
             _ if !files.is_empty() || self.package.declared_cuda.is_some() => Nature::NoImages,
             _ => Nature::Ordinary,
         }
@@ -149,7 +174,11 @@ impl<'a> Subject<'a> {
     }
 
     pub fn os(&self) -> Os {
-        self.package.libraries.iter().find(|library| library.linkage == Linkage::Loaded).map_or(Os::Linux, |library| library.os)
+        self.package
+            .libraries
+            .iter()
+            .find(|library| library.linkage == Linkage::Loaded)
+            .map_or(Os::Linux, |library| library.os)
     }
 
     /// The builds that may be loaded: the one that torch selects, or else any.
@@ -162,7 +191,11 @@ impl<'a> Subject<'a> {
     }
 
     pub fn assess(&self, device: &Device) -> Assessment<'_, 'a> {
-        let best = self.candidates().into_iter().map(|build| self.assess_build(build, device)).min_by_key(|assessment| assessment.verdict);
+        let best = self
+            .candidates()
+            .into_iter()
+            .map(|build| self.assess_build(build, device))
+            .min_by_key(|assessment| assessment.verdict);
         let mut assessment = best.unwrap_or_else(|| {
             let verdict = match self.nature() {
                 Nature::Kernels | Nature::NoImages => Verdict::Unknown,
@@ -171,7 +204,8 @@ impl<'a> Subject<'a> {
             Assessment { verdict, files: Vec::new(), refused_runtime: None }
         });
         let unreadable = |package: &Package| !package.unreadable.is_empty();
-        let in_doubt = unreadable(self.package) || assessment.files.iter().any(|file| file.part.counts() && unreadable(file.owner));
+        let in_doubt = unreadable(self.package)
+            || assessment.files.iter().any(|file| file.part.counts() && unreadable(file.owner));
         if in_doubt && assessment.verdict < Verdict::Partial {
             assessment.verdict = Verdict::Unknown;
         }
@@ -180,22 +214,33 @@ impl<'a> Subject<'a> {
 
     pub fn assess_build<'s>(&'s self, build: &'s Build<'a>, device: &Device) -> Assessment<'s, 'a> {
         let file = |owner, plan: &'s Plan<'a>, part| FileFit { owner, plan, part, fit: plan.fit(device) };
-        let mut files: Vec<_> = build.own.iter().map(|plan| file(self.package, plan, self.part_of(plan, build))).collect();
+        let mut files: Vec<_> =
+            build.own.iter().map(|plan| file(self.package, plan, self.part_of(plan, build))).collect();
         if let Some(best) = build.loose.iter().min_by_key(|plan| plan.fit(device).load) {
             files.push(file(self.package, best, if files.is_empty() { Part::Own } else { Part::Optional }));
         }
         let own_verdict = self.own_verdict(&files);
         for loaded in &build.loaded {
-            files.extend(loaded.plans.iter().map(|plan| file(loaded.owner, plan, Part::Loaded(loaded.vendor))));
+            files.extend(
+                loaded.plans.iter().map(|plan| file(loaded.owner, plan, Part::Loaded(loaded.vendor))),
+            );
         }
 
         let counted = || files.iter().filter(|file| file.part.counts());
         let worst = counted().map(|file| file.fit.verdict.min(Verdict::Partial)).max();
         // PTX alone brings no runtime along.
-        let brings_runtime = |file: &&FileFit| file.plan.library.linkage != Linkage::Loose || file.fit.load == Load::Native;
-        let runtimes = counted().filter(brings_runtime).filter_map(|file| Some((file.plan.library.cuda()?, file.plan.library.os)));
-        let refused_runtime = runtimes.filter(|&(cuda, os)| !device.accepts_runtime(cuda, os)).map(|(cuda, _)| cuda).max();
-        let verdict = if refused_runtime.is_some() { Verdict::Fails } else { own_verdict.max(worst.unwrap_or(own_verdict)) };
+        let brings_runtime =
+            |file: &&FileFit| file.plan.library.linkage != Linkage::Loose || file.fit.load == Load::Native;
+        let runtimes = counted()
+            .filter(brings_runtime)
+            .filter_map(|file| Some((file.plan.library.cuda()?, file.plan.library.os)));
+        let refused_runtime =
+            runtimes.filter(|&(cuda, os)| !device.accepts_runtime(cuda, os)).map(|(cuda, _)| cuda).max();
+        let verdict = if refused_runtime.is_some() {
+            Verdict::Fails
+        } else {
+            own_verdict.max(worst.unwrap_or(own_verdict))
+        };
         Assessment { verdict, files, refused_runtime }
     }
 
@@ -217,7 +262,12 @@ impl<'a> Subject<'a> {
     /// Failing takes the main library, or else most of the package's fatbins.
     fn own_verdict(&self, files: &[FileFit]) -> Verdict {
         let own = || files.iter().filter(|file| file.part.counts());
-        let fatbins = |failed| own().filter(|file| (file.fit.verdict == Verdict::Fails) == failed).map(|file| file.plan.fatbins()).sum::<u64>();
+        let fatbins = |failed| {
+            own()
+                .filter(|file| (file.fit.verdict == Verdict::Fails) == failed)
+                .map(|file| file.plan.fatbins())
+                .sum::<u64>()
+        };
         match own().filter_map(|file| Some((self.rank(file.plan)?, file.fit.verdict))).min() {
             Some((_, verdict)) => verdict,
             None if fatbins(true) > fatbins(false) => Verdict::Fails,
@@ -247,7 +297,8 @@ impl<'a> Build<'a> {
 
     /// NVIDIA's libraries as the subject themselves.
     fn of_vendor_files(package: &'a Package, has_loaded_code: bool) -> Self {
-        let mut vendors: Vec<_> = package.libraries.iter().filter_map(|library| known::vendor(&library.path)).collect();
+        let mut vendors: Vec<_> =
+            package.libraries.iter().filter_map(|library| known::vendor(&library.path)).collect();
         vendors.sort_by_key(|vendor| &vendor.name);
         vendors.dedup_by_key(|vendor| &vendor.name);
         let has_core = vendors.iter().any(|vendor| vendor.role == Role::Core);
@@ -263,7 +314,10 @@ impl<'a> Build<'a> {
 
 /// The one CUDA release that a package was built with.
 pub(crate) fn cuda_of(package: &Package) -> Option<CudaVersion> {
-    let own = package.libraries.iter().filter(|library| library.linkage != Linkage::Loose && known::vendor(&library.path).is_none());
+    let own = package
+        .libraries
+        .iter()
+        .filter(|library| library.linkage != Linkage::Loose && known::vendor(&library.path).is_none());
     let releases: Vec<_> = own.filter_map(Library::cuda).collect();
     let one_major = releases.iter().all(|cuda| cuda.major == releases[0].major);
     package.declared_cuda.or(releases.iter().copied().max().filter(|_| one_major))

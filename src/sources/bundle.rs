@@ -18,8 +18,10 @@ pub(crate) const HEAD_LEN: u64 = 4096;
 const MIN_CODE_LEN: u64 = 40;
 /// Source files are passed over unopened only below this size.
 const LARGE_SOURCE_LEN: u64 = 256 << 10;
-const SOURCE_SUFFIXES: [&str; 17] =
-    ["py", "pyc", "pyi", "pyx", "pxd", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "c", "cc", "cpp", "cu", "cmake"];
+const SOURCE_SUFFIXES: [&str; 17] = [
+    "py", "pyc", "pyi", "pyx", "pxd", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "c", "cc", "cpp", "cu",
+    "cmake",
+];
 
 /// A package has thousands of source files, and each costs a request or a system call to look into.
 pub(crate) fn worth_opening(path: &str, len: Option<u64>) -> bool {
@@ -43,10 +45,13 @@ pub(crate) fn read_head(reader: impl Read) -> io::Result<Vec<u8>> {
 /// Whether a file is of a format that holds GPU code. A library whose start is damaged must not pass for data.
 pub(crate) fn recognise(path: &str, head: &[u8]) -> Result<bool, ScanError> {
     // Linker scripts and links stored as text are named like libraries too, and so are those of macOS.
-    let is_text = head.len() > 4 && head.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    let is_text =
+        head.len() > 4 && head.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     let is_mach_o = matches!(head, [0xcf | 0xce, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..]);
     match kernelfit_fatbin::sniff(head) {
-        None if is_named_like_code(path) && !is_text && !is_mach_o => Err(ScanError::Corrupt("it does not start as a library does".into())),
+        None if is_named_like_code(path) && !is_text && !is_mach_o => {
+            Err(ScanError::Corrupt("it does not start as a library does".into()))
+        }
         format => Ok(format.is_some()),
     }
 }
@@ -86,7 +91,10 @@ pub(crate) type Visited<T> = Vec<(String, Result<T, ScanError>)>;
 
 pub(crate) enum Bundle<'a> {
     /// Files on disk, each under its path within the package.
-    Files { package: Package, files: Vec<(String, PathBuf)> },
+    Files {
+        package: Package,
+        files: Vec<(String, PathBuf)>,
+    },
     Wheel(Wheel<'a>),
     Conda(CondaPackage),
 }
@@ -96,7 +104,9 @@ impl Bundle<'_> {
     pub fn visit<T: Send>(&self, visitor: &Visitor<T>) -> Result<(Package, Visited<T>)> {
         match self {
             Self::Files { package, files } => {
-                let visit = |(name, path): &(String, PathBuf)| Some((name.clone(), visit_file(name, path, visitor).transpose()?));
+                let visit = |(name, path): &(String, PathBuf)| {
+                    Some((name.clone(), visit_file(name, path, visitor).transpose()?))
+                };
                 Ok((package.clone(), files.par_iter().with_max_len(16).filter_map(visit).collect()))
             }
             Self::Wheel(wheel) => Ok((wheel.describe()?, wheel.visit(visitor)?)),
@@ -128,7 +138,8 @@ impl Bundle<'_> {
 
 fn visit_file<T>(name: &str, path: &Path, visitor: &Visitor<T>) -> Result<Option<T>, ScanError> {
     // Opening a named pipe would wait for ever.
-    let opened = path.metadata().and_then(|metadata| metadata.is_file().then(|| File::open(path)).transpose());
+    let opened =
+        path.metadata().and_then(|metadata| metadata.is_file().then(|| File::open(path)).transpose());
     let file = match opened {
         Ok(Some(file)) => file,
         Err(error) if is_named_like_code(name) => return Err(error.into()),

@@ -22,8 +22,10 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(options: &Options) -> Self {
-        let chosen = options.cache_dir.clone().or_else(|| files::variable("KERNELFIT_CACHE_DIR").map(PathBuf::from));
-        let folder = chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("kernelfit")));
+        let chosen =
+            options.cache_dir.clone().or_else(|| files::variable("KERNELFIT_CACHE_DIR").map(PathBuf::from));
+        let folder =
+            chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("kernelfit")));
         Self { folder: folder.map(|folder| folder.join(VERSION)) }
     }
 
@@ -45,7 +47,9 @@ impl Cache {
 
     /// A nameless file for a download. The system's temporary folder is often too small for a wheel.
     pub fn scratch_file(&self) -> std::io::Result<std::fs::File> {
-        let in_cache = self.folder.as_ref().and_then(|folder| std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).ok());
+        let in_cache = self.folder.as_ref().and_then(|folder| {
+            std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).ok()
+        });
         in_cache.map_or_else(tempfile::tempfile, Ok)
     }
 }

@@ -54,7 +54,10 @@ impl CondaPackage {
         let mut contents = Contents { record: None, torch_version: String::new(), visited: Vec::new() };
         self.read(visitor, &mut contents).about(&self.label)?;
         let Some(record) = contents.record else {
-            return Err(Error::new(format!("{}: not a conda package: it has no info/index.json", self.label)));
+            return Err(Error::new(format!(
+                "{}: not a conda package: it has no info/index.json",
+                self.label
+            )));
         };
         let mut package = record.package();
         if package.is("torch") {
@@ -66,9 +69,16 @@ impl CondaPackage {
 
     fn read<T>(&self, visitor: &Visitor<T>, contents: &mut Contents<T>) -> io::Result<()> {
         let whole = || self.file.open(0..self.file.len());
-        let budget = Cell::new((self.file.len().saturating_mul(zip::MAX_RATIO)).clamp(zip::RATIO_FROM_LEN, zip::MAX_TOTAL_LEN));
+        let budget = Cell::new(
+            (self.file.len().saturating_mul(zip::MAX_RATIO)).clamp(zip::RATIO_FROM_LEN, zip::MAX_TOTAL_LEN),
+        );
         if is_bzip2(&bundle::read_head(whole()?)?) {
-            return read_tar(bzip2::bufread::MultiBzDecoder::new(BufReader::new(whole()?)), &budget, visitor, contents);
+            return read_tar(
+                bzip2::bufread::MultiBzDecoder::new(BufReader::new(whole()?)),
+                &budget,
+                visitor,
+                contents,
+            );
         }
         for member in zip::members(&self.file)?.iter().filter(|member| member.path.ends_with(".tar.zst")) {
             read_tar(zstd::Decoder::new(member.open(&self.file)?)?, &budget, visitor, contents)?;
@@ -77,18 +87,33 @@ impl CondaPackage {
     }
 }
 
-fn read_tar<T>(reader: impl Read, budget: &Cell<u64>, visitor: &Visitor<T>, contents: &mut Contents<T>) -> io::Result<()> {
-    let past_limit = || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 64 GiB");
+fn read_tar<T>(
+    reader: impl Read,
+    budget: &Cell<u64>,
+    visitor: &Visitor<T>,
+    contents: &mut Contents<T>,
+) -> io::Result<()> {
+    let past_limit =
+        || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 64 GiB");
     let mut archive = tar::Archive::new(reader.take(budget.get()));
     for entry in archive.entries()? {
         let mut entry = entry?;
-        budget.set(budget.get().checked_sub(entry.size()).filter(|_| entry.size() <= zip::MAX_MEMBER_LEN).ok_or_else(past_limit)?);
+        budget.set(
+            budget
+                .get()
+                .checked_sub(entry.size())
+                .filter(|_| entry.size() <= zip::MAX_MEMBER_LEN)
+                .ok_or_else(past_limit)?,
+        );
         let path = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if path == "info/index.json" {
             contents.record = Some(serde_json::from_slice(&files::read_limited(entry)?)?);
         } else if path.ends_with("site-packages/torch/version.py") {
             contents.torch_version = files::decode(&files::read_limited(entry)?);
-        } else if entry.header().entry_type().is_file() && !path.starts_with("info/") && bundle::worth_opening(&path, Some(entry.size())) {
+        } else if entry.header().entry_type().is_file()
+            && !path.starts_with("info/")
+            && bundle::worth_opening(&path, Some(entry.size()))
+        {
             let head = bundle::read_head(&mut entry)?;
             // A tar stream cannot be started again in the middle, so the file goes to disk for its scan.
             let result = match bundle::recognise(&path, &head) {

@@ -41,14 +41,22 @@ impl Environment {
     pub fn contents(&self) -> Result<Contents> {
         let mut visible: Vec<Distribution> = Vec::new();
         let mut shadows = Vec::new();
-        for found in self.import_path().iter().flat_map(|folder| distribution::all_in(folder, self.sites.contains(folder))) {
+        for found in self
+            .import_path()
+            .iter()
+            .flat_map(|folder| distribution::all_in(folder, self.sites.contains(folder)))
+        {
             let copy = |distribution: &Distribution| Copy {
                 version: distribution.package.version.clone(),
                 folder: distribution.folder.display().to_string(),
             };
             match visible.iter().find(|seen| seen.key == found.key) {
                 Some(seen) if seen.folder == found.folder => {}
-                Some(seen) => shadows.push(Shadow { name: found.package.name.clone(), seen: copy(seen), hidden: copy(&found) }),
+                Some(seen) => shadows.push(Shadow {
+                    name: found.package.name.clone(),
+                    seen: copy(seen),
+                    hidden: copy(&found),
+                }),
                 None => visible.push(found),
             }
         }
@@ -63,9 +71,11 @@ impl Environment {
 
     pub fn scene(&self) -> Result<Scene> {
         let Contents { bundles, shadows } = self.contents()?;
-        let mut packages = bundles.into_par_iter().with_max_len(1).map(inventory).collect::<Result<Vec<_>>>()?;
+        let mut packages =
+            bundles.into_par_iter().with_max_len(1).map(inventory).collect::<Result<Vec<_>>>()?;
         if self.has_interpreter {
-            let system = native::system_libraries(&packages).into_iter().map(inventory).collect::<Result<Vec<_>>>()?;
+            let system =
+                native::system_libraries(&packages).into_iter().map(inventory).collect::<Result<Vec<_>>>()?;
             packages.extend(system);
         }
         let mut scene = Scene::new(self.root.display().to_string(), TargetKind::Environment, packages);
@@ -79,7 +89,9 @@ fn inventory(mut bundle: Bundle) -> Result<Package> {
     if let Bundle::Files { files, .. } = &mut bundle {
         // Static libraries are never loaded, and NVIDIA's compilers and profilers are large and hold no kernels.
         let is_static = |name: &str| name.ends_with(".a") || name.ends_with(".lib");
-        files.retain(|(name, _)| !is_static(name) && known::vendor(name).is_none_or(known::Vendor::has_kernels));
+        files.retain(|(name, _)| {
+            !is_static(name) && known::vendor(name).is_none_or(known::Vendor::has_kernels)
+        });
     }
     let mut package = bundle.inventory(false)?;
     // An ordinary package may ship broken binaries as test data, or have lost files that nobody misses.

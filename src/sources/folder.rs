@@ -9,17 +9,24 @@ const MAX_FILES: usize = 2_000_000;
 const MAX_DEPTH: usize = 128;
 
 /// Every file under `root`, named relative to `base`. Links to files count, and links to folders are not entered.
-pub(super) fn walk(root: &Path, base: &Path, skip: impl Fn(&walkdir::DirEntry) -> bool) -> Result<Vec<(String, PathBuf)>> {
+pub(super) fn walk(
+    root: &Path,
+    base: &Path,
+    skip: impl Fn(&walkdir::DirEntry) -> bool,
+) -> Result<Vec<(String, PathBuf)>> {
     let mut files = Vec::new();
     let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| entry.depth() == 0 || entry.file_name() != ".git" && !skip(entry)) {
+    for entry in
+        entries.filter_entry(|entry| entry.depth() == 0 || entry.file_name() != ".git" && !skip(entry))
+    {
         let entry = entry.about(root.display())?;
         if files.len() == MAX_FILES || entry.depth() > MAX_DEPTH {
             let limits = format!("more than {MAX_FILES} files, or folders more than {MAX_DEPTH} deep");
             return Err(Error::new(format!("{}: past a size limit: {limits}", root.display())));
         }
         if !entry.file_type().is_dir() {
-            let name = entry.path().strip_prefix(base).unwrap_or(entry.path()).to_string_lossy().replace('\\', "/");
+            let name =
+                entry.path().strip_prefix(base).unwrap_or(entry.path()).to_string_lossy().replace('\\', "/");
             files.push((name, entry.into_path()));
         }
     }
@@ -28,12 +35,15 @@ pub(super) fn walk(root: &Path, base: &Path, skip: impl Fn(&walkdir::DirEntry) -
 
 /// Drops links to files that are listed themselves, as `libx.so.1` is for `libx.so.1.2`.
 pub(super) fn drop_aliases(files: &mut Vec<(String, PathBuf)>) {
-    let is_alias = |(name, path): &(String, PathBuf)| super::bundle::is_named_like_code(name) && path.is_symlink();
+    let is_alias =
+        |(name, path): &(String, PathBuf)| super::bundle::is_named_like_code(name) && path.is_symlink();
     let aliases: Vec<_> = files.extract_if(.., |file| is_alias(file)).collect();
     if aliases.is_empty() {
         return;
     }
     let libraries = files.iter().filter(|(name, _)| super::bundle::is_named_like_code(name));
     let mut seen: HashSet<_> = libraries.filter_map(|(_, path)| path.canonicalize().ok()).collect();
-    files.extend(aliases.into_iter().filter(|(_, path)| path.canonicalize().is_ok_and(|target| seen.insert(target))));
+    files.extend(
+        aliases.into_iter().filter(|(_, path)| path.canonicalize().is_ok_and(|target| seen.insert(target))),
+    );
 }

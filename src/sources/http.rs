@@ -36,8 +36,14 @@ pub(crate) fn parse_location(text: &str) -> Result<Url> {
     let url = Url::parse(text).about(format_args!("the address ending in {tail}"))?;
     match url.scheme() {
         // A slash in a password moves it into the path.
-        _ if url.path().contains('@') && url.port().is_some() && url.username().is_empty() && text.matches(':').count() > 2 => {
-            Err(Error::new(format!("the address ending in {tail}: special characters in a password must be percent-encoded")))
+        _ if url.path().contains('@')
+            && url.port().is_some()
+            && url.username().is_empty()
+            && text.matches(':').count() > 2 =>
+        {
+            Err(Error::new(format!(
+                "the address ending in {tail}: special characters in a password must be percent-encoded"
+            )))
         }
         "http" | "https" | "file" => Ok(url),
         _ => Err(Error::new(format!("{}: only http, https and file addresses are supported", shown(&url)))),
@@ -64,14 +70,20 @@ impl Client {
         let roots = match &self.certificates {
             Some(path) => {
                 let pem = std::fs::read(path).about(path.display())?;
-                let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
-                RootCerts::new_with_certs(&ureq::tls::parse_pem(&pem).filter_map(certificate).collect::<Vec<_>>())
+                let certificate = |item| {
+                    if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
+                };
+                RootCerts::new_with_certs(
+                    &ureq::tls::parse_pem(&pem).filter_map(certificate).collect::<Vec<_>>(),
+                )
             }
             None => RootCerts::PlatformVerifier,
         };
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build())
+            .tls_config(
+                TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build(),
+            )
             .http_status_as_error(false)
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
             .user_agent(concat!("kernelfit/", env!("CARGO_PKG_VERSION")))
@@ -84,21 +96,27 @@ impl Client {
     /// Retries what may pass. A status that will not change, such as 404, is returned as it is.
     pub fn get(&self, url: &Url, headers: &[(&str, &str)]) -> Result<Response> {
         if self.offline {
-            return Err(Error::new(format!("{}: not in the cache, and --offline forbids the network", shown(url))));
+            return Err(Error::new(format!(
+                "{}: not in the cache, and --offline forbids the network",
+                shown(url)
+            )));
         }
         let agent = self.agent.get_or_init(|| self.agent()).clone()?;
         let mut bare = url.clone();
         let _ = (bare.set_username(""), bare.set_password(None));
         bare.set_fragment(None);
         let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = base64::engine::general_purpose::STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<_>>());
+        let encoded = base64::engine::general_purpose::STANDARD
+            .encode(percent_decode_str(&credentials).collect::<Vec<_>>());
 
         let mut cause = String::new();
         for attempt in 0..ATTEMPTS {
             if attempt > 0 {
                 pause(attempt);
             }
-            let mut request = headers.iter().fold(agent.get(bare.as_str()), |request, (name, value)| request.header(*name, *value));
+            let mut request = headers
+                .iter()
+                .fold(agent.get(bare.as_str()), |request, (name, value)| request.header(*name, *value));
             if credentials != ":" {
                 request = request.header("Authorization", format!("Basic {encoded}"));
             }
@@ -110,7 +128,9 @@ impl Client {
                 }
                 Ok(response) => return Ok(response),
                 // These quote the address, with its query.
-                Err(ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_)) => cause = "a bad address".into(),
+                Err(ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_)) => {
+                    cause = "a bad address".into()
+                }
                 Err(error) => cause = error.to_string(),
             }
         }
@@ -125,7 +145,9 @@ pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
 pub(crate) fn refusal(url: &Url, response: &Response) -> Error {
     let error = Error::new(format!("{}: the server answered {}", shown(url), response.status()));
     match response.status().as_u16() {
-        401 | 403 => error.with_hint("put the credentials in the index address: https://USER:TOKEN@HOST/simple"),
+        401 | 403 => {
+            error.with_hint("put the credentials in the index address: https://USER:TOKEN@HOST/simple")
+        }
         _ => error,
     }
 }

@@ -41,7 +41,9 @@ impl<'a> Index<'a> {
         if wheels.is_empty() {
             let places = list(self.settings.indexes.iter().chain(&self.settings.find_links).map(shown), "or");
             return Err(Error::new(match listed {
-                true => format!("{name} has no wheels on {places}, and source distributions hold no binaries to read"),
+                true => format!(
+                    "{name} has no wheels on {places}, and source distributions hold no binaries to read"
+                ),
                 false => format!("{name} is neither a file here nor a package on {places}"),
             }));
         }
@@ -49,29 +51,49 @@ impl<'a> Index<'a> {
     }
 
     /// The newest wheel within `bounds` that suits `want`, and a note if `want` had to be eased.
-    pub fn choose(&self, name: &str, bounds: &VersionSpecifiers, want: &Want) -> Result<(Candidate, Option<String>)> {
+    pub fn choose(
+        &self,
+        name: &str,
+        bounds: &VersionSpecifiers,
+        want: &Want,
+    ) -> Result<(Candidate, Option<String>)> {
         let all = self.wheels(name)?;
-        let pinned = bounds.iter().any(|bound| matches!(bound.operator(), pep440_rs::Operator::Equal | pep440_rs::Operator::ExactEqual));
-        let mut wheels: Vec<_> = all.iter().filter(|wheel| bounds.contains(&wheel.name.version) && (pinned || !wheel.yanked)).collect();
+        let pinned = bounds.iter().any(|bound| {
+            matches!(bound.operator(), pep440_rs::Operator::Equal | pep440_rs::Operator::ExactEqual)
+        });
+        let mut wheels: Vec<_> = all
+            .iter()
+            .filter(|wheel| bounds.contains(&wheel.name.version) && (pinned || !wheel.yanked))
+            .collect();
         if wheels.is_empty() {
             let mut versions: Vec<_> = all.iter().map(|wheel| &wheel.name.version).collect();
             versions.sort();
             let (oldest, newest) = (versions[0], versions[versions.len() - 1]);
-            return Err(Error::new(format!("no release of {name} matches {bounds}")).with_hint(format!("its wheels run from {oldest} to {newest}")));
+            return Err(Error::new(format!("no release of {name} matches {bounds}"))
+                .with_hint(format!("its wheels run from {oldest} to {newest}")));
         }
-        if wheels.iter().any(|wheel| !wheel.name.version.any_prerelease()) && !bounds.iter().any(|bound| bound.any_prerelease()) {
+        if wheels.iter().any(|wheel| !wheel.name.version.any_prerelease())
+            && !bounds.iter().any(|bound| bound.any_prerelease())
+        {
             wheels.retain(|wheel| !wheel.name.version.any_prerelease());
         }
 
         let best = |want: &Want| {
-            let ranked = wheels.iter().filter_map(|wheel| Some((want.rank(&wheel.name, wheel.requires_python.as_ref())?, *wheel)));
-            ranked.max_by_key(|(rank, wheel)| (&wheel.name.version, *rank, &wheel.name.build)).map(|(_, wheel)| wheel.clone())
+            let ranked = wheels
+                .iter()
+                .filter_map(|wheel| Some((want.rank(&wheel.name, wheel.requires_python.as_ref())?, *wheel)));
+            ranked
+                .max_by_key(|(rank, wheel)| (&wheel.name.version, *rank, &wheel.name.build))
+                .map(|(_, wheel)| wheel.clone())
         };
         if let Some(wheel) = best(want) {
             return Ok((wheel, None));
         }
         if let Some(wheel) = best(&want.eased()) {
-            let note = format!("No wheel of {name}{bounds} installs on {want}, so {} was read.", wheel.link.file_name());
+            let note = format!(
+                "No wheel of {name}{bounds} installs on {want}, so {} was read.",
+                wheel.link.file_name()
+            );
             return Ok((wheel, Some(note)));
         }
         let newest = wheels.iter().map(|wheel| &wheel.name.version).max();
@@ -82,6 +104,7 @@ impl<'a> Index<'a> {
         };
         let pythons = sorted(of_newest.clone().map(|wheel| wheel.name.python.as_str()).collect());
         let platforms = sorted(of_newest.map(|wheel| wheel.name.platform.as_str()).collect());
-        Err(Error::new(format!("no wheel of {name}{bounds} is for {want}")).with_hint(format!("there are wheels for {pythons}, on {platforms}")))
+        Err(Error::new(format!("no wheel of {name}{bounds} is for {want}"))
+            .with_hint(format!("there are wheels for {pythons}, on {platforms}")))
     }
 }

@@ -19,7 +19,10 @@ pub(crate) struct WheelName {
 impl WheelName {
     pub fn parse(file_name: &str) -> Option<Self> {
         let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
-        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) = parts[..] else { return None };
+        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) = parts[..]
+        else {
+            return None;
+        };
         Some(Self {
             name: known::normalise(name),
             version: version.parse().ok()?,
@@ -49,7 +52,8 @@ pub(crate) fn package(metadata: &str) -> Package {
 /// Tells a publisher's wheel from the user's own by its tags and version, given its WHEEL file.
 pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
     let tagged = |platform| headers(wheel_file, "Tag").any(|tag| tag.contains(platform));
-    let local = package.version.as_deref().and_then(|version| version.split_once('+')).map(|(_, local)| local);
+    let local =
+        package.version.as_deref().and_then(|version| version.split_once('+')).map(|(_, local)| local);
     // Source builds of the well-known packages put their commit in the version.
     let well_known = known::package(&package.name).is_some();
     match local {

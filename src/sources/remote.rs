@@ -36,7 +36,8 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(url: Url) -> Self {
-        let sha256 = url.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")).map(str::to_ascii_lowercase);
+        let sha256 =
+            url.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")).map(str::to_ascii_lowercase);
         Self { url, sha256 }
     }
 
@@ -60,7 +61,9 @@ enum Opening<'a> {
 impl<'a> Fetcher<'a> {
     pub fn bundle(&self, link: &Link) -> Result<Bundle<'_>> {
         match link.url.to_file_path().ok().filter(|_| link.url.scheme() == "file") {
-            Some(path) => archive_bundle(path.display().to_string(), File::open(&path).about(path.display())?),
+            Some(path) => {
+                archive_bundle(path.display().to_string(), File::open(&path).about(path.display())?)
+            }
             None => self.finish_opening(link, self.open(link)?),
         }
     }
@@ -72,7 +75,11 @@ impl<'a> Fetcher<'a> {
             return self.bundle(link)?.inventory(false);
         }
         let address = shown(&link.url).into_bytes();
-        let known_key = link.sha256.clone().map(String::into_bytes).or_else(|| self.client.offline.then(|| address.clone()));
+        let known_key = link
+            .sha256
+            .clone()
+            .map(String::into_bytes)
+            .or_else(|| self.client.offline.then(|| address.clone()));
         if let Some(package) = known_key.as_ref().and_then(|key| self.cache.get(SHELF, key)) {
             return Ok(package);
         }
@@ -117,9 +124,17 @@ impl<'a> Fetcher<'a> {
         for attempt in 1.. {
             let mut file = self.cache.scratch_file().about("a temporary file for the download")?;
             match self.download(link, response, &mut file) {
-                Ok(digest) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => return archive_bundle(label, file),
-                Ok(digest) => return Err(Error::new(format!("{label}: its sha256 is {digest}, which is not the one that was announced"))),
-                Err(error) if attempt == http::ATTEMPTS => return Err(error).about(format_args!("{label}: the download failed {attempt} times")),
+                Ok(digest) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => {
+                    return archive_bundle(label, file);
+                }
+                Ok(digest) => {
+                    return Err(Error::new(format!(
+                        "{label}: its sha256 is {digest}, which is not the one that was announced"
+                    )));
+                }
+                Err(error) if attempt == http::ATTEMPTS => {
+                    return Err(error).about(format_args!("{label}: the download failed {attempt} times"));
+                }
                 Err(_) => http::pause(attempt),
             }
             response = self.get_whole(link)?;
@@ -148,8 +163,12 @@ impl Opening<'_> {
     /// The end of a zip file lists checksums. A whole file has only what the server says about it.
     fn fingerprint(&self) -> Option<Vec<u8>> {
         match self {
-            Self::Ranges(ranged) => Some([&ranged.len.to_le_bytes(), ranged.validator.as_bytes(), &ranged.tail].concat()),
-            Self::Whole(response) => Some(format!("{} {}", validator(response)?, response.body().content_length()?).into_bytes()),
+            Self::Ranges(ranged) => {
+                Some([&ranged.len.to_le_bytes(), ranged.validator.as_bytes(), &ranged.tail].concat())
+            }
+            Self::Whole(response) => {
+                Some(format!("{} {}", validator(response)?, response.body().content_length()?).into_bytes())
+            }
         }
     }
 }
@@ -182,9 +201,20 @@ impl<'a> Ranged<'a> {
         let _ = first.body_mut().with_config().limit(16).read_to_vec();
         let validator = validator(&first).unwrap_or_default().to_owned();
         let (expected, done, failure) = Default::default();
-        let mut ranged = Self { fetcher, link: link.clone(), name: link.file_name(), len, validator, tail: Vec::new(), expected, done, failure };
+        let mut ranged = Self {
+            fetcher,
+            link: link.clone(),
+            name: link.file_name(),
+            len,
+            validator,
+            tail: Vec::new(),
+            expected,
+            done,
+            failure,
+        };
         let mut tail = Vec::new();
-        let read = Resuming { ranged: &ranged, left: len.saturating_sub(TAIL_LEN)..len, body: None }.read_to_end(&mut tail);
+        let read = Resuming { ranged: &ranged, left: len.saturating_sub(TAIL_LEN)..len, body: None }
+            .read_to_end(&mut tail);
         read.map_err(|error| Error::new(error.to_string()))?;
         ranged.tail = tail;
         Ok(ranged)
@@ -192,10 +222,17 @@ impl<'a> Ranged<'a> {
 
     fn request(&self, range: &Range<u64>) -> Result<ureq::BodyReader<'static>> {
         let url = &self.link.url;
-        let response = self.fetcher.client.get(url, &[("Range", &format!("bytes={}-{}", range.start, range.end - 1)), IDENTITY])?;
+        let response = self
+            .fetcher
+            .client
+            .get(url, &[("Range", &format!("bytes={}-{}", range.start, range.end - 1)), IDENTITY])?;
         match response.status().as_u16() {
-            206 if content_range(&response) == Some((range.start, self.len)) => Ok(response.into_body().into_reader()),
-            200 | 206 => Err(Error::new(format!("{}: the server sent other bytes than were asked for", shown(url)))),
+            206 if content_range(&response) == Some((range.start, self.len)) => {
+                Ok(response.into_body().into_reader())
+            }
+            200 | 206 => {
+                Err(Error::new(format!("{}: the server sent other bytes than were asked for", shown(url))))
+            }
             _ => Err(http::refusal(url, &response)),
         }
     }
@@ -252,7 +289,11 @@ impl Resuming<'_> {
             }
             http::pause(attempt);
         }
-        Err(Error::new(format!("{}: {cause}, after {} attempts", shown(&self.ranged.link.url), http::ATTEMPTS)))
+        Err(Error::new(format!(
+            "{}: {cause}, after {} attempts",
+            shown(&self.ranged.link.url),
+            http::ATTEMPTS
+        )))
     }
 }
 
@@ -263,7 +304,9 @@ impl Read for Resuming<'_> {
             return Ok(0);
         }
         let ranged = self.ranged;
-        let len = self.read_or_resume(&mut buffer[..wanted]).map_err(|error| io::Error::other(ranged.failure.get_or_init(|| error).clone()))?;
+        let len = self
+            .read_or_resume(&mut buffer[..wanted])
+            .map_err(|error| io::Error::other(ranged.failure.get_or_init(|| error).clone()))?;
         let done = ranged.done.fetch_add(len as u64, Ordering::Relaxed) + len as u64;
         if let expected @ 1.. = ranged.expected.load(Ordering::Relaxed) {
             ranged.fetcher.options.report_progress(&ranged.name, done.min(expected), expected);

@@ -25,7 +25,9 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
     let shown = text.rsplit('@').next().unwrap_or(text);
     text.trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| {
         let cause = if text.contains('@') { "a bad address".to_owned() } else { error.message.to_string() };
-        Error::new(format!("\"{shown}\" is neither a file here nor a requirement such as torch==2.5.1: {cause}"))
+        Error::new(format!(
+            "\"{shown}\" is neither a file here nor a requirement such as torch==2.5.1: {cause}"
+        ))
     })
 }
 
@@ -78,7 +80,8 @@ impl Installer<'_> {
         scene.notes.extend(note.filter(|_| is_named));
         let name = requirement.name.to_string();
         if only_compiles(&name) && !is_named {
-            let version = super::metadata::WheelName::parse(&link.file_name()).map(|wheel| wheel.version.to_string());
+            let version =
+                super::metadata::WheelName::parse(&link.file_name()).map(|wheel| wheel.version.to_string());
             return Ok(Package { name, version, published: true, ..Package::default() });
         }
         Ok(Package { published: true, ..self.index.fetcher.inventory(&link)? })
@@ -92,7 +95,8 @@ impl Installer<'_> {
         let markers = self.want.markers();
         let mut seen: Vec<_> = requirements.iter().map(|requirement| requirement.name.clone()).collect();
         // Each waits with the place of the package that it is needed for.
-        let mut queue: VecDeque<(Requirement, Option<usize>)> = requirements.iter().map(|requirement| (requirement.clone(), None)).collect();
+        let mut queue: VecDeque<(Requirement, Option<usize>)> =
+            requirements.iter().map(|requirement| (requirement.clone(), None)).collect();
         while let Some((requirement, user)) = queue.pop_front() {
             let package = match (self.read(&requirement, &mut scene), user) {
                 (Ok(package), _) => package,
@@ -107,9 +111,16 @@ impl Installer<'_> {
                     continue;
                 }
             };
-            let user = user.filter(|_| known::package(&package.name).is_none()).unwrap_or(scene.packages.len());
-            let needs = package.requires.iter().filter(|_| !self.index.fetcher.options.no_deps).filter_map(|text| parse(text).ok());
-            for need in needs.filter(|need| bears_on_gpus(need.name.as_ref()) && need.evaluate_markers(&markers, &requirement.extras)) {
+            let user =
+                user.filter(|_| known::package(&package.name).is_none()).unwrap_or(scene.packages.len());
+            let needs = package
+                .requires
+                .iter()
+                .filter(|_| !self.index.fetcher.options.no_deps)
+                .filter_map(|text| parse(text).ok());
+            for need in needs.filter(|need| {
+                bears_on_gpus(need.name.as_ref()) && need.evaluate_markers(&markers, &requirement.extras)
+            }) {
                 if !seen.contains(&need.name) {
                     seen.push(need.name.clone());
                     queue.push_back((need, Some(user)));

@@ -10,6 +10,7 @@ use kernelfit_fatbin::ReadAt;
 use super::bundle::{self, Bundle};
 use super::conda::{self, CondaPackage};
 use super::env::Environment;
+use super::folder;
 use super::http::{parse_location, shown};
 use super::index::Index;
 use super::index::tags::Want;
@@ -17,7 +18,6 @@ use super::remote::Link;
 use super::requirements::{self, Installer, Requirement};
 use super::wheel::Wheel;
 use super::zip::LocalFile;
-use super::folder;
 use crate::check::report::TargetKind;
 use crate::check::scene::Scene;
 use crate::error::{Context, Error, Result};
@@ -65,7 +65,10 @@ impl Target {
         for word in words {
             match (Self::parse(word.as_ref())?, targets.last_mut()) {
                 (Self::Requirements(more), Some(Self::Requirements(earlier)))
-                    if !earlier.iter().any(|other| more.iter().any(|new| new.name == other.name)) => earlier.extend(more),
+                    if !earlier.iter().any(|other| more.iter().any(|new| new.name == other.name)) =>
+                {
+                    earlier.extend(more)
+                }
                 (target, _) => targets.push(target),
             }
         }
@@ -85,7 +88,9 @@ impl Target {
             };
         }
         let suffixes = [".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".a", ".o"];
-        let named_like_file = is_archive_name(&text) || bundle::is_named_like_code(&text) || suffixes.iter().any(|suffix| text.ends_with(suffix));
+        let named_like_file = is_archive_name(&text)
+            || bundle::is_named_like_code(&text)
+            || suffixes.iter().any(|suffix| text.ends_with(suffix));
         if path.exists() || !text.contains('@') && (named_like_file || text.contains(['/', '\\'])) {
             return Self::at(path);
         }
@@ -101,13 +106,17 @@ impl Target {
             return Err(Error::new(format!("{}: not a regular file", path.display())));
         }
         let name = files::name_of(path);
-        if let Some(environment) = name.starts_with("python").then(|| Environment::of_interpreter(path)).flatten() {
+        if let Some(environment) =
+            name.starts_with("python").then(|| Environment::of_interpreter(path)).flatten()
+        {
             return Ok(Self::Environment(environment));
         }
         let head = File::open(path).and_then(|file| head_of(&file)).about(path.display())?;
         match kernelfit_fatbin::sniff(&head) {
             Some(_) => Ok(Self::File(path.to_owned())),
-            None if head.starts_with(b"PK") || conda::is_bzip2(&head) || is_archive_name(&name) => Ok(Self::Archive(path.to_owned())),
+            None if head.starts_with(b"PK") || conda::is_bzip2(&head) || is_archive_name(&name) => {
+                Ok(Self::Archive(path.to_owned()))
+            }
             None if head.is_empty() => Err(Error::new(format!("{}: the file is empty", path.display()))),
             None => Err(kernelfit_fatbin::Error::Unrecognised).about(path.display()),
         }
@@ -137,22 +146,33 @@ impl<'a> Sources<'a> {
 
     /// The packages in a target, unread.
     pub fn bundles(&self, target: &Target) -> Result<Vec<Bundle<'_>>> {
-        let named = |path: &Path, files| Bundle::Files { package: Package { name: path.display().to_string(), ..Package::default() }, files };
-        let archive = |path: &Path| archive_bundle(path.display().to_string(), File::open(path).about(path.display())?);
+        let named = |path: &Path, files| Bundle::Files {
+            package: Package { name: path.display().to_string(), ..Package::default() },
+            files,
+        };
+        let archive =
+            |path: &Path| archive_bundle(path.display().to_string(), File::open(path).about(path.display())?);
         match target {
             Target::File(path) => Ok(vec![named(path, vec![(path.display().to_string(), path.clone())])]),
             Target::Archive(path) => Ok(vec![archive(path)?]),
             Target::Folder(path) => {
                 let mut files = folder::walk(path, path, |_| false)?;
                 folder::drop_aliases(&mut files);
-                let (archives, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|(name, _)| is_archive_name(name));
-                [Ok(named(path, files))].into_iter().chain(archives.iter().map(|(_, path)| archive(path))).collect()
+                let (archives, files): (Vec<_>, Vec<_>) =
+                    files.into_iter().partition(|(name, _)| is_archive_name(name));
+                [Ok(named(path, files))]
+                    .into_iter()
+                    .chain(archives.iter().map(|(_, path)| archive(path)))
+                    .collect()
             }
             Target::Environment(environment) => Ok(environment.contents()?.bundles),
             Target::Address(link) => Ok(vec![self.index()?.fetcher.bundle(link)?]),
             Target::Requirements(requirements) => {
                 let (installer, fetcher) = (self.installer()?, &self.index()?.fetcher);
-                requirements.iter().map(|requirement| fetcher.bundle(&installer.locate(requirement)?.0)).collect()
+                requirements
+                    .iter()
+                    .map(|requirement| fetcher.bundle(&installer.locate(requirement)?.0))
+                    .collect()
             }
         }
     }
@@ -163,13 +183,18 @@ impl<'a> Sources<'a> {
             Target::Environment(environment) => return Ok(vec![environment.scene()?]),
             Target::Requirements(requirements) => return Ok(vec![self.installer()?.scene(requirements)?]),
             Target::Address(link) => {
-                return Ok(vec![Scene::new(shown(&link.url), TargetKind::Archive, vec![self.index()?.fetcher.inventory(link)?])]);
+                return Ok(vec![Scene::new(
+                    shown(&link.url),
+                    TargetKind::Archive,
+                    vec![self.index()?.fetcher.inventory(link)?],
+                )]);
             }
             Target::File(path) => (path, TargetKind::File),
             Target::Archive(path) => (path, TargetKind::Archive),
             Target::Folder(path) => (path, TargetKind::Folder),
         };
-        let mut packages = self.bundles(target)?.iter().map(|bundle| bundle.inventory(false)).collect::<Result<Vec<_>>>()?;
+        let mut packages =
+            self.bundles(target)?.iter().map(|bundle| bundle.inventory(false)).collect::<Result<Vec<_>>>()?;
         if let (TargetKind::File, Some(file)) = (kind, packages[0].unreadable.first()) {
             return Err(Error::new(format!("{}: {}", file.path, file.cause)));
         }
@@ -177,10 +202,14 @@ impl<'a> Sources<'a> {
             packages.remove(0);
         }
         // Ordinary wheels in a wheelhouse are as ordinary packages in an environment.
-        let is_gpu_package = |package: &Package| crate::rules::package::Subject::new(package, &[]).has_verdict();
+        let is_gpu_package =
+            |package: &Package| crate::rules::package::Subject::new(package, &[]).has_verdict();
         if packages.iter().any(is_gpu_package) {
             packages.retain(is_gpu_package);
         }
-        Ok(packages.into_iter().map(|package| Scene::new(path.display().to_string(), kind, vec![package])).collect())
+        Ok(packages
+            .into_iter()
+            .map(|package| Scene::new(path.display().to_string(), kind, vec![package]))
+            .collect())
     }
 }

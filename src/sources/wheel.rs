@@ -28,13 +28,19 @@ impl<'a> Wheel<'a> {
 
     fn text(&self, wanted: impl Fn(&str) -> bool) -> Result<Option<String>> {
         let Some(member) = self.members.iter().find(|member| wanted(&member.path)) else { return Ok(None) };
-        let bytes = member.open(&*self.blob).and_then(files::read_limited).about(format_args!("{}: {}", self.label, member.path));
+        let bytes = member
+            .open(&*self.blob)
+            .and_then(files::read_limited)
+            .about(format_args!("{}: {}", self.label, member.path));
         Ok(Some(files::decode(&bytes.map_err(|error| self.blob.failure().unwrap_or(error))?)))
     }
 
     pub fn describe(&self) -> Result<Package> {
         let in_dist_info = |name: &'static str| {
-            move |path: &str| path.split_once('/').is_some_and(|(folder, file)| folder.ends_with(".dist-info") && file == name)
+            move |path: &str| {
+                path.split_once('/')
+                    .is_some_and(|(folder, file)| folder.ends_with(".dist-info") && file == name)
+            }
         };
         let file_name = crate::model::known::file_name(&self.label);
         let named = WheelName::parse(file_name);
@@ -43,30 +49,44 @@ impl<'a> Wheel<'a> {
             package.name = named.as_ref().map_or(file_name, |named| &named.name).to_owned();
             package.version = named.map(|named| named.version.to_string());
         }
-        package.published = metadata::is_published(&package, &self.text(in_dist_info("WHEEL"))?.unwrap_or_default());
+        package.published =
+            metadata::is_published(&package, &self.text(in_dist_info("WHEEL"))?.unwrap_or_default());
         if package.is("torch") {
-            metadata::apply_torch_version(&mut package, &self.text(|path| path == "torch/version.py")?.unwrap_or_default());
+            metadata::apply_torch_version(
+                &mut package,
+                &self.text(|path| path == "torch/version.py")?.unwrap_or_default(),
+            );
         }
         Ok(package)
     }
 
     pub fn visit<T: Send>(&self, visitor: &Visitor<T>) -> Result<Visited<T>> {
         let blob = &*self.blob;
-        let candidates: Vec<_> = self.members.iter().filter(|member| bundle::worth_opening(&member.path, Some(member.len))).collect();
+        let candidates: Vec<_> = self
+            .members
+            .iter()
+            .filter(|member| bundle::worth_opening(&member.path, Some(member.len)))
+            .collect();
         let mut recognised = in_parallel(&candidates, blob, |&member| {
             let head = member.head(blob, bundle::HEAD_LEN).map_err(Into::into);
             (member, head.and_then(|head| bundle::recognise(&member.path, &head)))
         });
         recognised.retain(|(_, recognised)| !matches!(recognised, Ok(false)));
-        let (mut wanted, damaged): (Vec<_>, Vec<_>) = recognised.into_iter().partition(|(_, recognised)| recognised.is_ok());
+        let (mut wanted, damaged): (Vec<_>, Vec<_>) =
+            recognised.into_iter().partition(|(_, recognised)| recognised.is_ok());
 
         // The largest member decides how long it takes, so it starts first.
         wanted.sort_by_key(|(member, _)| std::cmp::Reverse(member.len));
         blob.expect(wanted.iter().map(|(member, _)| member.place.end - member.place.start).sum());
         let mut visited = in_parallel(&wanted, blob, |(member, _)| {
-            (member.path.clone(), visitor(&member.path, Content::Stream { open: &|| member.open(blob), len: member.len }))
+            (
+                member.path.clone(),
+                visitor(&member.path, Content::Stream { open: &|| member.open(blob), len: member.len }),
+            )
         });
-        visited.extend(damaged.into_iter().filter_map(|(member, cause)| Some((member.path.clone(), Err(cause.err()?)))));
+        visited.extend(
+            damaged.into_iter().filter_map(|(member, cause)| Some((member.path.clone(), Err(cause.err()?)))),
+        );
         visited.sort_by(|a, b| a.0.cmp(&b.0));
         blob.failure().map_or(Ok(visited), Err)
     }
@@ -79,6 +99,9 @@ fn in_parallel<I: Sync, T: Send>(items: &[I], blob: &dyn Blob, work: impl Fn(&I)
     std::thread::scope(|scope| {
         let worker = || std::iter::from_fn(take).map(&work).collect::<Vec<_>>();
         let workers: Vec<_> = (0..blob.streams().min(items.len())).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     })
 }

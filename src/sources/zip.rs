@@ -100,7 +100,9 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
     let broken = |error: rawzip::Error| invalid(format!("truncated or corrupt zip file: {error}"));
     let mut buffer = vec![0; 1 << 15];
     let locator = ZipLocator::new().max_search_space(1 << 17);
-    let archive = locator.locate_in_reader(Blocks(blob, RefCell::default()), &mut buffer, blob.len()).map_err(|(_, error)| broken(error))?;
+    let archive = locator
+        .locate_in_reader(Blocks(blob, RefCell::default()), &mut buffer, blob.len())
+        .map_err(|(_, error)| broken(error))?;
     buffer.resize(rawzip::RECOMMENDED_BUFFER_SIZE.max(1 << 18), 0);
     let mut entries = archive.entries(&mut buffer);
     let mut members = Vec::new();
@@ -140,7 +142,10 @@ impl Member {
     /// The whole member. Its last read fails if the checksum does not match.
     pub fn open<'a>(&self, blob: &'a dyn Blob) -> io::Result<Box<dyn Read + 'a>> {
         if self.len > MAX_MEMBER_LEN || self.len > RATIO_FROM_LEN && self.len / MAX_RATIO > self.packed_len {
-            return Err(invalid(format!("past a size limit: {} bytes packed into {}", self.len, self.packed_len)));
+            return Err(invalid(format!(
+                "past a size limit: {} bytes packed into {}",
+                self.len, self.packed_len
+            )));
         }
         let unpacked = self.unpack(blob, self.place.end, 1 << 17)?;
         Ok(Box::new(Checked { reader: flate2::CrcReader::new(unpacked), left: self.len, crc: self.crc }))
@@ -171,7 +176,9 @@ impl Member {
             CompressionMethod::DEFLATE => Box::new(flate2::bufread::DeflateDecoder::new(packed)),
             CompressionMethod::BZIP2 => Box::new(bzip2::bufread::BzDecoder::new(packed)),
             CompressionMethod::ZSTD => Box::new(zstd::Decoder::with_buffer(packed)?),
-            method => return Err(invalid(format!("it is packed with {method}, which kernelfit cannot unpack"))),
+            method => {
+                return Err(invalid(format!("it is packed with {method}, which kernelfit cannot unpack")));
+            }
         })
     }
 }
@@ -185,7 +192,10 @@ struct Checked<R> {
 impl<R: Read> Read for Checked<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.reader.read(buffer)?;
-        self.left = self.left.checked_sub(len as u64).ok_or_else(|| invalid("corrupt: longer than the zip file says"))?;
+        self.left = self
+            .left
+            .checked_sub(len as u64)
+            .ok_or_else(|| invalid("corrupt: longer than the zip file says"))?;
         if len == 0 && !buffer.is_empty() && (self.left != 0 || self.reader.crc().sum() != self.crc) {
             return Err(invalid("corrupt: it does not match its checksum in the zip file"));
         }

@@ -19,7 +19,11 @@ fn is_64_bit(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn kernel_names(bytes: &[u8]) -> Result<Vec<String>> {
-    if is_64_bit(bytes) { entries::<elf::FileHeader64<Le>>(bytes) } else { entries::<elf::FileHeader32<Le>>(bytes) }
+    if is_64_bit(bytes) {
+        entries::<elf::FileHeader64<Le>>(bytes)
+    } else {
+        entries::<elf::FileHeader32<Le>>(bytes)
+    }
 }
 
 fn entries<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<Vec<String>> {

@@ -70,7 +70,13 @@ impl Parser {
     }
 
     /// Reads the fatbin at `offset`, which must end by `limit`. Without `look_inside` only headers are read.
-    pub fn parse(&mut self, source: &dyn ReadAt, offset: u64, limit: u64, look_inside: bool) -> Result<Fatbin> {
+    pub fn parse(
+        &mut self,
+        source: &dyn ReadAt,
+        offset: u64,
+        limit: u64,
+        look_inside: bool,
+    ) -> Result<Fatbin> {
         let mut header = [0; HEADER_LEN as usize];
         source.read_exact_at(&mut header, offset)?;
         let header_len = u64::from(u16::from_le_bytes(field(&header, 6)));
@@ -91,7 +97,8 @@ impl Parser {
             }
         }
         let len = end - offset;
-        let mut fatbin = Fatbin { offset, len, placement: Placement::Main, images, has_kernels, sample: None };
+        let mut fatbin =
+            Fatbin { offset, len, placement: Placement::Main, images, has_kernels, sample: None };
         if look_inside {
             self.sample(source, &mut fatbin)?;
         }
@@ -102,7 +109,14 @@ impl Parser {
     pub fn bare(image: Image, bytes: &[u8]) -> Result<Fatbin> {
         let sample = Sample::of(&image, bytes)?;
         let (len, has_kernels) = (image.len, sample.kernels > 0);
-        Ok(Fatbin { offset: 0, len, placement: Placement::Main, images: vec![image], has_kernels, sample: Some(sample) })
+        Ok(Fatbin {
+            offset: 0,
+            len,
+            placement: Placement::Main,
+            images: vec![image],
+            has_kernels,
+            sample: Some(sample),
+        })
     }
 
     fn sample(&mut self, source: &dyn ReadAt, fatbin: &mut Fatbin) -> Result<()> {
@@ -111,10 +125,12 @@ impl Parser {
         if fatbin.offset.abs_diff(std::mem::replace(&mut self.previous_end, end)) > SECTION_GAP {
             self.sampled.clear();
         }
-        let in_reach = fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
+        let in_reach =
+            fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
         let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else { return Ok(()) };
         let set = || fatbin.images.iter().map(|image| (image.kind, image.arch)).collect();
-        if fatbin.has_kernels && image.len <= 4 * LOOK_BACK && (self.sample_all || self.sampled.insert(set())) {
+        if fatbin.has_kernels && image.len <= 4 * LOOK_BACK && (self.sample_all || self.sampled.insert(set()))
+        {
             fatbin.sample = Some(Sample::of(image, &image.read(source)?)?);
         }
         Ok(())
@@ -124,7 +140,8 @@ impl Parser {
 impl Sample {
     fn of(image: &Image, bytes: &[u8]) -> Result<Self> {
         let names = image.kernel_names(bytes)?;
-        let toolkit = if image.kind == ImageKind::Cubin { cubin::toolkit(bytes) } else { ptx::toolkit(bytes) };
+        let toolkit =
+            if image.kind == ImageKind::Cubin { cubin::toolkit(bytes) } else { ptx::toolkit(bytes) };
         Ok(Self { kernels: names.len(), kernel_name: names.into_iter().next(), toolkit })
     }
 }

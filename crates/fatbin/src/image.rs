@@ -86,6 +86,8 @@ impl Image {
             other => ImageKind::Other(other),
         };
         let compression = match flags {
+            // LTO IR is scrambled as well as packed.
+            _ if kind == ImageKind::Lto && packed_len != 0 => Compression::Unknown,
             _ if flags & FLAG_ZSTD != 0 => Compression::Zstd,
             _ if flags & FLAG_LZ4 != 0 => Compression::Lz4,
             _ if packed_len != 0 => Compression::Unknown,

@@ -72,7 +72,9 @@ impl Layout {
     pub fn read(source: &dyn ReadAt, range: Range<u64>, format: Option<Format>) -> Result<Self> {
         let len = range.end - range.start;
         let mut layout = match format {
-            Some(Format::Elf | Format::Object) => with_cache(source, range.clone(), |data| elf::layout(data, len))?,
+            Some(Format::Elf | Format::Object) => {
+                with_cache(source, range.clone(), |data| elf::layout(data, len))?
+            }
             Some(Format::Pe) => with_cache(source, range.clone(), |data| pe::layout(data, len))?,
             _ => Self::default(),
         };
@@ -118,7 +120,10 @@ pub(crate) fn landmarks(head: &[u8], format: Format) -> Vec<Range<u64>> {
 }
 
 /// Calls `each` with the place of every member of a static library.
-pub(crate) fn for_each_member(source: &dyn ReadAt, mut each: impl FnMut(Range<u64>) -> Result<()>) -> Result<()> {
+pub(crate) fn for_each_member(
+    source: &dyn ReadAt,
+    mut each: impl FnMut(Range<u64>) -> Result<()>,
+) -> Result<()> {
     let len = source.size()?;
     with_cache(source, 0..len, |data| {
         for member in object::read::archive::ArchiveFile::parse(data)?.members() {
@@ -139,7 +144,11 @@ fn inside(start: u64, size: u64, file_len: u64, what: &str) -> Result<Range<u64>
 type Cache<'a> = ReadCache<Window<'a>>;
 
 /// Lends `object` a view of `source`, and restores the I/O errors that its interface swallows.
-fn with_cache<T>(source: &dyn ReadAt, range: Range<u64>, read: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
+fn with_cache<T>(
+    source: &dyn ReadAt,
+    range: Range<u64>,
+    read: impl FnOnce(&Cache) -> Result<T>,
+) -> Result<T> {
     let failure = RefCell::new(None);
     let result = read(&ReadCache::new(Window { source, position: range.start, range, failure: &failure }));
     failure.take().map_or(result, |error: io::Error| Err(Error::from(error)))
@@ -171,7 +180,9 @@ impl ReadCacheOps for Window<'_> {
         if buffer.len() > MAX_TABLE_LEN {
             return Err(());
         }
-        self.source.read_exact_at(buffer, self.position).map_err(|error| *self.failure.borrow_mut() = Some(error))?;
+        self.source
+            .read_exact_at(buffer, self.position)
+            .map_err(|error| *self.failure.borrow_mut() = Some(error))?;
         self.position += buffer.len() as u64;
         Ok(())
     }

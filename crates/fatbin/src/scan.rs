@@ -84,7 +84,8 @@ impl<'a> Scanner<'a> {
     fn run(mut self, first_bytes: &[u8]) -> Result<Binary> {
         let format = sniff(first_bytes).ok_or(Error::Unrecognised)?;
         let (source, len) = (self.source, self.source.size()?);
-        let mut binary = Binary { format, cpu: None, needed: Vec::new(), names_driver: false, fatbins: Vec::new() };
+        let mut binary =
+            Binary { format, cpu: None, needed: Vec::new(), names_driver: false, fatbins: Vec::new() };
         match format {
             Format::Cubin | Format::Ptx => binary.fatbins.push(bare_image(source, format, len)?),
             Format::Archive => layout::for_each_member(source, |member| {
@@ -116,7 +117,11 @@ impl<'a> Scanner<'a> {
             fatbins.extend(inside);
         }
         if layout.registered > fatbins.len() {
-            return corrupt(format!("it registers {} fatbins and holds {}", layout.registered, fatbins.len()));
+            return corrupt(format!(
+                "it registers {} fatbins and holds {}",
+                layout.registered,
+                fatbins.len()
+            ));
         }
         if self.options.always_search_data || !fatbins.iter().any(|fatbin| fatbin.has_kernels) {
             for (placement, section) in data {
@@ -131,13 +136,20 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    fn fatbins_in(&mut self, section: &Range<u64>, placement: Placement, found: &mut Found) -> Result<Vec<Fatbin>> {
+    fn fatbins_in(
+        &mut self,
+        section: &Range<u64>,
+        placement: Placement,
+        found: &mut Found,
+    ) -> Result<Vec<Fatbin>> {
         // Data sections hold tens of thousands of fatbins, each for one kernel: their headers say enough.
         let embedded = placement == Placement::Embedded;
         if !self.forward_only {
             self.search.run(section.clone(), !embedded, found)?;
         }
-        let inside = |fatbin: &mut Fatbin| section.contains(&fatbin.offset) && fatbin.offset + fatbin.len <= section.end;
+        let inside = |fatbin: &mut Fatbin| {
+            section.contains(&fatbin.offset) && fatbin.offset + fatbin.len <= section.end
+        };
         let place = |mut fatbin: Fatbin| {
             fatbin.placement = placement;
             if embedded {
@@ -158,7 +170,9 @@ impl<'a> Scanner<'a> {
         for (start, end) in ends.zip(starts).filter(|(start, end)| end - start >= MAX_UNREAD_GAP) {
             for offset in (start..end).step_by(1 << 16) {
                 if read_vec(self.source, offset, (end - offset).min(1 << 16))?.iter().any(|&byte| byte != 0) {
-                    return corrupt(format!("the bytes from {start} to {end} should be a fatbin and are not"));
+                    return corrupt(format!(
+                        "the bytes from {start} to {end} should be a fatbin and are not"
+                    ));
                 }
             }
         }

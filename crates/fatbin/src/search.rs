@@ -57,7 +57,9 @@ impl<'a> Search<'a> {
                 Err(error) => return Err(error),
             }
             if self.images > MAX_IMAGES || found.false_starts.len() > MAX_FALSE_STARTS {
-                return Err(Error::TooLarge(format!("more than {MAX_IMAGES} images, or too many broken ones")));
+                return Err(Error::TooLarge(format!(
+                    "more than {MAX_IMAGES} images, or too many broken ones"
+                )));
             }
         }
         Ok(())

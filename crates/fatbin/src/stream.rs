@@ -21,7 +21,8 @@ const RECENT_CHUNKS: u64 = LOOK_BACK / CHUNK + 2;
 const MAX_KEPT_CHUNKS: usize = 384;
 const MAX_RESTARTS: u32 = 8;
 /// Bytes that mark the fatbin wrappers, the names of sections and of needed libraries, and the start of an archive member.
-const TABLE_MARKS: [&[u8]; 7] = [WRAPPER_MAGIC, b".shstrtab", b".so\0", b".so.", b".dll\0", b".DLL\0", b"\x7fELF\x02\x01\x01\0"];
+const TABLE_MARKS: [&[u8]; 7] =
+    [WRAPPER_MAGIC, b".shstrtab", b".so\0", b".so.", b".dll\0", b".DLL\0", b"\x7fELF\x02\x01\x01\0"];
 
 pub(crate) type Opener<'a> = dyn FnMut() -> io::Result<Box<dyn Read + 'a>> + 'a;
 
@@ -102,7 +103,9 @@ impl State<'_> {
         if !self.chunks.contains_key(&index) && index < self.next_chunk {
             self.restarts += 1;
             if self.restarts > MAX_RESTARTS {
-                return Err(io::Error::other("its tables are too scattered to read from an archive; unpack it"));
+                return Err(io::Error::other(
+                    "its tables are too scattered to read from an archive; unpack it",
+                ));
             }
             self.reader = (self.open)()?;
             self.next_chunk = 0;

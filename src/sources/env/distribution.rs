@@ -32,20 +32,32 @@ fn text(path: PathBuf) -> String {
 pub(super) fn all_in(folder: &Path, is_site: bool) -> Vec<Distribution> {
     use rayon::prelude::*;
     let entries = children(folder);
-    let is_metadata = |path: &&PathBuf| [".dist-info", ".egg-info", "EGG-INFO"].iter().any(|suffix| name_of(path).ends_with(suffix));
+    let is_metadata = |path: &&PathBuf| {
+        [".dist-info", ".egg-info", "EGG-INFO"].iter().any(|suffix| name_of(path).ends_with(suffix))
+    };
     let mut metadata: Vec<_> = entries.iter().filter(is_metadata).collect();
     // Where one installer overwrote another's copy, the later record is the true one.
-    metadata.sort_by_cached_key(|path| (name_of(path).split('-').next().map(known::normalise), std::cmp::Reverse(path.metadata().and_then(|data| data.modified()).ok())));
-    let mut found: Vec<_> = metadata.into_par_iter().filter_map(|info| Distribution::recorded_in(info, folder)).collect();
+    metadata.sort_by_cached_key(|path| {
+        (
+            name_of(path).split('-').next().map(known::normalise),
+            std::cmp::Reverse(path.metadata().and_then(|data| data.modified()).ok()),
+        )
+    });
+    let mut found: Vec<_> =
+        metadata.into_par_iter().filter_map(|info| Distribution::recorded_in(info, folder)).collect();
 
-    let claimed: HashSet<_> = found.iter().flat_map(|distribution| distribution.claims.iter().cloned()).collect();
+    let claimed: HashSet<_> =
+        found.iter().flat_map(|distribution| distribution.claims.iter().cloned()).collect();
     for entry in entries.iter().filter(|entry| !is_metadata(entry)) {
         let name = name_of(entry);
         let module = name.split('.').next().unwrap_or_default();
-        let is_importable = entry.is_dir() && module == name && name != "__pycache__" || name.ends_with(".so") || name.ends_with(".pyd");
+        let is_importable = entry.is_dir() && module == name && name != "__pycache__"
+            || name.ends_with(".so")
+            || name.ends_with(".pyd");
         let is_well_known = || known::package(&name).is_some() && entry.join("__init__.py").is_file();
         if is_importable && !claimed.contains(&*name) && (is_site || is_well_known()) {
-            let mut bare = Distribution::new(Package { name: module.to_owned(), ..Package::default() }, folder);
+            let mut bare =
+                Distribution::new(Package { name: module.to_owned(), ..Package::default() }, folder);
             bare.trees.push(entry.clone());
             found.push(bare);
         }
@@ -57,15 +69,26 @@ pub(super) fn all_in(folder: &Path, is_site: bool) -> Vec<Distribution> {
 impl Distribution {
     fn new(package: Package, folder: &Path) -> Self {
         let key = known::normalise(&package.name);
-        Self { key, package, folder: folder.to_owned(), recorded: Vec::new(), trees: Vec::new(), claims: HashSet::new() }
+        Self {
+            key,
+            package,
+            folder: folder.to_owned(),
+            recorded: Vec::new(),
+            trees: Vec::new(),
+            claims: HashSet::new(),
+        }
     }
 
     fn recorded_in(info: &Path, folder: &Path) -> Option<Self> {
-        let description = [info.join("METADATA"), info.join("PKG-INFO"), info.to_owned()].iter().find_map(|path| files::read_text(path).ok())?;
+        let description = [info.join("METADATA"), info.join("PKG-INFO"), info.to_owned()]
+            .iter()
+            .find_map(|path| files::read_text(path).ok())?;
         let mut package = Some(metadata::package(&description)).filter(|package| !package.name.is_empty())?;
         let from_source = text(info.join("direct_url.json")).contains("\"dir_info\"");
         package.published = !from_source && metadata::is_published(&package, &text(info.join("WHEEL")));
-        package.requires.extend(text(info.join("requires.txt")).lines().take_while(|line| !line.is_empty()).map(str::to_owned));
+        package.requires.extend(
+            text(info.join("requires.txt")).lines().take_while(|line| !line.is_empty()).map(str::to_owned),
+        );
         let mut distribution = Self::new(package, folder);
 
         let top_level = text(info.join("top_level.txt"));
@@ -94,8 +117,11 @@ impl Distribution {
             }
             // An editable install points at its source with a .pth file or with a generated finder module.
             if top == path && path.ends_with(".pth") {
-                let added = added_by(&site.join(path)).0.into_iter().filter(|added| !added.starts_with(&site));
-                self.trees.extend(added.flat_map(|added| Some(modules_in(&added, modules)).filter(|trees| !trees.is_empty()).unwrap_or(vec![added])));
+                let added =
+                    added_by(&site.join(path)).0.into_iter().filter(|added| !added.starts_with(&site));
+                self.trees.extend(added.flat_map(|added| {
+                    Some(modules_in(&added, modules)).filter(|trees| !trees.is_empty()).unwrap_or(vec![added])
+                }));
             } else if top == path && path.contains("editable") && path.ends_with(".py") {
                 self.trees.extend(mapped_by(&text(site.join(path))));
             } else if worth_opening(path, len) {
@@ -115,19 +141,31 @@ impl Distribution {
     }
 
     pub fn list(mut self) -> (Package, Vec<(String, PathBuf)>) {
-        let mut listed: Vec<_> = self.recorded.into_iter().map(|name| (self.folder.join(&name), name)).map(|(path, name)| (name, path)).collect();
+        let mut listed: Vec<_> = self
+            .recorded
+            .into_iter()
+            .map(|name| (self.folder.join(&name), name))
+            .map(|(path, name)| (name, path))
+            .collect();
         // A source folder also holds build products and environments, which Python does not import.
         let skip = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
             match entry.file_type().is_dir() {
-                true => name.starts_with('.') || name == "build" && entry.depth() == 1 || entry.path().join("pyvenv.cfg").exists(),
+                true => {
+                    name.starts_with('.')
+                        || name == "build" && entry.depth() == 1
+                        || entry.path().join("pyvenv.cfg").exists()
+                }
                 false => !worth_opening(&name, None) || name.ends_with(".o"),
             }
         };
         for tree in &self.trees {
             match folder::walk(tree, &self.folder, skip) {
                 Ok(found) => listed.extend(found),
-                Err(error) => self.package.unreadable.push(Unreadable { path: tree.display().to_string(), cause: error.to_string() }),
+                Err(error) => self
+                    .package
+                    .unreadable
+                    .push(Unreadable { path: tree.display().to_string(), cause: error.to_string() }),
             }
         }
         (self.package, listed)
@@ -146,6 +184,11 @@ fn modules_in(folder: &Path, modules: &[String]) -> Vec<PathBuf> {
 /// The sources in a finder's `MAPPING = {'name': '/path/to/name'}`.
 fn mapped_by(finder: &str) -> Vec<PathBuf> {
     let mapping = finder.lines().find(|line| line.starts_with("MAPPING")).unwrap_or_default();
-    let values = mapping.split(['\'', '"']).skip(3).step_by(4).map(|path| PathBuf::from(path.replace("\\\\", "\\")));
-    values.flat_map(|path| path.parent().map(|folder| modules_in(folder, &[name_of(&path).into_owned()])).unwrap_or_default()).collect()
+    let values =
+        mapping.split(['\'', '"']).skip(3).step_by(4).map(|path| PathBuf::from(path.replace("\\\\", "\\")));
+    values
+        .flat_map(|path| {
+            path.parent().map(|folder| modules_in(folder, &[name_of(&path).into_owned()])).unwrap_or_default()
+        })
+        .collect()
 }

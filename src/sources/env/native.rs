@@ -14,19 +14,29 @@ use crate::sources::folder::drop_aliases;
 
 type Listed = (Package, Vec<(String, PathBuf)>);
 
-const SYSTEM_FOLDERS: [&str; 5] =
-    ["/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"];
+const SYSTEM_FOLDERS: [&str; 5] = [
+    "/usr/local/cuda/lib64",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+];
 
 /// conda splits `libtorch` off `pytorch`: such libraries go to their Python package. NVIDIA's stay their own.
 pub(super) fn add_conda_libraries(root: &Path, listed: &mut Vec<Listed>) {
     let paths = children(&root.join("conda-meta"));
     let read = |path: &PathBuf| serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok();
-    let records: Vec<_> = paths.par_iter().filter(|path| name_of(path).ends_with(".json")).filter_map(read).collect();
+    let records: Vec<_> =
+        paths.par_iter().filter(|path| name_of(path).ends_with(".json")).filter_map(read).collect();
     for record in records {
-        let outside = record.files.iter().filter(|file| is_named_like_code(file) && !file.contains("site-packages") && !file.contains("/stubs/"));
+        let outside = record.files.iter().filter(|file| {
+            is_named_like_code(file) && !file.contains("site-packages") && !file.contains("/stubs/")
+        });
         let mut files: Vec<_> = outside.map(|file| (file.clone(), root.join(file))).collect();
         let name = known::canonical(record.name.strip_prefix("lib").unwrap_or(&record.name));
-        let same_release = |package: &Package| package.version.as_ref().is_none_or(|version| version.starts_with(&record.version));
+        let same_release = |package: &Package| {
+            package.version.as_ref().is_none_or(|version| version.starts_with(&record.version))
+        };
         match listed.iter_mut().find(|(package, _)| package.is(&name) && same_release(package)) {
             Some((package, own)) => {
                 package.published = true;
@@ -43,10 +53,17 @@ pub(super) fn add_conda_libraries(root: &Path, listed: &mut Vec<Listed>) {
 /// The libraries that packages are linked against and that no package provides, as the loader would find them.
 pub(super) fn system_libraries(packages: &[Package]) -> Vec<Bundle<'static>> {
     let libraries = || packages.iter().flat_map(|package| &package.libraries);
-    let identity = |name: &str| Some((&known::vendor(name).filter(|vendor| vendor.has_kernels())?.name, known::file_version(name).first().copied()));
+    let identity = |name: &str| {
+        Some((
+            &known::vendor(name).filter(|vendor| vendor.has_kernels())?.name,
+            known::file_version(name).first().copied(),
+        ))
+    };
     let provided: BTreeSet<_> = libraries().filter_map(|library| identity(&library.path)).collect();
-    let needed = libraries().flat_map(|library| &library.needed).filter_map(|name| Some((identity(name)?, name)));
-    let missing: std::collections::BTreeMap<_, _> = needed.filter(|(identity, _)| !provided.contains(identity)).collect();
+    let needed =
+        libraries().flat_map(|library| &library.needed).filter_map(|name| Some((identity(name)?, name)));
+    let missing: std::collections::BTreeMap<_, _> =
+        needed.filter(|(identity, _)| !provided.contains(identity)).collect();
 
     let search = files::folders_in(if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" });
     let folders: Vec<_> = search.into_iter().chain(SYSTEM_FOLDERS.map(PathBuf::from)).collect();
@@ -55,7 +72,10 @@ pub(super) fn system_libraries(packages: &[Package]) -> Vec<Bundle<'static>> {
         let family = children(folder).into_iter().filter(|path| identity(&name_of(path)) == Some(wanted));
         let mut files = family.map(|path| (path.display().to_string(), path)).collect();
         drop_aliases(&mut files);
-        Some(Bundle::Files { package: Package { name: folder.display().to_string(), ..Package::default() }, files })
+        Some(Bundle::Files {
+            package: Package { name: folder.display().to_string(), ..Package::default() },
+            files,
+        })
     };
     missing.into_iter().filter_map(find).collect()
 }

@@ -8,9 +8,15 @@ use crate::files::{self, children, name_of};
 /// The folders that a `.pth` file adds, and whether it is easy_install's, which moves them to the front.
 pub(super) fn added_by(pth: &Path) -> (Vec<PathBuf>, bool) {
     let text = files::read_text(pth).unwrap_or_default();
-    let is_folder_line = |line: &&str| !line.is_empty() && !["#", "import ", "import\t"].iter().any(|start| line.starts_with(start));
+    let is_folder_line = |line: &&str| {
+        !line.is_empty() && !["#", "import ", "import\t"].iter().any(|start| line.starts_with(start))
+    };
     let site = pth.parent().unwrap_or(pth);
-    let folders = text.lines().map(str::trim_end).filter(is_folder_line).filter_map(|line| site.join(line).canonicalize().ok());
+    let folders = text
+        .lines()
+        .map(str::trim_end)
+        .filter(is_folder_line)
+        .filter_map(|line| site.join(line).canonicalize().ok());
     (folders.filter(|folder| folder.is_dir()).collect(), text.contains("sys.__plen"))
 }
 

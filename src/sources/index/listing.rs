@@ -11,7 +11,8 @@ use crate::sources::http::{self, shown};
 use crate::sources::metadata::WheelName;
 use crate::sources::remote::{Fetcher, Link};
 
-const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
+const ACCEPT: &str =
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
@@ -54,7 +55,8 @@ pub(super) fn read(fetcher: &Fetcher, address: &Url) -> Result<Option<Vec<Candid
 }
 
 fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
-    let mut url = base.join(&entry.url).ok().filter(|url| url.scheme() != "file" || page.scheme() == "file")?;
+    let mut url =
+        base.join(&entry.url).ok().filter(|url| url.scheme() != "file" || page.scheme() == "file")?;
     // An index's credentials go to its own host alone.
     if url.origin() == page.origin() && url.username().is_empty() {
         let _ = (url.set_username(page.username()), url.set_password(page.password()));
@@ -76,7 +78,9 @@ fn read_local(address: &Url) -> Result<Option<Page>> {
         return parse(&files::read_text(&page).about(page.display())?).about(page.display()).map(Some);
     }
     let entry = |file| Some(Entry { url: Url::from_file_path(file).ok()?.into(), ..Entry::default() });
-    Ok(path.is_dir().then(|| Page { files: files::children(&path).into_iter().filter_map(entry).collect(), base: None }))
+    Ok(path
+        .is_dir()
+        .then(|| Page { files: files::children(&path).into_iter().filter_map(entry).collect(), base: None }))
 }
 
 /// Listings change, so the cached one serves only offline.
@@ -102,7 +106,8 @@ fn fetch(fetcher: &Fetcher, address: &Url) -> Result<Option<Page>> {
             Err(_) if attempt < http::ATTEMPTS => http::pause(attempt),
             bytes => {
                 let mut page = parse(&files::decode(&bytes.about(&key)?)).about(&key)?;
-                let base = Url::parse(&redirected).and_then(|url| url.join(page.base.as_deref().unwrap_or_default()));
+                let base = Url::parse(&redirected)
+                    .and_then(|url| url.join(page.base.as_deref().unwrap_or_default()));
                 page.base = base.ok().as_ref().map(shown);
                 break Some(page);
             }

@@ -49,17 +49,29 @@ impl Layer {
             index_url: get("index-url").map(|url| url.trim().to_owned()),
             extra_index_url: words("extra-index-url"),
             find_links: words("find-links"),
-            no_index: get("no-index").map(|value| ["1", "true", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str())),
+            no_index: get("no-index").map(|value| {
+                ["1", "true", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str())
+            }),
             certificates: get("cert"),
         }
     }
 
     fn of_uv_variables() -> Self {
         // An index may be given as name=address.
-        let unnamed = |text: &str| text.split_once('=').filter(|(name, _)| !name.contains('/')).map_or(text, |(_, url)| url).to_owned();
-        let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL"].into_iter().filter_map(variable).reduce(|a, b| format!("{a} {b}"));
+        let unnamed = |text: &str| {
+            text.split_once('=')
+                .filter(|(name, _)| !name.contains('/'))
+                .map_or(text, |(_, url)| url)
+                .to_owned()
+        };
+        let extra = ["UV_INDEX", "UV_EXTRA_INDEX_URL"]
+            .into_iter()
+            .filter_map(variable)
+            .reduce(|a, b| format!("{a} {b}"));
         Self {
-            index_url: variable("UV_DEFAULT_INDEX").or_else(|| variable("UV_INDEX_URL")).map(|url| unnamed(url.trim())),
+            index_url: variable("UV_DEFAULT_INDEX")
+                .or_else(|| variable("UV_INDEX_URL"))
+                .map(|url| unnamed(url.trim())),
             extra_index_url: extra.map(|urls| urls.split_whitespace().map(unnamed).collect()),
             find_links: variable("UV_FIND_LINKS").map(|links| links.split(',').map(str::to_owned).collect()),
             ..Self::default()
@@ -68,11 +80,18 @@ impl Layer {
 
     fn of_pip_file(path: &Path) -> Result<Self> {
         let Ok(text) = files::read_text(path) else { return Ok(Self::default()) };
-        let syntax = ini::ParseOption { enabled_quote: false, enabled_escape: false, enabled_indented_mutiline_value: true, ..Default::default() };
+        let syntax = ini::ParseOption {
+            enabled_quote: false,
+            enabled_escape: false,
+            enabled_indented_mutiline_value: true,
+            ..Default::default()
+        };
         let file = ini::Ini::load_from_str_opt(&text, syntax).about(path.display())?;
         let get = |name: &str| {
-            let entries = ["install", "global"].into_iter().filter_map(|section| file.section(Some(section))).flatten();
-            let mut matching = entries.filter(|(key, _)| key.trim().replace('_', "-").eq_ignore_ascii_case(name));
+            let entries =
+                ["install", "global"].into_iter().filter_map(|section| file.section(Some(section))).flatten();
+            let mut matching =
+                entries.filter(|(key, _)| key.trim().replace('_', "-").eq_ignore_ascii_case(name));
             matching.next().map(|(_, value)| value.to_owned()).filter(|value| !value.trim().is_empty())
         };
         Ok(Self::of_pip(get))
@@ -106,18 +125,31 @@ impl Layer {
         };
         let Some(table) = table else { return Ok(None) };
         let file: UvFile = table.try_into().map_err(quietly).about(path.display())?;
-        let urls = |default| file.index.iter().filter(move |index| !index.explicit && index.default == default).map(|index| index.url.clone());
+        let urls = |default| {
+            file.index
+                .iter()
+                .filter(move |index| !index.explicit && index.default == default)
+                .map(|index| index.url.clone())
+        };
         let extra = Some(urls(false).collect::<Vec<_>>()).filter(|urls| !urls.is_empty());
-        Ok(Some(Self { index_url: urls(true).next(), extra_index_url: extra, ..Self::default() }.or(file.pip).or(file.top)))
+        Ok(Some(
+            Self { index_url: urls(true).next(), extra_index_url: extra, ..Self::default() }
+                .or(file.pip)
+                .or(file.top),
+        ))
     }
 }
 
 /// The folders of the user's and of the system's settings.
 fn settings_folders() -> Vec<PathBuf> {
-    let user = variable("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".config")));
+    let user = variable("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".config")));
     match cfg!(windows) {
         true => ["APPDATA", "PROGRAMDATA"].into_iter().filter_map(variable).map(PathBuf::from).collect(),
-        false => user.into_iter().chain(files::folders_in("XDG_CONFIG_DIRS")).chain(["/etc/xdg".into()]).collect(),
+        false => {
+            user.into_iter().chain(files::folders_in("XDG_CONFIG_DIRS")).chain(["/etc/xdg".into()]).collect()
+        }
     }
 }
 
@@ -128,7 +160,10 @@ fn pip_files(options: &Options) -> Vec<PathBuf> {
     if chosen.as_ref().is_some_and(|path| path == Path::new("/dev/null") || path == Path::new("nul")) {
         return Vec::new();
     }
-    let site = options.env.clone().or_else(|| variable("VIRTUAL_ENV").or_else(|| variable("CONDA_PREFIX")).map(PathBuf::from));
+    let site = options
+        .env
+        .clone()
+        .or_else(|| variable("VIRTUAL_ENV").or_else(|| variable("CONDA_PREFIX")).map(PathBuf::from));
     let mut folders: Vec<_> = settings_folders().iter().map(|folder| folder.join("pip")).collect();
     let legacy = std::env::home_dir().map(|home| home.join(if cfg!(windows) { "pip" } else { ".pip" }));
     folders.splice(folders.len().min(1)..folders.len().min(1), legacy.into_iter().chain(["/etc".into()]));
@@ -143,27 +178,44 @@ fn uv_layers() -> Result<Vec<Layer>> {
         return Ok(Vec::new());
     }
     let here = std::env::current_dir().unwrap_or_default();
-    let in_project = here.ancestors().flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
+    let in_project =
+        here.ancestors().flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
     let nearest = in_project.filter_map(|path| Layer::of_uv_file(&path).transpose()).take(1);
-    let elsewhere = settings_folders().into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv/uv.toml"));
+    let elsewhere =
+        settings_folders().into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv/uv.toml"));
     nearest.chain(elsewhere.filter_map(|path| Layer::of_uv_file(&path).transpose())).collect()
 }
 
 impl Settings {
     pub fn load(options: &Options) -> Result<Self> {
-        let flags = Layer { index_url: options.index_url.clone(), no_index: options.no_index.then_some(true), ..Layer::default() };
-        let pip_variables = Layer::of_pip(|name| variable(&format!("PIP_{}", name.replace('-', "_").to_ascii_uppercase())));
-        let pip_layers = pip_files(options).iter().map(|path| Layer::of_pip_file(path)).collect::<Result<Vec<_>>>()?;
-        let layers = [pip_variables, Layer::of_uv_variables()].into_iter().chain(pip_layers).chain(uv_layers()?);
+        let flags = Layer {
+            index_url: options.index_url.clone(),
+            no_index: options.no_index.then_some(true),
+            ..Layer::default()
+        };
+        let pip_variables =
+            Layer::of_pip(|name| variable(&format!("PIP_{}", name.replace('-', "_").to_ascii_uppercase())));
+        let pip_layers =
+            pip_files(options).iter().map(|path| Layer::of_pip_file(path)).collect::<Result<Vec<_>>>()?;
+        let layers =
+            [pip_variables, Layer::of_uv_variables()].into_iter().chain(pip_layers).chain(uv_layers()?);
         let merged = layers.fold(flags, Layer::or);
 
-        let locations = |texts: Vec<String>| texts.iter().map(|text| parse_location(text)).collect::<Result<Vec<_>>>();
+        let locations =
+            |texts: Vec<String>| texts.iter().map(|text| parse_location(text)).collect::<Result<Vec<_>>>();
         let main = vec![merged.index_url.unwrap_or_else(|| INSTALLERS_DEFAULT.to_owned())];
-        let indexes = [main, merged.extra_index_url.unwrap_or_default(), options.extra_index_urls.clone()].concat();
+        let indexes =
+            [main, merged.extra_index_url.unwrap_or_default(), options.extra_index_urls.clone()].concat();
         Ok(Self {
             indexes: if merged.no_index == Some(true) { Vec::new() } else { locations(indexes)? },
-            find_links: locations([merged.find_links.unwrap_or_default(), options.find_links.clone()].concat())?,
-            certificates: merged.certificates.or_else(|| variable("REQUESTS_CA_BUNDLE")).map(PathBuf::from).filter(|path| path.is_file()),
+            find_links: locations(
+                [merged.find_links.unwrap_or_default(), options.find_links.clone()].concat(),
+            )?,
+            certificates: merged
+                .certificates
+                .or_else(|| variable("REQUESTS_CA_BUNDLE"))
+                .map(PathBuf::from)
+                .filter(|path| path.is_file()),
         })
     }
 

@@ -45,9 +45,17 @@ pub(crate) fn python_of(tag: &str) -> Option<Release> {
 
 impl Want {
     pub fn new(options: &Options, machines: &[Machine], python_here: Option<Release>) -> Self {
-        let platform = options.platform.or_else(|| machines.iter().find_map(|machine| machine.platform)).unwrap_or(Platform::HOST);
+        let platform = options
+            .platform
+            .or_else(|| machines.iter().find_map(|machine| machine.platform))
+            .unwrap_or(Platform::HOST);
         let glibc = options.glibc.or_else(|| machines.iter().filter_map(|machine| machine.glibc).min());
-        Self { python: options.python.or(python_here), glibc, platform, stated: (options.python, options.glibc) }
+        Self {
+            python: options.python.or(python_here),
+            glibc,
+            platform,
+            stated: (options.python, options.glibc),
+        }
     }
 
     /// Without what was only found here: a release's GPU code is the same for every Python.
@@ -56,7 +64,11 @@ impl Want {
     }
 
     /// `None` if the wheel does not install. Otherwise, greater is better.
-    pub fn rank(&self, wheel: &WheelName, requires_python: Option<&VersionSpecifiers>) -> Option<(Release, Release)> {
+    pub fn rank(
+        &self,
+        wheel: &WheelName,
+        requires_python: Option<&VersionSpecifiers>,
+    ) -> Option<(Release, Release)> {
         let floors = wheel.platform.split('.').filter_map(|tag| glibc_floor(tag, self.platform));
         let floor = floors.filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc)).max()?;
         // Free-threaded Pythons are a choice of their own.
@@ -71,7 +83,8 @@ impl Want {
         let built = tags.filter(accepts).map(|(_, built)| built).max()?;
         // The patch level is unknown, so the latest is assumed.
         let version = |python: Release| Version::new([python.major.into(), python.minor.into(), 99u64]);
-        let allowed = self.python.zip(requires_python).is_none_or(|(python, bounds)| bounds.contains(&version(python)));
+        let allowed =
+            self.python.zip(requires_python).is_none_or(|(python, bounds)| bounds.contains(&version(python)));
         (allowed && is_usual_abi).then_some((built, floor))
     }
 
@@ -103,7 +116,9 @@ impl fmt::Display for Want {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.platform)?;
         self.python.map_or(Ok(()), |python| write!(f, " with Python {python}"))?;
-        self.glibc.filter(|_| self.platform.os() == Os::Linux).map_or(Ok(()), |glibc| write!(f, " and glibc {glibc}"))
+        self.glibc
+            .filter(|_| self.platform.os() == Os::Linux)
+            .map_or(Ok(()), |glibc| write!(f, " and glibc {glibc}"))
     }
 }
 
@@ -113,7 +128,12 @@ mod tests {
 
     #[test]
     fn tags_are_matched_as_pip_matches_them() {
-        let options = Options { python: "3.11".parse().ok(), glibc: "2.17".parse().ok(), platform: Some(Platform::LinuxX86_64), ..Options::default() };
+        let options = Options {
+            python: "3.11".parse().ok(),
+            glibc: "2.17".parse().ok(),
+            platform: Some(Platform::LinuxX86_64),
+            ..Options::default()
+        };
         let want = Want::new(&options, &[], None);
         for (tags, accepted) in [
             ("cp311-cp311-manylinux1_x86_64", true),

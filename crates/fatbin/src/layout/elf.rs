@@ -61,12 +61,19 @@ fn needed<Elf: FileHeader<Endian = Endianness>>(
         live.filter(move |entry| entry.d_tag(endian) == tag).map(|entry| entry.d_val(endian).into())
     };
     let Some(address): Option<u64> = values(elf::DT_STRTAB).next() else { return Ok(Vec::new()) };
-    let strings = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
-        let (start, size) = segment.file_range(endian);
-        address.checked_sub(segment.p_vaddr(endian).into()).filter(|&within| within < size).map(|within| start + within)
-    });
+    let strings =
+        segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
+            let (start, size) = segment.file_range(endian);
+            address
+                .checked_sub(segment.p_vaddr(endian).into())
+                .filter(|&within| within < size)
+                .map(|within| start + within)
+        });
     let Some(strings) = strings else { return corrupt("its dynamic strings lie in no segment") };
-    values(elf::DT_NEEDED).take(MAX_NEEDED).map(|name| name_at(data, strings.saturating_add(name), len)).collect()
+    values(elf::DT_NEEDED)
+        .take(MAX_NEEDED)
+        .map(|name| name_at(data, strings.saturating_add(name), len))
+        .collect()
 }
 
 pub(super) fn landmarks(head: &[u8]) -> Option<Vec<Range<u64>>> {
@@ -75,7 +82,8 @@ pub(super) fn landmarks(head: &[u8]) -> Option<Vec<Range<u64>>> {
     let span = |start: u64, size: u64| start..start.saturating_add(size);
     let segments = header.program_headers(endian, head).unwrap_or_default();
     let dynamic = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_DYNAMIC);
-    let mut ranges: Vec<_> = dynamic.map(|segment| span(segment.p_offset(endian), segment.p_filesz(endian))).collect();
+    let mut ranges: Vec<_> =
+        dynamic.map(|segment| span(segment.p_offset(endian), segment.p_filesz(endian))).collect();
     ranges.truncate(1);
     ranges.push(span(header.e_shoff(endian), u64::from(header.e_shnum(endian)) * 64));
     Some(ranges)

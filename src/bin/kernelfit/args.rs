@@ -1,0 +1,250 @@
+//! The arguments, and their translation into the library's types.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use kernelfit::{Detail, DriverVersion, Error, Gpu, Machine, Options, Platform, Release};
+
+const EXAMPLES: &str = "\
+Examples:
+  kernelfit                                 Check the active Python environment on this machine
+  kernelfit --gpu 1080ti torch==2.8.0       Check a release before installing it
+  kernelfit inspect --kernels my_ext.so     List the GPU code in a file
+
+Exit codes: 0 yes, 1 no, 2 wrong usage or unreadable input, 3 cannot tell.";
+
+/// Will this CUDA code run on this GPU? If not, why, and what is the shortest fix?
+#[derive(Parser)]
+#[command(name = "kernelfit", version, after_help = EXAMPLES, max_term_width = 110)]
+#[command(override_usage = "kernelfit [OPTIONS] [TARGET]...\n       kernelfit [OPTIONS] <COMMAND>")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(flatten)]
+    machine: MachineArgs,
+
+    #[command(flatten)]
+    packages: PackageArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Say whether CUDA code runs on a GPU (the default command)
+    Check {
+        /// A file, folder, wheel, conda package, address, requirement or environment [default: the active environment]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<OsString>,
+
+        /// Show the verdict for each file
+        #[arg(short, long)]
+        verbose: bool,
+    },
+    /// List the GPU code in files, wheels or environments
+    Inspect(InspectArgs),
+    /// Show this machine's GPUs and driver, or look up --gpu
+    Gpus {
+        /// Write a snapshot for --machine
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct InspectArgs {
+    /// A file, folder, wheel, conda package, address, requirement or environment
+    #[arg(value_name = "TARGET", required_unless_present = "env")]
+    pub targets: Vec<OsString>,
+
+    /// List kernels. With --gpu, those that cannot load are marked
+    #[arg(long)]
+    kernels: bool,
+
+    /// List only the kernels whose name contains TEXT
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+
+    /// Write the images into DIR, unpacked
+    #[arg(long, value_name = "DIR")]
+    extract: Option<PathBuf>,
+
+    /// Limit --kernels and --extract to an image such as sm_86 or compute_90 (repeatable)
+    #[arg(long = "image", value_name = "IMAGE")]
+    images: Vec<String>,
+
+    /// Search data sections too, where libraries keep fatbins that they load on demand
+    #[arg(long)]
+    embedded: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Which machine (default: this one)")]
+struct MachineArgs {
+    /// A GPU by name or compute capability: "Tesla K40", 1080ti, 8.6, sm_86 (repeatable)
+    #[arg(long = "gpu", global = true, value_name = "NAME")]
+    gpus: Vec<String>,
+
+    /// The driver version [default with --gpu: the newest that supports the GPU]
+    #[arg(long, global = true, value_name = "VERSION", value_parser = with_hint::<DriverVersion>)]
+    driver: Option<DriverVersion>,
+
+    /// A snapshot from `kernelfit gpus --save` (repeatable)
+    #[arg(long = "machine", global = true, value_name = "FILE")]
+    snapshots: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Which packages")]
+struct PackageArgs {
+    /// The Python environment [default: the active one]
+    #[arg(long, global = true, value_name = "PATH")]
+    env: Option<PathBuf>,
+
+    /// Choose wheels for this Python [default: the environment's]
+    #[arg(long, global = true, value_name = "X.Y")]
+    python: Option<Release>,
+
+    /// Choose wheels for this glibc
+    #[arg(long, global = true, value_name = "X.Y")]
+    glibc: Option<Release>,
+
+    /// Choose wheels for linux-x86_64, linux-aarch64 or windows-x86_64
+    #[arg(long, global = true)]
+    platform: Option<Platform>,
+
+    /// Judge a requirement without the GPU libraries that it depends on
+    #[arg(long, global = true)]
+    no_deps: bool,
+
+    /// The package index [default: from pip's or uv's settings]
+    #[arg(short, long, global = true, value_name = "URL", alias = "default-index")]
+    index_url: Option<String>,
+
+    /// A further package index (repeatable)
+    #[arg(long, global = true, value_name = "URL", alias = "index")]
+    extra_index_url: Vec<String>,
+
+    /// A folder or page that lists wheels (repeatable)
+    #[arg(short, long, global = true, value_name = "URL")]
+    find_links: Vec<String>,
+
+    /// Use --find-links alone
+    #[arg(long, global = true)]
+    no_index: bool,
+
+    /// Never use the network
+    #[arg(long, global = true)]
+    offline: bool,
+}
+
+fn with_hint<T: std::str::FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: Error| {
+        error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}: {hint}"))
+    })
+}
+
+/// The first word that is neither an option nor an option's value.
+fn first_operand(words: &[OsString]) -> Option<&OsString> {
+    let command = Cli::command();
+    let takes_value = |word: &str| {
+        let mut options = command.get_arguments().filter(|option| option.get_action().takes_values());
+        options.any(|option| {
+            let mut longs = option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default());
+            longs.any(|long| word == format!("--{long}"))
+                || option.get_short().is_some_and(|short| word == format!("-{short}"))
+        })
+    };
+    let mut words = words.iter();
+    while let Some(word) = words.next() {
+        match word.to_str() {
+            Some(option) if takes_value(option) => drop(words.next()),
+            Some(option) if option.starts_with('-') && option != "--" => {}
+            _ => return Some(word),
+        }
+    }
+    None
+}
+
+impl Cli {
+    /// Parses the process's arguments, with `check` as the default command.
+    pub fn read() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let rest = words.get(1..).unwrap_or_default();
+        let has_command = match first_operand(rest) {
+            Some(word) => word == "help" || Self::command().find_subcommand(word).is_some(),
+            None => {
+                rest.iter().any(|word| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag))
+            }
+        };
+        if !has_command {
+            words.insert(words.len().min(1), "check".into());
+        }
+        Self::parse_from(words)
+    }
+
+    pub fn options(&self) -> Options {
+        let (args, mut options) = (&self.packages, Options::default());
+        (options.python, options.glibc, options.platform) = (args.python, args.glibc, args.platform);
+        (options.no_deps, options.no_index, options.offline) = (args.no_deps, args.no_index, args.offline);
+        options.env = args.env.clone();
+        options.index_url = args.index_url.clone();
+        options.extra_index_urls = args.extra_index_url.clone();
+        options.find_links = args.find_links.clone();
+        options
+    }
+
+    pub fn names_a_machine(&self) -> bool {
+        !self.machine.gpus.is_empty() || !self.machine.snapshots.is_empty()
+    }
+
+    pub fn machines(&self) -> Result<Vec<Machine>, Error> {
+        let args = &self.machine;
+        let mut machines =
+            args.snapshots.iter().map(|path| Machine::load(path)).collect::<Result<Vec<_>, _>>()?;
+        if !args.gpus.is_empty() {
+            machines.push(Machine::new(
+                args.gpus.iter().map(|name| Gpu::named(name)).collect::<Result<_, _>>()?,
+                None,
+            ));
+        }
+        if machines.is_empty() {
+            machines.push(Machine::detect());
+        }
+        for machine in &mut machines {
+            if args.driver.is_some() {
+                machine.set_driver(args.driver.clone());
+            }
+            machine.platform = self.packages.platform.or(machine.platform);
+            machine.glibc = self.packages.glibc.or(machine.glibc);
+        }
+        Ok(machines)
+    }
+
+    pub fn one_machine(&self) -> Result<Machine, Error> {
+        let [machine] = self.machines()?.try_into().unwrap_or_else(|_| {
+            Self::command()
+                .error(
+                    ErrorKind::ArgumentConflict,
+                    "gpus describes one machine: give one --machine, or --gpu",
+                )
+                .exit()
+        });
+        Ok(machine)
+    }
+}
+
+impl InspectArgs {
+    pub fn detail(&self) -> Detail {
+        let mut detail = Detail::default();
+        detail.kernels = self.filter.clone().or(self.kernels.then(String::new));
+        (detail.extract, detail.images, detail.embedded) =
+            (self.extract.clone(), self.images.clone(), self.embedded);
+        detail
+    }
+}

@@ -1,0 +1,70 @@
+//! The command line: arguments in, text or JSON and an exit code out. It uses the library's public API only.
+
+mod args;
+mod progress;
+mod show;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use kernelfit::{Error, Verdict};
+use show::Page;
+
+const YES: u8 = 0;
+const NO: u8 = 1;
+const FAILED: u8 = 2;
+const CANNOT_TELL: u8 = 3;
+
+fn main() -> ExitCode {
+    let cli = Cli::read();
+    let (output, code) = run(&cli).unwrap_or_else(|error| {
+        let _ = write!(anstream::stderr(), "{}", show::error(&error));
+        (if cli.json { show::json_error(&error) } else { String::new() }, FAILED)
+    });
+    match write!(anstream::stdout(), "{output}") {
+        // A reader that has seen enough, as `head` has, changes nothing about the answer.
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            let _ = writeln!(anstream::stderr(), "error: standard output: {error}");
+            ExitCode::from(FAILED)
+        }
+        _ => ExitCode::from(code),
+    }
+}
+
+fn run(cli: &Cli) -> Result<(String, u8), Error> {
+    let mut options = cli.options();
+    let _bar = progress::attach(&mut options);
+    let mut page = Page::new();
+    let code = match &cli.command {
+        Command::Check { targets, verbose } => {
+            let report = kernelfit::check(targets, &cli.machines()?, &options)?;
+            page.json_or(cli.json, &report, |page| show::check::report(page, &report, *verbose));
+            exit_code(report.verdict)
+        }
+        Command::Inspect(args) => {
+            let machines = if cli.names_a_machine() { cli.machines()? } else { Vec::new() };
+            let inspection = kernelfit::inspect(&args.targets, &machines, &options, &args.detail())?;
+            page.json_or(cli.json, &inspection, |page| show::inspect::inspection(page, &inspection));
+            if inspection.unreadable.is_empty() { YES } else { FAILED }
+        }
+        Command::Gpus { save } => {
+            let machine = cli.one_machine()?;
+            save.iter().try_for_each(|path| machine.save(path))?;
+            if cli.json {
+                return Ok((machine.to_json(), YES));
+            }
+            show::gpus::machine(&mut page, &machine, save.as_deref());
+            YES
+        }
+    };
+    Ok((page.finish(), code))
+}
+
+fn exit_code(verdict: Verdict) -> u8 {
+    match verdict {
+        _ if verdict.runs() => YES,
+        _ if verdict.is_no() => NO,
+        _ => CANNOT_TELL,
+    }
+}

@@ -1,0 +1,152 @@
+//! Text for people. All text passes through [`Page`], which keeps a file's bytes from acting on the terminal.
+
+pub mod check;
+pub mod gpus;
+pub mod inspect;
+
+use std::fmt::{Display, Write};
+
+use anstyle::{AnsiColor, Style};
+use kernelfit::{Error, Fix, Verdict};
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const UNSURE: Style = AnsiColor::Yellow.on_default().bold();
+const COMMAND: Style = AnsiColor::Cyan.on_default();
+const MAX_WIDTH: usize = 100;
+
+/// Spells out control characters, and those that reorder text.
+pub fn plain(text: &str) -> String {
+    let acts = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::new(), |mut shown, c| {
+        if acts(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+pub fn mark(verdict: Verdict) -> (&'static str, Style) {
+    match verdict {
+        _ if verdict.runs() => ("✓", GOOD),
+        _ if verdict.is_no() => ("✗", BAD),
+        _ => ("?", UNSURE),
+    }
+}
+
+pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub struct Page {
+    text: String,
+    /// Prose is wrapped for a terminal only, so that a phrase can be searched for in a log.
+    width: usize,
+}
+
+impl Page {
+    pub fn new() -> Self {
+        let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
+        Self {
+            text: String::new(),
+            width: if on_terminal { textwrap::termwidth().min(MAX_WIDTH) } else { usize::MAX },
+        }
+    }
+
+    pub fn finish(self) -> String {
+        self.text.trim_end().to_owned() + "\n"
+    }
+
+    pub fn json_or(&mut self, json: bool, value: &impl serde::Serialize, write_text: impl FnOnce(&mut Self)) {
+        match json {
+            true => self.text = serde_json::to_string_pretty(value).expect("reports are plain data"),
+            false => write_text(self),
+        }
+    }
+
+    /// One unbroken line.
+    pub fn line(&mut self, pieces: &[(&str, Style)]) {
+        for (text, style) in pieces {
+            let _ = write!(self.text, "{style}{}{style:#}", plain(text));
+        }
+        self.text.push('\n');
+    }
+
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Wrapped text that hangs under its `lead`.
+    pub fn prose(&mut self, lead: (&str, Style), text: &str, style: Style) {
+        let indent = " ".repeat(lead.0.chars().count());
+        let wrapping = textwrap::Options::new(self.width.saturating_sub(indent.len()).max(20))
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        for (index, line) in textwrap::wrap(&plain(text), wrapping).iter().enumerate() {
+            self.line(&[if index == 0 { lead } else { (&indent, PLAIN) }, (line, style)]);
+        }
+    }
+
+    /// A command is never wrapped, so that it can be copied.
+    pub fn command(&mut self, indent: &str, command: &str) {
+        command.lines().for_each(|line| self.line(&[(indent, PLAIN), (line, COMMAND)]));
+    }
+
+    pub fn fixes(&mut self, fixes: &[&Fix]) {
+        if fixes.is_empty() {
+            return;
+        }
+        self.gap();
+        self.line(&[(if fixes.len() == 1 { "  Fix" } else { "  Fixes" }, BOLD)]);
+        for (number, fix) in (1..).zip(fixes) {
+            let ending = if fix.command.is_some() { ':' } else { '.' };
+            self.prose((&format!("  {number}. "), PLAIN), &format!("{}{ending}", fix.summary), PLAIN);
+            fix.command.iter().for_each(|command| self.command("       ", command));
+        }
+    }
+
+    /// Columns under a heading row. Those in `numeric` are aligned to the right.
+    pub fn table(&mut self, rows: &[Vec<String>], numeric: &[usize]) {
+        let width = |column: usize| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|cell| plain(cell).chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+        for (index, row) in rows.iter().enumerate() {
+            let cells = row.iter().map(|cell| plain(cell)).zip(&widths).enumerate().map(
+                |(column, (cell, &width))| {
+                    let padding = " ".repeat(width - cell.chars().count());
+                    if numeric.contains(&column) { padding + &cell } else { cell + &padding }
+                },
+            );
+            self.line(&[
+                ("  ", PLAIN),
+                (joined(cells, "  ").trim_end(), if index == 0 { DIM } else { PLAIN }),
+            ]);
+        }
+    }
+}
+
+pub fn error(error: &Error) -> String {
+    let mut page = Page::new();
+    page.line(&[("error: ", BAD), (&error.to_string(), PLAIN)]);
+    error.hint().iter().for_each(|hint| page.line(&[(" hint: ", BOLD), (hint, PLAIN)]));
+    page.finish()
+}
+
+pub fn json_error(error: &Error) -> String {
+    format!("{:#}\n", serde_json::json!({"schema": 1, "error": error.to_string(), "hint": error.hint()}))
+}

@@ -1,0 +1,210 @@
+//! A report as text: the answer, then the evidence, then the fixes.
+
+use kernelfit::{
+    Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
+};
+
+use super::{BOLD, DIM, PLAIN, Page, UNSURE, joined, mark};
+
+fn title(package: &PackageReport) -> String {
+    joined([Some(&package.name), package.version.as_ref()].into_iter().flatten(), " ")
+}
+
+/// The findings that have not been shown yet.
+struct Pending<'a>(Vec<&'a Finding>);
+
+impl<'a> Pending<'a> {
+    fn take(&mut self, wanted: impl Fn(&Finding) -> bool) -> Vec<&'a Finding> {
+        self.0.extract_if(.., |finding| wanted(finding)).collect()
+    }
+}
+
+pub fn report(page: &mut Page, report: &Report, verbose: bool) {
+    let mut pending = Pending(report.findings.iter().collect());
+    // Eight GPUs of one kind get one answer.
+    let kinds: Vec<_> =
+        (0..report.gpus.len()).filter(|&index| !report.gpus[..index].contains(&report.gpus[index])).collect();
+    let one_line = report.verdict.runs() && kinds.len() == 1 && report.findings.is_empty() && !verbose;
+
+    for (place, package) in report.packages.iter().enumerate() {
+        let is_error_of = |finding: &Finding, gpu: &usize| {
+            finding.severity == Severity::Error
+                && finding.package.is_none_or(|other| other == place)
+                && finding.gpus.contains(gpu)
+        };
+        let everywhere = |finding: &Finding| {
+            finding.severity == Severity::Error && finding.package == Some(place) && finding.gpus.is_empty()
+        };
+        if package.results.iter().all(|result| result.verdict == Verdict::NoCuda) {
+            let findings = pending.take(everywhere);
+            without_gpu(page, package, report.verdict, &findings);
+            continue;
+        }
+        for result in kinds.iter().map(|&gpu| &package.results[gpu]).filter(|result| !result.verdict.runs()) {
+            refusal(page, package, result, &report.gpus[result.gpu]);
+            // One finding may be the reason on several GPUs, and a broken driver the reason for several packages.
+            let reasons = |finding: &Finding| everywhere(finding) || is_error_of(finding, &result.gpu);
+            let unseen = pending.take(reasons);
+            let own: Vec<_> = report
+                .findings
+                .iter()
+                .filter(|finding| reasons(finding) && (finding.package.is_some() || unseen.contains(finding)))
+                .collect();
+            details(page, &own);
+        }
+    }
+    page.gap();
+    for &gpu in &kinds {
+        approval(page, report, gpu, one_line);
+    }
+    for finding in pending.take(|_| true) {
+        standalone(page, finding);
+    }
+    if verbose {
+        kinds.iter().for_each(|&gpu| files(page, report, gpu));
+    }
+    if !one_line {
+        page.gap();
+        page.prose(("", PLAIN), &format!("Judged from {}. Nothing was run on a GPU.", basis(report)), DIM);
+    }
+}
+
+fn basis(report: &Report) -> String {
+    let environments: Vec<_> = report
+        .targets
+        .iter()
+        .filter(|target| target.kind == TargetKind::Environment)
+        .map(|target| &target.name)
+        .collect();
+    match environments[..] {
+        [] => "the binaries".to_owned(),
+        _ => format!("the binaries in {}", joined(environments, ", ")),
+    }
+}
+
+fn refusal(page: &mut Page, package: &PackageReport, result: &PackageResult, gpu: &JudgedGpu) {
+    let (title, (sign, style)) = (title(package), mark(result.verdict));
+    let driver = gpu.driver.as_ref().map(|driver| format!(" with driver {driver}")).unwrap_or_default();
+    let headline = match result.verdict {
+        Verdict::Partial => format!("{title} runs only in part on {gpu}{driver}"),
+        Verdict::Unknown => format!("Cannot tell whether {title} runs on {gpu}{driver}"),
+        _ => format!("{title} will not run on {gpu}{driver}"),
+    };
+    page.gap();
+    page.prose((&format!("{sign} "), style), &headline, BOLD);
+}
+
+/// A package whose answer does not depend on a GPU, or any package when there is none.
+fn without_gpu(page: &mut Page, package: &PackageReport, verdict: Verdict, findings: &[&Finding]) {
+    let support = &package.supports;
+    let rows = [
+        ("runs on", &support.native),
+        ("runs by compiling its PTX on", &support.jit),
+        ("runs in part on", &support.partial),
+    ];
+    page.gap();
+    if rows.iter().all(|(_, capabilities)| capabilities.is_empty()) {
+        let no_cuda = findings.iter().any(|finding| {
+            matches!(finding.code, kernelfit::Code::CpuOnlyBuild | kernelfit::Code::NoGpuCode)
+        });
+        let (sign, style) = mark(if no_cuda { Verdict::NoCuda } else { verdict.min(Verdict::Unknown) });
+        let outcome =
+            if no_cuda { "cannot use any GPU" } else { "shows no kernels that load on a known GPU" };
+        page.prose((&format!("{sign} "), style), &format!("{} {outcome}", title(package)), BOLD);
+    } else {
+        let cuda = package.cuda.map(|cuda| format!(", built with CUDA {cuda}")).unwrap_or_default();
+        page.line(&[(&title(package), BOLD), (&cuda, PLAIN)]);
+        for (verb, capabilities) in rows.iter().filter(|(_, capabilities)| !capabilities.is_empty()) {
+            page.prose(
+                ("  ", PLAIN),
+                &format!("{verb} compute capability {}", joined(*capabilities, ", ")),
+                PLAIN,
+            );
+        }
+    }
+    details(page, findings);
+}
+
+fn details(page: &mut Page, findings: &[&Finding]) {
+    let mut fixes: Vec<&Fix> = Vec::new();
+    let mut symptoms = Vec::new();
+    for finding in findings {
+        page.gap();
+        let symptom = finding.symptom.as_ref().filter(|symptom| !symptoms.contains(symptom));
+        symptoms.extend(symptom);
+        page.prose(("  ", PLAIN), &finding.message, PLAIN);
+        symptom
+            .iter()
+            .for_each(|symptom| page.prose(("  ", PLAIN), &format!("You would see \"{symptom}\"."), PLAIN));
+        for fix in &finding.fixes {
+            fixes.extend(Some(fix).filter(|fix| !fixes.contains(fix)));
+        }
+    }
+    page.fixes(&fixes);
+}
+
+/// One line for all the packages that run on a GPU.
+fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
+    let running: Vec<_> = report
+        .packages
+        .iter()
+        .map(|package| (package, &package.results[index]))
+        .filter(|(_, result)| result.verdict.runs())
+        .collect();
+    let (gpu, (sign, style)) = (&report.gpus[index], mark(Verdict::Runs));
+    let named = |wanted: &dyn Fn(&PackageResult) -> bool| {
+        joined(running.iter().filter(|(_, result)| wanted(result)).map(|(package, _)| title(package)), ", ")
+    };
+    let mut line = match running.len() {
+        0 => return,
+        1 => format!("{} runs on {gpu}", named(&|_| true)),
+        _ => format!("{} run on {gpu}", named(&|_| true)),
+    };
+    if let (None, Some(oldest)) =
+        (&gpu.driver, running.iter().filter_map(|(_, result)| result.oldest_driver.as_ref()).max())
+    {
+        line += &format!(", driver {oldest}+");
+    }
+    match running.iter().filter(|(_, result)| result.verdict == Verdict::RunsJit).count() {
+        0 => {}
+        all if all == running.len() => line += ", after a slow first start that compiles PTX",
+        _ => {
+            line += &format!(
+                ", after a slow first start that compiles the PTX of {}",
+                named(&|result| result.verdict == Verdict::RunsJit)
+            )
+        }
+    }
+    let basis = if with_basis { format!(" [from {}]", basis(report)) } else { String::new() };
+    page.line(&[(sign, style), (" ", PLAIN), (&line, PLAIN), (&basis, DIM)]);
+}
+
+fn standalone(page: &mut Page, finding: &Finding) {
+    let lead = match finding.severity {
+        Severity::Error => ("", PLAIN),
+        Severity::Warning => ("warning: ", UNSURE),
+        _ => ("note: ", BOLD),
+    };
+    let symptom =
+        finding.symptom.as_ref().map(|symptom| format!(" You may see \"{symptom}\".")).unwrap_or_default();
+    page.gap();
+    page.prose(lead, &format!("{}{symptom}", finding.message), PLAIN);
+    page.fixes(&finding.fixes.iter().collect::<Vec<_>>());
+}
+
+fn files(page: &mut Page, report: &Report, gpu: usize) {
+    for package in report.packages.iter().filter(|package| !package.results[gpu].files.is_empty()) {
+        let mut rows = vec![["verdict", "use", "package", "file"].map(String::from).to_vec()];
+        rows.extend(package.results[gpu].files.iter().map(|file| {
+            vec![
+                file.verdict.to_string(),
+                if file.needed { "needed" } else { "feature" }.to_owned(),
+                file.package.clone(),
+                file.path.clone(),
+            ]
+        }));
+        page.gap();
+        page.line(&[(&format!("{} on {}", title(package), report.gpus[gpu]), BOLD)]);
+        page.table(&rows, &[]);
+    }
+}

@@ -1,0 +1,141 @@
+//! The driver's own libraries, loaded at run time. This is the crate's only unsafe code.
+//!
+//! Every call has the signature that nvml.h or cuda.h gives it, and gets buffers of the size that it is told.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+
+use libloading::Library;
+
+use super::{Attempt, Card, Reading};
+use crate::{ComputeCapability, CudaVersion, Release};
+
+/// Where WSL, GKE, NixOS and old Windows drivers keep the libraries, off the loader's path.
+const FOLDERS: &[&str] = if cfg!(windows) {
+    &["", r"C:\Program Files\NVIDIA Corporation\NVSMI\"]
+} else {
+    &["", "/usr/lib/wsl/lib/", "/usr/lib64/nvidia/", "/usr/local/nvidia/lib64/", "/run/opengl-driver/lib/"]
+};
+const TEXT_LEN: usize = 256;
+const MAX_GPUS: c_uint = 256;
+
+type Device = *mut c_void;
+
+fn open(linux: &str, windows: &str) -> Option<&'static Library> {
+    let name = if cfg!(windows) { windows } else { linux };
+    let library =
+        FOLDERS.iter().find_map(|folder| unsafe { Library::new(format!("{folder}{name}")) }.ok())?;
+    // The driver starts threads, which unloading would pull the code from under.
+    Some(Box::leak(Box::new(library)))
+}
+
+/// Calls the first of the named functions that exists, and returns its status.
+macro_rules! call {
+    ($library:expr, [$($name:literal),+]($($argument:expr => $type:ty),*)) => {
+        [$($name),+].iter().find_map(|name| unsafe {
+            Some($library.get::<unsafe extern "C" fn($($type),*) -> c_int>(*name).ok()?($($argument),*))
+        })
+    };
+}
+
+fn text(fill: impl FnOnce(*mut c_char) -> Option<c_int>) -> Option<String> {
+    let mut buffer = [0u8; TEXT_LEN + 1];
+    (fill(buffer.as_mut_ptr().cast())? == 0)
+        .then(|| Some(CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy().into_owned()))?
+}
+
+fn capability(major: c_int, minor: c_int) -> Option<ComputeCapability> {
+    Some(ComputeCapability::new(major.try_into().ok()?, minor.try_into().ok()?))
+        .filter(|cc| (1..100).contains(&cc.major) && cc.minor < 10)
+}
+
+pub(super) fn nvml() -> Attempt {
+    let Some(nvml) = open("libnvidia-ml.so.1", "nvml.dll") else { return Ok(None) };
+    match call!(nvml, ["nvmlInit_v2", "nvmlInit"]()) {
+        Some(0) => {}
+        None => return Ok(None),
+        Some(4) => return Err("this user may not open the GPU".into()),
+        Some(9) => return Err("the NVIDIA kernel module is not loaded".into()),
+        Some(18) => return Err("the driver's libraries and its kernel module differ in version, as after an update without a restart".into()),
+        Some(code) => return Err(format!("NVML does not start (error {code})")),
+    }
+    const LEN: c_uint = TEXT_LEN as c_uint;
+    let (mut count, mut cuda) = (0, 0);
+    call!(nvml, ["nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"](&mut count => *mut c_uint));
+    call!(nvml, ["nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"](&mut cuda => *mut c_int));
+    let driver =
+        text(|buffer| call!(nvml, ["nvmlSystemGetDriverVersion"](buffer => *mut c_char, LEN => c_uint)));
+    let card = |index: c_uint| {
+        let (mut device, mut major, mut minor): (Device, _, _) = (std::ptr::null_mut(), 0, 0);
+        call!(nvml, ["nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex"](index => c_uint, &mut device => *mut Device)).filter(|&status| status == 0)?;
+        call!(nvml, ["nvmlDeviceGetCudaComputeCapability"](device => Device, &mut major => *mut c_int, &mut minor => *mut c_int));
+        let name = text(
+            |buffer| call!(nvml, ["nvmlDeviceGetName"](device => Device, buffer => *mut c_char, LEN => c_uint)),
+        );
+        let uuid = text(
+            |buffer| call!(nvml, ["nvmlDeviceGetUUID"](device => Device, buffer => *mut c_char, LEN => c_uint)),
+        );
+        // In every version of nvmlPciInfo_t the combined device and vendor id is the eighth word.
+        let mut pci = [0u32; 32];
+        call!(nvml, ["nvmlDeviceGetPciInfo_v3", "nvmlDeviceGetPciInfo_v2"](device => Device, pci.as_mut_ptr() => *mut u32));
+        let device_id = (pci[7] & 0xffff == 0x10de).then_some((pci[7] >> 16) as u16);
+        Some(Card::new(
+            name.as_deref().unwrap_or("NVIDIA GPU"),
+            capability(major, minor),
+            device_id,
+            &uuid.unwrap_or_default(),
+        ))
+    };
+    let cards = (0..count.min(MAX_GPUS)).filter_map(card).collect();
+    call!(nvml, ["nvmlShutdown"]());
+    Ok(Some(Reading {
+        cards,
+        driver: driver.and_then(|version| version.parse().ok()),
+        cuda: CudaVersion::from_api(cuda),
+    }))
+}
+
+/// The GPUs as a CUDA program sees them, after `CUDA_VISIBLE_DEVICES`.
+pub(super) fn driver_api() -> Attempt {
+    const NO_DEVICE: c_int = 100;
+    const MAJOR: c_int = 75;
+    const MINOR: c_int = 76;
+    let Some(cuda) = open("libcuda.so.1", "nvcuda.dll") else { return Ok(None) };
+    match call!(cuda, ["cuInit"](0 => c_uint)) {
+        Some(0) => {}
+        None | Some(NO_DEVICE) => return Ok(None),
+        Some(code) => return Err(format!("the CUDA driver does not start (error {code})")),
+    }
+    let (mut count, mut version) = (0, 0);
+    call!(cuda, ["cuDeviceGetCount"](&mut count => *mut c_int));
+    call!(cuda, ["cuDriverGetVersion"](&mut version => *mut c_int));
+    let card = |index: c_int| {
+        let mut device = 0;
+        call!(cuda, ["cuDeviceGet"](&mut device => *mut c_int, index => c_int))
+            .filter(|&status| status == 0)?;
+        let attribute = |which: c_int| {
+            let mut value = 0;
+            call!(cuda, ["cuDeviceGetAttribute"](&mut value => *mut c_int, which => c_int, device => c_int));
+            value
+        };
+        let name = text(
+            |buffer| call!(cuda, ["cuDeviceGetName"](buffer => *mut c_char, TEXT_LEN as c_int => c_int, device => c_int)),
+        )?;
+        Some(Card::new(&name, capability(attribute(MAJOR), attribute(MINOR)), None, ""))
+    };
+    let cards = (0..count.min(MAX_GPUS as c_int)).filter_map(card).collect();
+    Ok(Some(Reading { cards, driver: None, cuda: CudaVersion::from_api(version) }))
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub(super) fn glibc() -> Option<Release> {
+    unsafe extern "C" {
+        fn gnu_get_libc_version() -> *const c_char;
+    }
+    // It returns a static string.
+    unsafe { CStr::from_ptr(gnu_get_libc_version()) }.to_str().ok()?.parse().ok()
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub(super) fn glibc() -> Option<Release> {
+    None
+}

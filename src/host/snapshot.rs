@@ -1,0 +1,55 @@
+//! Machine snapshots: what `gpus --save` writes and `--machine` reads.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::{Machine, files};
+
+/// Every later release must still read this one: tests/snapshots/machine-v1.json holds it.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Snapshot {
+    /// The version of this document's format.
+    schema: u32,
+    #[serde(flatten)]
+    machine: Machine,
+}
+
+impl Machine {
+    /// The snapshot as a JSON document.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&Snapshot { schema: VERSION, machine: self.clone() })
+            .expect("a machine is plain data")
+            + "\n"
+    }
+
+    /// Writes a snapshot. An existing file is replaced whole or not at all.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        files::write_atomically(path, self.to_json().as_bytes()).about(path.display())
+    }
+
+    /// Reads a snapshot.
+    pub fn load(path: &Path) -> Result<Self> {
+        let not_one = |cause: String| {
+            Error::new(format!("{}: not a machine snapshot: {cause}", path.display()))
+                .with_hint("make one with: kernelfit gpus --save FILE")
+        };
+        let text = files::read_text(path).about(path.display())?;
+        let document: serde_json::Value =
+            serde_json::from_str(&text).map_err(|error| not_one(error.to_string()))?;
+        match document["schema"].as_u64() {
+            Some(version) if version > VERSION.into() => Err(Error::new(format!(
+                "{}: a snapshot of format {version}, which needs a newer kernelfit",
+                path.display()
+            ))),
+            _ if !document["gpus"].is_array() || !document["verdict"].is_null() => {
+                Err(not_one("it lists no machine's GPUs".into()))
+            }
+            _ => Ok(Snapshot::deserialize(document).map_err(|error| not_one(error.to_string()))?.machine),
+        }
+    }
+}
