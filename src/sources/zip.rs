@@ -19,7 +19,7 @@ const LOCAL_HEADER_LEN: usize = 30;
 const DIRECTORY_BLOCK: u64 = 1 << 20;
 
 /// Bytes that can be read from any range.
-pub(crate) trait Blob: Sync {
+pub(crate) trait Blob: Send + Sync {
     fn len(&self) -> u64;
     fn open(&self, range: Range<u64>) -> io::Result<Box<dyn Read + '_>>;
 
