@@ -90,19 +90,18 @@ impl Question<'_> {
     /// For a package with one library per CUDA release: which of them serve.
     fn alternatives(&self, device: &Device) -> Option<Finding> {
         let subject = self.subject;
-        let serving =
-            subject.builds.iter().filter(|build| subject.assess_build(build, device).verdict.runs());
-        let serving: Vec<_> = serving.filter_map(|build| build.for_cuda).collect();
+        let verdicts: Vec<_> = subject.builds.iter().map(|build| (build.for_cuda, subject.assess_build(build, device).verdict)).collect();
+        let best = verdicts.iter().map(|(_, verdict)| *verdict).min().filter(|best| best.runs())?;
+        let serving: Vec<_> = verdicts.iter().filter(|(_, verdict)| *verdict == best).filter_map(|(cuda, _)| *cuda).collect();
         let chosen_serves = subject.selector.is_some() && subject.assess(device).verdict.runs();
         (!serving.is_empty() && serving.len() < subject.builds.len() && !chosen_serves).then(|| {
             let loads = subject.selector.map_or("the one that matches torch".to_owned(), |cuda| {
                 format!("that of torch's CUDA {cuda}")
             });
             let message = format!(
-                "{} has one library for each CUDA release and loads {loads}. Those for CUDA {} run on {}.",
+                "{} has one library for each CUDA release and loads {loads}. Those for CUDA {} have {} for {}.",
                 subject.package.name,
-                list(serving, "and"),
-                self.gpu
+                list(serving, "and"), if best == Verdict::Runs { "machine code" } else { "PTX" }, self.gpu
             );
             Finding::new(Code::Alternatives, Severity::Note, &subject.package.name, message)
         })

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use kernelfit_fatbin::{Binary, Error as ScanError, Options as ScanOptions, ReadAt};
+use kernelfit_fatbin::{Binary, Error as ScanError, Options as ScanOptions, ReadAt, Sampling};
 use rayon::prelude::*;
 
 use super::conda::CondaPackage;
@@ -117,7 +117,7 @@ impl Bundle<'_> {
     /// With `count_kernels`, one image of every fatbin is unpacked.
     pub fn inventory(&self, count_kernels: bool) -> Result<Package> {
         let mut options = ScanOptions::default();
-        options.sample_all = count_kernels;
+        options.sampling = if count_kernels { Sampling::All } else { Sampling::EachSet };
         let (mut package, files) = self.visit(&|path, content| {
             let binary = content.scan(options)?;
             Ok((binary.cpu.is_some(), Library::of(path, &binary, count_kernels)))

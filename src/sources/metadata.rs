@@ -51,14 +51,14 @@ pub(crate) fn package(metadata: &str) -> Package {
 
 /// Tells a publisher's wheel from the user's own by its tags and version, given its WHEEL file.
 pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
-    let tagged = |platform| headers(wheel_file, "Tag").any(|tag| tag.contains(platform));
+    
     let local =
         package.version.as_deref().and_then(|version| version.split_once('+')).map(|(_, local)| local);
     // Source builds of the well-known packages put their commit in the version.
     let well_known = known::package(&package.name).is_some();
     match local {
         Some(local) => local.starts_with("cu") || local == "cpu",
-        None => tagged("manylinux") || well_known && !tagged("-linux_") || package.is("torch"),
+        None => well_known || headers(wheel_file, "Tag").any(|tag| tag.contains("manylinux")),
     }
 }
 

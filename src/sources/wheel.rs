@@ -47,10 +47,10 @@ impl<'a> Wheel<'a> {
         let mut package = metadata::package(&self.text(in_dist_info("METADATA"))?.unwrap_or_default());
         if package.name.is_empty() {
             package.name = named.as_ref().map_or(file_name, |named| &named.name).to_owned();
-            package.version = named.map(|named| named.version.to_string());
+            package.version = named.as_ref().map(|named| named.version.to_string());
         }
-        package.published =
-            metadata::is_published(&package, &self.text(in_dist_info("WHEEL"))?.unwrap_or_default());
+        let tags = named.map(|named| format!("Tag: {}", named.platform));
+        package.published = metadata::is_published(&package, &tags.unwrap_or_default());
         if package.is("torch") {
             metadata::apply_torch_version(
                 &mut package,

@@ -41,7 +41,7 @@ pub struct Fatbin {
     pub images: Vec<Image>,
     /// False when all its images are small and none defines a kernel.
     pub has_kernels: bool,
-    /// A look inside, taken for the first fatbin with each set of images, or for all on request.
+    /// A look inside, where [`Sampling`] asked for one.
     pub sample: Option<Sample>,
 }
 
@@ -57,16 +57,28 @@ pub struct Sample {
     pub toolkit: Option<(u16, u16)>,
 }
 
+/// Which fatbins to look into. Each look unpacks one image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sampling {
+    /// The first of a section, which shows the toolkit.
+    #[default]
+    First,
+    /// The first with each set of images.
+    EachSet,
+    /// All, to count kernels.
+    All,
+}
+
 /// Reads fatbins, and remembers which sets of images it has looked into.
 pub(crate) struct Parser {
-    sample_all: bool,
-    sampled: HashSet<Vec<(ImageKind, Arch)>>,
+    sampling: Sampling,
+ sampled: HashSet<Vec<(ImageKind, Arch)>>,
     previous_end: u64,
 }
 
 impl Parser {
-    pub fn new(sample_all: bool) -> Self {
-        Self { sample_all, sampled: HashSet::new(), previous_end: 0 }
+    pub fn new(sampling: Sampling) -> Self { Self { sampling, sampled: HashSet::new(), previous_end: 0 }
     }
 
     /// Reads the fatbin at `offset`, which must end by `limit`. Without `look_inside` only headers are read.
@@ -129,8 +141,12 @@ impl Parser {
             fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
         let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else { return Ok(()) };
         let set = || fatbin.images.iter().map(|image| (image.kind, image.arch)).collect();
-        if fatbin.has_kernels && image.len <= 4 * LOOK_BACK && (self.sample_all || self.sampled.insert(set()))
-        {
+        let wanted = fatbin.has_kernels && image.len <= 4 * LOOK_BACK && match self.sampling {
+            Sampling::First => self.sampled.insert(Vec::new()),
+            Sampling::EachSet => self.sampled.insert(set()),
+            Sampling::All => true,
+        };
+        if wanted {
             fatbin.sample = Some(Sample::of(image, &image.read(source)?)?);
         }
         Ok(())

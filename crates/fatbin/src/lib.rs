@@ -29,7 +29,7 @@ mod source;
 mod stream;
 
 pub use arch::{Arch, Suffix};
-pub use fatbin::{Fatbin, Placement, Sample};
+pub use fatbin::{Fatbin, Placement, Sample, Sampling};
 pub use image::{Compression, Image, ImageKind};
 pub use layout::{Format, sniff};
 pub use scan::{Binary, Options, scan, scan_stream};

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use crate::fatbin::Parser;
+use crate::fatbin::{Parser, Sampling};
 use crate::image::MAX_IMAGE_LEN;
 use crate::layout::{self, HEAD_LEN, Layout};
 use crate::search::{Found, Search};
@@ -20,8 +20,8 @@ const MAX_UNREAD_GAP: u64 = 80;
 pub struct Options {
     /// Search data sections always. Otherwise they are searched when `.nv_fatbin` holds no kernel.
     pub always_search_data: bool,
-    /// Take a [`Sample`](crate::Sample) of every fatbin, to count kernels.
-    pub sample_all: bool,
+    /// Which fatbins get a [`Sample`](crate::Sample).
+    pub sampling: Sampling,
 }
 
 /// A file and the GPU code in it.
@@ -78,7 +78,7 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn new(source: &'a dyn ReadAt, options: Options, forward_only: bool) -> Self {
-        Self { source, search: Search::new(source, Parser::new(options.sample_all)), options, forward_only }
+        Self { source, search: Search::new(source, Parser::new(options.sampling)), options, forward_only }
     }
 
     fn run(mut self, first_bytes: &[u8]) -> Result<Binary> {
