@@ -20,6 +20,7 @@
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
+mod catalog;
 mod check;
 mod error;
 mod files;
@@ -33,6 +34,8 @@ mod sources;
 mod testing;
 mod words;
 
+#[doc(hidden)]
+pub use catalog::measure::update_catalog;
 pub use check::check;
 pub use check::report::{
     CheckedTarget, Code, FileResult, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity,

@@ -33,7 +33,7 @@ pub struct Options {
     pub no_index: bool,
     /// Where results are kept. By default `KERNELFIT_CACHE_DIR`, or else the user's cache folder.
     pub cache_dir: Option<PathBuf>,
-    progress: Option<Arc<Callback>>,
+    pub(crate) progress: Option<Arc<Callback>>,
 }
 
 impl Options {

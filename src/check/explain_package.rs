@@ -90,9 +90,14 @@ impl Question<'_> {
     /// For a package with one library per CUDA release: which of them serve.
     fn alternatives(&self, device: &Device) -> Option<Finding> {
         let subject = self.subject;
-        let verdicts: Vec<_> = subject.builds.iter().map(|build| (build.for_cuda, subject.assess_build(build, device).verdict)).collect();
+        let verdicts: Vec<_> = subject
+            .builds
+            .iter()
+            .map(|build| (build.for_cuda, subject.assess_build(build, device).verdict))
+            .collect();
         let best = verdicts.iter().map(|(_, verdict)| *verdict).min().filter(|best| best.runs())?;
-        let serving: Vec<_> = verdicts.iter().filter(|(_, verdict)| *verdict == best).filter_map(|(cuda, _)| *cuda).collect();
+        let serving: Vec<_> =
+            verdicts.iter().filter(|(_, verdict)| *verdict == best).filter_map(|(cuda, _)| *cuda).collect();
         let chosen_serves = subject.selector.is_some() && subject.assess(device).verdict.runs();
         (!serving.is_empty() && serving.len() < subject.builds.len() && !chosen_serves).then(|| {
             let loads = subject.selector.map_or("the one that matches torch".to_owned(), |cuda| {

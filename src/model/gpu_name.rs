@@ -35,7 +35,8 @@ const PREFIXES: [&str; 22] = [
     "a", "b", "c", "h", "k", "l", "m", "n", "p", "t", "v", "x", "ax", "gb", "gh", "gp", "gv", "mx", "pg",
     "ph", "tk", "tx",
 ];
-const VARIANTS: [&str; 14] = ["gt", "gtx", "ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra"];
+const VARIANTS: [&str; 14] =
+    ["gt", "gtx", "ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra"];
 const OTHER_MAKERS: [&str; 9] = ["amd", "radeon", "rx", "instinct", "vega", "intel", "arc", "apple", "ati"];
 
 #[derive(Debug, Default)]

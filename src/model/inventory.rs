@@ -258,6 +258,7 @@ pub(crate) struct Package {
     /// Its requirements, as written in its metadata.
     #[serde(skip_serializing_if = "is_default")]
     pub requires: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub libraries: Vec<Library>,
     #[serde(skip_serializing_if = "is_default")]
     pub unreadable: Vec<Unreadable>,

@@ -79,7 +79,10 @@ impl Client {
             }
             None => RootCerts::PlatformVerifier,
         };
-        #[allow(deprecated, reason = "the alternative, aws-lc, does not cross-compile for old glibc without CMake")]
+        #[allow(
+            deprecated,
+            reason = "the alternative, aws-lc, does not cross-compile for old glibc without CMake"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
             .tls_config(

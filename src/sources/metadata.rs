@@ -51,7 +51,6 @@ pub(crate) fn package(metadata: &str) -> Package {
 
 /// Tells a publisher's wheel from the user's own by its tags and version, given its WHEEL file.
 pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
-    
     let local =
         package.version.as_deref().and_then(|version| version.split_once('+')).map(|(_, local)| local);
     // Source builds of the well-known packages put their commit in the version.

@@ -18,7 +18,7 @@ use crate::model::known::{self, Role};
 pub(crate) type Requirement = pep508_rs::Requirement<url::Url>;
 
 /// It holds nothing, and its extras pin NVIDIA's libraries.
-const TOOLKIT_METAPACKAGE: &str = "cuda-toolkit";
+pub(crate) const TOOLKIT_METAPACKAGE: &str = "cuda-toolkit";
 
 pub(crate) fn parse(text: &str) -> Result<Requirement> {
     // The parser's own message quotes the text, which may be an address with a password.

@@ -73,12 +73,13 @@ pub enum Sampling {
 /// Reads fatbins, and remembers which sets of images it has looked into.
 pub(crate) struct Parser {
     sampling: Sampling,
- sampled: HashSet<Vec<(ImageKind, Arch)>>,
+    sampled: HashSet<Vec<(ImageKind, Arch)>>,
     previous_end: u64,
 }
 
 impl Parser {
-    pub fn new(sampling: Sampling) -> Self { Self { sampling, sampled: HashSet::new(), previous_end: 0 }
+    pub fn new(sampling: Sampling) -> Self {
+        Self { sampling, sampled: HashSet::new(), previous_end: 0 }
     }
 
     /// Reads the fatbin at `offset`, which must end by `limit`. Without `look_inside` only headers are read.
@@ -141,11 +142,13 @@ impl Parser {
             fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
         let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else { return Ok(()) };
         let set = || fatbin.images.iter().map(|image| (image.kind, image.arch)).collect();
-        let wanted = fatbin.has_kernels && image.len <= 4 * LOOK_BACK && match self.sampling {
-            Sampling::First => self.sampled.insert(Vec::new()),
-            Sampling::EachSet => self.sampled.insert(set()),
-            Sampling::All => true,
-        };
+        let wanted = fatbin.has_kernels
+            && image.len <= 4 * LOOK_BACK
+            && match self.sampling {
+                Sampling::First => self.sampled.insert(Vec::new()),
+                Sampling::EachSet => self.sampled.insert(set()),
+                Sampling::All => true,
+            };
         if wanted {
             fatbin.sample = Some(Sample::of(image, &image.read(source)?)?);
         }

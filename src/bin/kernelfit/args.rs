@@ -54,6 +54,17 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         save: Option<PathBuf>,
     },
+    /// Measure published builds into the project's catalog file (for maintainers)
+    #[command(hide = true)]
+    Catalog {
+        /// The catalog file, which is created or completed
+        file: PathBuf,
+        /// What to measure [default: the standard set]
+        requirements: Vec<String>,
+        /// Measure PyTorch on this conda-forge channel or mirror instead
+        #[arg(long, value_name = "URL")]
+        conda_channel: Option<String>,
+    },
 }
 
 #[derive(Args)]

@@ -48,6 +48,11 @@ fn run(cli: &Cli) -> Result<(String, u8), Error> {
             page.json_or(cli.json, &inspection, |page| show::inspect::inspection(page, &inspection));
             if inspection.unreadable.is_empty() { YES } else { FAILED }
         }
+        Command::Catalog { file, requirements, conda_channel } => {
+            let log = |name: &str| eprintln!("Measuring {}", show::plain(name));
+            kernelfit::update_catalog(file, requirements, conda_channel.as_deref(), &options, &log)?;
+            YES
+        }
         Command::Gpus { save } => {
             let machine = cli.one_machine()?;
             save.iter().try_for_each(|path| machine.save(path))?;
