@@ -63,3 +63,6 @@ impl std::fmt::Display for Verdict {
         })
     }
 }
+
+#[cfg(test)]
+mod tests;

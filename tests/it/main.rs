@@ -1,0 +1,12 @@
+//! The whole product, through its command line, on binaries from real nvcc.
+#![cfg(unix)]
+
+mod bad_input;
+mod check;
+mod environments;
+mod gpus;
+mod indexes;
+mod inspect;
+mod real_wheels;
+mod scanner;
+mod support;

@@ -1,0 +1,230 @@
+//! A scratch machine to run kernelfit on: no GPU, no settings, no network but the test's own server.
+
+pub mod server;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+pub fn fixture_path(name: &str) -> String {
+    format!("{}/tests/fixtures/bin/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(fixture_path(name)).unwrap()
+}
+
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    variables: Vec<(String, String)>,
+}
+
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let mut sandbox = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        for (name, value) in [
+            ("HOME", "home"),
+            ("PATH", "bin"),
+            ("KERNELFIT_CACHE_DIR", "cache"),
+            ("PIP_INDEX_URL", "no-index"),
+        ] {
+            sandbox.set(name, &sandbox.text_path(value));
+        }
+        sandbox
+    }
+
+    /// An empty value removes the variable.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.variables.retain(|(other, _)| other != name);
+        self.variables.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn text_path(&self, name: &str) -> String {
+        self.path(name).display().to_string()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+
+    /// Written by a child process: a file that this one held open for writing could not be run yet by another test.
+    pub fn script(&self, name: &str, body: &str) {
+        self.write("script", format!("#!/bin/sh\n{body}\n"));
+        assert!(
+            Command::new("install")
+                .args(["-D", "-m755"])
+                .args([self.path("script"), self.path(name)])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// `line` is split as a shell would, and `@name` stands for a fixture.
+    pub fn run(&self, line: &str) -> Outcome {
+        let words = shlex::split(line)
+            .unwrap()
+            .into_iter()
+            .map(|word| word.strip_prefix('@').map_or(word.clone(), fixture_path));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kernelfit"));
+        let output = command
+            .args(words)
+            .current_dir(self.folder.path())
+            .env_clear()
+            .envs(self.variables.clone())
+            .output()
+            .unwrap();
+        let text = |bytes| {
+            String::from_utf8(bytes).unwrap().replace(&fixture_path(""), "").replace(&self.text_path(""), "")
+        };
+        Outcome {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    pub fn json(&self, line: &str) -> Value {
+        let outcome = self.run(&format!("{line} --json"));
+        let document: Value =
+            serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{line}: {}", outcome.stderr));
+        assert_eq!(document["schema"], 1);
+        document
+    }
+
+    /// The verdict and the codes of the findings, as in "fails gpu-too-old".
+    pub fn summary(&self, line: &str) -> String {
+        let report = self.json(line);
+        let verdict = report["verdict"].as_str().unwrap_or_else(|| panic!("{line}: {report}"));
+        let codes =
+            report["findings"].as_array().unwrap().iter().map(|finding| finding["code"].as_str().unwrap());
+        [verdict].into_iter().chain(codes).collect::<Vec<_>>().join(" ")
+    }
+
+    #[track_caller]
+    pub fn assert_error(&self, line: &str, phrases: &[&str]) {
+        let outcome = self.run(line);
+        assert_eq!(outcome.code, 2, "{line}: {}{}", outcome.stdout, outcome.stderr);
+        phrases.iter().for_each(|phrase| {
+            assert!(outcome.stderr.contains(phrase), "no \"{phrase}\" in: {}", outcome.stderr)
+        });
+    }
+}
+
+/// A package that can be zipped into a wheel or installed into a folder.
+pub struct Package {
+    name: String,
+    version: String,
+    requires: Vec<String>,
+    files: Vec<(String, Vec<u8>)>,
+}
+
+impl Package {
+    pub fn new(name: &str, version: &str) -> Self {
+        Self { name: name.into(), version: version.into(), requires: Vec::new(), files: Vec::new() }
+    }
+
+    pub fn torch(version: &str, cuda: &str, library: &str) -> Self {
+        let version_py = format!("__version__ = '{version}'\ncuda = {cuda}\n");
+        Self::new("torch", version)
+            .file("torch/__init__.py", "raise SystemExit('imported')")
+            .file("torch/version.py", version_py)
+            .code("torch/lib/libtorch_cuda.so", library)
+    }
+
+    pub fn file(mut self, path: &str, bytes: impl AsRef<[u8]>) -> Self {
+        self.files.push((path.into(), bytes.as_ref().to_vec()));
+        self
+    }
+
+    pub fn code(self, path: &str, fixture_name: &str) -> Self {
+        self.file(path, fixture(fixture_name))
+    }
+
+    pub fn requires(mut self, requirement: &str) -> Self {
+        self.requires.push(requirement.into());
+        self
+    }
+
+    fn stem(&self) -> String {
+        format!("{}-{}", self.name.replace('-', "_"), self.version)
+    }
+
+    pub fn wheel_name(&self, tags: &str) -> String {
+        format!("{}-{tags}.whl", self.stem())
+    }
+
+    fn all_files(&self) -> Vec<(String, Vec<u8>)> {
+        let requires: String = self.requires.iter().map(|text| format!("Requires-Dist: {text}\n")).collect();
+        let record: String =
+            self.files.iter().map(|(path, bytes)| format!("{path},,{}\n", bytes.len())).collect();
+        let info = [
+            (
+                "METADATA",
+                format!("Metadata-Version: 2.1\nName: {}\nVersion: {}\n{requires}", self.name, self.version),
+            ),
+            (
+                "WHEEL",
+                "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-manylinux1_x86_64\n".to_owned(),
+            ),
+            ("RECORD", record),
+        ];
+        let info = info.map(|(name, text)| (format!("{}.dist-info/{name}", self.stem()), text.into_bytes()));
+        self.files.iter().cloned().chain(info).collect()
+    }
+
+    pub fn install(&self, sandbox: &Sandbox, site: &str) {
+        self.all_files()
+            .iter()
+            .for_each(|(path, bytes)| sandbox.write(&Path::new(site).join(path).to_string_lossy(), bytes));
+    }
+
+    pub fn wheel(&self) -> Vec<u8> {
+        zip(&self.all_files())
+    }
+}
+
+pub fn zip(files: &[(String, Vec<u8>)]) -> Vec<u8> {
+    let mut archive = rawzip::ZipArchiveWriter::new(Vec::new());
+    for (path, bytes) in files {
+        let (mut entry, config) = archive
+            .new_file(path.as_str())
+            .compression_method(rawzip::CompressionMethod::DEFLATE)
+            .start()
+            .unwrap();
+        let mut writer =
+            config.wrap(flate2::write::DeflateEncoder::new(&mut entry, flate2::Compression::fast()));
+        writer.write_all(bytes).unwrap();
+        let (encoder, descriptor) = writer.finish().unwrap();
+        encoder.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap()
+}
+
+/// Bytes that do not compress.
+pub fn noise(len: usize) -> Vec<u8> {
+    let states = std::iter::successors(Some(1u64), |state| {
+        Some(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407))
+    });
+    states.map(|state| (state >> 56) as u8).take(len).collect()
+}
