@@ -2,12 +2,31 @@
 //!
 //! Rows hold evidence, never verdicts: the rules judge them as they judge a wheel on disk.
 
+pub(crate) mod builds;
 pub(crate) mod declared;
+pub(crate) mod freshness;
+pub(crate) mod lookup;
 pub(crate) mod measure;
 mod measure_conda;
 pub(crate) mod store;
+#[cfg(test)]
+mod tests;
+
+use crate::CudaVersion;
+
+pub(crate) const TORCH_FAMILY: [&str; 3] = ["torch", "torchvision", "torchaudio"];
+pub(crate) const PYTORCH_INDEX: &str = "https://download.pytorch.org/whl";
+
+/// The CUDA release of a variant such as `cu126`.
+pub(crate) fn cuda_of_variant(variant: &str) -> Option<CudaVersion> {
+    variant.strip_prefix("cu").and_then(CudaVersion::from_tag)
+}
+
+pub(crate) fn variant_of(cuda: Option<CudaVersion>) -> String {
+    cuda.map_or_else(|| "cpu".to_owned(), |cuda| format!("cu{}{}", cuda.major, cuda.minor))
+}
 
 /// Whether a word names a variant on PyTorch's index: `cu126` or `cpu`.
 fn is_variant(word: &str) -> bool {
-    word == "cpu" || word.strip_prefix("cu").and_then(crate::CudaVersion::from_tag).is_some()
+    word == "cpu" || cuda_of_variant(word).is_some()
 }

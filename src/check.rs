@@ -7,6 +7,7 @@ mod judge;
 pub(crate) mod report;
 pub(crate) mod scene;
 
+pub(crate) use context::driver_trouble;
 pub(crate) use judge::judge;
 
 use std::ffi::OsStr;
@@ -21,9 +22,12 @@ use crate::{Machine, Options, Report};
 /// requirement such as `torch==2.5.1`. With no target, the active Python environment is checked.
 pub fn check(targets: &[impl AsRef<OsStr>], machines: &[Machine], options: &Options) -> Result<Report> {
     let sources = Sources::new(options, machines);
-    let mut scenes = Vec::new();
+    let (mut scenes, mut destinations) = (Vec::new(), Vec::new());
     for target in Target::parse_all(targets, options)? {
         scenes.extend(sources.scenes(&target)?);
+        destinations.resize_with(scenes.len(), || target.destination());
     }
-    Ok(judge(&scenes, machines))
+    let mut report = judge(&scenes, machines);
+    crate::resolve::advise::add_fixes(&mut report, &destinations, machines, options);
+    Ok(report)
 }

@@ -28,12 +28,14 @@ mod host;
 mod inspect;
 mod model;
 mod options;
+mod resolve;
 mod rules;
 mod sources;
 #[cfg(test)]
 mod testing;
 mod words;
 
+pub use catalog::builds::Channel;
 #[doc(hidden)]
 pub use catalog::measure::update_catalog;
 pub use check::check;
@@ -43,8 +45,13 @@ pub use check::report::{
 };
 pub use error::Error;
 pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
+pub use model::inventory::Evidence;
 pub use model::machine::{Gpu, Machine};
 pub use model::platform::Platform;
 pub use model::version::{ComputeCapability, CudaVersion, DriverVersion, Release};
 pub use options::Options;
+pub use resolve::resolution::{
+    Barrier, BuildVerdict, Choice, Format, Limit, Request, Resolution, SourceBuild,
+};
+pub use resolve::resolve;
 pub use rules::Verdict;

@@ -6,4 +6,5 @@ pub(crate) mod inventory;
 pub(crate) mod known;
 pub(crate) mod machine;
 pub(crate) mod platform;
+pub(crate) mod torch_source;
 pub(crate) mod version;

@@ -21,6 +21,8 @@ pub struct Options {
     pub platform: Option<Platform>,
     /// Judge a requirement without the GPU libraries that it depends on.
     pub no_deps: bool,
+    /// Read the wheel even where the catalog has the answer.
+    pub measure: bool,
     /// Never use the network.
     pub offline: bool,
     /// The package index. By default, that of pip's or uv's settings.

@@ -7,6 +7,8 @@ pub(crate) mod env;
 mod folder;
 pub(crate) mod http;
 pub(crate) mod index;
+pub(crate) mod installer;
+mod manifest;
 pub(crate) mod metadata;
 pub(crate) mod remote;
 pub(crate) mod requirements;

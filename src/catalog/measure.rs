@@ -5,6 +5,7 @@ use std::path::Path;
 
 use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
 
+use super::TORCH_FAMILY;
 use super::declared::DECLARED;
 use super::store::{DEFAULT_INDEX, Listed, Origin, Row, Store};
 use crate::error::{Context, Error, Result};
@@ -17,8 +18,6 @@ use crate::sources::remote::Link;
 use crate::sources::requirements::{self, Requirement, TOOLKIT_METAPACKAGE, bears_on_gpus};
 use crate::{Options, Platform, Release, files};
 
-const PLATFORMS: [Platform; 3] = [Platform::LinuxX86_64, Platform::LinuxAarch64, Platform::WindowsX86_64];
-const TORCH_FAMILY: [&str; 3] = ["torch", "torchvision", "torchaudio"];
 /// The last release for the Tesla K40, though not the last patch of its minor release.
 const EXTRA_TORCH: [u64; 3] = [1, 3, 0];
 const OTHERS: [&str; 11] = [
@@ -120,7 +119,7 @@ impl Surveyor<'_> {
             self.store.listed.extend(
                 versions
                     .iter()
-                    .flat_map(|version| PLATFORMS.map(|platform| listed(&wheels, version, platform)))
+                    .flat_map(|version| Platform::ALL.map(|platform| listed(&wheels, version, platform)))
                     .flatten(),
             );
         }
@@ -150,7 +149,7 @@ impl Surveyor<'_> {
             }
         }
         for (name, platform) in
-            TORCH_FAMILY.into_iter().flat_map(|name| PLATFORMS.map(|platform| (name, platform)))
+            TORCH_FAMILY.into_iter().flat_map(|name| Platform::ALL.map(|platform| (name, platform)))
         {
             self.measure(&requirements::parse(name)?, platform, name == "torch")?;
         }

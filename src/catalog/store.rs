@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
 use crate::model::inventory::{Library, Package};
+use crate::sources::index::tags;
 use crate::{Platform, Release};
 
 const PREAMBLE: &str = "# Written by `kernelfit catalog`. docs/catalog.md describes the format.\nformat 1\n";
@@ -28,6 +29,14 @@ pub(crate) struct Listed {
     pub glibc: Option<Release>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requires_python: Option<pep440_rs::VersionSpecifiers>,
+}
+
+impl Listed {
+    pub fn serves(&self, python: Release) -> bool {
+        let serves =
+            |(tag, abi)| tags::python_rank(tag, abi, Some(python), self.requires_python.as_ref()).is_some();
+        self.tags.iter().filter_map(|tag| tag.split_once('-')).any(serves)
+    }
 }
 
 /// Which file a row was measured from.
@@ -114,7 +123,7 @@ impl<'a> Store<'a> {
         self.listed.sort_by_key(key);
         self.rows.sort_by_key(|row| (key(&row.origin.listed), row.origin.channel.clone()));
         let mut text = PREAMBLE.to_owned();
-        self.listed.iter().for_each(|listed| drop(writeln!(text, "listed {}", json(listed))));
+        text.extend(self.listed.iter().map(|listed| format!("listed {}\n", json(listed))));
         for row in &self.rows {
             let package = row.package();
             let _ = writeln!(text, "\nmeasured {}", json(&row.origin));
@@ -123,7 +132,7 @@ impl<'a> Store<'a> {
             for library in &package.libraries {
                 let _ =
                     writeln!(text, "  library {}", json(&Library { groups: Vec::new(), ..library.clone() }));
-                library.groups.iter().for_each(|group| drop(writeln!(text, "    group {}", json(group))));
+                text.extend(library.groups.iter().map(|group| format!("    group {}\n", json(group))));
             }
         }
         text

@@ -36,11 +36,27 @@ pub(super) fn no_gpu(machines: &[Machine]) -> Finding {
 pub(super) fn no_gpu_code(scene: &Scene) -> Finding {
     let message = format!("No package in {} holds GPU code.", scene.name);
     let finding = Finding::new(Code::NoGpuCode, Severity::Error, &scene.name, message);
-    finding.fix("If you meant another environment, activate it or pass --env PATH", None)
+    match scene.kind {
+        super::report::TargetKind::Environment => {
+            finding.fix("If you meant another environment, activate it or pass --env PATH", None)
+        }
+        _ => finding,
+    }
+}
+
+/// `decides` says that nothing else in the file has a verdict.
+pub(super) fn unread(scene: &Scene, decides: bool) -> Finding {
+    const NAMED: usize = 4;
+    let more = scene.unread.len().checked_sub(NAMED + 1).map(|more| format!("{} more", more + 1));
+    let names = list(scene.unread.iter().take(NAMED).chain(&more), "and");
+    let message = format!("The catalog does not know {names}. To read their wheels too, add --measure.");
+    let (code, severity) =
+        if decides { (Code::NeedMoreInfo, Severity::Error) } else { (Code::Caveat, Severity::Note) };
+    Finding::new(code, severity, &scene.name, message)
 }
 
 /// A driver that cannot serve this GPU, whatever the code.
-pub(super) fn driver_trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
+pub(crate) fn driver_trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
     let row = gpu.cc.last().and_then(|&cc| facts::capability(cc));
     let install = match row.map(|row| (row.first_driver, row.last_driver)) {
         Some((_, Some(last))) => {
@@ -124,8 +140,7 @@ pub(super) fn setup(scene: &Scene, subjects: &[Subject]) -> Vec<Finding> {
         known::package(&shadow.name).is_some_and(|known| known.needs_gpu) || subjects.iter().any(has_kernels)
     };
     let shadows = scene.shadows.iter().filter(matters).map(shadow);
-    let notes =
-        scene.notes.iter().map(|note| Finding::new(Code::NeedMoreInfo, Severity::Note, &scene.name, note));
+    let notes = scene.notes.iter().map(|note| Finding::new(Code::Caveat, Severity::Note, &scene.name, note));
     shadows
         .chain(disagreeing_toolkits(&scene.toolkits))
         .chain(compiler_against_torch(scene))

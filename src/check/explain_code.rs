@@ -2,12 +2,12 @@
 
 use kernelfit_fatbin::ImageKind;
 
-use super::explain_package::Question;
+use super::explain_package::{Question, is_torch_family};
 use super::report::{Code, Finding, Severity};
-use crate::model::facts;
 use crate::model::inventory::{Image, Linkage};
 use crate::model::known::{self, Role};
 use crate::model::machine::Jit;
+use crate::model::{facts, torch_source};
 use crate::rules::driver::Device;
 use crate::rules::image::{Load, Obstacle};
 use crate::rules::package::{Assessment, FileFit, Part};
@@ -66,6 +66,15 @@ impl Fault<'_> {
         let error =
             |code, message: String| Finding::new(code, Severity::Error, &self.file.owner.name, message);
         let Load::Blocked(obstacle) = self.file.fit.load else {
+            if self.file.owner.evidence == crate::Evidence::CatalogDeclared {
+                let message = format!(
+                    "{who} are older than {gpu}, and the catalog does not know whether they come with PTX."
+                );
+                return Some(
+                    error(Code::NeedMoreInfo, message)
+                        .fix("Read the wheels themselves, with --measure", None),
+                );
+            }
             let message = format!(
                 "{who} are {}. No documented rule says that these load on {gpu}.",
                 self.image_names()
@@ -193,8 +202,12 @@ impl Fault<'_> {
         let number = cc.number();
         // PyTorch's extension builder rejects 3.0 and older in its list.
         finding = match &owner.version {
-            _ if owner.is("torch") => finding
-                .fix(format!("Build it from source with {toolkits} and TORCH_CUDA_ARCH_LIST={cc}"), None),
+Some(version) if owner.is("torch") => match version.parse().ok().and_then(|version| torch_source::toolkit(&version, &[cc])) {
+                Some(cuda) => finding.fix(format!("Keep this version and build it from source, with CUDA {cuda} and TORCH_CUDA_ARCH_LIST={cc}"), None),
+                None => finding,
+            },
+            // A companion follows its torch.
+            _ if is_torch_family(owner) && owner.published => finding,
             Some(_) if uses_torch && number >= 35 => finding.fix(
                 format!("Rebuild it with {toolkits}, in its source folder"),
                 format!(

@@ -14,6 +14,10 @@ use crate::{ComputeCapability, Verdict};
 
 const MAX_UNREADABLE_FINDINGS: usize = 5;
 
+pub(super) fn is_torch_family(package: &Package) -> bool {
+    crate::catalog::TORCH_FAMILY.iter().any(|name| package.is(name))
+}
+
 pub(super) struct Question<'x> {
     pub subject: &'x Subject<'x>,
     pub machine: &'x Machine,
@@ -141,7 +145,11 @@ impl Question<'_> {
     }
 
     pub fn add_other_build_fix(&self, finding: Finding, owner: &Package, cc: ComputeCapability) -> Finding {
-        let (Some(version), true) = (&owner.version, owner.published) else { return finding };
+        // For PyTorch's own packages the catalog names the very build.
+        let is_catalogued = is_torch_family(self.subject.package);
+        let (Some(version), true) = (&owner.version, owner.published && !is_catalogued) else {
+            return finding;
+        };
         let public = version.split('+').next().unwrap_or(version);
         let (which, bound) =
             if finding.code == Code::GpuTooNew { ("a newer", '>') } else { ("an older", '<') };
@@ -213,7 +221,11 @@ pub(super) fn whatever_the_gpu(subject: &Subject) -> Vec<Finding> {
             } else {
                 finding
             };
-            finding.fix("Install a CUDA build in its place", None)
+            if is_torch_family(package) {
+                finding
+            } else {
+                finding.fix("Install a CUDA build in its place", None)
+            }
         }
         Nature::Ordinary => error(Code::NoGpuCode, "It holds no GPU code and does not call CUDA.".into()),
     }]

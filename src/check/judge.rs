@@ -73,7 +73,11 @@ impl Report {
         for subject in &reported {
             self.add_package(target, scene, subject, gpus);
         }
-        if reported.is_empty() {
+        if !scene.unread.is_empty() {
+            self.verdict =
+                self.verdict.max(if reported.is_empty() { Verdict::Unknown } else { Verdict::Runs });
+            self.add_findings([context::unread(scene, reported.is_empty())], None, None);
+        } else if reported.is_empty() {
             self.verdict = self.verdict.max(Verdict::NoCuda);
             self.add_findings([context::no_gpu_code(scene)], None, None);
         }
@@ -141,6 +145,7 @@ impl Report {
             name: package.name.clone(),
             version: package.version.clone(),
             target,
+            evidence: package.evidence,
             cuda: cuda_of(package),
             supports: Support {
                 native: with(Verdict::Runs),

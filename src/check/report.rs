@@ -96,6 +96,8 @@ pub struct PackageReport {
     pub version: Option<String>,
     /// Its place in `targets`.
     pub target: usize,
+    /// What its verdicts rest on.
+    pub evidence: crate::Evidence,
     /// The CUDA release that it was built with.
     pub cuda: Option<CudaVersion>,
     /// The capabilities on which it runs, each under its newest driver.
@@ -203,6 +205,8 @@ pub enum Code {
     UnreadableFile,
     /// No GPU was found or named.
     NoGpu,
+    /// Something was assumed or left out, and the verdict does not cover it.
+    Caveat,
     /// The evidence does not settle it.
     NeedMoreInfo,
 }

@@ -16,6 +16,8 @@ pub(crate) struct Scene {
     pub toolkits: Vec<Sighting>,
     /// What limits the answer.
     pub notes: Vec<String>,
+    /// The packages of a requirements file that nothing is known about.
+    pub unread: Vec<String>,
 }
 
 impl Scene {
@@ -29,6 +31,7 @@ impl Scene {
             shadows: Vec::new(),
             toolkits: Vec::new(),
             notes: Vec::new(),
+            unread: Vec::new(),
         }
     }
 }

@@ -226,9 +226,13 @@ pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
 }
 
 fn unknown(text: &str) -> Error {
-    let typed = tokens(text);
+    let (typed, stems) = (tokens(text), Name::parse(text).stems);
     let squeezed = typed.iter().filter(|token| *token != "nvidia").take(8).cloned().collect::<String>();
     let distance = |product: &Product| {
+        // The right number under the wrong brand, as in "RTX 1080", is the nearest miss of all.
+        if product.name.stems.first().is_some_and(|stem| stem.0.len() > 2 && stems.contains(stem)) {
+            return Some(0);
+        }
         let tokens = tokens(&product.title);
         (0..tokens.len()).map(|skip| strsim::damerau_levenshtein(&squeezed, &tokens[skip..].concat())).min()
     };

@@ -242,6 +242,21 @@ pub(crate) struct Unreadable {
     pub cause: String,
 }
 
+/// What a verdict rests on, the strongest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// The binaries themselves, read now or cached from an earlier reading.
+    #[default]
+    Binaries,
+    /// The catalog's measurement of this release.
+    Catalog,
+    /// The catalog's record of what its publisher declares, or of another patch of the same release.
+    CatalogDeclared,
+}
+
 /// A Python or conda package, or a file or folder that is judged as one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -262,6 +277,8 @@ pub(crate) struct Package {
     pub libraries: Vec<Library>,
     #[serde(skip_serializing_if = "is_default")]
     pub unreadable: Vec<Unreadable>,
+    #[serde(skip)]
+    pub evidence: Evidence,
 }
 
 impl Package {

@@ -22,10 +22,11 @@ pub(crate) enum Role {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Vendor {
     pub name: String,
-    stems: Vec<String>,
+    pub stems: Vec<String>,
     wheel: Option<String>,
     pub role: Role,
     pub serves: Option<String>,
+    pub floor: Option<ComputeCapability>,
 }
 
 impl Vendor {

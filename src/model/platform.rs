@@ -29,6 +29,8 @@ pub enum Platform {
 }
 
 impl Platform {
+    pub(crate) const ALL: [Self; 3] = [Self::LinuxX86_64, Self::LinuxAarch64, Self::WindowsX86_64];
+
     /// Systems without CUDA, such as macOS, ask on behalf of a Linux server.
     pub(crate) const HOST: Self =
         match (cfg!(windows), cfg!(all(target_os = "linux", target_arch = "aarch64"))) {

@@ -97,5 +97,5 @@ pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Devi
 /// LTO IR may be linked at run time, and entries of unknown kinds may be anything.
 fn may_serve_otherwise(images: &[Image], gpu: ComputeCapability) -> bool {
     let only_lto = images.iter().all(|image| image.kind == ImageKind::Lto);
-    images.iter().any(|&image| matches!(image.kind, ImageKind::Other(_)) || only_lto && fits(image, gpu))
+    images.iter().any(|&image| (matches!(image.kind, ImageKind::Other(_)) || only_lto) && fits(image, gpu))
 }

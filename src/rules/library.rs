@@ -243,7 +243,7 @@ impl<'a> Plan<'a> {
     /// Whether this GPU never asks for the group at `index`.
     fn is_excused(&self, index: usize, loads: &[(&Code, Load)], device: &Device) -> bool {
         let (code, principal) = (&self.codes[index], self.principal());
-        let narrower = code.breadth() < principal.breadth();
+        let narrower = self.codes.iter().any(|other| code.breadth() < other.breadth());
         match self.others {
             _ if index == self.principal => false,
             Others::Pool | Others::AllDispatched => true,

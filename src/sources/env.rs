@@ -11,12 +11,12 @@ use rayon::prelude::*;
 
 use self::distribution::Distribution;
 use super::bundle::{Bundle, is_named_like_code};
-use crate::Release;
 use crate::check::report::TargetKind;
 use crate::check::scene::{Copy, Scene, Shadow};
 use crate::error::Result;
 use crate::model::inventory::Package;
 use crate::model::known;
+use crate::{Format, Release};
 
 pub(crate) struct Environment {
     pub root: PathBuf,
@@ -33,8 +33,21 @@ pub(crate) struct Contents {
 }
 
 impl Environment {
-    pub fn is_conda(&self) -> bool {
-        self.root.join("conda-meta").is_dir()
+    /// The tool that made it, which is the one to install with.
+    pub fn installer(&self) -> Format {
+        let config = crate::files::read_text(&self.root.join("pyvenv.cfg")).unwrap_or_default();
+        match () {
+            () if self.root.join("conda-meta").is_dir() => Format::Conda,
+            () if config.lines().any(|line| line.starts_with("uv =")) => Format::Uv,
+            () => Format::Pip,
+        }
+    }
+
+    pub fn interpreter(&self) -> Option<PathBuf> {
+        let exact = self.python.map(|python| format!("bin/python{python}"));
+        let names =
+            exact.iter().map(String::as_str).chain(["bin/python", "Scripts/python.exe", "python.exe"]);
+        names.map(|name| self.root.join(name)).find(|path| path.is_file())
     }
 
     /// What `import` would find, and the libraries that conda installed for it.

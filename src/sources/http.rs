@@ -15,6 +15,7 @@ pub(crate) type Response = ureq::http::Response<ureq::Body>;
 
 pub(crate) const ATTEMPTS: u32 = 4;
 const TIMEOUT: Duration = Duration::from_secs(30);
+const SHORT_WAIT: Duration = Duration::from_secs(3);
 
 /// The address without user, password, query and fragment, any of which may be a secret.
 pub(crate) fn shown(url: &Url) -> String {
@@ -56,6 +57,7 @@ pub(crate) fn pause(attempt: u32) {
 
 pub(crate) struct Client {
     pub offline: bool,
+    pub attempts: u32,
     /// pip's `cert` setting, which replaces the system's certificates.
     certificates: Option<PathBuf>,
     agent: OnceLock<Result<ureq::Agent>>,
@@ -63,7 +65,12 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn new(offline: bool, certificates: Option<PathBuf>) -> Self {
-        Self { offline, certificates, agent: OnceLock::new() }
+        Self { offline, attempts: ATTEMPTS, certificates, agent: OnceLock::new() }
+    }
+
+    /// Tries once, for a few seconds.
+    pub fn impatient(self) -> Self {
+        Self { attempts: 1, ..self }
     }
 
     fn agent(&self) -> Result<ureq::Agent> {
@@ -92,6 +99,7 @@ impl Client {
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
             .user_agent(concat!("kernelfit/", env!("CARGO_PKG_VERSION")))
             .max_idle_connections_per_host(8)
+            .timeout_global((self.attempts == 1).then_some(SHORT_WAIT))
             .timeout_connect(Some(TIMEOUT))
             .timeout_per_read(Some(TIMEOUT));
         Ok(config.build().into())
@@ -114,7 +122,7 @@ impl Client {
             .encode(percent_decode_str(&credentials).collect::<Vec<_>>());
 
         let mut cause = String::new();
-        for attempt in 0..ATTEMPTS {
+        for attempt in 0..self.attempts {
             if attempt > 0 {
                 pause(attempt);
             }
@@ -128,7 +136,9 @@ impl Client {
                 Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500..) => {
                     cause = format!("the server answered {}", response.status());
                     let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
-                    std::thread::sleep(Duration::from_secs(asked.unwrap_or(0).min(10)));
+                    std::thread::sleep(Duration::from_secs(
+                        asked.filter(|_| attempt + 1 < self.attempts).unwrap_or(0).min(10),
+                    ));
                 }
                 Ok(response) => return Ok(response),
                 // These quote the address, with its query.
@@ -138,7 +148,7 @@ impl Client {
                 Err(error) => cause = error.to_string(),
             }
         }
-        Err(Error::new(format!("{}: {cause}, after {ATTEMPTS} attempts", shown(url))))
+        Err(Error::new(format!("{}: {cause}, after {} attempts", shown(url), self.attempts)))
     }
 }
 

@@ -28,6 +28,13 @@ impl<'a> Index<'a> {
         Ok(Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings })
     }
 
+    /// The same index, for a question that is not worth waiting for.
+    pub fn impatient(&self) -> Self {
+        let (options, settings) = (self.fetcher.options, self.settings.clone());
+        let client = Client::new(options.offline, settings.certificates.clone()).impatient();
+        Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings }
+    }
+
     /// Every wheel of a project, from all indexes and link pages. As for pip, none has priority.
     pub fn wheels(&self, name: &str) -> Result<Vec<Candidate>> {
         let mut wheels = Vec::new();

@@ -2,8 +2,10 @@
 
 use pep440_rs::Version;
 
+use super::index::tags::{glibc_floor, python_rank};
 use crate::model::inventory::Package;
 use crate::model::known;
+use crate::{Platform, Release};
 
 /// The parts of `torch-2.5.1-cp311-cp311-manylinux1_x86_64.whl`.
 #[derive(Clone, Debug)]
@@ -31,6 +33,17 @@ impl WheelName {
             abi: abi.to_owned(),
             platform: platform.to_owned(),
         })
+    }
+
+    pub fn only_python(&self) -> Option<Release> {
+        python_rank(&self.python, &self.abi, None, None).filter(|_| self.abi.starts_with("cp"))
+    }
+
+    pub fn platform(&self) -> Option<Platform> {
+        let is_for = |platform: &Platform| {
+            self.platform.split('.').any(|tag| tag != "any" && glibc_floor(tag, *platform).is_some())
+        };
+        Platform::ALL.into_iter().find(is_for)
     }
 }
 

@@ -14,14 +14,18 @@ use super::folder;
 use super::http::{parse_location, shown};
 use super::index::Index;
 use super::index::tags::Want;
+use super::installer::Installer;
+use super::manifest::{Manifest, is_manifest_name};
+use super::metadata::WheelName;
 use super::remote::Link;
-use super::requirements::{self, Installer, Requirement};
+use super::requirements::{self, Requirement};
 use super::wheel::Wheel;
 use super::zip::LocalFile;
 use crate::check::report::TargetKind;
 use crate::check::scene::Scene;
 use crate::error::{Context, Error, Result};
 use crate::model::inventory::Package;
+use crate::resolve::advise::Destination;
 use crate::{Machine, Options, files};
 
 pub(crate) enum Target {
@@ -31,6 +35,7 @@ pub(crate) enum Target {
     Environment(Environment),
     Address(Link),
     Requirements(Vec<Requirement>),
+    Manifest(PathBuf),
 }
 
 pub(crate) fn is_conda_name(name: &str) -> bool {
@@ -78,6 +83,22 @@ impl Target {
         Ok(targets)
     }
 
+    pub fn destination(&self) -> Destination {
+        let wheel = match self {
+            Self::Environment(environment) => {
+                return Destination { environment: Some(environment.root.clone()), ..Destination::default() };
+            }
+            Self::Archive(path) => WheelName::parse(&files::name_of(path)),
+            Self::Address(link) => WheelName::parse(&link.file_name()),
+            _ => None,
+        };
+        wheel.map_or_else(Destination::default, |wheel| Destination {
+            environment: None,
+            python: wheel.only_python(),
+            platform: wheel.platform(),
+        })
+    }
+
     fn parse(word: &OsStr) -> Result<Self> {
         let (path, text) = (Path::new(word), word.to_string_lossy());
         if text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic())) {
@@ -117,6 +138,7 @@ impl Target {
             None if head.starts_with(b"PK") || conda::is_bzip2(&head) || is_archive_name(&name) => {
                 Ok(Self::Archive(path.to_owned()))
             }
+            None if is_manifest_name(&name) => Ok(Self::Manifest(path.to_owned())),
             None if head.is_empty() => Err(Error::new(format!("{}: the file is empty", path.display()))),
             None => Err(kernelfit_fatbin::Error::Unrecognised).about(path.display()),
         }
@@ -128,20 +150,49 @@ pub(crate) struct Sources<'a> {
     options: &'a Options,
     machines: &'a [Machine],
     index: OnceCell<Result<Index<'a>>>,
+    environment: OnceCell<Result<Environment>>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(options: &'a Options, machines: &'a [Machine]) -> Self {
-        Self { options, machines, index: OnceCell::new() }
+        Self { options, machines, index: OnceCell::new(), environment: OnceCell::new() }
     }
 
     pub fn index(&self) -> Result<&Index<'a>> {
         self.index.get_or_init(|| Index::new(self.options)).as_ref().map_err(Error::clone)
     }
 
-    fn installer(&self) -> Result<Installer<'_>> {
-        let python_here = self.options.python.or_else(|| Environment::active(self.options).ok()?.python);
-        Ok(Installer { index: self.index()?, want: Want::new(self.options, self.machines, python_here) })
+    /// Having no active environment is an error only if the user named one.
+    pub fn environment(&self) -> Result<Option<&Environment>> {
+        match self.environment.get_or_init(|| Environment::active(self.options)) {
+            Err(error) if self.options.env.is_some() => Err(error.clone()),
+            found => Ok(found.as_ref().ok()),
+        }
+    }
+
+    pub fn installer(&self) -> Result<Installer<'_>> {
+        let environment = self.options.python.is_none().then(|| self.environment()).transpose()?.flatten();
+        let want =
+            Want::new(self.options, self.machines, environment.and_then(|environment| environment.python));
+        Ok(Installer { index: self.index()?, want, pins: Vec::new() })
+    }
+
+    fn manifest_scenes(&self, path: &Path) -> Result<Vec<Scene>> {
+        let want = self.installer()?.want;
+        let manifest = Manifest::read(path, self.options, &want)?;
+        let installer =
+            Installer { index: &Index::new(&manifest.options)?, want, pins: manifest.pins.clone() };
+        let mut scenes = manifest
+            .installations()
+            .iter()
+            .map(|requirements| installer.scene(requirements))
+            .collect::<Result<Vec<_>>>()?;
+        if scenes.is_empty() {
+            scenes.push(Scene::new("", TargetKind::Requirements, Vec::new()));
+        }
+        scenes.iter_mut().for_each(|scene| scene.name = path.display().to_string());
+        scenes[0].unread = manifest.unread;
+        Ok(scenes)
     }
 
     /// The packages in a target, unread.
@@ -166,6 +217,9 @@ impl<'a> Sources<'a> {
                     .collect()
             }
             Target::Environment(environment) => Ok(environment.contents()?.bundles),
+            Target::Manifest(path) => {
+                Err(Error::new(format!("{}: inspect takes packages, not a list of them", path.display())))
+            }
             Target::Address(link) => Ok(vec![self.index()?.fetcher.bundle(link)?]),
             Target::Requirements(requirements) => {
                 let (installer, fetcher) = (self.installer()?, &self.index()?.fetcher);
@@ -189,6 +243,7 @@ impl<'a> Sources<'a> {
                     vec![self.index()?.fetcher.inventory(link)?],
                 )]);
             }
+            Target::Manifest(path) => return self.manifest_scenes(path),
             Target::File(path) => (path, TargetKind::File),
             Target::Archive(path) => (path, TargetKind::Archive),
             Target::Folder(path) => (path, TargetKind::Folder),

@@ -8,5 +8,6 @@ mod gpus;
 mod indexes;
 mod inspect;
 mod real_wheels;
+mod resolve;
 mod scanner;
 mod support;

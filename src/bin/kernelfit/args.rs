@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use kernelfit::{Detail, DriverVersion, Error, Gpu, Machine, Options, Platform, Release};
+use kernelfit::{Detail, DriverVersion, Error, Format, Gpu, Machine, Options, Platform, Release, Request};
 
 const EXAMPLES: &str = "\
 Examples:
   kernelfit                                 Check the active Python environment on this machine
   kernelfit --gpu 1080ti torch==2.8.0       Check a release before installing it
+  kernelfit resolve torch torchvision       Find the newest builds that run here
   kernelfit inspect --kernels my_ext.so     List the GPU code in a file
 
 Exit codes: 0 yes, 1 no, 2 wrong usage or unreadable input, 3 cannot tell.";
@@ -38,7 +39,7 @@ pub struct Cli {
 pub enum Command {
     /// Say whether CUDA code runs on a GPU (the default command)
     Check {
-        /// A file, folder, wheel, conda package, address, requirement or environment [default: the active environment]
+        /// A file, folder, wheel, conda package, address, requirement, requirements or lock file, or environment [default: the active environment]
         #[arg(value_name = "TARGET")]
         targets: Vec<OsString>,
 
@@ -46,6 +47,8 @@ pub enum Command {
         #[arg(short, long)]
         verbose: bool,
     },
+    /// Find the newest PyTorch that runs on a GPU, and the command that installs it
+    Resolve(ResolveArgs),
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
     /// Show this machine's GPUs and driver, or look up --gpu
@@ -54,6 +57,10 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         save: Option<PathBuf>,
     },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Man,
     /// Measure published builds into the project's catalog file (for maintainers)
     #[command(hide = true)]
     Catalog {
@@ -65,6 +72,53 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         conda_channel: Option<String>,
     },
+}
+
+#[derive(Args)]
+pub struct ResolveArgs {
+    /// torch, torchvision or torchaudio, with or without bounds such as "torch<2"
+    #[arg(value_name = "PACKAGE", default_value = "torch")]
+    pub packages: Vec<String>,
+
+    /// The form of the instructions [default: that of the tool that made the environment]
+    #[arg(long)]
+    format: Option<FormatArg>,
+
+    /// Show every release and variant with its verdict
+    #[arg(long)]
+    all: bool,
+
+    /// Run the command after asking, then check the result
+    #[arg(long)]
+    pub install: bool,
+
+    /// Install without asking
+    #[arg(short, long, requires = "install")]
+    pub yes: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FormatArg {
+    Pip,
+    Uv,
+    Conda,
+    Requirements,
+    Pyproject,
+}
+
+impl ResolveArgs {
+    pub fn request(&self) -> Request {
+        let mut request = Request::default();
+        request.all = self.all;
+        request.format = self.format.map(|format| match format {
+            FormatArg::Pip => Format::Pip,
+            FormatArg::Uv => Format::Uv,
+            FormatArg::Conda => Format::Conda,
+            FormatArg::Requirements => Format::Requirements,
+            FormatArg::Pyproject => Format::Pyproject,
+        });
+        request
+    }
 }
 
 #[derive(Args)]
@@ -132,6 +186,10 @@ struct PackageArgs {
     /// Judge a requirement without the GPU libraries that it depends on
     #[arg(long, global = true)]
     no_deps: bool,
+
+    /// Read the wheel even where the catalog has the answer
+    #[arg(long, global = true)]
+    measure: bool,
 
     /// The package index [default: from pip's or uv's settings]
     #[arg(short, long, global = true, value_name = "URL", alias = "default-index")]
@@ -203,6 +261,7 @@ impl Cli {
         let (args, mut options) = (&self.packages, Options::default());
         (options.python, options.glibc, options.platform) = (args.python, args.glibc, args.platform);
         (options.no_deps, options.no_index, options.offline) = (args.no_deps, args.no_index, args.offline);
+        options.measure = args.measure;
         options.env = args.env.clone();
         options.index_url = args.index_url.clone();
         options.extra_index_urls = args.extra_index_url.clone();

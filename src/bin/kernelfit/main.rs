@@ -1,6 +1,7 @@
 //! The command line: arguments in, text or JSON and an exit code out. It uses the library's public API only.
 
 mod args;
+mod install;
 mod progress;
 mod show;
 
@@ -8,6 +9,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
+use clap::CommandFactory;
 use kernelfit::{Error, Verdict};
 use show::Page;
 
@@ -32,7 +34,31 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: &Cli) -> Result<(String, u8), Error> {
+/// What went wrong, in the library or around it.
+struct Failure {
+    message: String,
+    hint: Option<String>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { message: error.to_string(), hint: error.hint().map(str::to_owned) }
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, hint: None }
+    }
+}
+
+fn generated(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
+    let mut text = Vec::new();
+    write(&mut text).expect("writing to memory does not fail");
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+fn run(cli: &Cli) -> Result<(String, u8), Failure> {
     let mut options = cli.options();
     let _bar = progress::attach(&mut options);
     let mut page = Page::new();
@@ -41,6 +67,37 @@ fn run(cli: &Cli) -> Result<(String, u8), Error> {
             let report = kernelfit::check(targets, &cli.machines()?, &options)?;
             page.json_or(cli.json, &report, |page| show::check::report(page, &report, *verbose));
             exit_code(report.verdict)
+        }
+        Command::Resolve(args) => {
+            let machines = cli.machines()?;
+            let resolution = kernelfit::resolve(&args.packages, &machines, &options, &args.request())?;
+            page.json_or(cli.json, &resolution, |page| show::resolve::resolution(page, &resolution));
+            match &resolution.choice {
+                Some(choice) if args.install => {
+                    let _ = write!(anstream::stdout(), "{}", page.finish());
+                    let Some(environment) = install::run(&resolution, choice, args.yes)? else {
+                        return Ok((String::new(), NO));
+                    };
+                    let report = kernelfit::check(&[environment], &machines, &options)?;
+                    let mut page = Page::new();
+                    show::check::report(&mut page, &report, false);
+                    return Ok((
+                        if cli.json { String::new() } else { page.finish() },
+                        exit_code(report.verdict),
+                    ));
+                }
+                Some(_) => YES,
+                None => NO,
+            }
+        }
+        Command::Completions { shell } => {
+            return Ok((
+                generated(|text| Ok(clap_complete::generate(*shell, &mut Cli::command(), "kernelfit", text))),
+                YES,
+            ));
+        }
+        Command::Man => {
+            return Ok((generated(|text| clap_mangen::Man::new(Cli::command()).render(text)), YES));
         }
         Command::Inspect(args) => {
             let machines = if cli.names_a_machine() { cli.machines()? } else { Vec::new() };

@@ -3,11 +3,14 @@
 pub mod check;
 pub mod gpus;
 pub mod inspect;
+pub mod resolve;
 
 use std::fmt::{Display, Write};
 
 use anstyle::{AnsiColor, Style};
-use kernelfit::{Error, Fix, Verdict};
+use kernelfit::{Fix, Verdict};
+
+use crate::Failure;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -140,13 +143,13 @@ impl Page {
     }
 }
 
-pub fn error(error: &Error) -> String {
+pub fn error(error: &Failure) -> String {
     let mut page = Page::new();
-    page.line(&[("error: ", BAD), (&error.to_string(), PLAIN)]);
-    error.hint().iter().for_each(|hint| page.line(&[(" hint: ", BOLD), (hint, PLAIN)]));
+    page.line(&[("error: ", BAD), (&error.message, PLAIN)]);
+    error.hint.iter().for_each(|hint| page.line(&[(" hint: ", BOLD), (hint, PLAIN)]));
     page.finish()
 }
 
-pub fn json_error(error: &Error) -> String {
-    format!("{:#}\n", serde_json::json!({"schema": 1, "error": error.to_string(), "hint": error.hint()}))
+pub fn json_error(error: &Failure) -> String {
+    format!("{:#}\n", serde_json::json!({"schema": 1, "error": error.message, "hint": error.hint}))
 }

@@ -103,7 +103,7 @@ fn fetch(fetcher: &Fetcher, address: &Url) -> Result<Option<Page>> {
         let redirected = response.get_uri().to_string();
         attempt += 1;
         match files::read_limited(response.into_body().into_reader()) {
-            Err(_) if attempt < http::ATTEMPTS => http::pause(attempt),
+            Err(_) if attempt < fetcher.client.attempts => http::pause(attempt),
             bytes => {
                 let mut page = parse(&files::decode(&bytes.about(&key)?)).about(&key)?;
                 let base = Url::parse(&redirected)

@@ -13,6 +13,11 @@ use crate::sources::http::parse_location;
 /// What pip and uv use when nothing is set.
 const INSTALLERS_DEFAULT: &str = "https://pypi.org/simple";
 
+pub(crate) fn is_default(address: &str) -> bool {
+    address.trim_end_matches('/') == INSTALLERS_DEFAULT
+}
+
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub indexes: Vec<Url>,
     pub find_links: Vec<Url>,

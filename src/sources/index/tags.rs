@@ -38,9 +38,36 @@ pub(crate) fn glibc_floor(tag: &str, platform: Platform) -> Option<Release> {
 }
 
 /// The release in `cp311` or `py27`. `py3` gives 3.0.
-pub(crate) fn python_of(tag: &str) -> Option<Release> {
+fn python_of(tag: &str) -> Option<Release> {
     let (major, minor) = tag.strip_prefix("cp").or_else(|| tag.strip_prefix("py"))?.split_at_checked(1)?;
     Some(Release::new(major.parse().ok()?, if minor.is_empty() { 0 } else { minor.parse().ok()? }))
+}
+
+/// The newest Python that a wheel was built for and that serves `python`.
+pub(crate) fn python_rank(
+    tags: &str,
+    abi: &str,
+    python: Option<Release>,
+    requires: Option<&VersionSpecifiers>,
+) -> Option<Release> {
+    // Free-threaded Pythons are a choice of their own.
+    let is_usual_abi = !abi.ends_with('t') || abi.contains('.');
+    let accepts = |(tag, built): &(&str, Release)| {
+        python.is_none_or(|python| {
+            let serves_later = tag.starts_with("py") || abi.split('.').any(|abi| abi == "abi3");
+            *built == python || serves_later && built.major == python.major && *built < python
+        })
+    };
+    let built = tags
+        .split('.')
+        .filter_map(|tag| Some((tag, python_of(tag)?)))
+        .filter(accepts)
+        .map(|(_, built)| built)
+        .max()?;
+    // The patch level is unknown, so the latest is assumed.
+    let version = |python: Release| Version::new([python.major.into(), python.minor.into(), 99u64]);
+    let allowed = python.zip(requires).is_none_or(|(python, bounds)| bounds.contains(&version(python)));
+    (allowed && is_usual_abi).then_some(built)
 }
 
 impl Want {
@@ -71,21 +98,7 @@ impl Want {
     ) -> Option<(Release, Release)> {
         let floors = wheel.platform.split('.').filter_map(|tag| glibc_floor(tag, self.platform));
         let floor = floors.filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc)).max()?;
-        // Free-threaded Pythons are a choice of their own.
-        let is_usual_abi = !wheel.abi.ends_with('t') || wheel.abi.contains('.');
-        let accepts = |(tag, built): &(&str, Release)| {
-            self.python.is_none_or(|python| {
-                let serves_later = tag.starts_with("py") || wheel.abi.split('.').any(|abi| abi == "abi3");
-                *built == python || serves_later && built.major == python.major && *built < python
-            })
-        };
-        let tags = wheel.python.split('.').filter_map(|tag| Some((tag, python_of(tag)?)));
-        let built = tags.filter(accepts).map(|(_, built)| built).max()?;
-        // The patch level is unknown, so the latest is assumed.
-        let version = |python: Release| Version::new([python.major.into(), python.minor.into(), 99u64]);
-        let allowed =
-            self.python.zip(requires_python).is_none_or(|(python, bounds)| bounds.contains(&version(python)));
-        (allowed && is_usual_abi).then_some((built, floor))
+        Some((python_rank(&wheel.python, &wheel.abi, self.python, requires_python)?, floor))
     }
 
     pub fn markers(&self) -> MarkerEnvironment {

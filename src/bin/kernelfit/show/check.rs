@@ -1,7 +1,7 @@
 //! A report as text: the answer, then the evidence, then the fixes.
 
 use kernelfit::{
-    Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
+    Evidence, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
 };
 
 use super::{BOLD, DIM, PLAIN, Page, UNSURE, joined, mark};
@@ -76,10 +76,18 @@ fn basis(report: &Report) -> String {
         .filter(|target| target.kind == TargetKind::Environment)
         .map(|target| &target.name)
         .collect();
-    match environments[..] {
-        [] => "the binaries".to_owned(),
-        _ => format!("the binaries in {}", joined(environments, ", ")),
-    }
+    let mut kinds: Vec<_> = report.packages.iter().map(|package| package.evidence).collect();
+    kinds.sort();
+    kinds.dedup();
+    let words = kinds.iter().map(|evidence| match evidence {
+        Evidence::Catalog => "the catalog's measurements".to_owned(),
+        Evidence::CatalogDeclared => "the catalog's declared builds".to_owned(),
+        _ if environments.is_empty() => "the binaries".to_owned(),
+        _ => format!("the binaries in {}", joined(&environments, ", ")),
+    });
+    Some(joined(words, " and "))
+        .filter(|words| !words.is_empty())
+        .unwrap_or_else(|| joined(report.targets.iter().map(|target| &target.name), ", "))
 }
 
 fn refusal(page: &mut Page, package: &PackageReport, result: &PackageResult, gpu: &JudgedGpu) {

@@ -1,0 +1,43 @@
+//! Whether the index has a release that the catalog has not heard of.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use pep440_rs::Version;
+use serde::{Deserialize, Serialize};
+
+use super::lookup::newest_known;
+use crate::sources::http::shown;
+use crate::sources::index::Index;
+
+const SHELF: &str = "newest";
+const SECONDS_BETWEEN_LOOKS: u64 = 24 * 60 * 60;
+
+#[derive(Serialize, Deserialize)]
+struct Look {
+    at: u64,
+    newest: Option<Version>,
+}
+
+/// Asks the index once a day, briefly. An index that does not answer leaves the catalog standing.
+pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
+    let key =
+        index.settings.pages(name).iter().map(shown).fold(name.to_owned(), |key, page| key + " " + &page);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+    let last: Option<Look> = index.fetcher.cache.get(SHELF, key.as_bytes());
+    let is_recent =
+        |look: &Look| index.fetcher.client.offline || now.abs_diff(look.at) < SECONDS_BETWEEN_LOOKS;
+    let newest = match last {
+        Some(look) if is_recent(&look) => look.newest,
+        _ if index.fetcher.client.offline => None,
+        _ => {
+            let wheels = index.impatient().wheels(name).unwrap_or_default();
+            let releases =
+                wheels.into_iter().filter(|wheel| !wheel.yanked && !wheel.name.version.any_prerelease());
+            let look =
+                Look { at: now, newest: releases.map(|wheel| wheel.name.version.without_local()).max() };
+            index.fetcher.cache.put(SHELF, key.as_bytes(), &look);
+            look.newest
+        }
+    };
+    newest.filter(|newest| Some(newest) > newest_known(name))
+}

@@ -1,0 +1,108 @@
+//! Puts `resolve`'s answer into the fixes of a report.
+
+use pep440_rs::VersionSpecifiers;
+
+use super::limits::python_range;
+use super::{Request, Resolver};
+use crate::catalog::TORCH_FAMILY;
+use crate::model::known;
+use crate::sources::target::Sources;
+use crate::{Barrier, Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity};
+
+/// Where a target would be installed, as far as the target itself tells.
+#[derive(Default)]
+pub(crate) struct Destination {
+    pub environment: Option<std::path::PathBuf>,
+    pub python: Option<Release>,
+    pub platform: Option<Platform>,
+}
+
+pub(crate) fn add_fixes(
+    report: &mut Report,
+    destinations: &[Destination],
+    machines: &[Machine],
+    options: &Options,
+) {
+    for (target, destination) in destinations.iter().enumerate() {
+        let family_name = |place: usize| {
+            let package = &report.packages[place];
+            Some(known::canonical(&package.name))
+                .filter(|name| package.target == target && TORCH_FAMILY.contains(&name.as_str()))
+        };
+        let another_build_helps = |finding: &Finding| {
+            use Code::*;
+            let is_about_the_build = matches!(
+                finding.code,
+                GpuTooOld
+                    | GpuTooNew
+                    | ArchMissing
+                    | CpuOnlyBuild
+                    | DriverTooOld
+                    | PtxTooNew
+                    | ToolkitMismatch
+            );
+            finding.severity == Severity::Error
+                && is_about_the_build
+                && finding.package.and_then(family_name).is_some()
+        };
+        let affected: Vec<_> = (0..report.findings.len())
+            .filter(|&place| another_build_helps(&report.findings[place]))
+            .collect();
+        if affected.is_empty() {
+            continue;
+        }
+        let wanted = (0..report.packages.len())
+            .filter_map(family_name)
+            .map(|name| (name, VersionSpecifiers::empty()))
+            .collect();
+        // Advice never costs a download.
+        let options = Options {
+            env: destination.environment.clone().or(options.env.clone()),
+            python: options.python.or(destination.python),
+            platform: options.platform.or(destination.platform),
+            offline: true,
+            cache_dir: options.cache_dir.clone(),
+            glibc: options.glibc,
+            ..Options::default()
+        };
+        let sources = Sources::new(&options, machines);
+        let resolution = Resolver::new(wanted, &sources, machines, &options, &Request::default())
+            .and_then(|resolver| resolver.resolution(false));
+        let fixes = resolution.map_or_else(
+            |_| vec![fix("Find the build for your GPU", "kernelfit resolve torch --gpu NAME")],
+            |resolution| fixes(&resolution),
+        );
+        for place in affected {
+            report.findings[place].fixes.splice(0..0, fixes.iter().cloned());
+        }
+    }
+}
+
+fn fix(summary: impl Into<String>, command: &str) -> Fix {
+    Fix { summary: summary.into(), command: Some(command.to_owned()) }
+}
+
+fn fixes(resolution: &Resolution) -> Vec<Fix> {
+    if let Some(choice) = &resolution.choice {
+        return vec![fix(format!("Install the newest build that runs, {choice}"), &choice.command)];
+    }
+    let by_python = resolution
+        .limits
+        .iter()
+        .filter(|limit| limit.by == [Barrier::Python])
+        .filter_map(|limit| limit.would_allow.as_ref());
+    let by_python = by_python.map(|choice| {
+        fix(format!("With Python {}, install {choice}", python_range(choice)), &choice.command)
+    });
+    let elsewhere = resolution
+        .elsewhere
+        .iter()
+        .map(|choice| fix(format!("Install {choice}, {}", choice.channel), &choice.command));
+    let from_source =
+        resolution.from_source.iter().map(|build| Fix { summary: format!("Build {build}"), command: None });
+    let mut fixes: Vec<_> = by_python.chain(elsewhere).collect();
+    if fixes.is_empty() {
+        fixes.extend(from_source);
+    }
+    fixes
+}
