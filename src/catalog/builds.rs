@@ -85,11 +85,7 @@ pub(crate) static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
         }
     }
     for listed in MEASURED.listed.iter().filter(|listed| listed.name == "torch") {
-        let declared = DECLARED.iter().find(|row| {
-            row.is_default
-                && row.platform == listed.platform
-                && row.version.release() == listed.version.release()
-        });
+        let declared = default_declared(&listed.version, listed.platform);
         let measured = || {
             row("torch", &listed.version, listed.platform, DEFAULT_INDEX)
                 .map(|row| variant_of(cuda_of(row.package())))
@@ -135,13 +131,20 @@ pub(crate) static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
     builds
 });
 
+fn default_declared(version: &Version, platform: Platform) -> Option<&'static Declared> {
+    DECLARED
+        .iter()
+        .find(|row| row.is_default && row.platform == platform && row.version.release() == version.release())
+}
+
 fn row(name: &str, version: &Version, platform: Platform, channel: &str) -> Option<&'static Row<'static>> {
     MEASURED.rows.iter().find(|row| {
         let listed = &row.origin.listed;
         listed.name == name
             && listed.platform == platform
             && row.origin.channel == channel
-            && listed.version.clone().without_local() == *version
+            && listed.version.release() == version.release()
+            && listed.version.post() == version.post()
     })
 }
 
@@ -169,12 +172,8 @@ impl Build {
             return Some(self.version.clone());
         }
         // CPU-only wheels pair up as the others do.
-        let paired = || {
-            DECLARED
-                .iter()
-                .find(|row| row.is_default && row.version == self.version)
-                .filter(|_| self.variant == "cpu")
-        };
+        let paired =
+            || (self.variant == "cpu").then(|| default_declared(&self.version, Platform::LinuxX86_64))?;
         let version: Version = self
             .declared
             .or_else(paired)?
@@ -269,8 +268,18 @@ impl Build {
         let never_has_kernels = name != "torch"
             && on_linux
                 .is_some_and(|package| package.libraries.iter().all(|library| library.groups.is_empty()));
+        // A patch may change the targets, as 1.3.1 did, so another stands in only where they are declared equal.
+        let is_alike = |row: &&Row| {
+            let theirs =
+                default_declared(&row.origin.listed.version, self.platform).filter(|_| name == "torch");
+            let targets = |row: &Declared| (row.variant, row.sm, row.ptx);
+            self.declared.is_some_and(|ours| {
+                ours.is_default && theirs.is_none_or(|theirs| targets(theirs) == targets(ours))
+            })
+        };
         let same_wheel = sibling(name, version, self.platform)
-            .filter(|_| self.declared.is_some_and(|row| row.is_default) && self.channel.is_official_wheel());
+            .filter(|_| self.channel.is_official_wheel())
+            .filter(is_alike);
         Some(match (same_wheel, self.declared) {
             (Some(row), _) => row.package().clone(),
             (_, Some(row)) if !never_has_kernels => row.package(name),

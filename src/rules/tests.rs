@@ -77,7 +77,7 @@ fn the_image_rule_agrees_with_nvjitlink_but_for_the_known_differences() {
             }
         }
     }
-    assert_eq!((pairs, differences), (1816, 18));
+    assert_eq!((pairs, differences), (1816, 16));
 }
 
 #[test]

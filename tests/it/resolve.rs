@@ -242,11 +242,7 @@ fn requirements_and_lock_files_are_checked() {
     );
     for (file, text, expected) in [
         ("requirements.txt", "-r base.txt\n".to_owned(), "fails gpu-too-old"),
-        (
-            "with-others.txt",
-            "numpy>=1\ntorch==2.5.1\n".to_owned(),
-            "runs feature-unavailable feature-unavailable caveat",
-        ),
+        ("with-others.txt", "numpy>=1\ntorch==2.5.1\n".to_owned(), "runs caveat feature-unavailable"),
         (
             "variant.txt",
             "--extra-index-url https://download.pytorch.org/whl/cu126\ntorch==2.8.0\n".to_owned(),

@@ -10,7 +10,7 @@ use crate::{Options, Release};
 
 impl Environment {
     pub fn active(options: &Options) -> Result<Self> {
-        if let Some(path) = &options.env {
+        if let Some(path) = &options.env.clone().or_else(|| variable("KERNELFIT_ENV").map(PathBuf::from)) {
             let found = if path.is_file() { Self::of_interpreter(path) } else { Self::at(path) };
             let cause = if path.exists() {
                 "not a Python environment: it has no site-packages"
@@ -177,6 +177,9 @@ fn behind_shim(path: PathBuf) -> PathBuf {
     if !path.parent().is_some_and(|folder| folder.ends_with("shims")) {
         return path;
     }
+    if let Some(interpreter) = chosen_by_pyenv(&path) {
+        return interpreter;
+    }
     // -S and -E keep every installed package, and their .pth files, from running.
     let mut command = Command::new(&path);
     command.args(["-S", "-E", "-c", "import sys; print(sys.executable)"]);
@@ -184,4 +187,16 @@ fn behind_shim(path: PathBuf) -> PathBuf {
         .ok()
         .filter(|output| output.succeeded)
         .map_or(path, |output| output.text.trim().into())
+}
+
+/// Reading pyenv's files is a hundred times faster than running its shim.
+fn chosen_by_pyenv(shim: &Path) -> Option<PathBuf> {
+    let (root, here) = (shim.parent()?.parent()?, std::env::current_dir().ok()?);
+    let mut settings =
+        here.ancestors().map(|folder| folder.join(".python-version")).chain([root.join("version")]);
+    let choice =
+        variable("PYENV_VERSION").or_else(|| settings.find_map(|path| files::read_text(&path).ok()))?;
+    let version = choice.split([':', '\n', ' ']).next()?;
+    Some(root.join("versions").join(version).join("bin").join(shim.file_name()?))
+        .filter(|path| path.is_file())
 }

@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+__all__ = ["KernelfitError", "binary", "check", "resolve", "runs"]
+
+_Words = str | Sequence[str]
+_Verdict = Literal["runs", "runs-jit", "unknown", "no-cuda", "partial", "fails"]
+
+class _Fix(TypedDict):
+    summary: str
+    command: str | None
+
+class _Finding(TypedDict):
+    code: str
+    severity: Literal["error", "warning", "note"]
+    culprit: str
+    message: str
+    symptom: str | None
+    fixes: list[_Fix]
+
+class _Report(TypedDict):
+    schema: int
+    verdict: _Verdict
+    gpus: list[dict[str, Any]]
+    packages: list[dict[str, Any]]
+    findings: list[_Finding]
+
+class _Choice(TypedDict):
+    packages: dict[str, str]
+    variant: str
+    command: str
+
+class _Resolution(TypedDict):
+    schema: int
+    choice: _Choice | None
+    limits: list[dict[str, Any]]
+    elsewhere: list[_Choice]
+
+class KernelfitError(Exception): ...
+
+def binary() -> str: ...
+def check(
+    targets: _Words = (), gpus: _Words = (), driver: str | None = None, options: _Words = ()
+) -> _Report: ...
+def resolve(
+    packages: _Words = ("torch",), gpus: _Words = (), driver: str | None = None, options: _Words = ()
+) -> _Resolution: ...
+def runs(report: _Report) -> bool | None: ...

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Builds the wheel into dist/. On Linux zig links it against glibc 2.17, whatever this machine has.
+# Needs maturin, wheel and, on Linux, ziglang.   Usage: tools/build-wheel.sh [MATURIN FLAGS...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+flags=()
+[ "$(uname)" != Linux ] || flags=(--zig --compatibility manylinux2014)
+rm -rf dist
+maturin build --release --locked --out dist "${flags[@]}" "$@"
+# The program needs no Python at all, but maturin tags for Python 3 alone.
+python -m wheel tags --remove --python-tag py2.py3 dist/*.whl
