@@ -1,6 +1,7 @@
 """Records which images NVIDIA's nvJitLink accepts for which GPU, as a second opinion on the image rule.
 
-Needs the variables of tools/toolkits.sh and no GPU. Usage: nvjitlink_witness.py > tests/fixtures/nvjitlink.tsv
+Needs the variables of tools/toolkits.sh and no GPU.
+Usage: nvjitlink_witness.py > tests/fixtures/nvjitlink.tsv
 """
 
 import ctypes

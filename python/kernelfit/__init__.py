@@ -42,7 +42,7 @@ def _run(command, operands, gpus, driver, options):
 
 
 def _listed(words):
-    return [words] if isinstance(words, (str, type(u""))) else list(words)
+    return [words] if hasattr(words, "split") else list(words)
 
 
 def check(targets=(), gpus=(), driver=None, options=()):

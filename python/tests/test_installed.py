@@ -16,7 +16,9 @@ class Installed(unittest.TestCase):
         self.assertIs(kernelfit.runs(report), False)
 
     def test_resolve_names_a_build(self):
-        self.assertEqual(kernelfit.resolve(gpus="K40", options=OFFLINE)["choice"]["packages"], {"torch": "1.3.0"})
+        self.assertEqual(
+            kernelfit.resolve(gpus="K40", options=OFFLINE)["choice"]["packages"], {"torch": "1.3.0"}
+        )
 
     def test_the_running_environment_is_the_default(self):
         self.assertEqual(kernelfit.check(gpus="T4")["targets"][0]["name"], sys.prefix)

@@ -121,6 +121,9 @@ enum Others {
 /// A library's groups, sorted out once for all GPUs.
 pub(crate) struct Plan<'a> {
     pub library: &'a Library,
+    pub stem: String,
+    /// The CUDA release that it was built with.
+    pub cuda: Option<CudaVersion>,
     codes: Vec<Code<'a>>,
     principal: usize,
     /// Whether the principal group is surely the library's own general code.
@@ -144,7 +147,8 @@ impl<'a> Plan<'a> {
             .find(|&section| library.groups.iter().any(|group| group.section == section))?;
         let groups = library.groups.iter().filter(|group| group.section == section);
         let codes: Vec<_> = groups.map(|group| Code::new(group, library)).collect();
-        let known = dispatches || known::package_with_main(&known::stem(&library.path)).is_some();
+        let stem = known::stem(&library.path);
+        let known = dispatches || known::package_with_main(&stem).is_some();
         let is_vendor = known::vendor(&library.path).is_some_and(known::Vendor::has_kernels);
 
         let broadest = (0..codes.len())
@@ -182,7 +186,7 @@ impl<'a> Plan<'a> {
             () if codes[first].breadth() == breadth => (first, false),
             () => (broadest, false),
         };
-        Some(Self { library, codes, principal, decisive, others })
+        Some(Self { library, stem, cuda: library.cuda(), codes, principal, decisive, others })
     }
 
     pub fn principal(&self) -> &Code<'a> {

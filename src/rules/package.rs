@@ -231,9 +231,8 @@ impl<'a> Subject<'a> {
         // PTX alone brings no runtime along.
         let brings_runtime =
             |file: &&FileFit| file.plan.library.linkage != Linkage::Loose || file.fit.load == Load::Native;
-        let runtimes = counted()
-            .filter(brings_runtime)
-            .filter_map(|file| Some((file.plan.library.cuda()?, file.plan.library.os)));
+        let runtimes =
+            counted().filter(brings_runtime).filter_map(|file| Some((file.plan.cuda?, file.plan.library.os)));
         let refused_runtime =
             runtimes.filter(|&(cuda, os)| !device.accepts_runtime(cuda, os)).map(|(cuda, _)| cuda).max();
         let verdict = if refused_runtime.is_some() {
@@ -246,8 +245,7 @@ impl<'a> Subject<'a> {
 
     /// The place of a file in the package's list of main libraries.
     fn rank(&self, plan: &Plan) -> Option<usize> {
-        let stem = known::stem(&plan.library.path);
-        self.known?.main.iter().position(|main| *main == stem)
+        self.known?.main.iter().position(|main| *main == plan.stem)
     }
 
     fn part_of(&self, plan: &Plan, build: &Build) -> Part {

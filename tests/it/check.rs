@@ -29,6 +29,7 @@ fn files_get_the_verdict_that_cuda_s_rules_give() {
         ("cu12-one-file-for-sm80.so", "T4", "runs"),
         ("cu12-one-file-without-kernels.so", "H100", "runs-jit"),
         ("cu12-70-rdc.so", "H100", "runs-jit"),
+        ("cu12-70-rdc-inputs-discarded.so", "V100", "runs"),
         ("cu12-75-ptx75-embedded.so", "T4", "runs"),
         ("cu12-static.a", "A100", "runs"),
         ("cu12-80.o", "A100", "runs"),

@@ -61,7 +61,7 @@ pub(crate) struct Layout {
     pub has_sections: bool,
     /// The section with one wrapper for each fatbin that the program registers.
     wrappers: Range<u64>,
-    /// How many fatbins the file says that it has.
+    /// How many fatbins the file must hold at least.
     pub registered: usize,
     pub needed: Vec<String>,
     pub cpu: Option<&'static str>,
@@ -80,7 +80,10 @@ impl Layout {
         };
         let wrappers_len = (layout.wrappers.end - layout.wrappers.start).min(MAX_TABLE_LEN as u64);
         let wrappers = read_vec(source, range.start + layout.wrappers.start, wrappers_len)?;
-        layout.registered = memchr::memmem::find_iter(&wrappers, WRAPPER_MAGIC).count();
+        // Where code was device-linked (version 2), the linker may discard the inputs and keep their wrappers.
+        let versions = || memchr::memmem::find_iter(&wrappers, WRAPPER_MAGIC).map(|at| wrappers.get(at + 4));
+        layout.registered =
+            if versions().any(|version| version != Some(&1)) { 0 } else { versions().count() };
         if !layout.has_sections {
             layout.sections.push((Placement::Main, 0..len));
         }

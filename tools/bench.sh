@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Times kernelfit beside its peers and prints the table of docs/benchmarks.md.
+# Needs hyperfine, jq, unzip, GNU time, Python 3.11 or later, the variables of tools/toolkits.sh, and 10 GB in FOLDER.
+# Usage: tools/bench.sh FOLDER
+set -euo pipefail
+kernelfit=$(realpath "$(dirname "$0")/../target/release/kernelfit")
+mkdir -p "$1" && cd "$1"
+
+wheel() {
+  ls wheels/torch-"$1"-*.whl >/dev/null 2>&1 || python3 -m pip download -q --no-deps --only-binary :all: -d wheels \
+    --python-version "$2" --platform manylinux1_x86_64 --platform manylinux_2_28_x86_64 "torch==$1" >&2
+  echo wheels/torch-"$1"-*.whl
+}
+old_wheel=$(wheel 1.3.1 3.7)
+new_wheel=$(wheel 2.16.0 3.12)
+[ -f torch/lib/libtorch.so ] || unzip -q "$old_wheel" torch/lib/libtorch.so
+[ -d env216 ] || { python3 -m venv env216 && env216/bin/pip install -q torch==2.16.0; }
+[ -d peers ] || { python3 -m venv peers && peers/bin/pip install -q cudabom cubloaty; }
+new_library=$(echo env216/lib/*/site-packages/torch/lib/libtorch_cuda.so)
+# A run that may not write bytecode would make every import compile again.
+unset PYTHONDONTWRITEBYTECODE
+env216/bin/python -c "import torch, pip._internal.cli.main" 2>/dev/null
+
+# The median of RUNS runs in seconds. A peer that takes longer than a minute is stopped there.
+seconds() { hyperfine -N -i --runs "$1" --export-json time.json "timeout 60 $2" >/dev/null 2>&1 && jq '.results[0].median' time.json; }
+row() {
+  local ours theirs memory
+  memory=$({ eval "/usr/bin/time -f %M $kernelfit $2" 2>&1 >/dev/null || true; } | tail -1)
+  ours=$(seconds "$3" "$kernelfit $2")
+  theirs=$(seconds "$6" "$5")
+  printf '| %s | %.3f s | %d MB | %s | %.2f s | %.1f |\n' "$1" "$ours" $((memory / 1024)) "$4" "$theirs" "$(jq -n "$theirs / $ours")"
+}
+
+echo "| Work | kernelfit | Resident | Peer | Peer's time | Times faster |"
+echo "|---|---|---|---|---|---|"
+row "inspect, 1.3.1" "inspect torch/lib/libtorch.so" 30 "cuobjdump 11.8" "$CUOBJDUMP11 -lelf -lptx torch/lib/libtorch.so" 1
+row "inspect, 2.16.0" "inspect $new_library" 30 "cuobjdump 13.5" "$CUOBJDUMP13 -lelf -lptx $new_library" 1
+for pair in "1.3.1 torch/lib/libtorch.so $CUOBJDUMP11" "2.16.0 $new_library $CUOBJDUMP13"; do
+  read -r version library cuobjdump <<<"$pair"
+  row "inspect, $version" "inspect $library" 30 cudabom "peers/bin/cudabom scan $library" 1
+  PATH=$(dirname "$cuobjdump"):$PATH row "inspect, $version" "inspect $library" 30 cubloaty "peers/bin/cubloaty $library" 1
+done
+row "check, environment" "--env env216 --gpu 4090" 10 "import torch" "env216/bin/python -c 'import torch'" 3
+row "check, wheel 1.3.1" "--gpu T4 $old_wheel" 2 "unzip -tq" "unzip -tq $old_wheel" 2
+row "check, wheel 2.16.0" "--gpu T4 $new_wheel" 2 "unzip -tq" "unzip -tq $new_wheel" 2
+pip_import="env216/bin/python -c 'import pip._internal.cli.main'"
+row "check, catalogued" "--gpu K40 --python 3.7 torch==1.3.1" 30 "importing pip" "$pip_import" 10
+row "resolve" "resolve torch torchvision torchaudio --gpu 1080ti --python 3.12" 30 "importing pip" "$pip_import" 10
+row "resolve, no pick" "resolve torch --gpu K40 --python 3.12" 30 "importing pip" "$pip_import" 10
