@@ -151,16 +151,13 @@ impl<'a> Subject<'a> {
     pub fn nature(&self) -> Nature {
         let files = &self.package.libraries;
         let linked = files.iter().any(|library| !library.needed.is_empty());
+        // Early torchvision was pure Python on every platform. torch never is.
+        let is_built = self.package.native || self.package.is("torch") && self.package.version.is_some();
         match self.known {
             _ if !self.builds.is_empty() => Nature::Kernels,
             Some(known) if known.compiles.is_some() => Nature::NoImages,
             // PyTorch's CPU library names the driver too, so only linking counts here.
-            Some(known)
-                if known.needs_gpu
-                    && self.package.native
-                    && !linked
-                    && self.package.declared_cuda.is_none() =>
-            {
+            Some(known) if known.needs_gpu && is_built && !linked && self.package.declared_cuda.is_none() => {
                 Nature::CpuOnlyBuild
             }
             _ if !files.is_empty() || self.package.declared_cuda.is_some() => Nature::NoImages,
