@@ -43,7 +43,7 @@ def launch(cuda: ctypes.CDLL, image: bytes) -> int:
     """Returns the driver's first error code, or 0."""
     module, function, memory = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_uint64()
     factor = ctypes.c_float(2)
-    arguments = (ctypes.c_void_p * 3)(*map(ctypes.addressof, (factor, memory, memory)))
+    arguments = (ctypes.c_void_p * 3)(ctypes.addressof(factor), *[ctypes.addressof(memory)] * 2)
     return int(
         cuda.cuModuleLoadData(ctypes.byref(module), image)
         or cuda.cuModuleGetFunction(ctypes.byref(function), module, KERNEL)
