@@ -8,6 +8,7 @@ pub(crate) mod report;
 pub(crate) mod scene;
 
 pub(crate) use context::driver_trouble;
+pub(crate) use explain_code::toolkit_range;
 pub(crate) use judge::judge;
 
 use std::ffi::OsStr;

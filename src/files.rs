@@ -6,16 +6,23 @@ use std::path::Path;
 /// Settings, metadata and snapshots are far smaller. The largest are conda's file lists, at about 20 MB.
 pub(crate) const MAX_TEXT_LEN: u64 = 128 << 20;
 
+/// How to read the code units of a text that starts like UTF-16.
+pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    match head {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0] | [1..=0x7f, 0, 1.., 0, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f] | [0, 1..=0x7f, 0, 1.., ..] => Some(u16::from_be_bytes),
+        _ => None,
+    }
+}
+
 /// Decodes UTF-8, UTF-16 or Latin-1, with or without a byte-order mark, and ends every line with `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => std::str::from_utf8(bytes)
-            .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned),
+    let text = match (utf16_order(bytes), std::str::from_utf8(bytes)) {
+        (Some(unit), _) => {
+            String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        }
+        (None, Ok(text)) => text.to_owned(),
+        (None, Err(_)) => bytes.iter().map(|&byte| char::from(byte)).collect(),
     };
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }

@@ -23,6 +23,7 @@
 mod catalog;
 mod check;
 mod error;
+mod explain;
 mod files;
 mod host;
 mod inspect;
@@ -44,6 +45,7 @@ pub use check::report::{
     Support, TargetKind,
 };
 pub use error::Error;
+pub use explain::{Clue, Diagnosis, Explanation, explain, report};
 pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
 pub use model::inventory::Evidence;
 pub use model::machine::{Gpu, Machine};

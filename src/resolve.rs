@@ -35,7 +35,7 @@ pub fn resolve(
 ) -> Result<Resolution> {
     let wanted = packages.iter().map(|text| parse_wanted(text.as_ref())).collect::<Result<Vec<_>>>()?;
     let sources = Sources::new(options, machines);
-    Resolver::new(wanted, &sources, machines, options, request)?.resolution(request.all)
+    Resolver::new(wanted, &sources, machines, request)?.resolution(request.all)
 }
 
 fn parse_wanted(text: &str) -> Result<(String, VersionSpecifiers)> {
@@ -71,7 +71,6 @@ impl<'a> Resolver<'a> {
         wanted: Vec<(String, VersionSpecifiers)>,
         sources: &'a Sources<'a>,
         machines: &[Machine],
-        options: &Options,
         request: &Request,
     ) -> Result<Self> {
         let gpus: Vec<_> = machines
@@ -104,9 +103,7 @@ impl<'a> Resolver<'a> {
         }
         notes.dedup();
 
-        // Stating a Python or platform means that the answer is for some other environment than this one.
-        let is_for_here = options.env.is_some() || options.python.is_none() && options.platform.is_none();
-        let environment = is_for_here.then(|| sources.environment()).transpose()?.flatten();
+        let environment = sources.environment()?;
         let format = request.format.or(environment.map(Environment::installer)).unwrap_or(Format::Pip);
         let mut search = Search::new(wanted, sources.installer()?, settled)?;
         notes.extend(fresh::add_newer_release(&mut search));

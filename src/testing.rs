@@ -31,6 +31,7 @@ fn assert_schema<T: schemars::JsonSchema>(name: &str) {
 fn json_schemas_match_the_types() {
     assert_schema::<crate::Report>("check");
     assert_schema::<crate::Resolution>("resolve");
+    assert_schema::<crate::Explanation>("explain");
     assert_schema::<crate::Inspection>("inspect");
     assert_schema::<crate::host::snapshot::Snapshot>("gpus");
 }

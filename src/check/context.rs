@@ -174,7 +174,7 @@ fn disagreeing_toolkits(toolkits: &[Sighting]) -> Option<Finding> {
         let message = format!("{}. A build may mix their compilers and libraries.", list(each, "and"));
         let home = quote(&first.folder);
         let export = format!("export CUDA_HOME={home} PATH={home}/bin:\"$PATH\" LD_LIBRARY_PATH={home}/lib64:\"$LD_LIBRARY_PATH\"");
-        Finding::new(Code::ToolkitMismatch, Severity::Warning, first.variable, message)
+        Finding::new(Code::ToolkitMismatch, Severity::Warning, &first.variable, message)
             .fix("Point them all at one toolkit", Some(export).filter(|_| !cfg!(windows)))
     })
 }

@@ -226,7 +226,7 @@ Some(version) if owner.is("torch") => match version.parse().ok().and_then(|versi
 }
 
 /// "CUDA 10.2 or older": the toolkits that compile for `cc`.
-pub(super) fn toolkit_range(cc: ComputeCapability) -> Option<String> {
+pub(crate) fn toolkit_range(cc: ComputeCapability) -> Option<String> {
     let (first, last) = facts::toolkits_for(cc)?;
     let all = &facts::TOOLKITS;
     Some(match (first == all[0].version, last == all[all.len() - 1].version) {

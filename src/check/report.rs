@@ -57,7 +57,7 @@ impl std::fmt::Display for JudgedGpu {
 }
 
 /// The kinds of thing that can be checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -207,6 +207,12 @@ pub enum Code {
     NoGpu,
     /// Something was assumed or left out, and the verdict does not cover it.
     Caveat,
+    /// nvcc does not accept this C++ compiler.
+    HostCompiler,
+    /// A compiler or another build tool is missing or does not work.
+    BuildTool,
+    /// Another kind of error, or a harmless warning.
+    NotCompatibility,
     /// The evidence does not settle it.
     NeedMoreInfo,
 }
@@ -220,6 +226,8 @@ pub struct Finding {
     pub code: Code,
     /// How much it matters.
     pub severity: Severity,
+    /// Whether it is only much the likeliest cause. `check` never guesses.
+    pub likely: bool,
     /// The package, file or setting at fault.
     pub culprit: String,
     /// What is wrong.
@@ -256,6 +264,7 @@ impl Finding {
         Self {
             code,
             severity,
+            likely: false,
             culprit,
             message,
             symptom: None,
@@ -263,6 +272,10 @@ impl Finding {
             package: None,
             gpus: Vec::new(),
         }
+    }
+
+    pub(crate) fn likely(self) -> Self {
+        Self { likely: true, ..self }
     }
 
     pub(crate) fn symptom(self, symptom: &str) -> Self {

@@ -1,10 +1,13 @@
 //! Everything that is known about one target.
 
+use serde::{Deserialize, Serialize};
+
 use super::report::TargetKind;
 use crate::model::inventory::Package;
 use crate::model::version::CudaVersion;
 
 /// Packages that are installed, or would be installed, together.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Scene {
     pub name: String,
     pub kind: TargetKind,
@@ -37,20 +40,23 @@ impl Scene {
 }
 
 /// One copy of a package that hides another from `import`.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Shadow {
     pub name: String,
     pub seen: Copy,
     pub hidden: Copy,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Copy {
     pub version: Option<String>,
     pub folder: String,
 }
 
 /// A CUDA toolkit that an environment variable leads to.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Sighting {
-    pub variable: &'static str,
+    pub variable: String,
     pub folder: String,
     pub version: CudaVersion,
 }

@@ -11,8 +11,12 @@ use crate::model::inventory::runtime_version;
 
 /// In the order in which build systems consult them.
 pub(crate) fn sightings() -> Vec<Sighting> {
-    let sighting = |variable, root: &Path| {
-        Some(Sighting { variable, folder: root.display().to_string(), version: version_of(root)? })
+    let sighting = |variable: &str, root: &Path| {
+        Some(Sighting {
+            variable: variable.into(),
+            folder: root.display().to_string(),
+            version: version_of(root)?,
+        })
     };
     let home =
         ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(|name| sighting(name, Path::new(&variable(name)?)));
@@ -39,7 +43,7 @@ pub(crate) fn sightings() -> Vec<Sighting> {
                 .or(same_major.filter(|_| version.major >= 11))
                 .unwrap_or(version);
         }
-        Some(Sighting { variable: "LD_LIBRARY_PATH", folder: folder.display().to_string(), version })
+        Some(Sighting { variable: "LD_LIBRARY_PATH".into(), folder: folder.display().to_string(), version })
     });
     [home, nvcc, runtime].into_iter().flatten().collect()
 }

@@ -90,6 +90,7 @@ pub(crate) struct Toolkit {
     linux_driver: DriverVersion,
     windows_driver: DriverVersion,
     pub targets: Vec<ComputeCapability>,
+    pub newest_gcc: u16,
 }
 
 impl Toolkit {
@@ -103,7 +104,8 @@ impl Toolkit {
 
 pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
     rows(include_str!("../../data/toolkits.tsv"))
-        .map(|[version, linux, windows, targets]| Toolkit {
+        .map(|[version, linux, windows, targets, gcc]| Toolkit {
+            newest_gcc: cell(gcc),
             version: cell(version),
             linux_driver: cell(linux),
             windows_driver: cell(windows),

@@ -51,30 +51,35 @@ pub(crate) fn add_fixes(
         if affected.is_empty() {
             continue;
         }
-        let wanted = (0..report.packages.len())
-            .filter_map(family_name)
-            .map(|name| (name, VersionSpecifiers::empty()))
-            .collect();
-        // Advice never costs a download.
+        let names: Vec<_> = (0..report.packages.len()).filter_map(family_name).collect();
         let options = Options {
             env: destination.environment.clone().or(options.env.clone()),
             python: options.python.or(destination.python),
             platform: options.platform.or(destination.platform),
-            offline: true,
             cache_dir: options.cache_dir.clone(),
             glibc: options.glibc,
             ..Options::default()
         };
-        let sources = Sources::new(&options, machines);
-        let resolution = Resolver::new(wanted, &sources, machines, &options, &Request::default())
-            .and_then(|resolver| resolver.resolution(false));
-        let fixes = resolution.map_or_else(
-            |_| vec![fix("Find the build for your GPU", "kernelfit resolve torch --gpu NAME")],
-            |resolution| fixes(&resolution),
-        );
+        let fixes = fixes_for(&names, machines, &options);
         for place in affected {
             report.findings[place].fixes.splice(0..0, fixes.iter().cloned());
         }
+    }
+}
+
+/// Advice never costs a download.
+pub(crate) fn fixes_for(names: &[String], machines: &[Machine], options: &Options) -> Vec<Fix> {
+    let options = Options { offline: true, ..options.clone() };
+    let sources = Sources::new(&options, machines);
+    let wanted = names.iter().map(|name| (name.clone(), VersionSpecifiers::empty())).collect();
+    match Resolver::new(wanted, &sources, machines, &Request::default())
+        .and_then(|resolver| resolver.resolution(false))
+    {
+        Ok(resolution) => fixes(&resolution),
+        Err(_) => vec![fix(
+            "Get the command for your GPU, on that machine",
+            &format!("kernelfit resolve {}", names.join(" ")),
+        )],
     }
 }
 

@@ -164,6 +164,10 @@ impl<'a> Sources<'a> {
 
     /// Having no active environment is an error only if the user named one.
     pub fn environment(&self) -> Result<Option<&Environment>> {
+        // Stating a Python or platform means that the question is about some other environment than this one.
+        if self.options.env.is_none() && (self.options.python.is_some() || self.options.platform.is_some()) {
+            return Ok(None);
+        }
         match self.environment.get_or_init(|| Environment::active(self.options)) {
             Err(error) if self.options.env.is_some() => Err(error.clone()),
             found => Ok(found.as_ref().ok()),
@@ -171,7 +175,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn installer(&self) -> Result<Installer<'_>> {
-        let environment = self.options.python.is_none().then(|| self.environment()).transpose()?.flatten();
+        let environment = self.environment()?;
         let want =
             Want::new(self.options, self.machines, environment.and_then(|environment| environment.python));
         Ok(Installer { index: self.index()?, want, pins: Vec::new() })

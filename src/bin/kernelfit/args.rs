@@ -49,6 +49,21 @@ pub enum Command {
     },
     /// Find the newest PyTorch that runs on a GPU, and the command that installs it
     Resolve(ResolveArgs),
+    /// Diagnose an error message, a log or a forum post
+    Explain {
+        /// The text [default: standard input]
+        file: Option<PathBuf>,
+
+        /// The text is from this machine: use its GPUs and driver
+        #[arg(long)]
+        here: bool,
+
+        /// With markdown, print a reply that is fit to post
+        #[arg(long, default_value = "text")]
+        format: TextFormat,
+    },
+    /// Describe this machine and environment for someone else to explain, without user names
+    Report,
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
     /// Show this machine's GPUs and driver, or look up --gpu
@@ -95,6 +110,12 @@ pub struct ResolveArgs {
     /// Install without asking
     #[arg(short, long, requires = "install")]
     pub yes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum TextFormat {
+    Text,
+    Markdown,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -273,6 +294,14 @@ impl Cli {
         !self.machine.gpus.is_empty() || !self.machine.snapshots.is_empty()
     }
 
+    /// What the flags say about a machine, without a look at this one.
+    pub fn stated_machine(&self) -> Result<Option<Machine>, Error> {
+        match &self.machine.driver {
+            _ if self.names_a_machine() => self.one_machine().map(Some),
+            driver => Ok(driver.as_ref().map(|driver| Machine::new(Vec::new(), Some(driver.clone())))),
+        }
+    }
+
     pub fn machines(&self) -> Result<Vec<Machine>, Error> {
         let args = &self.machine;
         let mut machines =
@@ -301,7 +330,7 @@ impl Cli {
             Self::command()
                 .error(
                     ErrorKind::ArgumentConflict,
-                    "gpus describes one machine: give one --machine, or --gpu",
+                    "this command takes one machine: give one --machine, or --gpu",
                 )
                 .exit()
         });

@@ -99,6 +99,37 @@ fn run(cli: &Cli) -> Result<(String, u8), Failure> {
         Command::Man => {
             return Ok((generated(|text| clap_mangen::Man::new(Cli::command()).render(text)), YES));
         }
+        Command::Explain { file, here, format } => {
+            let machine = if *here { Some(cli.one_machine()?) } else { cli.stated_machine()? };
+            let explanation = match file.as_ref().filter(|path| path.as_os_str() != "-") {
+                Some(path) => {
+                    let named = |failure: Failure| Failure {
+                        message: format!("{}: {}", path.display(), failure.message),
+                        ..failure
+                    };
+                    let text = std::fs::File::open(path).map_err(|error| named(error.to_string().into()))?;
+                    kernelfit::explain(text, machine.as_ref()).map_err(|error| named(error.into()))?
+                }
+                None => kernelfit::explain(std::io::stdin().lock(), machine.as_ref())?,
+            };
+            let code = if explanation.names_a_cause() { YES } else { CANNOT_TELL };
+            if *format == args::TextFormat::Markdown && !cli.json {
+                return Ok((show::explain::markdown(&explanation), code));
+            }
+            page.json_or(cli.json, &explanation, |page| show::explain::text(page, &explanation));
+            code
+        }
+        Command::Report => {
+            let text = kernelfit::report(&cli.one_machine()?, &options)?;
+            return Ok((
+                if cli.json {
+                    format!("{:#}\n", serde_json::json!({"schema": 1, "report": text}))
+                } else {
+                    text
+                },
+                YES,
+            ));
+        }
         Command::Inspect(args) => {
             let machines = if cli.names_a_machine() { cli.machines()? } else { Vec::new() };
             let inspection = kernelfit::inspect(&args.targets, &machines, &options, &args.detail())?;

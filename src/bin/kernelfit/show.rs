@@ -1,6 +1,7 @@
 //! Text for people. All text passes through [`Page`], which keeps a file's bytes from acting on the terminal.
 
 pub mod check;
+pub mod explain;
 pub mod gpus;
 pub mod inspect;
 pub mod resolve;

@@ -1,0 +1,298 @@
+//! The facts about one machine, with their contradictions settled: a tool's word beats a person's.
+
+use super::Clue;
+use super::attachment::Attached;
+use super::facts::{Fact, Found, Symptom};
+use crate::catalog::cuda_of_variant;
+use crate::model::facts::last_branch;
+use crate::model::inventory::Image;
+use crate::words::list;
+use crate::{Code, ComputeCapability, CudaVersion, Finding, Gpu, Machine, Platform, Release, Severity};
+
+/// deviceQuery prints two lines between a GPU's name and its capability.
+const MAX_DISTANCE_TO_CAPABILITY: u64 = 300;
+
+#[derive(Default)]
+pub(super) struct Case {
+    facts: Vec<Found>,
+    gpus: Vec<Gpu>,
+    /// Capabilities that the text gets wrong.
+    pub corrections: Vec<Finding>,
+    pub known_machine: Option<Machine>,
+    pub attached: Option<Attached>,
+}
+
+/// The value of the best fact of one kind: a tool's first, or else the first in prose.
+macro_rules! best {
+    ($case:expr, $kind:pat => $value:expr) => {{
+        let values = $case
+            .facts
+            .iter()
+            .filter_map(|found| if let $kind = &found.fact { Some((!found.by_tool, $value)) } else { None });
+        values.min_by_key(|(in_prose, _)| *in_prose).map(|(_, value)| value)
+    }};
+}
+
+impl Case {
+    pub fn new(mut facts: Vec<Found>) -> Self {
+        // "GK208B [GeForce GT 710]" is one mention, and so is "RTX 3090".
+        let spans: Vec<_> = facts
+            .iter()
+            .filter(|found| matches!(found.fact, Fact::Gpu(_)))
+            .map(|found| found.span.clone())
+            .collect();
+        let is_inside_another = |found: &Found| {
+            spans.iter().any(|span| {
+                *span != found.span
+                    && span.start <= found.span.start
+                    && found.span.start < span.end
+                    && (span.start < found.span.start || span.end > found.span.end)
+            })
+        };
+        facts.retain(|found| !matches!(found.fact, Fact::Gpu(_)) || !is_inside_another(found));
+        let ceilings: Vec<_> =
+            facts.iter().filter(|found| found.by_tool).map(|found| found.span.clone()).collect();
+        facts.retain(|found| {
+            !matches!(found.fact, Fact::SomeCuda(_))
+                || !ceilings.iter().any(|span| span.contains(&(found.span.end - 1)))
+        });
+        let mut case = Self { facts, ..Self::default() };
+        case.settle_gpus();
+        case
+    }
+
+    fn settle_gpus(&mut self) {
+        let mentions = self.facts.iter().filter_map(|found| {
+            if let Fact::Gpu(mention) = &found.fact { Some((found, mention.clone())) } else { None }
+        });
+        let mut mentions: Vec<_> = mentions.collect();
+        let mut nameless = Vec::new();
+        for found in &self.facts {
+            let Fact::Capability(cc) = found.fact else { continue };
+            let is_near = |other: &Found| {
+                other.span.start <= found.span.start
+                    && found.span.start - other.span.start < MAX_DISTANCE_TO_CAPABILITY
+            };
+            let owner = mentions
+                .iter()
+                .rposition(|(other, _)| is_near(other))
+                .or(mentions.iter().position(|(_, mention)| mention.gpu.cc.contains(&cc) || !found.by_tool));
+            match owner.map(|owner| &mut mentions[owner].1) {
+                Some(mention) if mention.gpu.cc.contains(&cc) || found.by_tool && mention.by_tool => {
+                    mention.gpu.cc = vec![cc]
+                }
+                Some(mention) if !found.by_tool => {
+                    let message = format!(
+                        "The {} has compute capability {}, not {cc} as line {} says.",
+                        mention.gpu.name,
+                        list(&mention.gpu.cc, "or"),
+                        found.line
+                    );
+                    self.corrections.push(Finding::new(
+                        Code::Caveat,
+                        Severity::Note,
+                        &mention.gpu.name,
+                        message,
+                    ));
+                }
+                _ => nameless.push(Gpu { name: format!("sm_{}", cc.number()), cc: vec![cc] }),
+            }
+        }
+        let bystanders: Vec<_> = mentions
+            .iter()
+            .filter(|(_, mention)| mention.is_bystander)
+            .map(|(_, mention)| mention.gpu.clone())
+            .collect();
+        let any_by_tool = mentions.iter().any(|(found, _)| found.by_tool);
+        let counts =
+            |found: &Found, gpu: &Gpu| if any_by_tool { found.by_tool } else { !bystanders.contains(gpu) };
+        let mut gpus: Vec<_> = mentions
+            .iter()
+            .filter(|(found, mention)| counts(found, &mention.gpu))
+            .map(|(_, mention)| mention.gpu.clone())
+            .chain(nameless)
+            .collect();
+        if gpus.is_empty() && bystanders.iter().all(|gpu| gpu.cc == bystanders[0].cc) {
+            gpus = bystanders;
+        }
+        // The same card named twice keeps its more exact description.
+        for gpu in gpus {
+            match self.gpus.iter_mut().find(|other| other.cc.iter().any(|cc| gpu.cc.contains(cc))) {
+                Some(other) => other.cc.retain(|cc| gpu.cc.contains(cc)),
+                None => self.gpus.push(gpu),
+            }
+        }
+    }
+
+    pub fn machine(&self) -> Machine {
+        let known = self.known_machine.as_ref();
+        if let Some(machine) = known.filter(|machine| machine.found_by.is_some()) {
+            return machine.clone();
+        }
+        let gpus = known
+            .map(|machine| machine.gpus.clone())
+            .filter(|gpus| !gpus.is_empty())
+            .unwrap_or_else(|| self.gpus.clone());
+        let driver = known
+            .and_then(|machine| machine.driver.clone())
+            .or(best!(self, Fact::Driver(driver) => driver.clone()));
+        let ceiling = best!(self, Fact::DriverCuda(cuda) => *cuda);
+        // A driver that is known by its CUDA alone still rules out chips that it has dropped.
+        let by_ceiling = ceiling
+            .map(|cuda| crate::DriverVersion::of_branch(last_branch(|branch| branch.cuda <= cuda).number));
+        let narrowed = Machine::new(gpus, driver.clone().or(by_ceiling));
+        Machine { driver, driver_cuda: ceiling, platform: Some(self.platform()), ..narrowed }
+    }
+
+    pub fn capabilities(&self) -> Vec<ComputeCapability> {
+        self.machine().gpus.iter().filter_map(|gpu| gpu.cc.last().copied()).collect()
+    }
+
+    pub fn platform(&self) -> Platform {
+        let named = |platform| self.has(&Fact::Platform(platform));
+        // WSL is Linux, on Windows.
+        [Platform::LinuxAarch64, Platform::LinuxX86_64, Platform::WindowsX86_64]
+            .into_iter()
+            .find(|&platform| named(platform))
+            .unwrap_or(Platform::LinuxX86_64)
+    }
+
+    pub fn has(&self, fact: &Fact) -> bool {
+        self.facts.iter().any(|found| found.fact == *fact)
+    }
+
+    /// Each kind of symptom with its subject and detail, in the order of the text.
+    pub fn symptoms(&self) -> impl Iterator<Item = (Symptom, &'static str, &str)> {
+        self.facts.iter().filter_map(|found| {
+            if let Fact::Symptom { kind, subject, detail } = &found.fact {
+                Some((*kind, *subject, detail.as_str()))
+            } else {
+                None
+            }
+        })
+    }
+
+    pub fn shows(&self, symptom: Symptom) -> bool {
+        self.symptoms().any(|(kind, ..)| kind == symptom)
+    }
+
+    pub fn python(&self) -> Option<Release> {
+        best!(self, Fact::Python(python) => *python)
+    }
+
+    pub fn gcc(&self) -> Option<u16> {
+        best!(self, Fact::Gcc(gcc) => *gcc)
+    }
+
+    pub fn torch(&self) -> Option<&str> {
+        let versions = self.facts.iter().filter_map(|found| {
+            if let Fact::Torch(version) = &found.fact {
+                Some((found.by_tool, version.as_str()))
+            } else {
+                None
+            }
+        });
+        versions
+            .rev()
+            .max_by_key(|(by_tool, version)| (*by_tool, version.contains('+')))
+            .map(|(_, version)| version)
+    }
+
+    /// `Some(None)` is a torch without CUDA.
+    pub fn torch_cuda(&self) -> Option<Option<CudaVersion>> {
+        let local = self.torch().and_then(|version| version.split_once('+')).map(|(_, local)| local);
+        let by_version = local
+            .and_then(|local| if local == "cpu" { Some(None) } else { cuda_of_variant(local).map(Some) });
+        by_version.or(best!(self, Fact::TorchCuda(cuda) => *cuda))
+    }
+
+    pub fn runtime(&self) -> Option<CudaVersion> {
+        self.torch_cuda().flatten().or(best!(self, Fact::Runtime(cuda) => *cuda))
+    }
+
+    /// Every CUDA that the prose or a folder's name mentions.
+    pub fn mentioned_cudas(&self) -> Vec<CudaVersion> {
+        let mut all: Vec<_> = self
+            .facts
+            .iter()
+            .filter_map(|found| if let Fact::SomeCuda(cuda) = found.fact { Some(cuda) } else { None })
+            .collect();
+        all.dedup();
+        all
+    }
+
+    /// The compiler's CUDA, or else the one that the prose names.
+    pub fn toolkit(&self) -> Option<CudaVersion> {
+        best!(self, Fact::Nvcc(cuda) => *cuda).or(self.mentioned_cudas().first().copied())
+    }
+
+    /// Lists of targets by the package that they are of. An unnamed list is of whatever was compiled.
+    pub fn targets(&self) -> Vec<(&str, Vec<Image>)> {
+        let mut lists: Vec<(&str, Vec<Image>)> = Vec::new();
+        for found in &self.facts {
+            let Fact::Targets { package, images } = &found.fact else { continue };
+            match lists.iter_mut().find(|(name, _)| name == package) {
+                Some((_, all)) if package.is_empty() => all.extend(images),
+                // The list itself beats its two ends.
+                Some((_, all)) if found.quote.contains("sm_") => all.clone_from(images),
+                Some(_) => {}
+                None => lists.push((package, images.clone())),
+            }
+        }
+        lists
+    }
+
+    /// The package that raised the error, unless that is torch or Python's own machinery.
+    pub fn raiser(&self) -> Option<&str> {
+        let last =
+            self.facts.iter().rev().find_map(|found| {
+                if let Fact::Raiser(name) = &found.fact { Some(name.as_str()) } else { None }
+            });
+        last.filter(|name| {
+            !["torch", "pytorch", "aten", "thc", "c10", "native", "setuptools", "pip", "ipython"]
+                .contains(name)
+        })
+    }
+
+    pub fn clues(&self) -> Vec<Clue> {
+        let mut clues: Vec<Clue> = Vec::new();
+        for found in &self.facts {
+            let fact = match &found.fact {
+                Fact::Symptom { .. } => "message".to_owned(),
+                Fact::Gpu(mention) if mention.is_bystander => {
+                    format!("{}, which is not at fault", mention.gpu.name)
+                }
+                Fact::Gpu(mention) => format!("GPU {}", mention.gpu.name),
+                Fact::OtherMaker => "another maker's GPU".into(),
+                Fact::Capability(cc) => format!("compute capability {cc}"),
+                Fact::Driver(driver) => format!("driver {driver}"),
+                Fact::DriverCuda(cuda) => {
+                    format!("the driver allows up to CUDA {cuda}; that is no installed toolkit")
+                }
+                Fact::Nvcc(cuda) => format!("nvcc {cuda}"),
+                Fact::Runtime(cuda) => format!("CUDA runtime {cuda}"),
+                Fact::SomeCuda(cuda) => format!("some CUDA {cuda}"),
+                Fact::Torch(version) => format!("torch {version}"),
+                Fact::TorchCuda(cuda) => {
+                    cuda.map_or("torch has no CUDA".into(), |cuda| format!("torch is built with CUDA {cuda}"))
+                }
+                Fact::Targets { package, .. } => {
+                    format!("targets of {}", if package.is_empty() { "the build" } else { package })
+                }
+                Fact::SelfBuilt { torch } => {
+                    format!("{} was compiled locally", if *torch { "torch" } else { "something" })
+                }
+                Fact::Raiser(name) if Some(name.as_str()) == self.raiser() => format!("raised in {name}"),
+                Fact::Python(python) => format!("Python {python}"),
+                Fact::Platform(platform) if *platform == self.platform() => platform.to_string(),
+                Fact::Gcc(gcc) => format!("gcc {gcc}"),
+                _ => continue,
+            };
+            if !clues.iter().any(|clue| clue.fact == fact && (fact != "message" || clue.quote == found.quote))
+            {
+                clues.push(Clue { fact, line: found.line, quote: found.quote.clone() });
+            }
+        }
+        clues
+    }
+}

@@ -1,0 +1,343 @@
+//! The kinds of evidence, and the patterns that find them.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::Deserialize;
+
+use super::gpus::{self, Mention};
+use super::text::{Block, NEW_POST, pattern};
+use crate::model::facts::rows;
+use crate::model::inventory::Image;
+use crate::{ComputeCapability, CudaVersion, DriverVersion, Platform, Release};
+
+/// Bounds that keep memory flat. A report has tens of facts.
+const MAX_POSTS: usize = 200;
+const MAX_FACTS_PER_PATTERN: usize = 24;
+const MAX_QUOTE_LEN: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Symptom {
+    NoImage,
+    OldCudnn,
+    OldForTriton,
+    LibraryError,
+    InvalidImage,
+    Ptx,
+    OldDriver,
+    CpuOnly,
+    UnknownArch,
+    Mismatch,
+    OtherTorch,
+    MissingLibrary,
+    HostCompiler,
+    BuildTool,
+    HalfUpdated,
+    DeadDriver,
+    NoDriver,
+    NoDevice,
+    Unavailable,
+    Memory,
+    Program,
+    Harmless,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Fact {
+    Symptom {
+        kind: Symptom,
+        subject: &'static str,
+        detail: String,
+    },
+    Gpu(Mention),
+    OtherMaker,
+    Capability(ComputeCapability),
+    Driver(DriverVersion),
+    /// The newest CUDA that the driver implements, which nvidia-smi prints.
+    DriverCuda(CudaVersion),
+    Nvcc(CudaVersion),
+    /// The CUDA libraries that a program runs with.
+    Runtime(CudaVersion),
+    /// "I have CUDA 10.1": it may be any of the above.
+    SomeCuda(CudaVersion),
+    Torch(String),
+    /// `None` for a build without CUDA.
+    TorchCuda(Option<CudaVersion>),
+    Targets {
+        package: String,
+        images: Vec<Image>,
+    },
+    /// A package or project that a traceback or an error names.
+    Raiser(String),
+    /// The user compiled something: torch itself, or else their own code.
+    SelfBuilt {
+        torch: bool,
+    },
+    UsesTorch,
+    Python(Release),
+    Platform(Platform),
+    Gcc(u16),
+    EditsCppExtension,
+    SameProblem,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Found {
+    pub fact: Fact,
+    /// Printed by a tool, as opposed to written by a person.
+    pub by_tool: bool,
+    pub span: std::ops::Range<u64>,
+    pub line: u64,
+    pub quote: String,
+    pattern: usize,
+}
+
+pub(super) struct Post {
+    pub speaker: String,
+    pub facts: Vec<Found>,
+    start: u64,
+}
+
+/// A match, with the words around it.
+pub(super) struct Hit<'a> {
+    groups: Captures<'a>,
+    pub before: &'a str,
+    pub after: &'a str,
+}
+
+impl Hit<'_> {
+    pub fn whole(&self) -> &str {
+        &self.groups[0]
+    }
+
+    /// The groups that took part.
+    fn parts(&self) -> impl Iterator<Item = &str> {
+        self.groups.iter().skip(1).flatten().map(|group| group.as_str())
+    }
+
+    pub fn first(&self) -> &str {
+        self.parts().next().unwrap_or_default()
+    }
+
+    /// Reads 10.1, 10.1.243, 101 and 10010.
+    fn cuda(&self) -> Option<CudaVersion> {
+        let text = self.first();
+        let bare = || {
+            text.parse().ok().and_then(|number| {
+                CudaVersion::from_api(number)
+                    .or_else(|| CudaVersion::from_tag(text))
+                    .or(Some(CudaVersion::new(number as u16, 0)))
+            })
+        };
+        text.parse().ok().or_else(bare).filter(|cuda| (7..20).contains(&cuda.major) && cuda.minor < 10)
+    }
+
+    /// Whether it is what worked, or what is advised or required, and not what is installed.
+    fn is_hypothetical(&self) -> bool {
+        static BEFORE: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"\b(?:(?:upgrad|updat|mov|switch|went|com)\w* (?:\w+ )?from|requires?|needs?|should (?:i )?\w+|try|worked (?:\w+ ){0,2}(?:with|on|in)|(?:fine|works) (?:with|on|in)|use pip install|for|than) (?:\w+ )?$",
+            )
+        });
+        static AFTER: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"^\W{0,2}(?:it |everything )?(?:work(?:ed|s)\b|(?:was|is) (?:fine|ok)|ran\b|or (?:later|newer|higher|above))",
+            )
+        });
+        BEFORE.is_match(self.before) || AFTER.is_match(self.after)
+    }
+
+    fn stated<T>(&self, value: Option<T>) -> Option<T> {
+        value.filter(|_| !self.is_hypothetical())
+    }
+
+    fn capability(&self) -> Option<Fact> {
+        let cc = match self.parts().collect::<Vec<_>>()[..] {
+            [major, minor] => format!("{major}.{minor}").parse().ok(),
+            [text] => text.parse().ok().or_else(|| text.parse().ok().map(ComputeCapability::from_number)),
+            _ => None,
+        };
+        cc.filter(|&cc| crate::model::facts::capability(cc).is_some()).map(Fact::Capability)
+    }
+
+    fn torch(&self) -> Option<Fact> {
+        let version = self.first().trim_end_matches(['.', ',']);
+        (version.starts_with(['0', '1', '2']) && version.parse::<pep440_rs::Version>().is_ok())
+            .then(|| Fact::Torch(version.into()))
+    }
+}
+
+/// Reads "sm_37 sm_50 compute_37", "3.5;5.0+ptx" and "520,610".
+fn targets(package: &str, list: &str) -> Option<Fact> {
+    let images = |word: &str| {
+        let bare = word.trim_end_matches("+ptx").replace('.', "");
+        let bare = if !word.contains(['.', '_']) && bare.len() >= 3 && bare.ends_with('0') {
+            &bare[..bare.len() - 1]
+        } else {
+            &bare
+        };
+        let names = [if bare.contains('_') { bare.to_owned() } else { format!("sm_{bare}") }]
+            .into_iter()
+            .chain(word.ends_with("+ptx").then(|| format!("compute_{bare}")));
+        names
+            .filter_map(|name| name.parse::<Image>().ok())
+            .filter(|image| image.arch.number >= 20)
+            .collect::<Vec<_>>()
+    };
+    let images: Vec<_> = list
+        .split([' ', ',', ';', '\'', '"'])
+        .map(|word| word.trim_end_matches('.'))
+        .flat_map(images)
+        .collect();
+    (!images.is_empty()).then(|| Fact::Targets { package: package.into(), images })
+}
+
+/// Every capability between the two ends that torch names.
+fn torch_range(hit: &Hit) -> Option<Fact> {
+    let ends: Vec<ComputeCapability> = hit.parts().filter_map(|end| end.parse().ok()).collect();
+    let within = crate::model::facts::CAPABILITIES.iter().filter(|row| {
+        !row.tegra && ends.first() <= Some(&row.cc) && ends.get(1).is_none_or(|last| row.cc <= *last)
+    });
+    targets("torch", &within.map(|row| row.cc.to_string()).collect::<Vec<_>>().join(" "))
+}
+
+type Reader = fn(&Hit) -> Option<Fact>;
+const TOOL: bool = true;
+const PROSE: bool = false;
+
+#[rustfmt::skip]
+const PATTERNS: &[(bool, &str, Reader)] = &[
+    (PROSE, gpus::BRANDED, gpus::read),
+    (PROSE, gpus::BARE, gpus::read_bare),
+    (TOOL, gpus::WITH_CHIP, gpus::read),
+    (PROSE, r"\b(?:radeon|rx ?\d{3,4}|amd (?:gpu|card|graphics)|intel (?:u?hd|iris|arc|integrated)|apple (?:m\d|silicon)|macbook)", |_| Some(Fact::OtherMaker)),
+    (TOOL, r"is of (?:cuda|compute) capability (?:\(cc\) )?(\d+\.\d)|with cuda capability sm_(\d+)|\(arch=(\d+\.\d)\)|version number: ?(\d+\.\d)|compute ?capability: ?(\d+\.\d)|, compute capability (\d+\.\d),|major ?[=:] ?(\d+),? minor ?[=:] ?(\d)|device_capability\(\d?\)\W{1,8}(\d+), ?(\d)|your gpu has (?:compute )?capability \(?(\d+)[.,] ?(\d)|current capability: (\d+)|compatible with (?:cuda arch (\d+)0\b|compute capability (\d+\.\d))", |hit| hit.capability()),
+    (PROSE, r"(?:\b(?:compute|cuda) cap\w*|\bcc|\b(?:card|gpu) is)(?: is| of| =|:)? ?\(?(\d+\.\d)\b", |hit| hit.capability().filter(|_| !hit.is_hypothetical() && !["minimum", "support", "least"].iter().any(|word| hit.before.contains(word)))),
+    (TOOL, r"(?:driver version|kmd version|nvidia-smi|kernel module(?: for \w+)?|kernel reported version is|nvidia-utils|nvidia-driver)[ :-]+(\d{3}(?:\.\d{1,3}){0,2}|\d\d\.\d+\.\d\d\.\d{4})\b", |hit| hit.first().parse().ok().map(Fact::Driver)),
+    (PROSE, r"\bdrivers?(?: version)?(?: is| are| at| =|:)? ?[(vr]?(\d{3}(?:\.\d{1,3}){0,2}|\d\d\.\d+\.\d\d\.\d{4})\b|\b(\d{3}(?:\.\d{1,3}){0,2}) drivers?\b", |hit| hit.stated(hit.first().parse().ok()).map(Fact::Driver)),
+    (TOOL, r"(?:\d|nvidia-smi:?) cuda (?:umd )?version: ?(\d+\.\d)|too old \(found version (\d+)|driver version / runtime version:? (\d+\.\d)|driver's cuda version is (\d+\.\d)|cuda driver version ?[=:] ?(\d+\.\d|\d{4,5})\b|nvidia-smi (?:says|shows|reports|prints) (?:cuda )?(?:version:? )?(\d\d?\.\d)\b", |hit| hit.cuda().map(Fact::DriverCuda)),
+    (TOOL, r"compilation tools, release (\d+\.\d)|cuda runtime version: (\d+\.\d)|detected cuda version \((\d+\.\d)|cuda compiler (?:identification is nvidia |cuda )?(\d+\.\d)|nvcc(?: -v| --version)?(?: says| shows| reports| is| version|:)? (?:cuda )?v?(\d\d?\.\d)\b|cuda[-/\\]v?(\d+\.\d)[/\\]bin[/\\]nvcc|required version by cuda (\d+\.\d)", |hit| hit.cuda().map(Fact::Nvcc)),
+    (TOOL, r"(?:cudatoolkit|pytorch-cuda|cuda-version|cuda-runtime(?:-cu\d+)?)[ =]+(\d+\.\d)|runtime version:? \d+\.\d / (\d+\.\d)|cuda runtime version = (\d+\.\d)|cupy[-_]cuda(\d+)x?|opened dynamic library (?:libcudart\.so\.(\d+\.\d)|cudart64_(\d+))|nvidia/cuda:(\d+\.\d)|jax\[cuda(\d\d)", |hit| hit.cuda().map(Fact::Runtime)),
+    (PROSE, r"\bcuda(?: ?toolkit| version)?(?: is)?[ :=_-]*v?(\d\d?\.\d|\d\d?\b)(?:\.\d+)?", |hit| hit.stated(hit.cuda()).filter(|_| !hit.before.ends_with(['\'', '"']) && !hit.whole().starts_with("cuda:") || hit.first().contains('.')).map(Fact::SomeCuda)),
+    (TOOL, r"(?:pytorch version: |torch\.(?:__)?version(?:__)?\W{1,6}|installed torch==|\[(?:pip3?|conda)\] (?:py)?torch[ =]+)(\d+\.\d+[\w.+]*)", |hit| hit.torch()),
+    (PROSE, r"(?:^|[^\w-])(?:py|lib)?torch(?: version| nightly)?(?: is| to)?[ :=(v-]*(\d+\.\d+[\w.+]*)|\b(?:upgrad|updat)\w* (?:(?:py)?torch )?(?:from (?:(?:py)?torch )?[\d.]+ )?to (?:(?:py)?torch )?([12]\.\d+\.\d[\w.+]*)", |hit| hit.stated(hit.torch()).filter(|_| !hit.after.starts_with(" --index-url") || !hit.before.contains("use pip"))),
+    (TOOL, r"used to build pytorch: ?(\d+\.\d)|torch\.version\.cuda\W{1,8}(\d+\.\d)|compile pytorch \((\d+\.\d)|pytorch has cuda version[ =](\d+\.\d)|torch[ =]+[\d.]+ ?[ =](?:py[\d.]+_)?cuda(\d+\.\d|\d{2,3})|py\d\.\d+_cuda(\d+\.\d|\d{2,3})|compiled with cuda_version (\d+)", |hit| hit.cuda().map(|cuda| Fact::TorchCuda(Some(cuda)))),
+    (PROSE, r"whl/(?:nightly/)?cu(\d{2,3})\b|\bcu(\d{2,3}) (?:build|wheel)", |hit| hit.cuda().filter(|_| !hit.before.contains("--index-url") || !hit.before.contains("use pip")).map(|cuda| Fact::TorchCuda(Some(cuda)))),
+    (TOOL, r"cuda used to build pytorch: ?(?:none|could not collect)|torch\.version\.cuda\W{1,8}(?:is |returns )?none|torch[ =]+[\d.]+ ?[ =](?:py[\d.]+_)?cpu|\bcpuonly \d", |_| Some(Fact::TorchCuda(None))),
+    (TOOL, r"(?:supports cuda capabilities|get_arch_list\(\)\W{1,8}) ?((?:(?:sm|compute)_\d+[af]?[ ,']*)+)", |hit| targets("torch", hit.first())),
+    (TOOL, r"((?:- \d+\.\d which supports hardware cc [^-]{1,60})+)", |hit| targets("torch", &hit.first().split("- ").filter_map(|row| row.split(' ').next()).collect::<Vec<_>>().join(" "))),
+    (TOOL, r"capability supported by this library is (\d+\.\d)|this version of pytorch is \((\d+\.\d)\) - \((\d+\.\d)\)", torch_range),
+    (TOOL, r"\b(\w+) arch flags ((?:(?:sm_\d+|\d+\.\d)[ ,;]+)+)", |hit| targets(hit.first(), hit.parts().nth(1)?)),
+    (TOOL, r#"(?:was compiled for: |archs = |torch_cuda_arch_list ?= ?["']?)((?:\d[\d.]+(?:\+ptx)?[ ,;]*)+)|-arch[ =](sm_\d+)|code=\[?((?:(?:sm|compute)_\d+,?)+)"#, |hit| targets("", hit.first())),
+    (TOOL, r#"file "?[^" ]*(?:site|dist)-packages[/\\](\w+)"#, |hit| Some(Fact::Raiser(hit.first().into()))),
+    (TOOL, r"([\w-]+)(?:[/\\](?:src|csrc|layers|lib|ops|cuda|kernels?)\b[\w/\\.-]*)[/\\][\w-]+\.cuh?\b|\b(cudacheckerror)\(\)|\berror in (\w+)(?::| ?\()", |hit| Some(Fact::Raiser(hit.first().into()))),
+    (PROSE, r"(?:buil[dt]|compil|install)\w* (?:\w+ ){0,2}(?:py)?torch\W(?:[\w.]+ ){0,3}(?:from (?:the )?source|myself)|torch\W(?:[\w.]+\W{1,2}){0,4}(?:built|compiled|installed) (?:it )?from (?:the )?source|torch[^ ]{0,12} ?[\d.]+a0\+(?:git)?[0-9a-f]{7}", |_| Some(Fact::SelfBuilt { torch: true })),
+    (PROSE, r"from (?:the )?source|\b(?:i|we|after) (?:have |had |just )?(?:re)?(?:buil[dt]|compil)|(?:buil[dt]|compil)\w* (?:[\w.-]+ ){0,3}(?:myself|with (?:plain )?nvcc)|\bwas (?:built|compiled) on|make\.sh|setup\.py (?:install|build|develop)|\bown (?:[\w-]+ ){0,2}(?:kernels?|extensions?|ops)|custom (?:cuda )?(?:kernels?|extensions?|ops?)\b|\bnvcc (?:-\w+ )*[\w/]+\.cu\b", |_| Some(Fact::SelfBuilt { torch: false })),
+    (PROSE, r"torch|\bthc|\baten\b", |_| Some(Fact::UsesTorch)),
+    (PROSE, r"\b(?:python(?: version)?[ :=]*|py|cp)([23]\.\d\d?)\b|\bpython([23]\d\d?)[/\\]", |hit| hit.stated(Some(hit.first())).and_then(|text| text.parse().or_else(|_| format!("{}.{}", &text[..1], &text[1..]).parse()).ok()).map(Fact::Python)),
+    (PROSE, r"\bwindows\b|\bwin ?(?:10|11|32|64)\b|win_amd64|\b[c-e]:\\|visual studio|cuda\d+_cudnn7_0", |_| Some(Fact::Platform(Platform::WindowsX86_64))),
+    (PROSE, r"\bwsl|ubuntu|centos|debian|/usr/|/home/|linux", |_| Some(Fact::Platform(Platform::LinuxX86_64))),
+    (PROSE, r"aarch64|\bjetson\b|\bjetpack\b|\bgh200\b|dgx spark", |_| Some(Fact::Platform(Platform::LinuxAarch64))),
+    (PROSE, r"\b(?:gcc|g\+\+)(?: version)?[ :-]*(?:\([^)]{1,40}\) )?(\d\d?)\.\d", |hit| hit.first().parse().ok().filter(|_| !hit.before.ends_with('[')).map(Fact::Gcc)),
+    (PROSE, r"(?:edit|chang|modif|add|patch)\w* [^.]{0,60}cpp_extension", |_| Some(Fact::EditsCppExtension)),
+    (PROSE, r"\bsame (?:problem|issue|error|thing|here)|\bme too\b|\bi(?:'m| am)? also (?:get|see|hav|hit)|\+1\b", |_| Some(Fact::SameProblem)),
+];
+
+enum Meaning {
+    Read(bool, Reader),
+    Symptom(Symptom, &'static str),
+}
+
+static COMPILED: LazyLock<Vec<(Regex, Meaning)>> = LazyLock::new(|| {
+    let messages = rows(include_str!("../../data/messages.tsv")).map(|[symptom, subject, source]| {
+        let symptom = Symptom::deserialize(serde_json::Value::from(symptom)).expect("tests read every row");
+        (pattern(source), Meaning::Symptom(symptom, subject.trim_start_matches('-')))
+    });
+    PATTERNS
+        .iter()
+        .map(|&(by_tool, source, reader)| (pattern(source), Meaning::Read(by_tool, reader)))
+        .chain(messages)
+        .collect()
+});
+
+pub(super) struct Evidence {
+    posts: Vec<Post>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self { posts: vec![Post { speaker: String::new(), facts: Vec::new(), start: 0 }] }
+    }
+}
+
+impl Evidence {
+    pub fn add(&mut self, block: &Block) {
+        let text = &block.text;
+        for (at, _) in text[..block.end_of_own].match_indices(NEW_POST).take(MAX_POSTS - self.posts.len()) {
+            let speaker = text[at + 1..].split(' ').next().unwrap_or_default().to_owned();
+            self.posts.push(Post { speaker, facts: Vec::new(), start: block.start + at as u64 });
+        }
+        for (index, (regex, meaning)) in COMPILED.iter().enumerate() {
+            // A log repeats itself, and reading a match costs far more than finding it.
+            let mut seen = std::collections::HashMap::new();
+            for span in regex
+                .find_iter(text)
+                .map(|found| found.range())
+                .take_while(|span| span.start < block.end_of_own)
+            {
+                let start = block.start + span.start as u64;
+                let place = self.posts.partition_point(|post| post.start <= start) - 1;
+                if *seen.entry((place, &text[span.clone()])).and_modify(|count| *count += 1).or_insert(1) > 4
+                {
+                    continue;
+                }
+                let Some(groups) = regex.captures_at(text, span.start) else { continue };
+                let hit = Hit {
+                    groups,
+                    before: &text[span.start.saturating_sub(48)..span.start],
+                    after: &text[span.end..text.len().min(span.end + 64)],
+                };
+                let (by_tool, fact) = match *meaning {
+                    Meaning::Read(by_tool, read) => (by_tool, read(&hit)),
+                    Meaning::Symptom(kind, subject) => {
+                        (TOOL, Some(Fact::Symptom { kind, subject, detail: hit.first().into() }))
+                    }
+                };
+                let Some(fact) = fact else { continue };
+                let by_tool = by_tool || matches!(&fact, Fact::Gpu(mention) if mention.by_tool);
+                let quote = hit.whole().trim().chars().take(MAX_QUOTE_LEN).collect();
+                let found = Found {
+                    fact,
+                    by_tool,
+                    span: start..start + span.len() as u64,
+                    line: block.line_at(span.start + usize::from(text[span].starts_with(' '))),
+                    quote,
+                    pattern: index,
+                };
+                self.posts[place].add(found);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Post> {
+        self.posts.iter_mut().for_each(|post| post.facts.sort_by_key(|found| found.span.start));
+        self.posts
+    }
+}
+
+impl Post {
+    fn add(&mut self, found: Found) {
+        let alike = || self.facts.iter().enumerate().filter(|(_, other)| other.pattern == found.pattern);
+        // Where GPUs and capabilities stand says which goes with which, and a traceback's last frame says who raised it.
+        let place_matters = matches!(found.fact, Fact::Gpu(_) | Fact::Capability(_) | Fact::Raiser(_));
+        match alike().count() {
+            _ if !place_matters && alike().any(|(_, other)| other.fact == found.fact) => {}
+            MAX_FACTS_PER_PATTERN => {
+                let last = alike().next_back().map_or(0, |(index, _)| index);
+                self.facts[last] = found;
+            }
+            _ => self.facts.push(found),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Turns pasted text of any size into blocks of plain lower-case words, so that wrapping and markup change nothing.
+
+use std::io::{BufRead, BufReader, Read};
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::error::{Context, Error, Result};
+
+const BLOCK_LEN: usize = 256 << 10;
+/// Longer than any message, so that each lies whole in some block.
+const OVERLAP: usize = 2048;
+const MAX_LINE_LEN: usize = 64 << 10;
+/// Stands in the text where a new person starts to speak.
+pub(super) const NEW_POST: char = '\u{1}';
+
+static COLOUR: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]|\[[0-9]{1,2}(?:;[0-9]{1,3})*m"));
+/// Quoting, and what loggers, launchers and containers put before each line.
+static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"^(?:[ >]+|\[[^\]]{0,40}\d\][:]?|\[(?:info|warn\w*|error|debug) ?\]|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ ",
+        r"|\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.,]*z?:?|(?:info|warning|error) \d\d-\d\d [\d:]{8}|[a-z][\w.-]*[-_]\d+ +\| )+"
+    ))
+});
+static SPEAKER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(concat!(
+        r"^(?:-+ )?(?:@?([\w.-]{2,30}) (?:wrote|commented|replied|says|said|asked|answered)\b.{0,40}$",
+        r"|(?:reply|post|comment|answer)(?: #?\d+)?,? (?:by|from) @?([\w.-]{2,30})",
+        r"|(?:reply|post|comment|answer)(?: #?\d+)? ?(?::|-*$)|@([\w.-]{2,30}):|(user ?\w{1,8}):|-{3,5}$)"
+    ))
+});
+
+pub(super) fn pattern(source: &str) -> Regex {
+    regex::RegexBuilder::new(
+        &source
+            .replace(r"\W", "[[:ascii:]&&[^0-9a-z_]]")
+            .replace(r"\w", "[0-9a-z_]")
+            .replace(r"\d", "[0-9]")
+            .replace(r"\b", r"(?-u:\b)"),
+    )
+    .build()
+    .unwrap_or_else(|error| panic!("tests compile every pattern: {error}"))
+}
+
+/// Lines joined by single spaces. It is all ASCII.
+#[derive(Default)]
+pub(super) struct Block {
+    pub text: String,
+    /// Where `text` starts in the whole.
+    pub start: u64,
+    /// Matches that start before this belong to this block. The next repeats what follows.
+    pub end_of_own: usize,
+    lines: Vec<(usize, u64)>,
+}
+
+impl Block {
+    pub fn line_at(&self, offset: usize) -> u64 {
+        self.lines[self.lines.partition_point(|&(start, _)| start <= offset).saturating_sub(1)].1
+    }
+
+    fn push(&mut self, number: u64, line: &str) {
+        self.lines.push((self.text.len(), number));
+        for word in line.split(' ').filter(|word| !word.is_empty()) {
+            self.text.extend([word, " "]);
+        }
+    }
+
+    fn keep_overlap(&mut self) {
+        let (cut, first) = (self.end_of_own, self.line_at(self.end_of_own));
+        self.text.drain(..cut);
+        self.start += cut as u64;
+        self.lines = [(0, first)]
+            .into_iter()
+            .chain(
+                self.lines.iter().filter(|(start, _)| *start > cut).map(|&(start, line)| (start - cut, line)),
+            )
+            .collect();
+    }
+}
+
+fn plain(line: &str) -> String {
+    let simple = |c: char| match c {
+        '‘' | '’' => Some('\''),
+        '“' | '”' => Some('"'),
+        '‐'..='―' | '−' => Some('-'),
+        '！'..='～' => char::from_u32(c as u32 - 0xfee0),
+        '`' | '*' | '\u{200b}' | '\u{feff}' | '\u{ad}' => None,
+        _ if c.is_ascii_graphic() => Some(c),
+        _ => Some(' '),
+    };
+    let line = if line.contains('[') { COLOUR.replace_all(line, "") } else { line.into() };
+    line.chars().filter_map(simple).collect()
+}
+
+/// The next line's code units, which are single bytes unless the text is UTF-16. A very long line comes in pieces.
+fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> std::io::Result<usize> {
+    line.clear();
+    reader.take(MAX_LINE_LEN as u64).read_until(b'\n', line)
+}
+
+/// Re-encodes UTF-16 as UTF-8 while it is read.
+struct Utf16<R> {
+    reader: R,
+    unit: fn([u8; 2]) -> u16,
+    pending: std::collections::VecDeque<u8>,
+}
+
+impl<R: Read> Read for Utf16<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.pending.is_empty() {
+            let mut bytes = Vec::new();
+            (&mut self.reader).take(1 << 16).read_to_end(&mut bytes)?;
+            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(self.unit).collect();
+            self.pending = String::from_utf16_lossy(&units).into_bytes().into();
+        }
+        self.pending.read(buffer)
+    }
+}
+
+fn decoded<'a>(mut reader: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let mut head = Vec::new();
+    (&mut reader).take(4096).read_to_end(&mut head).about("the text")?;
+    let unit = crate::files::utf16_order(&head);
+    let controls = head.iter().filter(|byte| matches!(byte, 0..=6 | 14..=25 | 28..=31)).count();
+    if unit.is_none() && controls * 20 > head.len() {
+        return Err(Error::new("this is binary data, not text")
+            .with_hint("for a library or a wheel, use: kernelfit check FILE"));
+    }
+    let whole = std::io::Cursor::new(head).chain(reader);
+    Ok(match unit {
+        Some(unit) => Box::new(Utf16 { reader: whole, unit, pending: Default::default() }),
+        None => Box::new(whole),
+    })
+}
+
+/// `claim` sees each line in its own letter case first, and returns true to keep it out of the blocks.
+pub(super) fn read_blocks(
+    reader: impl Read,
+    claim: &mut dyn FnMut(&str) -> bool,
+    each: &mut dyn FnMut(&Block),
+) -> Result<()> {
+    let mut reader = BufReader::with_capacity(1 << 16, decoded(reader)?);
+    let (mut block, mut bytes, mut number, mut is_empty) = (Block::default(), Vec::new(), 1, true);
+    while next_line(&mut reader, &mut bytes).about("the text")? > 0 {
+        // A lone carriage return ends a line too, and progress bars leave many.
+        for piece in String::from_utf8_lossy(&bytes).split('\r') {
+            let mut line = plain(piece);
+            is_empty &= piece.chars().all(|c| c.is_whitespace() || c == '\u{feff}');
+            if claim(&line) {
+                continue;
+            }
+            line.make_ascii_lowercase();
+            let line = line[PREFIX.find(&line).map_or(0, |prefix| prefix.end())..].trim();
+            if let Some(found) = (line.len() < 200 || line.starts_with(['@', 'u', 'r']))
+                .then(|| SPEAKER.captures(line))
+                .flatten()
+            {
+                let name = found
+                    .iter()
+                    .skip(1)
+                    .flatten()
+                    .next()
+                    .map_or(String::new(), |name| name.as_str().replace(' ', ""));
+                block.push(number, &format!("{NEW_POST}{name}"));
+            }
+            if !line.is_empty() {
+                block.push(number, line);
+            }
+        }
+        number += u64::from(bytes.ends_with(b"\n"));
+        if block.text.len() > BLOCK_LEN {
+            // The cut falls between words, so that none gets a false start.
+            let wanted = block.text.len() - OVERLAP;
+            block.end_of_own =
+                block.text[..wanted].rfind(' ').filter(|space| wanted - space < OVERLAP).unwrap_or(wanted);
+            each(&block);
+            block.keep_overlap();
+        }
+    }
+    if is_empty {
+        return Err(Error::new("there is no text to explain")
+            .with_hint("give a file, or pipe the error in: python train.py 2>&1 | kernelfit explain"));
+    }
+    block.end_of_own = block.text.len();
+    each(&block);
+    Ok(())
+}
