@@ -9,8 +9,8 @@ pub(crate) const MAX_TEXT_LEN: u64 = 128 << 20;
 /// How to read the code units of a text that starts like UTF-16.
 pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     match head {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0] | [1..=0x7f, 0, 1.., 0, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f] | [0, 1..=0x7f, 0, 1.., ..] => Some(u16::from_be_bytes),
+        [0xff, 0xfe, ..] | [1..=0x7f, 0] | [1..=0x7f, 0, 1..=0xff, 0, ..] => Some(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f] | [0, 1..=0x7f, 0, 1..=0xff, ..] => Some(u16::from_be_bytes),
         _ => None,
     }
 }

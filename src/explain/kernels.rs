@@ -259,7 +259,7 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
                 && case.raiser().is_none()
                 && oldest.number() < 35 =>
         {
-            self_built_torch(case, &capabilities)
+            self_built_torch(&capabilities)
         }
         () if torch_fits || is_self_built && !by_torch => own_code(case, own, torch_fits),
         () if newest.major >= 10 => prebuilt(
@@ -330,7 +330,7 @@ fn own_code(case: &Case, culprit: &str, torch_fits: bool) -> Finding {
     )
 }
 
-fn self_built_torch(case: &Case, capabilities: &[ComputeCapability]) -> Finding {
+fn self_built_torch(capabilities: &[ComputeCapability]) -> Finding {
     let arch_list = capabilities.iter().map(ToString::to_string).collect::<Vec<_>>().join(";");
     let message = format!(
         "Either the source build left out {arch_list}, or an installed binary torch hides it. Editing cpp_extension.py changes extensions only, never torch's own build."

@@ -27,7 +27,7 @@ static SPEAKER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?:-+ )?(?:@?([\w.-]{2,30}) (?:wrote|commented|replied|says|said|asked|answered)\b.{0,40}$",
         r"|(?:reply|post|comment|answer)(?: #?\d+)?,? (?:by|from) @?([\w.-]{2,30})",
-        r"|(?:reply|post|comment|answer)(?: #?\d+)? ?(?::|-*$)|@([\w.-]{2,30}):|(user ?\w{1,8}):|-{3,5}$)"
+        r"|(?:reply|post|comment|answer)(?: #?\d+)? ?(?::|-*$)|@([\w.-]{2,30}):|(user ?(?:\d+|[a-z])):|-{3,5}$)"
     ))
 });
 

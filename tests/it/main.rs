@@ -4,6 +4,7 @@
 mod bad_input;
 mod check;
 mod environments;
+mod explain;
 mod gpus;
 mod indexes;
 mod inspect;

@@ -1,0 +1,227 @@
+//! `explain` and `report`, on texts that were written for these tests.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::environments::venv_with;
+use crate::support::{Package, Sandbox, seeded};
+
+const NO_IMAGE: &str = "RuntimeError: CUDA error: no kernel image is available for execution on the device";
+
+/// The text, then the first finding's code and culprit, then words that the answer must hold.
+const REPORTS: [(&str, &str, &[&str]); 22] = [
+    (
+        "All was well on our Tesla K40 until I upgraded from pytorch 1.2 to 1.3.1 (python 3.7).\n{}",
+        "gpu-too-old torch",
+        &["torch==1.3.0", "from source"],
+    ),
+    (
+        "Windows 10, GeForce GT 710.\npytorch   1.3.1   py3.7_cuda101_cudnn7_0   pytorch\n{}\nWith Visual Studio 2019:\nThe C compiler\n  \"cl.exe\"\n  is not able to compile a simple test program.",
+        "gpu-too-old torch",
+        &["torch-1.3.0-cp37-cp37m-win_amd64.whl", "x64 Native Tools"],
+    ),
+    (
+        "Two Quadro K4200, CUDA 10.2, driver 440.33. I built PyTorch from source and edited cpp_extension.py. Still:\n{}",
+        "arch-missing torch",
+        &["kernelfit check", "TORCH_CUDA_ARCH_LIST=\\\"3.0\\\"", "1.13.1 with CUDA 10.2", "cpp_extension.py"],
+    ),
+    (
+        "torch 0.3 on a Quadro M1200 (compute capability 6.1). I ran the project's make.sh.\ncudaCheckError() failed : no kernel image is available",
+        "arch-missing the project's own code",
+        &["code=sm_50", "5.0, not 6.1"],
+    ),
+    (
+        "Titan Xp with pytorch. I have both CUDA 9.0 and CUDA 10.0. The repo's custom kernels say\n{}",
+        "arch-missing the project's own code",
+        &["code=sm_61", "9.0 and 10.0", "kernelfit check"],
+    ),
+    (
+        "GT 650M on CentOS 7 with CUDA 10.1 and the official pytorch binaries:\n{}",
+        "gpu-too-old torch",
+        &["torch 1.13.1 from source"],
+    ),
+    (
+        "AssertionError: Torch not compiled with CUDA enabled\nDevice 0: \"GeForce GT 710\"\n  CUDA Driver Version / Runtime Version   9.0 / 9.0\n  CUDA Capability Major/Minor version number:    3.5",
+        "cpu-only-build torch",
+        &["torch 1.1.0 (cu90)"],
+    ),
+    ("my 1080ti, torch==2.8.0, is_available() is True but\n{}", "gpu-too-old torch", &["+cu126"]),
+    (
+        "It ran fine on the RTX 3090, but with the new 5090 and torch 2.5.1+cu124:\n{}",
+        "gpu-too-new torch",
+        &["cu13"],
+    ),
+    (
+        "torch 2.4.1+cu121 on an H100\n  File \"/x/site-packages/fastops/nms.py\", line 9\n{}",
+        "arch-missing fastops",
+        &["code=sm_90"],
+    ),
+    (
+        "01:00.0 VGA compatible controller: NVIDIA Corporation GF119 [GeForce GT 710] (rev a1)\npytorch 1.3.0\n{}",
+        "gpu-too-old torch",
+        &["(2.1)"],
+    ),
+    (
+        "NVIDIA GB10 with CUDA capability sm_121 is not compatible with the current PyTorch installation.\nThe current PyTorch install supports CUDA capabilities sm_80 sm_90 sm_120.",
+        "not-compatibility torch",
+        &["false alarm"],
+    ),
+    (
+        "The NVIDIA driver on your system is too old (found version 11040).\nA100, torch 2.5.1+cu124, python 3.10",
+        "driver-too-old torch",
+        &["+cu118", "525.60.13"],
+    ),
+    ("ptxas fatal : Unsupported .version 8.1; current version is '7.8'", "ptx-too-new driver", &["530"]),
+    (
+        "nvcc fatal : Unsupported gpu architecture 'compute_30'\nCuda compilation tools, release 11.8, V11.8.89\nGPU: RTX 2060",
+        "toolkit-lacks-arch nvcc",
+        &["code=sm_75"],
+    ),
+    (
+        "#error -- unsupported GNU version! gcc versions later than 11 are not supported!",
+        "host-compiler gcc",
+        &["g++-11"],
+    ),
+    ("OSError: CUDA_HOME environment variable is not set.", "build-tool nvcc", &[]),
+    (
+        "Detected that PyTorch and torchvision were compiled with different CUDA major versions.",
+        "toolkit-mismatch torchvision",
+        &[],
+    ),
+    (
+        "Failed to initialize NVML: Driver/library version mismatch\nno CUDA-capable device is detected",
+        "driver-broken driver",
+        &["reboot"],
+    ),
+    (
+        "Tesla T4, torch 2.1.2\nCUDA error: device-side assert triggered\nCUBLAS_STATUS_EXECUTION_FAILED",
+        "not-compatibility the program",
+        &[],
+    ),
+    ("{}", "need-more-info unknown", &["nvidia-smi"]),
+    ("Epoch 1080 took 4090 ms, loss 0.3", "need-more-info unknown", &["\"gpus\":[]"]),
+];
+
+fn explained(bytes: &[u8]) -> Value {
+    serde_json::to_value(kernelfit::explain(bytes, None).unwrap()).unwrap()
+}
+
+fn cause(diagnosis: &Value) -> String {
+    ["code", "culprit"].map(|field| diagnosis["findings"][0][field].as_str().unwrap()).join(" ")
+}
+
+#[test]
+fn the_evidence_decides_the_cause() {
+    for (text, expected, phrases) in REPORTS {
+        let answer = explained(text.replace("{}", NO_IMAGE).as_bytes());
+        assert_eq!(cause(&answer), expected, "{text}\n{answer:#}");
+        phrases
+            .iter()
+            .for_each(|phrase| assert!(answer.to_string().contains(phrase), "no {phrase} in {answer:#}"));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn the_way_of_pasting_changes_nothing(
+        index in 0..REPORTS.len(),
+        prefix in prop::sample::select(&["", "> ", "> > ", "[rank0]: ", "2026-01-02T03:04:05.678Z ", "\u{1b}[31m", "web_1  | ", "(Worker pid=42) "][..]),
+        ending in prop::sample::select(&["\n", "\r\n", "\r", "\n\n"][..]),
+        is_wrapped: bool,
+        is_utf16: bool,
+    ) {
+        let (text, expected, _) = REPORTS[index];
+        let text = text.replace("{}", NO_IMAGE).replace('\'', "’").replace(" with ", if is_wrapped { "\nwith " } else { "\u{a0} with " });
+        let text = format!("```\n{}```", text.lines().map(|line| format!("{prefix}{line}{ending}")).collect::<String>());
+        let bytes = if is_utf16 { format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect() } else { text.into_bytes() };
+        prop_assert_eq!(cause(&explained(&bytes)), expected);
+    }
+
+    #[test]
+    fn scrambled_reports_never_panic(picks in prop::collection::vec((0..REPORTS.len(), 0..200usize, 0..90usize), 1..12)) {
+        let piece = |(index, skip, take): (usize, usize, usize)| REPORTS[index].0.replace("{}", NO_IMAGE).chars().skip(skip).take(take).collect::<String>();
+        let text = format!("x {}", picks.into_iter().map(piece).collect::<String>());
+        prop_assert!(explained(text.as_bytes())["findings"][0]["code"].is_string());
+    }
+}
+
+#[test]
+fn each_machine_in_a_thread_gets_its_own_diagnosis() {
+    let thread = format!(
+        "first wrote:\nTesla K40 and pytorch 1.4.0 give\n{NO_IMAGE}\n\nsecond wrote:\nYour card is 3.0. Try pytorch 1.2.0 on a V100.\n\n\
+         third wrote:\nSame problem with an RTX 5090 and torch 2.5.1+cu121."
+    );
+    let answer = explained(thread.as_bytes());
+    assert_eq!(
+        (cause(&answer), cause(&answer["others"][0])),
+        ("gpu-too-old torch".into(), "gpu-too-new torch".into())
+    );
+    assert_eq!((&answer["gpus"][0]["cc"], answer["others"].as_array().unwrap().len()), (&json!(["3.5"]), 1));
+    assert!(answer["findings"][1]["message"].as_str().unwrap().contains("3.5, not 3.0"));
+}
+
+#[test]
+fn evidence_deep_in_a_long_log_keeps_its_line() {
+    let log = format!(
+        "torch 2.5.1+cu124\n{}GPU 0: NVIDIA GeForce RTX 5080\n{NO_IMAGE}",
+        "step done, loss 0.25\n".repeat(40_000)
+    );
+    let answer = explained(log.as_bytes());
+    assert_eq!(cause(&answer), "gpu-too-new torch");
+    assert_eq!(
+        answer["facts"][1],
+        json!({"fact": "GPU GeForce RTX 5080", "line": 40_002, "quote": "geforce rtx 5080"})
+    );
+}
+
+#[test]
+fn exit_codes_and_unusable_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write("post.txt", format!("pytorch 2.8.0\n{NO_IMAGE}"));
+    assert_eq!(
+        [sandbox.run("explain post.txt").code, sandbox.run("explain post.txt --gpu 1080ti").code],
+        [3, 0]
+    );
+    assert!(
+        sandbox
+            .run("explain post.txt --gpu 1080ti --format markdown")
+            .stdout
+            .starts_with("**Likely:** torch 2.8.0 does not run on")
+    );
+    sandbox.assert_error("explain", &["no text"]);
+    sandbox.assert_error("explain @cpu.so", &["cpu.so", "binary"]);
+}
+
+#[test]
+fn a_report_is_read_without_loss_and_holds_no_user_name() {
+    let cudnn =
+        Package::new("nvidia-cudnn-cu12", "9.11").code("x/home/someone/libcudnn_ops.so.9", "cu12-86.so");
+    let sandbox = venv_with(&[
+        Package::torch("2.8.0", "'12.9'", "cu12-one-file-for-sm80.so").requires("nvidia-cudnn-cu12"),
+        cudnn,
+    ]);
+    let report = sandbox.run("report --gpu V100 --driver 580.82.07").stdout;
+    sandbox.write("post.txt", format!("Help!\n\n> {}", report.replace('\n', "\r\n> ")));
+    let (explained, checked) =
+        (sandbox.json("explain post.txt"), sandbox.json("check --gpu V100 --driver 580.82.07"));
+    assert_eq!((cause(&explained), &explained["gpus"]), (cause(&checked), &checked["gpus"]));
+
+    let packed: String = report
+        .lines()
+        .skip_while(|line| !line.starts_with("kernelfit-report"))
+        .filter(|line| !line.contains('-'))
+        .collect();
+    let packed = base64::Engine::decode(&base64::engine::general_purpose::STANDARD_NO_PAD, packed).unwrap();
+    let unpacked = std::io::read_to_string(flate2::read::ZlibDecoder::new(&packed[..])).unwrap();
+    assert!(unpacked.contains("libcudnn_ops") && !unpacked.contains("someone"), "{unpacked}");
+
+    sandbox.write("cut.txt", &report[..report.len() - 60]);
+    sandbox.assert_error("explain cut.txt", &["cut short"]);
+}
+
+#[test]
+fn the_first_report_format_still_reads() {
+    assert_eq!(cause(&explained(include_bytes!("../snapshots/report-v1.txt"))), "gpu-too-old torch");
+}
