@@ -78,7 +78,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 /// The folders in a variable such as `PATH`.
 pub(crate) fn folders_in(name: &str) -> Vec<std::path::PathBuf> {
-    let value = std::env::var_os(name).unwrap_or_default();
+    let Some(value) = std::env::var_os(name) else { return Vec::new() };
     std::env::split_paths(&value).filter(|folder| !folder.as_os_str().is_empty()).collect()
 }
 

@@ -138,10 +138,9 @@ fn default_declared(version: &Version, platform: Platform) -> Option<&'static De
 }
 
 fn row(name: &str, version: &Version, platform: Platform, channel: &str) -> Option<&'static Row<'static>> {
-    MEASURED.rows.iter().find(|row| {
+    MEASURED.rows_of(name, version).iter().find(|row| {
         let listed = &row.origin.listed;
-        listed.name == name
-            && listed.platform == platform
+        listed.platform == platform
             && row.origin.channel == channel
             && listed.version.release() == version.release()
             && listed.version.post() == version.post()
@@ -150,13 +149,10 @@ fn row(name: &str, version: &Version, platform: Platform, channel: &str) -> Opti
 
 /// The measured patch that stands for a minor release on the default index.
 fn sibling(name: &str, version: &Version, platform: Platform) -> Option<&'static Row<'static>> {
-    MEASURED.rows.iter().rfind(|row| {
-        let listed = &row.origin.listed;
-        listed.name == name
-            && listed.platform == platform
-            && row.origin.channel == DEFAULT_INDEX
-            && listed.version.release().get(..2) == version.release().get(..2)
-    })
+    MEASURED
+        .rows_of(name, version)
+        .iter()
+        .rfind(|row| row.origin.listed.platform == platform && row.origin.channel == DEFAULT_INDEX)
 }
 
 impl Build {
@@ -188,7 +184,7 @@ impl Build {
 
     fn listed(&self, name: &str, version: &Version) -> Option<&Listed> {
         let fresh = self.fresh.iter().flat_map(|fresh| fresh.iter().map(|(listed, _)| listed));
-        fresh.chain(&MEASURED.listed).find(|listed| {
+        fresh.chain(MEASURED.listed_of(name, version)).find(|listed| {
             listed.platform == self.platform && listed.name == name && listed.version == *version
         })
     }

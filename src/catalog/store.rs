@@ -70,6 +70,20 @@ impl Row<'_> {
     }
 }
 
+fn of_release<'t, T>(
+    items: &'t [T],
+    listed: impl Fn(&T) -> &Listed,
+    name: &str,
+    version: &Version,
+) -> &'t [T] {
+    let order = |item: &T| {
+        (listed(item).name.as_str(), listed(item).version.release().get(..2))
+            .cmp(&(name, version.release().get(..2)))
+    };
+    &items
+        [items.partition_point(|item| order(item).is_lt())..items.partition_point(|item| order(item).is_le())]
+}
+
 fn parse_package(text: &str) -> serde_json::Result<Package> {
     let mut package = Package::default();
     for (kind, json) in text.lines().filter_map(|line| line.trim_start().split_once(' ')) {
@@ -108,6 +122,15 @@ impl<'a> Store<'a> {
             Ok(Row { origin: serde_json::from_str(origin).about(origin)?, text, package: OnceLock::new() })
         };
         Ok(Self { listed, rows: blocks.map(row).collect::<Result<_>>()? })
+    }
+
+    /// The rows of one minor release, such as torch 2.5. The embedded file is in order.
+    pub fn rows_of(&self, name: &str, version: &Version) -> &[Row<'a>] {
+        of_release(&self.rows, |row| &row.origin.listed, name, version)
+    }
+
+    pub fn listed_of(&self, name: &str, version: &Version) -> &[Listed] {
+        of_release(&self.listed, |listed| listed, name, version)
     }
 
     /// Parses every row now, for a file that no test has seen.

@@ -23,7 +23,7 @@ pub(super) fn findings(question: &Question, assessment: &Assessment, device: &De
         faulty.iter().any(|file| matches!(file.part, Part::Own) && file.fit.verdict == Verdict::Fails);
     faulty.retain(|file| match file.part {
         Part::Own => true,
-        Part::Optional => false,
+        Part::Optional => feature_of(file).is_some() && file.fit.verdict.is_no() && assessment.verdict.runs(),
         // Libraries that share the package's fate are no news.
         Part::Loaded(_) if own_fails && assessment.verdict == Verdict::Fails => false,
         Part::Loaded(vendor) => {
@@ -41,6 +41,17 @@ pub(super) fn findings(question: &Question, assessment: &Assessment, device: &De
         .collect()
 }
 
+/// The name of a library that serves one feature, and that feature.
+fn feature_of<'x>(file: &FileFit<'x, 'x>) -> Option<(&'x str, &'static str)> {
+    match file.part {
+        Part::Loaded(vendor) => Some((&vendor.name, vendor.serves.as_ref()?)),
+        _ => Some((
+            known::file_name(&file.plan.library.path),
+            known::package(&file.owner.name)?.features.get(&file.plan.stem)?,
+        )),
+    }
+}
+
 struct Fault<'x> {
     question: &'x Question<'x>,
     file: &'x FileFit<'x, 'x>,
@@ -51,11 +62,8 @@ struct Fault<'x> {
 impl Fault<'_> {
     fn finding(&self, assessment: &Assessment) -> Option<Finding> {
         let (who, gpu) = (self.who(), self.question.gpu);
-        if let Part::Loaded(vendor) = self.file.part
-            && let Some(feature) = &vendor.serves
-        {
-            let message =
-                format!("{} has no usable code for {gpu}, so {feature} is unavailable.", vendor.name);
+        if let Some((name, feature)) = feature_of(self.file) {
+            let message = format!("{name} has no usable code for {gpu}, so {feature} is unavailable.");
             return Some(Finding::new(
                 Code::FeatureUnavailable,
                 Severity::Note,

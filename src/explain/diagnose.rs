@@ -138,6 +138,14 @@ fn ptx_too_new(case: &Case, version: &str) -> Finding {
         .or_else(by_toolkit)
         .filter(|needed| current.is_none_or(|current| current.number < needed.number));
     let ceiling = current.map(|branch| format!(", which stops at CUDA {}", branch.cuda)).unwrap_or_default();
+    if !version.is_empty() && case.machine().driver.is_none() {
+        let message = format!(
+            "PTX version {version} is newer than what compiles it: the driver, or an old ptxas on PATH."
+        );
+        return error(Code::PtxTooNew, "driver", message)
+            .fix(update_driver(case, needed.map(|branch| branch.number.to_string())), None)
+            .fix("If the program runs ptxas itself, see which one it finds", "ptxas --version".to_owned());
+    }
     let finding = error(
         Code::PtxTooNew,
         "driver",

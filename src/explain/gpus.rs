@@ -64,7 +64,9 @@ fn completed(start: &str) -> Option<Gpu> {
 fn mention(hit: &Hit, name: &str) -> Option<Fact> {
     let mut gpu = name.strip_suffix("...").map_or_else(|| Gpu::named(name).ok(), completed)?;
     if gpu.name == name {
-        gpu.name = name.to_uppercase();
+        let brands = ["GeForce", "Quadro", "Tesla", "Titan", "Jetson", "Ti"];
+        gpu.name =
+            brands.iter().fold(name.to_uppercase(), |name, brand| name.replace(&brand.to_uppercase(), brand));
     }
     let by_tool = TOOL_BEFORE.is_match(hit.before) || TOOL_AFTER.is_match(hit.after);
     let said_to_work = BYSTANDER_BEFORE.find(hit.before).is_some_and(|words| {
@@ -100,7 +102,8 @@ pub(super) fn read_bare(hit: &Hit) -> Option<Fact> {
     });
     let in_a_word = hit.before.ends_with(['/', '\\', '.', '_', '=', '@'])
         || hit.before.ends_with('-') && !hit.before.ends_with("nvidia-");
+    let is_list_item = hit.before.ends_with(", ") && name.len() == 4 && name > "3000";
     let is_power_state = name == "p10" || name == "p12";
-    (!in_a_word && !is_power_state && !QUANTITY.is_match(hit.after) && (!is_number || led))
+    (!in_a_word && !is_power_state && !QUANTITY.is_match(hit.after) && (!is_number || led || is_list_item))
         .then(|| mention(hit, name))?
 }

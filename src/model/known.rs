@@ -39,6 +39,7 @@ impl Vendor {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct KnownPackage {
     pub main: Vec<String>,
+    pub features: BTreeMap<String, String>,
     pub needs_gpu: bool,
     pub needs_torch_cuda: bool,
     loads: Vec<String>,
@@ -115,7 +116,8 @@ pub(crate) fn vendor(path: &str) -> Option<&'static Vendor> {
     let matched = |vendor: &Vendor| {
         // Any library may be called libcuda_something.
         let fits = |known: &&String| {
-            if vendor.role == Role::Driver { **known == stem } else { stem.starts_with(*known) }
+            let could_fit = known.len() <= stem.len() && known.bytes().zip(stem.bytes()).all(|(a, b)| a == b);
+            could_fit && (vendor.role != Role::Driver || known.len() == stem.len())
         };
         vendor.stems.iter().filter(fits).map(String::len).max()
     };

@@ -58,7 +58,7 @@ impl Resolver<'_> {
                 0,
                 Limit {
                     by: vec![Barrier::Gpu],
-                    message: format!("No {kind}{after} has working code for {gpus}."),
+                    message: format!("No {kind}{after} is known to run on {gpus}."),
                     would_allow: None,
                 },
             );

@@ -132,12 +132,18 @@ impl<'a> Search<'a> {
             && (lifted.python || want.python.is_none_or(serves))
     }
 
+    /// Where a build's outcome is kept, and the machines that it is for.
+    fn slot<'s>(&self, entry: &'s Entry, lifted: Lifted) -> (&'s OnceCell<Outcome>, &[Machine]) {
+        // Lifting what is not there changes nothing, and need not be judged again.
+        let driver = usize::from(lifted.driver && self.machines[0] != self.machines[1]);
+        let companions =
+            usize::from(lifted.companions && self.wanted.iter().any(|(name, _)| name != "torch"));
+        (&entry.outcomes[driver][companions], &self.machines[driver])
+    }
+
     fn outcome<'s>(&self, entry: &'s Entry, lifted: Lifted) -> &'s Outcome {
-        let has_drivers = self.machines[0] != self.machines[1];
-        let (driver, companions) =
-            (usize::from(lifted.driver && has_drivers), usize::from(lifted.companions));
-        entry.outcomes[driver][companions]
-            .get_or_init(|| self.judge(&entry.build, &self.machines[driver], lifted))
+        let (slot, machines) = self.slot(entry, lifted);
+        slot.get_or_init(|| self.judge(&entry.build, machines, lifted))
     }
 
     fn judge(&self, build: &Build, machines: &[Machine], lifted: Lifted) -> Outcome {
@@ -167,7 +173,10 @@ impl<'a> Search<'a> {
     /// The newest build with machine code for every GPU, or else the newest that runs by JIT.
     pub fn best(&self, from: impl Fn(Channel) -> bool, lifted: Lifted) -> Option<Found<'_>> {
         let eligible = |entry: &&Entry| {
-            from(entry.build.channel)
+            let is_ruled_out =
+                self.slot(entry, lifted).0.get().is_some_and(|outcome| !outcome.verdict.runs());
+            !is_ruled_out
+                && from(entry.build.channel)
                 && self.is_within_bounds(&entry.build, lifted)
                 && self.installs(&entry.build, lifted)
         };

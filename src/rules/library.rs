@@ -61,7 +61,9 @@ impl<'a> Code<'a> {
         let numbered = name.match_indices("sm").any(|(at, _)| {
             let digits =
                 name[at + 2..].trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();
-            digits >= 2 && !name[..at].ends_with(|c: char| c.is_ascii_alphabetic())
+            // CUB and Thrust put their version and every target into a namespace: _V_300200_SM_750_800.
+            let is_namespace = name[..at].bytes().rev().skip(1).take_while(u8::is_ascii_digit).count() >= 6;
+            digits >= 2 && !is_namespace && !name[..at].ends_with(|c: char| c.is_ascii_alphabetic())
         });
         // "Ada" and "Tesla" are too common as words.
         let mut generations =

@@ -122,6 +122,10 @@ fn a_narrow_group_is_excused_only_on_evidence() {
     assert_eq!(verdict_of(&[broad, (1, "80", "anything")], "7.5"), Partial);
     assert_eq!(verdict_of(&[(1, "80", "anything"), broad], "7.5"), Partial);
     assert_eq!(verdict_of(&[broad, (1, "80", "prism80")], "7.5"), Partial);
+    assert_eq!(
+        verdict_of(&[broad, (1, "80", "_ZN3cub16_V_300200_SM_8006detail11EmptyKernelIvEEv")], "7.5"),
+        Partial
+    );
     assert_eq!(verdict_of(&[broad, (1, "80", "_ZN4arch4Sm80E")], "7.5"), Runs);
     assert_eq!(verdict_of(&[(40, "90a", "anything"), broad], "7.5"), Runs);
     assert_eq!(verdict_of(&[broad, (1, "70", "a"), (1, "80 90", "b"), (1, "90", "c")], "6.1"), Runs);

@@ -1,12 +1,11 @@
 //! HTTP with time-outs and retries. Addresses leave this module only without their credentials.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use base64::Engine;
 use percent_encoding::percent_decode_str;
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use url::Url;
 
 use crate::error::{Context, Error, Result};
@@ -73,7 +72,14 @@ impl Client {
         Self { attempts: 1, ..self }
     }
 
+    #[cfg(target_family = "wasm")]
     fn agent(&self) -> Result<ureq::Agent> {
+        Err(Error::new("the page has no network"))
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn agent(&self) -> Result<ureq::Agent> {
+        use ureq::tls::{PemItem, RootCerts, TlsConfig};
         let roots = match &self.certificates {
             Some(path) => {
                 let pem = std::fs::read(path).about(path.display())?;
@@ -90,7 +96,7 @@ impl Client {
             deprecated,
             reason = "the alternative, aws-lc, does not cross-compile for old glibc without CMake"
         )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
             .tls_config(
                 TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build(),

@@ -119,6 +119,11 @@ fn check_answers_from_the_catalog_and_says_so() {
             "runs feature-unavailable feature-unavailable",
             "catalog",
         ),
+        (
+            "torch==2.14.1 --gpu T4 --python 3.12 --platform linux --no-deps",
+            "runs feature-unavailable",
+            "catalog",
+        ),
         ("torch==2.5.0 --gpu 5090 --python 3.12 --platform linux", "fails gpu-too-new", "catalog-declared"),
         (
             "torch==2.7.1+cu118 --gpu K80 --python 3.12 --platform linux",
