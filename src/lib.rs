@@ -19,6 +19,7 @@
 //! ```
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
+#![cfg_attr(target_family = "wasm", allow(unused, reason = "the page has no files and no network"))]
 
 mod catalog;
 mod check;

@@ -16,7 +16,6 @@ main_job() {
   echo "ok: ${*#"$work"/}"
 }
 
-cargo package -q --workspace --no-verify --allow-dirty
 tools/build-wheel.sh
 wheel=$(echo "$checkout"/dist/*-py2.py3-none-*.whl)
 cd "$work"

@@ -22,10 +22,10 @@ struct Look {
 pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
     let key =
         index.settings.pages(name).iter().map(shown).fold(name.to_owned(), |key, page| key + " " + &page);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+    let now = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
     let last: Option<Look> = index.fetcher.cache.get(SHELF, key.as_bytes());
     let is_recent =
-        |look: &Look| index.fetcher.client.offline || now.abs_diff(look.at) < SECONDS_BETWEEN_LOOKS;
+        |look: &Look| index.fetcher.client.offline || now().abs_diff(look.at) < SECONDS_BETWEEN_LOOKS;
     let newest = match last {
         Some(look) if is_recent(&look) => look.newest,
         _ if index.fetcher.client.offline => None,
@@ -34,7 +34,7 @@ pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
             let releases =
                 wheels.into_iter().filter(|wheel| !wheel.yanked && !wheel.name.version.any_prerelease());
             let look =
-                Look { at: now, newest: releases.map(|wheel| wheel.name.version.without_local()).max() };
+                Look { at: now(), newest: releases.map(|wheel| wheel.name.version.without_local()).max() };
             index.fetcher.cache.put(SHELF, key.as_bytes(), &look);
             look.newest
         }

@@ -254,6 +254,17 @@ pub struct Fix {
 }
 
 impl Finding {
+    /// The word to show before its message, such as "Cause", "Likely" or "Note".
+    pub fn label(&self) -> &'static str {
+        match self.severity {
+            _ if self.code == Code::NeedMoreInfo => "Cannot tell yet",
+            _ if self.likely => "Likely",
+            Severity::Error => "Cause",
+            Severity::Warning => "Warning",
+            Severity::Note => "Note",
+        }
+    }
+
     pub(crate) fn new(
         code: Code,
         severity: Severity,

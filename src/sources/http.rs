@@ -29,7 +29,7 @@ pub(crate) fn shown(url: &Url) -> String {
 pub(crate) fn parse_location(text: &str) -> Result<Url> {
     if !text.contains("://") {
         let path = std::path::absolute(text).about(text)?;
-        return Url::from_file_path(path).map_err(|()| Error::new(format!("{text}: not a usable path")));
+        return file_address(&path).ok_or_else(|| Error::new(format!("{text}: not a usable path")));
     }
     // What does not parse cannot be split reliably, so everything up to the last @ is withheld.
     let tail = text.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
@@ -169,5 +169,20 @@ pub(crate) fn refusal(url: &Url, response: &Response) -> Error {
             error.with_hint("put the credentials in the index address: https://USER:TOKEN@HOST/simple")
         }
         _ => error,
+    }
+}
+
+/// The path that a `file:` address names. A browser has none.
+pub(crate) fn local_path(url: &Url) -> Option<PathBuf> {
+    cfg_select! {
+        target_family = "wasm" => { let _ = url; None }
+        _ => url.to_file_path().ok().filter(|_| url.scheme() == "file"),
+    }
+}
+
+pub(crate) fn file_address(path: &std::path::Path) -> Option<Url> {
+    cfg_select! {
+        target_family = "wasm" => { let _ = path; None }
+        _ => Url::from_file_path(path).ok(),
     }
 }

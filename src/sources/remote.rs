@@ -60,7 +60,7 @@ enum Opening<'a> {
 
 impl<'a> Fetcher<'a> {
     pub fn bundle(&self, link: &Link) -> Result<Bundle<'_>> {
-        match link.url.to_file_path().ok().filter(|_| link.url.scheme() == "file") {
+        match http::local_path(&link.url) {
             Some(path) => {
                 archive_bundle(path.display().to_string(), File::open(&path).about(path.display())?)
             }

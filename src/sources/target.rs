@@ -103,9 +103,9 @@ impl Target {
         let (path, text) = (Path::new(word), word.to_string_lossy());
         if text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic())) {
             let url = parse_location(&text)?;
-            return match url.to_file_path() {
-                Ok(path) if url.scheme() == "file" => Self::at(&path),
-                _ => Ok(Self::Address(Link::new(url))),
+            return match super::http::local_path(&url) {
+                Some(path) => Self::at(&path),
+                None => Ok(Self::Address(Link::new(url))),
             };
         }
         let suffixes = [".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".a", ".o"];

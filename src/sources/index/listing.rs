@@ -72,12 +72,13 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
 }
 
 fn read_local(address: &Url) -> Result<Option<Page>> {
-    let path = address.to_file_path().unwrap_or_default();
+    let path = http::local_path(address).unwrap_or_default();
     let page = if path.is_dir() { path.join("index.html") } else { path.clone() };
     if page.is_file() {
         return parse(&files::read_text(&page).about(page.display())?).about(page.display()).map(Some);
     }
-    let entry = |file| Some(Entry { url: Url::from_file_path(file).ok()?.into(), ..Entry::default() });
+    let entry =
+        |file: std::path::PathBuf| Some(Entry { url: http::file_address(&file)?.into(), ..Entry::default() });
     Ok(path
         .is_dir()
         .then(|| Page { files: files::children(&path).into_iter().filter_map(entry).collect(), base: None }))

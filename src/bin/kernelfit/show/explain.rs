@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use kernelfit::{Code, Diagnosis, Explanation, Finding, Severity};
+use kernelfit::{Code, Diagnosis, Explanation, Severity};
 
 use super::{BAD, BOLD, DIM, PLAIN, Page, UNSURE, joined, plain};
 
@@ -19,16 +19,6 @@ fn diagnoses(explanation: &Explanation) -> impl Iterator<Item = (Option<String>,
     })
 }
 
-fn lead(finding: &Finding) -> &'static str {
-    match finding.severity {
-        _ if finding.code == Code::NeedMoreInfo => "Cannot tell yet: ",
-        _ if finding.likely => "Likely: ",
-        Severity::Error => "Cause: ",
-        Severity::Warning => "Warning: ",
-        _ => "Note: ",
-    }
-}
-
 pub fn text(page: &mut Page, explanation: &Explanation) {
     for (heading, diagnosis) in diagnoses(explanation) {
         page.gap();
@@ -37,7 +27,11 @@ pub fn text(page: &mut Page, explanation: &Explanation) {
             let is_sure =
                 finding.severity == Severity::Error && !finding.likely && finding.code != Code::NeedMoreInfo;
             page.gap();
-            page.prose((lead(finding), if is_sure { BAD } else { UNSURE }), &finding.message, PLAIN);
+            page.prose(
+                (&format!("{}: ", finding.label()), if is_sure { BAD } else { UNSURE }),
+                &finding.message,
+                PLAIN,
+            );
             if finding.severity == Severity::Error && finding.code != Code::NeedMoreInfo {
                 page.line(&[(&format!("  Culprit: {}", finding.culprit), PLAIN)]);
             }
@@ -68,7 +62,7 @@ pub fn markdown(explanation: &Explanation) -> String {
     for (heading, diagnosis) in diagnoses(explanation) {
         text.extend(heading.map(|heading| format!("### {}\n\n", escaped(&heading))));
         for finding in &diagnosis.findings {
-            let _ = writeln!(text, "**{}** {}\n", lead(finding).trim_end(), escaped(&finding.message));
+            let _ = writeln!(text, "**{}:** {}\n", finding.label(), escaped(&finding.message));
             for (number, fix) in (1..).zip(&finding.fixes) {
                 let _ = writeln!(
                     text,
