@@ -24,6 +24,8 @@ use crate::sources::target::Sources;
 use crate::words::list;
 use crate::{Machine, Options};
 
+const JETSON_WHEELS: &str = "Up to JetPack 6, a Jetson needs the wheels that NVIDIA publishes for it. The ordinary ones need JetPack 7.";
+
 /// Finds the newest matching set of `packages` that runs on every GPU of `machines`.
 ///
 /// `packages` are torch, torchvision and torchaudio, each with or without bounds, such as `torch<2`.
@@ -102,6 +104,12 @@ impl<'a> Resolver<'a> {
             }
         }
         notes.dedup();
+        notes.extend(
+            gpus.iter()
+                .flat_map(|gpu| &gpu.cc)
+                .any(|&cc| crate::model::facts::is_tegra(cc))
+                .then(|| JETSON_WHEELS.to_owned()),
+        );
 
         let environment = sources.environment()?;
         let format = request.format.or(environment.map(Environment::installer)).unwrap_or(Format::Pip);

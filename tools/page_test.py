@@ -1,4 +1,4 @@
-"""Tries target/page/index.html in Chromium, and leaves screenshots beside it. Needs playwright and chromium."""
+"""Tries target/page/index.html in Chromium, and leaves screenshots beside it."""
 
 import shutil
 from pathlib import Path

@@ -176,6 +176,18 @@ impl Case {
         self.symptoms().any(|(kind, ..)| kind == symptom)
     }
 
+    /// No official build serves a GPU below 3.5, so there "I compiled it" means torch.
+    pub fn built_torch(&self) -> bool {
+        let says_source = self
+            .facts
+            .iter()
+            .any(|found| matches!(found.fact, Fact::SelfBuilt { .. }) && found.quote.contains("source"));
+        let had_to = self.has(&Fact::UsesTorch)
+            && self.raiser().is_none()
+            && self.capabilities().iter().any(|cc| cc.number() < 35);
+        self.has(&Fact::SelfBuilt { torch: true }) || says_source && had_to
+    }
+
     pub fn python(&self) -> Option<Release> {
         best!(self, Fact::Python(python) => *python)
     }

@@ -96,6 +96,8 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
             findings if findings.is_empty() => no_gpu_in_sight(case, symptom),
             findings => return findings,
         },
+        Symptom::NeedsNewerGpu => error(Code::GpuTooOld, case.raiser().unwrap_or("the package"), "The package, or the feature of it that is in use, says that it needs a newer GPU.")
+            .fix("Turn that feature off (use float16 for bfloat16, or ordinary attention), or use an older release", None),
         Symptom::OldCudnn => error(Code::GpuTooOld, "cudnn", "cuDNN 9.11 and later start at compute capability 7.5, and an older GPU is visible.")
             .fix("Install the last cuDNN for it", "pip install \"nvidia-cudnn-cu12<9.11\"".to_owned()),
         Symptom::OldForTriton => error(Code::GpuTooOld, "triton", "Triton does not support this GPU. Only torch.compile needs it.")

@@ -20,6 +20,7 @@ const MAX_QUOTE_LEN: usize = 100;
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Symptom {
     NoImage,
+    NeedsNewerGpu,
     OldCudnn,
     OldForTriton,
     LibraryError,
@@ -137,12 +138,12 @@ impl Hit<'_> {
     fn is_hypothetical(&self) -> bool {
         static BEFORE: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r"\b(?:(?:upgrad|updat|mov|switch|went|com)\w* (?:\w+ )?from|requires?|needs?|should (?:i )?\w+|try|worked (?:\w+ ){0,2}(?:with|on|in)|(?:fine|works) (?:with|on|in)|use pip install|for|than) (?:\w+ )?$",
+                r"\b(?:(?:upgrad|updat|mov|switch|went|com)\w* (?:\w+ )?from|requires?|needs?|should (?:i )?\w+|try|worked (?:\w+ ){0,2}(?:with|on|in)|(?:fine|works) (?:with|on|in)|use pip install|than)(?: \w+)? ?$",
             )
         });
         static AFTER: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r"^\W{0,2}(?:it |everything )?(?:work(?:ed|s)\b|(?:was|is) (?:fine|ok)|ran\b|or (?:later|newer|higher|above))",
+                r"^\W{0,2}(?:it |everything )?(?:work(?:ed|s)\b|(?:was|is) (?:fine|ok)|ran\b|use pip|or (?:later|newer|higher|above))",
             )
         });
         BEFORE.is_match(self.before) || AFTER.is_match(self.after)
@@ -212,16 +213,17 @@ const PATTERNS: &[(bool, &str, Reader)] = &[
     (PROSE, gpus::BARE, gpus::read_bare),
     (TOOL, gpus::WITH_CHIP, gpus::read),
     (PROSE, r"\b(?:radeon|rx ?\d{3,4}|amd (?:gpu|card|graphics)|intel (?:u?hd|iris|arc|integrated)|apple (?:m\d|silicon)|macbook)", |_| Some(Fact::OtherMaker)),
-    (TOOL, r"is of (?:cuda|compute) capability (?:\(cc\) )?(\d+\.\d)|with cuda capability sm_(\d+)|\(arch=(\d+\.\d)\)|version number: ?(\d+\.\d)|compute ?capability: ?(\d+\.\d)|, compute capability (\d+\.\d),|major ?[=:] ?(\d+),? minor ?[=:] ?(\d)|device_capability\(\d?\)\W{1,8}(\d+), ?(\d)|your gpu has (?:compute )?capability \(?(\d+)[.,] ?(\d)|current capability: (\d+)|compatible with (?:cuda arch (\d+)0\b|compute capability (\d+\.\d))", |hit| hit.capability()),
+    (TOOL, r"is of (?:cuda|compute) capability (?:\(cc\) )?(\d+\.\d)|with cuda capability sm_(\d+)|\(arch=(\d+\.\d)\)|version number: ?(\d+\.\d)|compute ?capability: ?(\d+\.\d)|, compute capability (\d+\.\d),|major ?[=:] ?(\d+),? minor ?[=:] ?(\d)|device_capability\(\d?\)\W{1,8}(\d+), ?(\d)|gpu has (?:compute )?capability \(?(\d+)[.,] ?(\d)|current capability: (\d+)|compatible with (?:cuda arch (\d+)0\b|compute capability (\d+\.\d))", |hit| hit.capability()),
     (PROSE, r"(?:\b(?:compute|cuda) cap\w*|\bcc|\b(?:card|gpu) is)(?: is| of| =|:)? ?\(?(\d+\.\d)\b", |hit| hit.capability().filter(|_| !hit.is_hypothetical() && !["minimum", "support", "least"].iter().any(|word| hit.before.contains(word)))),
     (TOOL, r"(?:driver version|kmd version|nvidia-smi|kernel module(?: for \w+)?|kernel reported version is|nvidia-utils|nvidia-driver)[ :-]+(\d{3}(?:\.\d{1,3}){0,2}|\d\d\.\d+\.\d\d\.\d{4})\b", |hit| hit.first().parse().ok().map(Fact::Driver)),
     (PROSE, r"\bdrivers?(?: version)?(?: is| are| at| =|:)? ?[(vr]?(\d{3}(?:\.\d{1,3}){0,2}|\d\d\.\d+\.\d\d\.\d{4})\b|\b(\d{3}(?:\.\d{1,3}){0,2}) drivers?\b", |hit| hit.stated(hit.first().parse().ok()).map(Fact::Driver)),
     (TOOL, r"(?:\d|nvidia-smi:?) cuda (?:umd )?version: ?(\d+\.\d)|too old \(found version (\d+)|driver version / runtime version:? (\d+\.\d)|driver's cuda version is (\d+\.\d)|cuda driver version ?[=:] ?(\d+\.\d|\d{4,5})\b|nvidia-smi (?:says|shows|reports|prints) (?:cuda )?(?:version:? )?(\d\d?\.\d)\b", |hit| hit.cuda().map(Fact::DriverCuda)),
+    (PROSE, r"\bjetpack ?v?([4-6])\b", |hit| Some(Fact::DriverCuda(match hit.first() { "4" => CudaVersion::new(10, 2), "5" => CudaVersion::new(11, 4), _ => CudaVersion::new(12, 6) }))),
     (TOOL, r"compilation tools, release (\d+\.\d)|cuda runtime version: (\d+\.\d)|detected cuda version \((\d+\.\d)|cuda compiler (?:identification is nvidia |cuda )?(\d+\.\d)|nvcc(?: -v| --version)?(?: says| shows| reports| is| version|:)? (?:cuda )?v?(\d\d?\.\d)\b|cuda[-/\\]v?(\d+\.\d)[/\\]bin[/\\]nvcc|required version by cuda (\d+\.\d)", |hit| hit.cuda().map(Fact::Nvcc)),
     (TOOL, r"(?:cudatoolkit|pytorch-cuda|cuda-version|cuda-runtime(?:-cu\d+)?)[ =]+(\d+\.\d)|runtime version:? \d+\.\d / (\d+\.\d)|cuda runtime version = (\d+\.\d)|cupy[-_]cuda(\d+)x?|opened dynamic library (?:libcudart\.so\.(\d+\.\d)|cudart64_(\d+))|nvidia/cuda:(\d+\.\d)|jax\[cuda(\d\d)", |hit| hit.cuda().map(Fact::Runtime)),
     (PROSE, r"\bcuda(?: ?toolkit| version)?(?: is)?[ :=_-]*v?(\d\d?\.\d|\d\d?\b)(?:\.\d+)?", |hit| hit.stated(hit.cuda()).filter(|_| !hit.before.ends_with(['\'', '"']) && !hit.whole().starts_with("cuda:") || hit.first().contains('.')).map(Fact::SomeCuda)),
     (TOOL, r"(?:pytorch version: |torch\.(?:__)?version(?:__)?\W{1,6}|installed torch==|\[(?:pip3?|conda)\] (?:py)?torch[ =]+)(\d+\.\d+[\w.+]*)", |hit| hit.torch()),
-    (PROSE, r"(?:^|[^\w-])(?:py|lib)?torch(?: version| nightly)?(?: is| to)?[ :=(v-]*(\d+\.\d+[\w.+]*)|\b(?:upgrad|updat)\w* (?:(?:py)?torch )?(?:from (?:(?:py)?torch )?[\d.]+ )?to (?:(?:py)?torch )?([12]\.\d+\.\d[\w.+]*)", |hit| hit.stated(hit.torch()).filter(|_| !hit.after.starts_with(" --index-url") || !hit.before.contains("use pip"))),
+    (PROSE, r"(?:^|[^\w-])(?:py|lib)?torch(?: version| nightly)?(?: is| to)?[ :=(v-]*(\d+\.\d+[\w.+]*)|\b(?:upgrad|updat)\w* (?:(?:py)?torch )?(?:from (?:(?:py)?torch )?[\d.]+ )?to (?:the )?(?:latest |newest )?(?:version |(?:py)?torch )?\(?([12]\.\d+[\w.+]*)", |hit| hit.stated(hit.torch()).filter(|_| !hit.after.starts_with(" --index-url") || !hit.before.contains("use pip"))),
     (TOOL, r"used to build pytorch: ?(\d+\.\d)|torch\.version\.cuda\W{1,8}(\d+\.\d)|compile pytorch \((\d+\.\d)|pytorch has cuda version[ =](\d+\.\d)|torch[ =]+[\d.]+ ?[ =](?:py[\d.]+_)?cuda(\d+\.\d|\d{2,3})|py\d\.\d+_cuda(\d+\.\d|\d{2,3})|compiled with cuda_version (\d+)", |hit| hit.cuda().map(|cuda| Fact::TorchCuda(Some(cuda)))),
     (PROSE, r"whl/(?:nightly/)?cu(\d{2,3})\b|\bcu(\d{2,3}) (?:build|wheel)", |hit| hit.cuda().filter(|_| !hit.before.contains("--index-url") || !hit.before.contains("use pip")).map(|cuda| Fact::TorchCuda(Some(cuda)))),
     (TOOL, r"cuda used to build pytorch: ?(?:none|could not collect)|torch\.version\.cuda\W{1,8}(?:is |returns )?none|torch[ =]+[\d.]+ ?[ =](?:py[\d.]+_)?cpu|\bcpuonly \d", |_| Some(Fact::TorchCuda(None))),

@@ -85,7 +85,7 @@ fn listed(name: &str, images: Vec<Image>, case: &Case) -> Package {
     let libraries = vec![Library { path: name.into(), groups, ..Library::default() }];
     let (version, published) = (
         case.torch().filter(|_| is_torch).map(str::to_owned),
-        name.starts_with("torch") && !case.has(&Fact::SelfBuilt { torch: true }),
+        name.starts_with("torch") && !case.built_torch(),
     );
     let mut package =
         Package { name: name.into(), version, published, native: true, libraries, ..Package::default() };
@@ -126,7 +126,7 @@ fn judge_torch(case: &Case, hurts: bool) -> (Vec<Finding>, bool) {
         .into_iter()
         .find(|(name, _)| *name == "torch")
         .map(|(name, images)| listed(name, images, case));
-    let builds = if case.has(&Fact::SelfBuilt { torch: true }) { Vec::new() } else { torch_builds(case) };
+    let builds = if case.built_torch() { Vec::new() } else { torch_builds(case) };
     let candidates = by_list.map_or(builds, |package| vec![package]);
     if machine.gpus.is_empty() || candidates.is_empty() {
         return (Vec::new(), false);
@@ -253,14 +253,7 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
         () if !is_sure && (torch_fits || (50..100).contains(&oldest.number()) && newest.major < 10) => {
             ask("This error has many causes, and no version in the text conflicts with the GPU.", case)
         }
-        () if case.has(&Fact::SelfBuilt { torch: true })
-            || is_self_built
-                && case.has(&Fact::UsesTorch)
-                && case.raiser().is_none()
-                && oldest.number() < 35 =>
-        {
-            self_built_torch(&capabilities)
-        }
+        () if case.built_torch() => self_built_torch(&capabilities),
         () if torch_fits || is_self_built && !by_torch => own_code(case, own, torch_fits),
         () if newest.major >= 10 => prebuilt(
             case,

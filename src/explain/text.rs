@@ -143,6 +143,7 @@ pub(super) fn read_blocks(
     let mut reader = BufReader::with_capacity(1 << 16, decoded(reader)?);
     let (mut block, mut bytes, mut number, mut is_empty) = (Block::default(), Vec::new(), 1, true);
     while next_line(&mut reader, &mut bytes).about("the text")? > 0 {
+        let has_returns_alone = !bytes.ends_with(b"\n") && bytes.contains(&b'\r');
         // A lone carriage return ends a line too, and progress bars leave many.
         for piece in String::from_utf8_lossy(&bytes).split('\r') {
             let mut line = plain(piece);
@@ -167,6 +168,8 @@ pub(super) fn read_blocks(
             if !line.is_empty() {
                 block.push(number, line);
             }
+            // Among other line ends a carriage return is a progress bar's, which editors do not count.
+            number += u64::from(has_returns_alone);
         }
         number += u64::from(bytes.ends_with(b"\n"));
         if block.text.len() > BLOCK_LEN {

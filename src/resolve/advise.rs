@@ -3,11 +3,13 @@
 use pep440_rs::VersionSpecifiers;
 
 use super::limits::python_range;
-use super::{Request, Resolver};
+use super::{JETSON_WHEELS, Request, Resolver};
 use crate::catalog::TORCH_FAMILY;
-use crate::model::known;
+use crate::model::{facts, known};
 use crate::sources::target::Sources;
-use crate::{Barrier, Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity};
+use crate::{
+    Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity, SourceBuild,
+};
 
 /// Where a target would be installed, as far as the target itself tells.
 #[derive(Default)]
@@ -89,25 +91,43 @@ fn fix(summary: impl Into<String>, command: &str) -> Fix {
 
 fn fixes(resolution: &Resolution) -> Vec<Fix> {
     if let Some(choice) = &resolution.choice {
-        return vec![fix(format!("Install the newest build that runs, {choice}"), &choice.command)];
+        let pythons = if resolution.python.is_none() {
+            format!(", for Python {}", python_range(choice))
+        } else {
+            String::new()
+        };
+        return vec![fix(format!("Install the newest build that runs, {choice}{pythons}"), &choice.command)];
     }
-    let by_python = resolution
-        .limits
-        .iter()
-        .filter(|limit| limit.by == [Barrier::Python])
-        .filter_map(|limit| limit.would_allow.as_ref());
-    let by_python = by_python.map(|choice| {
-        fix(format!("With Python {}, install {choice}", python_range(choice)), &choice.command)
+    let gains = resolution.limits.iter().filter_map(|limit| {
+        Some(fix(limit.message.trim_end_matches('.'), &limit.would_allow.as_ref()?.command))
     });
     let elsewhere = resolution
         .elsewhere
         .iter()
         .map(|choice| fix(format!("Install {choice}, {}", choice.channel), &choice.command));
-    let from_source =
-        resolution.from_source.iter().map(|build| Fix { summary: format!("Build {build}"), command: None });
-    let mut fixes: Vec<_> = by_python.chain(elsewhere).collect();
-    if fixes.is_empty() {
-        fixes.extend(from_source);
-    }
-    fixes
+    let for_jetson = resolution
+        .notes
+        .iter()
+        .filter(|note| *note == JETSON_WHEELS)
+        .map(|note| Fix { summary: note.trim_end_matches('.').into(), command: None });
+    let fixes: Vec<_> = for_jetson.chain(gains).chain(elsewhere).collect();
+    resolution.from_source.as_ref().filter(|_| fixes.is_empty()).map_or(fixes, steps)
+}
+
+fn steps(build: &SourceBuild) -> Vec<Fix> {
+    let gcc = facts::toolkit(build.cuda)
+        .map(|toolkit| format!(" and gcc {} or older", toolkit.newest_gcc))
+        .unwrap_or_default();
+    let clone = format!("git clone --recursive --branch v{} https://github.com/pytorch/pytorch", build.torch);
+    vec![
+        Fix {
+            summary: format!("Build {build}. First install that toolkit{gcc}, and uninstall torch"),
+            command: None,
+        },
+        fix("Then get the source", &clone),
+        fix(
+            "Then compile it there, which takes hours",
+            &format!("TORCH_CUDA_ARCH_LIST=\"{}\" pip install --no-build-isolation .", build.arch_list),
+        ),
+    ]
 }

@@ -94,7 +94,7 @@ fn cuda_tag(path: &str) -> Option<(CudaVersion, String)> {
 }
 
 /// The files of each build, if the same file comes for several CUDA releases.
-fn split_by_cuda<'a>(files: Vec<&'a Library>) -> Vec<(Option<CudaVersion>, Vec<&'a Library>)> {
+fn split_by_cuda(files: Vec<&Library>) -> Vec<(Option<CudaVersion>, Vec<&Library>)> {
     let tags: Vec<_> = files.iter().map(|library| cuda_tag(&library.path)).collect();
     let mut releases: BTreeMap<&str, Vec<CudaVersion>> = BTreeMap::new();
     for (cuda, rest) in tags.iter().flatten() {

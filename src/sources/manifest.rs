@@ -258,7 +258,8 @@ impl Manifest {
                         super::http::parse_location(&beside(line))?
                     ))?,
                     None if line.starts_with(['.', '/']) || option.contains("://") => {
-                        return Ok(self.unread.push("a project without a wheel".into()));
+                        self.unread.push("a project without a wheel".into());
+                        return Ok(());
                     }
                     None => requirements::parse(line)?,
                 };

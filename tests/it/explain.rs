@@ -9,7 +9,27 @@ use crate::support::{Package, Sandbox, seeded};
 const NO_IMAGE: &str = "RuntimeError: CUDA error: no kernel image is available for execution on the device";
 
 /// The text, then the first finding's code and culprit, then words that the answer must hold.
-const REPORTS: [(&str, &str, &[&str]); 22] = [
+const REPORTS: [(&str, &str, &[&str]); 26] = [
+    (
+        "K40c. It worked with PyTorch 1.2, but I upgraded to the latest version (1.4):\n{}",
+        "gpu-too-old torch",
+        &["torch 1.4.0"],
+    ),
+    (
+        "K4200 with pytorch 1.5.0, installed from source as the README says:\n{}",
+        "arch-missing torch",
+        &["hides it"],
+    ),
+    (
+        "Jetson Orin Nano, JetPack 6: Torch not compiled with CUDA enabled",
+        "cpu-only-build torch",
+        &["NVIDIA publishes"],
+    ),
+    (
+        "FlashAttention only supports Ampere GPUs or newer. (2080 Ti, torch 2.3.0)",
+        "gpu-too-old the package",
+        &[],
+    ),
     (
         "All was well on our Tesla K40 until I upgraded from pytorch 1.2 to 1.3.1 (python 3.7).\n{}",
         "gpu-too-old torch",
@@ -38,7 +58,7 @@ const REPORTS: [(&str, &str, &[&str]); 22] = [
     (
         "GT 650M on CentOS 7 with CUDA 10.1 and the official pytorch binaries:\n{}",
         "gpu-too-old torch",
-        &["torch 1.13.1 from source"],
+        &["torch 1.13.1 from source", "git clone"],
     ),
     (
         "AssertionError: Torch not compiled with CUDA enabled\nDevice 0: \"GeForce GT 710\"\n  CUDA Driver Version / Runtime Version   9.0 / 9.0\n  CUDA Capability Major/Minor version number:    3.5",

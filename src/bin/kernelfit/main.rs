@@ -92,7 +92,10 @@ fn run(cli: &Cli) -> Result<(String, u8), Failure> {
         }
         Command::Completions { shell } => {
             return Ok((
-                generated(|text| Ok(clap_complete::generate(*shell, &mut Cli::command(), "kernelfit", text))),
+                generated(|text| {
+                    clap_complete::generate(*shell, &mut Cli::command(), "kernelfit", text);
+                    Ok(())
+                }),
                 YES,
             ));
         }
