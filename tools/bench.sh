@@ -20,9 +20,10 @@ new_library=$(echo env216/lib/*/site-packages/torch/lib/libtorch_cuda.so)
 # A run that may not write bytecode would make every import compile again.
 unset PYTHONDONTWRITEBYTECODE
 env216/bin/python -c "import torch, pip._internal.cli.main" 2>/dev/null
+cat torch/lib/libtorch.so env216/lib/*/site-packages/{torch/lib,nvidia/*/lib}/*.so* "$old_wheel" "$new_wheel" >/dev/null
 
-# The median of RUNS runs in seconds. A peer that takes longer than a minute is stopped there.
-seconds() { hyperfine -N -i --runs "$1" --export-json time.json "timeout 60 $2" >/dev/null 2>&1 && jq '.results[0].median' time.json; }
+# The median of RUNS runs in seconds. A peer that takes longer than 30 seconds is stopped there.
+seconds() { hyperfine -N -i --runs "$1" --export-json time.json "timeout 30 $2" >/dev/null 2>&1 && jq '.results[0].median' time.json; }
 row() {
   local ours theirs memory
   memory=$({ eval "/usr/bin/time -f %M $kernelfit $2" 2>&1 >/dev/null || true; } | tail -1)

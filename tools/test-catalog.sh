@@ -5,7 +5,7 @@ set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-[ $# -gt 0 ] || set -- 3.7:torch==1.3.1 3.7:torchvision==0.4.2 3.11:torch==2.5.1 3.11:torch==2.16.0 3.11:torchvision==0.29.2
+[ $# -gt 0 ] || set -- 3.7:torch==1.3.1 3.7:torchvision==0.4.2 3.11:torch==2.5.1 3.11:torch==2.16.0 3.11:cupy-cuda12x==14.3.0
 mapfile -t gpus < <(awk '!/^#/ { print "--gpu=" $1 }' "$root/data/capabilities.tsv")
 
 for case in "$@"; do
