@@ -58,7 +58,7 @@ const LAST_ON_CONDA_PYTORCH: [u64; 3] = [2, 5, 1];
 /// Up to this release PyTorch's conda packages for Linux had the same targets as its wheels.
 const LAST_CONDA_LIKE_WHEELS: [u64; 3] = [1, 5, 1];
 
-/// Best first: by version, then the channel that needs no flag, then the newest CUDA.
+/// Best first: by version, the channel that needs no flag, the variant that most people use, and the newest CUDA.
 pub(crate) static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
     let mut builds = Vec::new();
     for row in DECLARED.iter() {
@@ -121,12 +121,10 @@ pub(crate) static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
             fresh: None,
         });
     }
-    builds.sort_by(|a, b| {
-        (&b.version, b.channel, cuda_of_variant(&b.variant)).cmp(&(
-            &a.version,
-            a.channel,
-            cuda_of_variant(&a.variant),
-        ))
+    builds.sort_by_cached_key(|build| {
+        let is_usual = default_declared(&build.version, Platform::LinuxX86_64)
+            .is_some_and(|row| row.variant == build.variant);
+        std::cmp::Reverse((build.version.clone(), build.channel, is_usual, cuda_of_variant(&build.variant)))
     });
     builds
 });

@@ -44,6 +44,7 @@ fn the_pick_is_the_newest_build_that_runs() {
         assert_eq!(pick(&sandbox, &format!("{line} --platform linux-x86_64")), expected, "{line}");
     }
     assert_eq!(pick(&sandbox, "--gpu 5090 --python 3.8 --platform windows"), "- -");
+    assert_eq!(pick(&sandbox, "--gpu 5090 --python 3.12 --platform windows"), "2.16.0 cu132");
 }
 
 #[test]
