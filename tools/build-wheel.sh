@@ -9,3 +9,7 @@ rm -rf dist
 maturin build --release --locked --out dist "${flags[@]}" "$@"
 # The program needs no Python at all, but maturin tags for Python 3 alone.
 python -m wheel tags --remove --python-tag py2.py3 dist/*.whl
+# pip before 19.3, which CentOS 7 and old Pythons come with, knows no later tag than manylinux1.
+case $(echo dist/*.whl) in
+*manylinux*x86_64*) python -m wheel tags --remove --platform-tag +manylinux1_x86_64 dist/*.whl ;;
+esac

@@ -29,7 +29,7 @@ main_job uvx -q --no-cache --from "$wheel" kernelfit
 
 for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/{2.7,3.6}*/bin/python; do
   [ -x "$python" ] || continue
-  PYTHONUSERBASE=$work/user "$python" -m pip install -q --user --no-index "$wheel" 2>/dev/null
+  PYTHONUSERBASE=$work/user "$python" -m pip install -q --user --no-index "$wheel"
   PYTHONUSERBASE=$work/user main_job "$python" -m kernelfit
   PYTHONUSERBASE=$work/user "$python" "$checkout/python/tests/test_installed.py"
 done
