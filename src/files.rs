@@ -6,6 +6,8 @@ use std::path::Path;
 /// Settings, metadata and snapshots are far smaller. The largest are conda's file lists, at about 20 MB.
 pub(crate) const MAX_TEXT_LEN: u64 = 128 << 20;
 
+const TEMPORARY_PREFIX: &str = ".kernelfit-part-";
+
 /// How to read the code units of a text that starts like UTF-16.
 pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     match head {
@@ -48,16 +50,58 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return std::fs::write(path, bytes);
     }
+    let mut file = temporary_beside(path)?;
+    file.write_all(bytes)?;
+    keep_as(file, path)
+}
+
+/// A file that is removed unless [`keep_as`] gives it its name.
+pub(crate) fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
-    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = tempfile::Builder::new();
+    builder.prefix(TEMPORARY_PREFIX);
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let mut file = builder.tempfile_in(folder)?;
-    file.write_all(bytes)?;
+    let file = builder.tempfile_in(folder)?;
+    // The lock tells it from the leftover of a killed run.
+    let _ = file.as_file().try_lock();
+    Ok(file)
+}
+
+/// A file that it replaces passes its permissions on.
+pub(crate) fn keep_as(file: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
+    if let Ok(replaced) = path.metadata() {
+        file.as_file().set_permissions(replaced.permissions())?;
+    }
     file.persist(path)?;
     Ok(())
+}
+
+/// Removes the temporary files that killed runs left in a folder.
+pub(crate) fn sweep(folder: &Path) {
+    for path in children(folder).iter().filter(|path| name_of(path).starts_with(TEMPORARY_PREFIX)) {
+        let is_abandoned =
+            |file: std::fs::File| file.try_lock().is_ok() && file.metadata().is_ok_and(|data| data.len() > 0);
+        if std::fs::File::open(path).is_ok_and(is_abandoned) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+/// Waits until no other process holds this file's lock, which lasts as long as the result.
+pub(crate) fn lock(path: &Path) -> io::Result<std::fs::File> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let file = std::fs::File::options().read(true).append(true).create(true).open(path)?;
+    // Some clusters' file systems have no locks, and one run at a time is still the usual case there.
+    let _ = file.lock();
+    Ok(file)
+}
+
+/// Whether a name from an archive or a state file stays inside the folder that it is joined to.
+pub(crate) fn stays_inside(name: &str) -> bool {
+    !name.is_empty()
+        && Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)))
 }
 
 /// The entries of a folder in name order, or none if it cannot be read.

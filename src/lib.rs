@@ -21,22 +21,32 @@
 #![warn(missing_docs)]
 #![cfg_attr(target_family = "wasm", allow(unused, reason = "the page has no files and no network"))]
 
+#[cfg(not(target_family = "wasm"))]
+mod build;
 mod catalog;
 mod check;
 mod error;
 mod explain;
 mod files;
+mod flags;
 mod host;
 mod inspect;
+mod lint;
 mod model;
 mod options;
+mod repack;
 mod resolve;
 mod rules;
+mod site;
 mod sources;
 #[cfg(test)]
 mod testing;
 mod words;
 
+#[cfg(not(target_family = "wasm"))]
+pub use build::{
+    BuildPlan, BuildRequest, Built, Script, Setup, Stage, Step, Tool, emit_builds, plan_build, plan_matrix,
+};
 pub use catalog::builds::Channel;
 #[doc(hidden)]
 pub use catalog::measure::update_catalog;
@@ -47,7 +57,9 @@ pub use check::report::{
 };
 pub use error::Error;
 pub use explain::{Clue, Diagnosis, Explanation, explain, report};
+pub use flags::{Compiler, Flags, flags};
 pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
+pub use lint::{Edit, Lint, LintFinding, lint};
 pub use model::inventory::Evidence;
 pub use model::machine::{Gpu, Machine};
 pub use model::platform::Platform;
@@ -58,3 +70,4 @@ pub use resolve::resolution::{
 };
 pub use resolve::resolve;
 pub use rules::Verdict;
+pub use site::{Addresses, ListedWheel, Site, index};

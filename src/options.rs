@@ -36,12 +36,24 @@ pub struct Options {
     /// Where results are kept. By default `KERNELFIT_CACHE_DIR`, or else the user's cache folder.
     pub cache_dir: Option<PathBuf>,
     pub(crate) progress: Option<Arc<Callback>>,
+    pub(crate) steps: Option<Arc<Callback>>,
 }
 
 impl Options {
     /// Calls `report` with a file's name, the bytes read so far and the bytes to read, during downloads.
     pub fn on_progress(&mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) {
         self.progress = Some(Arc::new(report));
+    }
+
+    /// Calls `report` with the title of a step of long work, the parts of it that are done, and their number or 0.
+    pub fn on_step(&mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) {
+        self.steps = Some(Arc::new(report));
+    }
+
+    pub(crate) fn report_step(&self, title: &str, done: u64, total: u64) {
+        if let Some(report) = &self.steps {
+            report(title, done, total);
+        }
     }
 
     pub(crate) fn report_progress(&self, name: &str, done: u64, total: u64) {

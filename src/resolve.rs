@@ -75,19 +75,7 @@ impl<'a> Resolver<'a> {
         machines: &[Machine],
         request: &Request,
     ) -> Result<Self> {
-        let gpus: Vec<_> = machines
-            .iter()
-            .flat_map(|machine| machine.gpus.iter().map(move |gpu| JudgedGpu::new((machine, gpu))))
-            .collect();
-        if let Some(subject) = gpus
-            .iter()
-            .find(|gpu| gpu.cc.is_empty())
-            .map(|gpu| format!("the compute capability of {} is not known", gpu.name))
-            .or_else(|| gpus.is_empty().then(|| "no NVIDIA GPU was found".into()))
-        {
-            return Err(Error::new(subject)
-                .with_hint("name the GPU to resolve for, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1"));
-        }
+        let gpus = JudgedGpu::all_known(machines)?;
         let mut notes: Vec<_> = gpus.iter().filter(|gpu| gpu.cc.len() > 1).map(ambiguity).collect();
         let mut settled = machines.to_vec();
         for machine in &mut settled {

@@ -33,5 +33,10 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::Resolution>("resolve");
     assert_schema::<crate::Explanation>("explain");
     assert_schema::<crate::Inspection>("inspect");
+    assert_schema::<crate::Flags>("flags");
+    assert_schema::<crate::Lint>("lint");
+    assert_schema::<crate::BuildPlan>("build");
+    assert_schema::<crate::Built>("built");
+    assert_schema::<crate::Site>("index");
     assert_schema::<crate::host::snapshot::Snapshot>("gpus");
 }

@@ -235,11 +235,5 @@ Some(version) if owner.is("torch") => match version.parse().ok().and_then(|versi
 
 /// "CUDA 10.2 or older": the toolkits that compile for `cc`.
 pub(crate) fn toolkit_range(cc: ComputeCapability) -> Option<String> {
-    let (first, last) = facts::toolkits_for(cc)?;
-    let all = &facts::TOOLKITS;
-    Some(match (first == all[0].version, last == all[all.len() - 1].version) {
-        (true, _) => format!("CUDA {last} or older"),
-        (_, true) => format!("CUDA {first} or newer"),
-        _ => format!("CUDA {first} to {last}"),
-    })
+    facts::range_in_words(facts::TOOLKITS.iter().filter(|toolkit| toolkit.targets.contains(&cc)))
 }

@@ -40,6 +40,24 @@ pub struct JudgedGpu {
 }
 
 impl JudgedGpu {
+    pub(crate) fn all(machines: &[crate::Machine]) -> Vec<Self> {
+        machines
+            .iter()
+            .flat_map(|machine| machine.gpus.iter().map(move |gpu| Self::new((machine, gpu))))
+            .collect()
+    }
+
+    /// For work that needs at least one GPU, and the capability of each.
+    pub(crate) fn all_known(machines: &[crate::Machine]) -> crate::error::Result<Vec<Self>> {
+        let gpus = Self::all(machines);
+        let problem = match gpus.iter().find(|gpu| gpu.cc.is_empty()) {
+            Some(gpu) => format!("the compute capability of {} is not known", gpu.name),
+            None if gpus.is_empty() => "no NVIDIA GPU was found".to_owned(),
+            None => return Ok(gpus),
+        };
+        Err(crate::Error::new(problem).with_hint("name the GPU, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1"))
+    }
+
     pub(crate) fn new((machine, gpu): (&crate::Machine, &crate::Gpu)) -> Self {
         Self { name: gpu.name.clone(), cc: gpu.cc.clone(), driver: machine.driver.clone() }
     }
@@ -283,6 +301,10 @@ impl Finding {
             package: None,
             gpus: Vec::new(),
         }
+    }
+
+    pub(crate) fn note(culprit: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(Code::Caveat, Severity::Note, culprit, message)
     }
 
     pub(crate) fn likely(self) -> Self {

@@ -9,6 +9,29 @@ use crate::check::scene::Sighting;
 use crate::files::{self, children, name_of, variable};
 use crate::model::inventory::runtime_version;
 
+/// The toolkits that have a compiler: those that the variables lead to, then those in the usual places.
+pub(crate) fn installed() -> Vec<(CudaVersion, PathBuf)> {
+    let named = sightings().into_iter().map(|toolkit| PathBuf::from(toolkit.folder));
+    let usual =
+        children(Path::new("/usr/local")).into_iter().filter(|path| name_of(path).starts_with("cuda"));
+    let on_windows =
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CUDA_PATH_V"));
+    let roots = named.chain(usual).chain(on_windows.map(|(_, folder)| folder.into()));
+    roots.filter(|root| nvcc_in(root).is_file()).filter_map(|root| Some((version_of(&root)?, root))).collect()
+}
+
+/// The release of the nvcc that a build would pick up.
+pub(crate) fn in_use() -> Option<CudaVersion> {
+    sightings()
+        .into_iter()
+        .find(|toolkit| toolkit.variable != "LD_LIBRARY_PATH")
+        .map(|toolkit| toolkit.version)
+}
+
+pub(crate) fn nvcc_in(root: &Path) -> PathBuf {
+    root.join("bin").join(format!("nvcc{}", std::env::consts::EXE_SUFFIX))
+}
+
 /// In the order in which build systems consult them.
 pub(crate) fn sightings() -> Vec<Sighting> {
     let sighting = |variable: &str, root: &Path| {
@@ -48,7 +71,7 @@ pub(crate) fn sightings() -> Vec<Sighting> {
     [home, nvcc, runtime].into_iter().flatten().collect()
 }
 
-fn version_of(root: &Path) -> Option<CudaVersion> {
+pub(crate) fn version_of(root: &Path) -> Option<CudaVersion> {
     let after = |text: &str, phrase: &str| {
         text.split_once(phrase)?.1.trim_start().split([',', '\n', ' ']).next().map(str::to_owned)
     };
@@ -61,8 +84,7 @@ fn version_of(root: &Path) -> Option<CudaVersion> {
     };
     let in_text = || after(&read("version.txt")?, "CUDA Version")?.parse().ok();
     let from_nvcc = || {
-        let nvcc: PathBuf = root.join("bin").join(format!("nvcc{}", std::env::consts::EXE_SUFFIX));
-        after(&command::run(Command::new(nvcc).arg("--version")).ok()?.text, "release")?.parse().ok()
+        after(&command::run(Command::new(nvcc_in(root)).arg("--version")).ok()?.text, "release")?.parse().ok()
     };
     in_json().or_else(in_text).or_else(from_nvcc)
 }

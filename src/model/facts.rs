@@ -43,6 +43,11 @@ pub(crate) fn capability(cc: ComputeCapability) -> Option<&'static Capability> {
     CAPABILITIES.iter().find(|row| row.cc == cc)
 }
 
+/// Thor was 10.1 in CUDA 12 and is 11.0 since.
+pub(crate) fn renamed(cc: ComputeCapability) -> ComputeCapability {
+    if cc.number() == 101 { ComputeCapability::new(11, 0) } else { cc }
+}
+
 pub(crate) fn is_tegra(cc: ComputeCapability) -> bool {
     capability(cc).is_some_and(|row| row.tegra)
 }
@@ -91,6 +96,7 @@ pub(crate) struct Toolkit {
     windows_driver: DriverVersion,
     pub targets: Vec<ComputeCapability>,
     pub newest_gcc: u16,
+    pub msvc: std::ops::RangeInclusive<u16>,
 }
 
 impl Toolkit {
@@ -104,7 +110,8 @@ impl Toolkit {
 
 pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
     rows(include_str!("../../data/toolkits.tsv"))
-        .map(|[version, linux, windows, targets, gcc]| Toolkit {
+        .map(|[version, linux, windows, targets, gcc, msvc]| Toolkit {
+            msvc: cell(&msvc[..4])..=cell(&msvc[5..]),
             newest_gcc: cell(gcc),
             version: cell(version),
             linux_driver: cell(linux),
@@ -117,6 +124,19 @@ pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
 /// The toolkit of this version, or the nearest older one of the same major version.
 pub(crate) fn toolkit(version: CudaVersion) -> Option<&'static Toolkit> {
     TOOLKITS.iter().rfind(|toolkit| toolkit.version <= version && toolkit.version.major == version.major)
+}
+
+/// "CUDA 10.2 or older", for toolkits in ascending order.
+pub(crate) fn range_in_words<'a>(toolkits: impl IntoIterator<Item = &'a Toolkit>) -> Option<String> {
+    let mut versions = toolkits.into_iter().map(|toolkit| toolkit.version);
+    let first = versions.next()?;
+    let last = versions.last().unwrap_or(first);
+    Some(match (first == TOOLKITS[0].version, last == TOOLKITS[TOOLKITS.len() - 1].version) {
+        _ if first == last => format!("CUDA {first}"),
+        (true, _) => format!("CUDA {last} or older"),
+        (_, true) => format!("CUDA {first} or newer"),
+        _ => format!("CUDA {first} to {last}"),
+    })
 }
 
 /// The first and last toolkit that compile for `cc`.

@@ -185,8 +185,7 @@ fn spelled_capability(text: &str) -> Option<ComputeCapability> {
         }
         _ => rest.parse().ok()?,
     };
-    // CUDA 12 called Thor 10.1.
-    Some(if cc.number() == 101 { ComputeCapability::new(11, 0) } else { cc })
+    Some(facts::renamed(cc))
 }
 
 /// A display name and every capability that `text` may stand for, in ascending order.

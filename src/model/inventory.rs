@@ -39,6 +39,10 @@ impl Image {
         }
     }
 
+    pub fn plain(kind: ImageKind, cc: ComputeCapability) -> Self {
+        Self { kind, arch: Arch::new(cc.number(), Suffix::None), ptx: None, zstd: false }
+    }
+
     pub fn cc(self) -> ComputeCapability {
         ComputeCapability::from_number(self.arch.number)
     }

@@ -4,7 +4,7 @@ use kernelfit_fatbin::{ImageKind, Suffix};
 
 use super::Verdict;
 use super::driver::Device;
-use crate::model::facts::is_tegra;
+use crate::model::facts::{is_tegra, renamed};
 use crate::model::inventory::Image;
 use crate::model::machine::Jit;
 use crate::model::version::{ComputeCapability, CudaVersion, PtxVersion};
@@ -42,11 +42,6 @@ impl Load {
             Self::Blocked(_) => Verdict::Fails,
         }
     }
-}
-
-/// Thor was 10.1 in CUDA 12 and is 11.0 since.
-fn renamed(cc: ComputeCapability) -> ComputeCapability {
-    if cc.number() == 101 { ComputeCapability::new(11, 0) } else { cc }
 }
 
 /// Whether the image was compiled for a GPU like this, whatever the driver.

@@ -10,10 +10,29 @@ use sha2::{Digest, Sha256};
 use crate::{Options, files};
 
 /// Raise it when the scanner or a stored shape changes: older entries are then never opened.
-const VERSION: &str = "v1";
+pub(crate) const VERSION: &str = "v1";
 
 pub(crate) fn hex(digest: &[u8]) -> String {
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A short name for a folder or a marker that stands for `value`.
+pub(crate) fn fingerprint(value: &impl Serialize) -> String {
+    hex(&Sha256::digest(serde_json::to_vec(value).expect("keys are plain data"))[..6])
+}
+
+/// The length and SHA-256 of what `reader` yields, which also goes to `copy`.
+pub(crate) fn digest(
+    mut reader: impl std::io::Read,
+    mut copy: impl std::io::Write,
+) -> std::io::Result<(u64, [u8; 32])> {
+    let (mut digest, mut len, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 17]);
+    while let read @ 1.. = reader.read(&mut buffer)? {
+        copy.write_all(&buffer[..read])?;
+        digest.update(&buffer[..read]);
+        len += read as u64;
+    }
+    Ok((len, digest.finalize().into()))
 }
 
 pub(crate) struct Cache {
@@ -27,6 +46,14 @@ impl Cache {
         let folder =
             chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("kernelfit")));
         Self { folder: folder.map(|folder| folder.join(VERSION)) }
+    }
+
+    /// A folder for things too large to do without, such as toolchains. `name` carries its own version.
+    pub fn room(&self, name: &str) -> crate::error::Result<PathBuf> {
+        let root = self.folder.as_ref().and_then(|folder| std::path::absolute(folder.parent()?).ok());
+        root.map(|root| root.join(name)).ok_or_else(|| {
+            crate::Error::new("there is no cache folder").with_hint("name one with KERNELFIT_CACHE_DIR")
+        })
     }
 
     fn path(&self, shelf: &str, key: &[u8]) -> Option<PathBuf> {

@@ -22,7 +22,7 @@ pub(crate) struct Environment {
     pub root: PathBuf,
     pub python: Option<Release>,
     /// Its own site-packages folders, then those that it shares, in the order that Python searches them.
-    sites: Vec<PathBuf>,
+    pub sites: Vec<PathBuf>,
     /// False for a bare site-packages folder, which `PYTHONPATH` has nothing to do with.
     has_interpreter: bool,
 }
@@ -48,6 +48,13 @@ impl Environment {
         let names =
             exact.iter().map(String::as_str).chain(["bin/python", "Scripts/python.exe", "python.exe"]);
         names.map(|name| self.root.join(name)).find(|path| path.is_file())
+    }
+
+    /// The installed packages as they describe themselves, each with the folder that it is imported from.
+    pub fn installed(&self) -> Vec<(Package, PathBuf)> {
+        let folders = self.import_path();
+        let all = folders.iter().flat_map(|folder| distribution::all_in(folder, self.sites.contains(folder)));
+        all.map(|distribution| (distribution.package, distribution.folder)).collect()
     }
 
     /// What `import` would find, and the libraries that conda installed for it.

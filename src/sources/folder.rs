@@ -9,7 +9,7 @@ const MAX_FILES: usize = 2_000_000;
 const MAX_DEPTH: usize = 128;
 
 /// Every file under `root`, named relative to `base`. Links to files count, and links to folders are not entered.
-pub(super) fn walk(
+pub(crate) fn walk(
     root: &Path,
     base: &Path,
     skip: impl Fn(&walkdir::DirEntry) -> bool,

@@ -35,16 +35,35 @@ impl<'a> Index<'a> {
         Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings }
     }
 
-    /// Every wheel of a project, from all indexes and link pages. As for pip, none has priority.
-    pub fn wheels(&self, name: &str) -> Result<Vec<Candidate>> {
-        let mut wheels = Vec::new();
-        let mut listed = false;
+    /// Every file of a project, from all indexes and link pages, and whether an index knows the project.
+    fn files(&self, name: &str) -> Result<(Vec<Candidate>, bool)> {
+        let (mut files, mut listed) = (Vec::new(), false);
         for page in self.settings.pages(name) {
             if let Some(found) = listing::read(&self.fetcher, &page)? {
                 listed |= !self.settings.find_links.contains(&page);
-                wheels.extend(found.into_iter().filter(|wheel| wheel.name.name == name));
+                files.extend(found.into_iter().filter(|file| file.name.name == name));
             }
         }
+        Ok((files, listed))
+    }
+
+    /// The newest source distribution within `bounds`.
+    pub fn sdist(&self, name: &str, bounds: &VersionSpecifiers) -> Result<Candidate> {
+        let usable = |file: &Candidate| file.name.is_sdist() && bounds.contains(&file.name.version);
+        let preference =
+            |file: &Candidate| (!file.yanked, !file.name.version.any_prerelease(), file.name.version.clone());
+        self.files(name)?.0.into_iter().filter(usable).max_by_key(preference).ok_or_else(|| {
+            Error::new(format!(
+                "{name}{bounds} is no file here, and the index has no source distribution of it"
+            ))
+            .with_hint("name its folder, or its repository as git+https://HOST/PATH@TAG")
+        })
+    }
+
+    /// Every wheel of a project. As for pip, no index has priority.
+    pub fn wheels(&self, name: &str) -> Result<Vec<Candidate>> {
+        let (mut wheels, listed) = self.files(name)?;
+        wheels.retain(|file| !file.name.is_sdist());
         if wheels.is_empty() {
             let places = list(self.settings.indexes.iter().chain(&self.settings.find_links).map(shown), "or");
             return Err(Error::new(match listed {

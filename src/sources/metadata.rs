@@ -35,6 +35,35 @@ impl WheelName {
         })
     }
 
+    /// A source distribution is listed as a wheel without tags.
+    pub fn of_sdist(file_name: &str) -> Option<Self> {
+        let stem = file_name.strip_suffix(".tar.gz").or_else(|| file_name.strip_suffix(".zip"))?;
+        let (name, version) = stem.rsplit_once('-')?;
+        let (build, python, abi, platform) = Default::default();
+        Some(Self {
+            name: known::normalise(name),
+            version: version.parse().ok()?,
+            build,
+            python,
+            abi,
+            platform,
+        })
+    }
+
+    pub fn is_sdist(&self) -> bool {
+        self.platform.is_empty()
+    }
+
+    pub fn file_name(&self) -> String {
+        let build = if self.build.is_empty() { String::new() } else { format!("-{}", self.build) };
+        format!("{}{build}-{}-{}-{}.whl", self.stem(), self.python, self.abi, self.platform)
+    }
+
+    /// What its `.dist-info` and `.data` folders are called.
+    pub fn stem(&self) -> String {
+        format!("{}-{}", self.name.replace('-', "_"), self.version)
+    }
+
     pub fn only_python(&self) -> Option<Release> {
         python_rank(&self.python, &self.abi, None, None).filter(|_| self.abi.starts_with("cp"))
     }
@@ -48,7 +77,7 @@ impl WheelName {
 }
 
 /// The values of one header of a METADATA, PKG-INFO or WHEEL file.
-fn headers<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn headers<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     let fields = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':'));
     fields.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
 }
@@ -69,7 +98,7 @@ pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
     // Source builds of the well-known packages put their commit in the version.
     let well_known = known::package(&package.name).is_some();
     match local {
-        Some(local) => local.starts_with("cu") || local == "cpu",
+        Some(local) => local.starts_with("cu") && !local.contains(".sm") || local == "cpu",
         None => well_known || headers(wheel_file, "Tag").any(|tag| tag.contains("manylinux")),
     }
 }

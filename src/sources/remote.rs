@@ -10,15 +10,15 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::bundle::Bundle;
-use super::cache::{Cache, hex};
+use super::cache::{Cache, fingerprint, hex};
 use super::http::{self, Client, Response, header, shown};
 use super::target::{archive_bundle, is_conda_name};
 use super::wheel::Wheel;
 use super::zip::{self, Blob};
-use crate::Options;
 use crate::error::{Context, Error, Result};
 use crate::model::inventory::Package;
 use crate::model::known::file_name;
+use crate::{Options, files};
 
 /// Holds the whole directory of a small wheel.
 const TAIL_LEN: u64 = 32 << 10;
@@ -117,15 +117,40 @@ impl<'a> Fetcher<'a> {
 
     fn finish_opening<'s>(&'s self, link: &Link, opening: Opening<'s>) -> Result<Bundle<'s>> {
         let label = shown(&link.url);
-        let mut response = match opening {
-            Opening::Ranges(ranged) => return Wheel::open(label, Box::new(ranged)).map(Bundle::Wheel),
-            Opening::Whole(response) => response,
-        };
+        match opening {
+            Opening::Ranges(ranged) => Wheel::open(label, Box::new(ranged)).map(Bundle::Wheel),
+            Opening::Whole(response) => archive_bundle(label, self.receive(link, response)?),
+        }
+    }
+
+    /// The whole file on disk. One with a known hash is downloaded only once.
+    pub fn keep(&self, link: &Link) -> Result<std::path::PathBuf> {
+        if let Some(path) = http::local_path(&link.url) {
+            return Ok(path);
+        }
+        let name =
+            Some(link.file_name()).filter(|name| files::stays_inside(name)).unwrap_or_else(|| "file".into());
+        let key = link.sha256.clone().unwrap_or_else(|| shown(&link.url));
+        let path = self.cache.room("downloads-v1")?.join(fingerprint(&key)).join(name);
+        if !path.is_file() || link.sha256.is_none() && !self.client.offline {
+            let mut received = self.receive(link, self.get_whole(link)?)?;
+            let kept = files::temporary_beside(&path).and_then(|mut file| {
+                io::Seek::rewind(&mut received)?;
+                io::copy(&mut received, file.as_file_mut())?;
+                files::keep_as(file, &path)
+            });
+            kept.about(path.display())?;
+        }
+        Ok(path)
+    }
+
+    fn receive(&self, link: &Link, mut response: Response) -> Result<File> {
+        let label = shown(&link.url);
         for attempt in 1.. {
             let mut file = self.cache.scratch_file().about("a temporary file for the download")?;
             match self.download(link, response, &mut file) {
                 Ok(digest) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => {
-                    return archive_bundle(label, file);
+                    return Ok(file);
                 }
                 Ok(digest) => {
                     return Err(Error::new(format!(

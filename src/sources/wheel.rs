@@ -11,9 +11,9 @@ use crate::model::inventory::Package;
 
 pub(crate) struct Wheel<'a> {
     /// Its path or address, for messages.
-    label: String,
-    blob: Box<dyn Blob + 'a>,
-    members: Vec<Member>,
+    pub label: String,
+    pub blob: Box<dyn Blob + 'a>,
+    pub members: Vec<Member>,
 }
 
 impl<'a> Wheel<'a> {
@@ -22,11 +22,16 @@ impl<'a> Wheel<'a> {
         Ok(Self { label, blob, members })
     }
 
+    pub fn at(path: &std::path::Path) -> Result<Self> {
+        let blob = std::fs::File::open(path).and_then(zip::LocalFile::new).about(path.display())?;
+        Self::open(path.display().to_string(), Box::new(blob))
+    }
+
     pub fn is_conda_package(&self) -> bool {
         self.members.iter().any(|member| member.path.starts_with("pkg-") && member.path.ends_with(".tar.zst"))
     }
 
-    fn text(&self, wanted: impl Fn(&str) -> bool) -> Result<Option<String>> {
+    pub fn text(&self, wanted: impl Fn(&str) -> bool) -> Result<Option<String>> {
         let Some(member) = self.members.iter().find(|member| wanted(&member.path)) else { return Ok(None) };
         let bytes = member
             .open(&*self.blob)
@@ -35,16 +40,26 @@ impl<'a> Wheel<'a> {
         Ok(Some(files::decode(&bytes.map_err(|error| self.blob.failure().unwrap_or(error))?)))
     }
 
+    /// The text of a file in its `.dist-info` folder.
+    pub fn info(&self, name: &str) -> Result<Option<String>> {
+        self.text(|path| info_name(path) == Some(name))
+    }
+
+    /// Reads every member against its checksum.
+    pub fn verify(&self) -> Result<()> {
+        let results = in_parallel(&self.members, &*self.blob, |member| {
+            let read = member
+                .open(&*self.blob)
+                .and_then(|mut reader| std::io::copy(&mut reader, &mut std::io::sink()));
+            read.map(drop).about(format_args!("{}: {}", self.label, member.path))
+        });
+        results.into_iter().collect()
+    }
+
     pub fn describe(&self) -> Result<Package> {
-        let in_dist_info = |name: &'static str| {
-            move |path: &str| {
-                path.split_once('/')
-                    .is_some_and(|(folder, file)| folder.ends_with(".dist-info") && file == name)
-            }
-        };
         let file_name = crate::model::known::file_name(&self.label);
         let named = WheelName::parse(file_name);
-        let mut package = metadata::package(&self.text(in_dist_info("METADATA"))?.unwrap_or_default());
+        let mut package = metadata::package(&self.info("METADATA")?.unwrap_or_default());
         if package.name.is_empty() {
             package.name = named.as_ref().map_or(file_name, |named| &named.name).to_owned();
             package.version = named.as_ref().map(|named| named.version.to_string());
@@ -90,6 +105,11 @@ impl<'a> Wheel<'a> {
         visited.sort_by(|a, b| a.0.cmp(&b.0));
         blob.failure().map_or(Ok(visited), Err)
     }
+}
+
+/// The name of a member that lies in the `.dist-info` folder.
+pub(crate) fn info_name(path: &str) -> Option<&str> {
+    path.split_once('/').filter(|(folder, _)| folder.ends_with(".dist-info")).map(|(_, file)| file)
 }
 
 /// Starts the items in order, which a work-stealing pool would not, and stops when the transport fails.

@@ -72,9 +72,10 @@ pub(crate) struct Member {
     pub len: u64,
     /// From its local header to that of the next member.
     pub place: Range<u64>,
+    pub permissions: u32,
     packed_len: u64,
-    crc: u32,
-    method: CompressionMethod,
+    pub crc: u32,
+    pub method: CompressionMethod,
 }
 
 fn invalid(message: impl Into<String>) -> io::Error {
@@ -112,6 +113,7 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
             len: entry.uncompressed_size_hint(),
             place: entry.local_header_offset()..0,
             packed_len: entry.compressed_size_hint(),
+            permissions: entry.mode().permissions(),
             crc: entry.crc32(),
             method: entry.compression_method(),
         });
@@ -161,7 +163,17 @@ impl Member {
         }
     }
 
-    fn unpack<'a>(&self, blob: &'a dyn Blob, end: u64, buffer_len: usize) -> io::Result<Box<dyn Read + 'a>> {
+    /// Its bytes as they are stored, which another zip file can take over.
+    pub fn packed<'a>(&self, blob: &'a dyn Blob) -> io::Result<impl Read + use<'a>> {
+        self.stored(blob, self.place.end, 1 << 17)
+    }
+
+    fn stored<'a>(
+        &self,
+        blob: &'a dyn Blob,
+        end: u64,
+        buffer_len: usize,
+    ) -> io::Result<impl io::BufRead + use<'a>> {
         let mut reader = BufReader::with_capacity(buffer_len, blob.open(self.place.start..end)?);
         let mut header = [0; LOCAL_HEADER_LEN];
         reader.read_exact(&mut header)?;
@@ -170,7 +182,11 @@ impl Member {
         }
         let u16_at = |at: usize| u64::from(u16::from_le_bytes([header[at], header[at + 1]]));
         io::copy(&mut (&mut reader).take(u16_at(26) + u16_at(28)), &mut io::sink())?;
-        let packed = reader.take(self.packed_len);
+        Ok(reader.take(self.packed_len))
+    }
+
+    fn unpack<'a>(&self, blob: &'a dyn Blob, end: u64, buffer_len: usize) -> io::Result<Box<dyn Read + 'a>> {
+        let packed = self.stored(blob, end, buffer_len)?;
         Ok(match self.method {
             CompressionMethod::STORE => Box::new(packed),
             CompressionMethod::DEFLATE => Box::new(flate2::bufread::DeflateDecoder::new(packed)),

@@ -1,5 +1,7 @@
 //! The arguments, and their translation into the library's types.
 
+pub mod workshop;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -66,6 +68,14 @@ pub enum Command {
     Report,
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
+    /// Print the compiler's targets for a GPU, for torch, CMake or nvcc
+    Flags(workshop::FlagsArgs),
+    /// Find hard-coded architectures in a project's build files, and mend them
+    Lint(workshop::LintArgs),
+    /// Build a wheel that runs on a GPU, fetching the toolchain that it needs
+    Build(Box<workshop::BuildArgs>),
+    /// Write a static site that serves a folder of wheels to pip, by GPU
+    Index(workshop::IndexArgs),
     /// Show this machine's GPUs and driver, or look up --gpu
     Gpus {
         /// Write a snapshot for --machine

@@ -4,6 +4,7 @@ mod args;
 mod install;
 mod progress;
 mod show;
+mod workshop;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
     }
 }
 
+/// The text for standard output, and the exit code.
+type Answer = Result<(String, u8), Failure>;
+
 /// What went wrong, in the library or around it.
 struct Failure {
     message: String,
@@ -58,7 +62,7 @@ fn generated(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String 
     String::from_utf8_lossy(&text).into_owned()
 }
 
-fn run(cli: &Cli) -> Result<(String, u8), Failure> {
+fn run(cli: &Cli) -> Answer {
     let mut options = cli.options();
     let _bar = progress::attach(&mut options);
     let mut page = Page::new();
@@ -90,6 +94,10 @@ fn run(cli: &Cli) -> Result<(String, u8), Failure> {
                 None => NO,
             }
         }
+        Command::Flags(args) => return workshop::flags(cli, args, &options),
+        Command::Lint(args) => return workshop::lint(cli, args),
+        Command::Build(args) => return workshop::build(cli, args, &options),
+        Command::Index(args) => return workshop::index(cli, args, &options),
         Command::Completions { shell } => {
             return Ok((
                 generated(|text| {

@@ -1,15 +1,18 @@
 //! Text for people. All text passes through [`Page`], which keeps a file's bytes from acting on the terminal.
 
+pub mod build;
 pub mod check;
 pub mod explain;
 pub mod gpus;
+pub mod index;
 pub mod inspect;
+pub mod lint;
 pub mod resolve;
 
 use std::fmt::{Display, Write};
 
 use anstyle::{AnsiColor, Style};
-use kernelfit::{Fix, Verdict};
+use kernelfit::{Finding, Fix, JudgedGpu, Severity, Verdict};
 
 use crate::Failure;
 
@@ -50,6 +53,21 @@ pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) ->
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Each kind of GPU once.
+pub fn gpu_names(gpus: &[JudgedGpu]) -> String {
+    let mut names: Vec<String> = Vec::new();
+    gpus.iter().for_each(|gpu| names.extend(Some(gpu.to_string()).filter(|name| !names.contains(name))));
+    names.join(", ")
+}
+
+pub fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("reports are plain data") + "\n"
+}
+
 pub struct Page {
     text: String,
     /// Prose is wrapped for a terminal only, so that a phrase can be searched for in a log.
@@ -71,7 +89,7 @@ impl Page {
 
     pub fn json_or(&mut self, json: bool, value: &impl serde::Serialize, write_text: impl FnOnce(&mut Self)) {
         match json {
-            true => self.text = serde_json::to_string_pretty(value).expect("reports are plain data"),
+            true => self.text = self::json(value),
             false => write_text(self),
         }
     }
@@ -117,6 +135,46 @@ impl Page {
             self.prose((&format!("  {number}. "), PLAIN), &format!("{}{ending}", fix.summary), PLAIN);
             fix.command.iter().for_each(|command| self.command("       ", command));
         }
+    }
+
+    /// The reasons under a headline, then all their fixes.
+    pub fn causes<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        let mut fixes: Vec<&Fix> = Vec::new();
+        let mut symptoms = Vec::new();
+        for finding in findings {
+            self.gap();
+            let symptom = finding.symptom.as_ref().filter(|symptom| !symptoms.contains(symptom));
+            symptoms.extend(symptom);
+            self.prose(("  ", PLAIN), &finding.message, PLAIN);
+            symptom.iter().for_each(|symptom| {
+                self.prose(("  ", PLAIN), &format!("You would see \"{symptom}\"."), PLAIN)
+            });
+            for fix in &finding.fixes {
+                fixes.extend(Some(fix).filter(|fix| !fixes.contains(fix)));
+            }
+        }
+        self.fixes(&fixes);
+    }
+
+    /// A finding that stands alone.
+    pub fn finding(&mut self, finding: &Finding) {
+        let lead = match finding.severity {
+            Severity::Error => ("", PLAIN),
+            Severity::Warning => ("warning: ", UNSURE),
+            _ => ("note: ", BOLD),
+        };
+        let symptom = finding
+            .symptom
+            .as_ref()
+            .map(|symptom| format!(" You may see \"{symptom}\"."))
+            .unwrap_or_default();
+        self.gap();
+        self.prose(lead, &format!("{}{symptom}", finding.message), PLAIN);
+        self.fixes(&finding.fixes.iter().collect::<Vec<_>>());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
     }
 
     /// Columns under a heading row. Those in `numeric` are aligned to the right.

@@ -63,8 +63,9 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
     }
     let mut link = Link::new(url);
     link.sha256 = entry.hashes.sha256.map(|digest| digest.to_ascii_lowercase()).or(link.sha256);
+    let file_name = link.file_name();
     Some(Candidate {
-        name: WheelName::parse(&link.file_name())?,
+        name: WheelName::parse(&file_name).or_else(|| WheelName::of_sdist(&file_name))?,
         link,
         requires_python: entry.requires_python.and_then(|bounds| bounds.parse().ok()),
         yanked: entry.yanked == true || entry.yanked.is_string(),

@@ -1,10 +1,10 @@
 //! A report as text: the answer, then the evidence, then the fixes.
 
 use kernelfit::{
-    Evidence, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
+    Evidence, Finding, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
 };
 
-use super::{BOLD, DIM, PLAIN, Page, UNSURE, joined, mark};
+use super::{BOLD, DIM, PLAIN, Page, joined, mark};
 
 fn title(package: &PackageReport) -> String {
     joined([Some(&package.name), package.version.as_ref()].into_iter().flatten(), " ")
@@ -50,7 +50,7 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
                 .iter()
                 .filter(|finding| reasons(finding) && (finding.package.is_some() || unseen.contains(finding)))
                 .collect();
-            details(page, &own);
+            page.causes(own);
         }
     }
     page.gap();
@@ -58,7 +58,7 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
         approval(page, report, gpu, one_line);
     }
     for finding in pending.take(|_| true) {
-        standalone(page, finding);
+        page.finding(finding);
     }
     if verbose {
         kinds.iter().for_each(|&gpu| files(page, report, gpu));
@@ -130,25 +130,7 @@ fn without_gpu(page: &mut Page, package: &PackageReport, verdict: Verdict, findi
             );
         }
     }
-    details(page, findings);
-}
-
-fn details(page: &mut Page, findings: &[&Finding]) {
-    let mut fixes: Vec<&Fix> = Vec::new();
-    let mut symptoms = Vec::new();
-    for finding in findings {
-        page.gap();
-        let symptom = finding.symptom.as_ref().filter(|symptom| !symptoms.contains(symptom));
-        symptoms.extend(symptom);
-        page.prose(("  ", PLAIN), &finding.message, PLAIN);
-        symptom
-            .iter()
-            .for_each(|symptom| page.prose(("  ", PLAIN), &format!("You would see \"{symptom}\"."), PLAIN));
-        for fix in &finding.fixes {
-            fixes.extend(Some(fix).filter(|fix| !fixes.contains(fix)));
-        }
-    }
-    page.fixes(&fixes);
+    page.causes(findings.iter().copied());
 }
 
 /// One line for all the packages that run on a GPU.
@@ -185,19 +167,6 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
     }
     let basis = if with_basis { format!(" [from {}]", basis(report)) } else { String::new() };
     page.line(&[(sign, style), (" ", PLAIN), (&line, PLAIN), (&basis, DIM)]);
-}
-
-fn standalone(page: &mut Page, finding: &Finding) {
-    let lead = match finding.severity {
-        Severity::Error => ("", PLAIN),
-        Severity::Warning => ("warning: ", UNSURE),
-        _ => ("note: ", BOLD),
-    };
-    let symptom =
-        finding.symptom.as_ref().map(|symptom| format!(" You may see \"{symptom}\".")).unwrap_or_default();
-    page.gap();
-    page.prose(lead, &format!("{}{symptom}", finding.message), PLAIN);
-    page.fixes(&finding.fixes.iter().collect::<Vec<_>>());
 }
 
 fn files(page: &mut Page, report: &Report, gpu: usize) {

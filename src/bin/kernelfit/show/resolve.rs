@@ -5,9 +5,7 @@ use kernelfit::{BuildVerdict, Channel, Choice, Evidence, Resolution, Verdict};
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, joined};
 
 pub fn resolution(page: &mut Page, resolution: &Resolution) {
-    let mut gpus = resolution.gpus.clone();
-    gpus.dedup();
-    let gpus = joined(&gpus, ", ");
+    let gpus = super::gpu_names(&resolution.gpus);
     let python = resolution.python.map(|python| format!("Python {python}, ")).unwrap_or_default();
     let system = format!("{python}{}", resolution.platform);
     match &resolution.choice {

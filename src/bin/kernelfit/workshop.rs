@@ -1,0 +1,143 @@
+//! The commands that make things: flags, lint, build and index.
+
+use std::io::Write;
+
+use kernelfit::{BuildPlan, Finding, Options};
+use serde_json::json;
+
+use crate::args::Cli;
+use crate::args::workshop::{BuildArgs, FlagsArgs, FlagsFormat, IndexArgs, LintArgs, Shell};
+use crate::show::{self, BOLD, GOOD, Page};
+use crate::{Answer, FAILED, NO, YES};
+
+/// For what must stay out of a value or a script on standard output.
+fn aside(write: impl FnOnce(&mut Page)) {
+    let mut page = Page::new();
+    write(&mut page);
+    if !page.is_empty() {
+        let _ = write!(anstream::stderr(), "{}", page.finish());
+    }
+}
+
+fn findings_aside<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
+    aside(|page| findings.into_iter().for_each(|finding| page.finding(finding)));
+}
+
+pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
+    let flags = kernelfit::flags(&cli.machines()?, options, &args.compiler.compiler(args.ptx))?;
+    let code = if flags.targets.is_empty() { NO } else { YES };
+    if cli.json {
+        return Ok((show::json(&flags), code));
+    }
+    // What torch takes is of no interest to another build system.
+    findings_aside(
+        flags
+            .findings
+            .iter()
+            .filter(|finding| finding.culprit != "torch" || args.format == FlagsFormat::Torch),
+    );
+    // nvcc reads its own variable from 11.5 on. Before that there is only the one that many projects read.
+    let for_nvcc = if flags.cuda.is_some_and(|cuda| (cuda.major, cuda.minor) >= (11, 5)) {
+        "NVCC_APPEND_FLAGS"
+    } else {
+        "NVCC_FLAGS"
+    };
+    let (name, value) = match args.format {
+        FlagsFormat::Torch if flags.torch.is_some() => ("TORCH_CUDA_ARCH_LIST", flags.torch),
+        FlagsFormat::Cmake => ("CUDAARCHS", flags.cmake),
+        _ => (for_nvcc, flags.nvcc),
+    };
+    let line = value.map(|value| match args.shell {
+        None => format!("{value}\n"),
+        Some(Shell::Sh) => format!("export {name}=\"{value}\"\n"),
+        Some(Shell::Cmd) => format!("set \"{name}={value}\"\n"),
+        Some(Shell::Powershell) => format!("$env:{name} = \"{value}\"\n"),
+    });
+    Ok((line.unwrap_or_default(), code))
+}
+
+pub fn lint(cli: &Cli, args: &LintArgs) -> Answer {
+    let (machines, compiler) = (cli.machines()?, args.compiler.compiler(false));
+    let mut lint = kernelfit::lint(&args.folder, &machines, &compiler)?;
+    if args.fix {
+        lint.apply()?;
+        let made = lint.edits;
+        lint = kernelfit::lint(&args.folder, &machines, &compiler)?;
+        lint.edits = made;
+    }
+    let code = if lint.has_errors() { NO } else { YES };
+    if args.diff && !cli.json {
+        findings_aside(
+            lint.findings.iter().filter(|located| located.path.is_none()).map(|located| &located.finding),
+        );
+        return Ok((lint.edits.iter().map(|edit| show::lint::patch(&edit.diff)).collect(), code));
+    }
+    let mut page = Page::new();
+    page.json_or(cli.json, &lint, |page| show::lint::lint(page, &lint, args.fix));
+    Ok((page.finish(), code))
+}
+
+pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
+    let site = kernelfit::index(&args.wheels, &args.output, &args.addresses(), options)?;
+    findings_aside(&site.findings);
+    let mut page = Page::new();
+    page.json_or(cli.json, &site, |page| show::index::site(page, &site, args.addresses().site.is_some()));
+    Ok((page.finish(), YES))
+}
+
+pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
+    let (machines, request) = (cli.machines()?, args.request());
+    let plans = match &args.matrix {
+        Some(file) => kernelfit::plan_matrix(file, &machines, options, &request)?,
+        None => vec![kernelfit::plan_build(
+            args.source.as_deref().unwrap_or_default(),
+            &machines,
+            options,
+            &request,
+        )?],
+    };
+    let done = |plan: &BuildPlan| args.matrix.as_ref().and_then(|_| plan.done_in(&args.output));
+    let mut code = if plans.iter().all(|plan| plan.setup.is_some()) { YES } else { NO };
+    if let Some(form) = args.script() {
+        aside(|page| {
+            plans.iter().filter(|plan| plan.setup.is_none()).for_each(|plan| show::build::plan(page, plan))
+        });
+        let open: Vec<_> =
+            plans.into_iter().filter(|plan| plan.setup.is_some() && done(plan).is_none()).collect();
+        findings_aside(open.iter().take(1).flat_map(|plan| &plan.findings));
+        let script = if open.is_empty() { String::new() } else { kernelfit::emit_builds(&open, form)? };
+        aside(|page| {
+            (open.is_empty() && code == YES)
+                .then(|| page.prose(("✓ ", GOOD), "Everything is built already.", BOLD))
+                .unwrap_or_default()
+        });
+        return Ok((
+            if cli.json { show::json(&json!({"schema": 1, "script": script})) } else { script },
+            code,
+        ));
+    }
+    let (mut page, mut documents) = (Page::new(), Vec::new());
+    for plan in &plans {
+        let mut document = json!(plan);
+        if let Some(wheel) = done(plan) {
+            page.gap();
+            page.prose(("✓ ", GOOD), &format!("{} is built already", wheel.display()), BOLD);
+            document["built"] = json!({"wheel": wheel});
+        } else if args.plan || plan.setup.is_none() {
+            show::build::plan(&mut page, plan);
+        } else {
+            aside(|page| show::build::plan(page, plan));
+            let built = plan.run(&args.output, args.until(), options)?;
+            code = if built.failed.is_some() { FAILED } else { code };
+            show::build::built(&mut page, plan, &built);
+            document["built"] = json!(built);
+        }
+        documents.push(document);
+    }
+    let document = if args.matrix.is_some() {
+        json!({"schema": 1, "builds": documents})
+    } else {
+        documents.swap_remove(0)
+    };
+    Ok((if cli.json { show::json(&document) } else { page.finish() }, code))
+}

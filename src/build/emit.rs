@@ -1,0 +1,191 @@
+//! Writes plans down for another machine. The result does not need kernelfit there.
+
+mod batch;
+
+use super::provision::HELPER;
+use super::step::{Action, Step, render, variable, words};
+use super::{BuildPlan, Setup};
+use crate::error::{Error, Result};
+use crate::model::platform::Os;
+use crate::words::quote;
+
+/// It has conda, from which the script gets its compiler and Python.
+const IMAGE: &str = "condaforge/miniforge3";
+const SYSTEM_PACKAGES: &str =
+    "apt-get update && apt-get install -y --no-install-recommends curl git libxml2 make unzip xz-utils";
+
+/// The forms that [`emit_builds`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Script {
+    /// A shell script, or a batch file for Windows.
+    Shell,
+    /// A Dockerfile.
+    Dockerfile,
+    /// A Slurm job, which is an array for several plans.
+    Slurm,
+    /// A GitHub Actions workflow, with a matrix for several plans.
+    Github,
+}
+
+/// Writes down `plans`, which were made with [`BuildRequest::elsewhere`](super::BuildRequest::elsewhere).
+pub fn emit_builds(plans: &[BuildPlan], form: Script) -> Result<String> {
+    let setup = |plan: &'_ BuildPlan| plan.setup.clone().filter(|setup| setup.folder != setup.inner.work);
+    let setups: Option<Vec<_>> = plans.iter().map(setup).collect();
+    let setups = setups
+        .filter(|setups| !setups.is_empty())
+        .ok_or_else(|| Error::new("only plans for another machine can be written down"))?;
+    let titles: Vec<_> =
+        setups.iter().map(|setup| format!("{}+{}", setup.inner.project.title(), setup.label)).collect();
+    if setups[0].inner.platform.os() == Os::Windows {
+        return match (form, &setups[..]) {
+            (Script::Shell, [setup]) => batch::file(setup, &titles[0]),
+            _ => Err(Error::new(
+                "for Windows, only one build at a time can be written down, and only as a script",
+            )),
+        };
+    }
+    let (body, last) = (body(&setups, &titles), setups.len() - 1);
+    let all = (0..=last).map(|number| number.to_string()).collect::<Vec<_>>();
+    let (builds, in_turn) = (
+        crate::words::list(&titles, "and"),
+        format!("for number in ${{*:-{}}}; do \"build_$number\"; done\n", all.join(" ")),
+    );
+    let has_local_source = setups.iter().any(|setup| setup.inner.source_folder.is_some());
+    let memory = 8 * setups.iter().map(|setup| setup.inner.gb_per_job).max().unwrap_or(1);
+    Ok(match form {
+        Script::Shell => format!(
+            "#!/bin/sh\n# Builds {builds} into ./dist, or $KERNELFIT_OUTPUT.\n# Needs curl, git and conda, mamba or micromamba.\n{body}\n{in_turn}"
+        ),
+        Script::Slurm => format!(
+            "#!/bin/sh\n#SBATCH --job-name=kernelfit-build\n#SBATCH --array=0-{last}\n#SBATCH --cpus-per-task=8\n#SBATCH --mem={memory}G\n\
+             #SBATCH --time=24:00:00\n# Builds {builds} into ./dist. It needs no GPU, and resumes if it is submitted again.\n\
+             {body}\n\"build_$SLURM_ARRAY_TASK_ID\"\n"
+        ),
+        Script::Dockerfile => format!(
+            "# syntax=docker/dockerfile:1\n# Builds {builds}: docker build --output dist --file THIS_FILE {}\n\
+             FROM {IMAGE} AS build\nRUN {SYSTEM_PACKAGES}\n{}ENV KERNELFIT_CACHE_DIR=/cache KERNELFIT_OUTPUT=/dist\n\
+             RUN --mount=type=cache,target=/cache <<'SCRIPT'\n{body}\n{in_turn}SCRIPT\n\nFROM scratch\nCOPY --from=build /dist/*.whl /\n",
+            if has_local_source { "SOURCE_FOLDER" } else { "." },
+            if has_local_source { "COPY . /source\nENV KERNELFIT_SOURCE=/source\n" } else { "" },
+        ),
+        Script::Github if body.contains("${{") => {
+            return Err(Error::new("a source or setting holds ${{, which GitHub would evaluate"));
+        }
+        Script::Github => {
+            let indented: String =
+                body.lines().map(|line| format!("          {line}").trim_end().to_owned() + "\n").collect();
+            let checkout = if has_local_source { "      - uses: actions/checkout@v4\n" } else { "" };
+            format!(
+                "# Builds {builds}.\nname: Build wheels\non: workflow_dispatch\njobs:\n  build:\n    runs-on: ubuntu-latest\n    container: {IMAGE}\n    \
+                 strategy:\n      fail-fast: false\n      matrix:\n        number: [{}]\n    env:\n      NUMBER: ${{{{ matrix.number }}}}\n    steps:\n      \
+                 - run: {SYSTEM_PACKAGES}\n{checkout}      - run: |\n          KERNELFIT_SOURCE=$PWD\n{indented}          \"build_$NUMBER\"\n      \
+                 - uses: actions/upload-artifact@v4\n        with:\n          name: wheel-${{{{ matrix.number }}}}\n          path: dist/*.whl\n",
+                all.join(", ")
+            )
+        }
+    })
+}
+
+fn word(word: &str) -> String {
+    render(word, quote, |name| format!("\"${{{name}}}\""))
+}
+
+fn line(words: &[String]) -> String {
+    words.iter().map(|text| word(text)).collect::<Vec<_>>().join(" ")
+}
+
+/// Jobs of an array share the cache, so a file gets its name only when it is whole.
+fn write(path: &str, text: &str) -> String {
+    let path = word(path);
+    format!(
+        "mkdir -p \"$(dirname {path})\"\npart=$(mktemp {path}.XXXXXX)\ncat >\"$part\" <<'KERNELFIT_FILE'\n{text}KERNELFIT_FILE\nmv \"$part\" {path}\n"
+    )
+}
+
+fn body(setups: &[Setup], titles: &[String]) -> String {
+    let start = "set -eu\ncache=${KERNELFIT_CACHE_DIR:-$HOME/.cache/kernelfit}\noutput=${KERNELFIT_OUTPUT:-$PWD/dist}\n\
+        mkdir -p \"$cache\" \"$output\"\ncache=$(cd \"$cache\" && pwd) output=$(cd \"$output\" && pwd)\n";
+    let functions: String = setups
+        .iter()
+        .zip(titles)
+        .enumerate()
+        .map(|(number, (setup, title))| format!("\nbuild_{number}() (\n{})\n", setup.commands(title)))
+        .collect();
+    format!("{start}\n{}{functions}", write(&setups[0].inner.helper, HELPER))
+}
+
+impl Setup {
+    fn helper(&self, arguments: &[&str]) -> Vec<String> {
+        words(["sh", &self.inner.helper].into_iter().chain(arguments.iter().copied()))
+    }
+
+    fn command(&self, step: &Step) -> String {
+        match &step.action {
+            Action::Write { path, text } => write(path, text),
+            Action::Run { ways, folder } => {
+                let once = step
+                    .marker
+                    .as_ref()
+                    .map(|marker| line(&self.helper(&["once", marker])) + " ")
+                    .unwrap_or_default();
+                let ways = ways
+                    .iter()
+                    .map(|way| format!("{once}{}", line(way)))
+                    .chain(step.optional.then(|| "true".into()));
+                let enter = folder
+                    .as_ref()
+                    .map(|folder| format!("mkdir -p {0}\ncd {0}\n", word(folder)))
+                    .unwrap_or_default();
+                format!("{enter}{}\n", ways.collect::<Vec<_>>().join(" ||\n  "))
+            }
+            Action::Copy { .. } | Action::Lint { .. } => String::new(),
+        }
+    }
+
+    fn commands(&self, title: &str) -> String {
+        let (inner, work) = (&self.inner, &self.inner.work);
+        let done =
+            format!("\"$output\"/.built-{}", inner.record["build"]["key"].as_str().unwrap_or_default());
+        let mut text = format!(
+            "if [ -e {done} ]; then echo {} && exit; fi\n",
+            quote(&format!("{title} is built already."))
+        );
+        if let Some(folder) = &inner.source_folder {
+            text += &format!("source=${{KERNELFIT_SOURCE:-{}}}\n", quote(&folder.to_string_lossy()));
+        }
+        if self.jobs.is_none() {
+            text +=
+                &format!("jobs=$({})\n", line(&self.helper(&["jobs_for", &inner.gb_per_job.to_string()])));
+        }
+        text += &format!("rm -rf {}\n", word(&format!("{work}/dist")));
+        let mut has_variables = false;
+        for steps in self.steps.chunk_by(|a, b| a.title == b.title) {
+            if steps[0].stage > super::Stage::Provision && !std::mem::replace(&mut has_variables, true) {
+                text.extend(
+                    self.variables.iter().map(|(name, value)| format!("export {name}={}\n", word(value))),
+                );
+            }
+            text += &format!("echo {}\n", quote(&format!("== {}", steps[0].title)));
+            text.extend(steps.iter().map(|step| self.command(step)));
+        }
+        let version = inner.project.version.as_ref().map_or("0".to_owned(), ToString::to_string);
+        text += &write(&format!("{work}/kernelfit.json"), &format!("{:#}\n", inner.record));
+        text += &line(&self.helper(&[
+            "finish",
+            work,
+            &variable("output"),
+            &self.label,
+            &inner.project.name.replace('-', "_"),
+            &version,
+        ]));
+        let gpus: String =
+            self.targets.iter().map(|&cc| format!(" --gpu {}", crate::model::facts::renamed(cc))).collect();
+        let wheel = format!("{}/*.whl", word(&format!("{work}/wheel")));
+        text + &format!(
+            "\nif command -v kernelfit >/dev/null; then kernelfit check{gpus} {wheel}; else\n  \
+             echo \"Not checked yet. Run: kernelfit check{gpus} $output\"\nfi\n\
+             cp {wheel} {done}.part\nmv {done}.part \"$output/$(basename {wheel})\"\n: >{done}\n"
+        )
+    }
+}

@@ -1,0 +1,260 @@
+//! From a source and GPUs to a plan: every choice is made here, in seconds, and nothing of the project runs.
+
+mod steps;
+
+use pep440_rs::Version;
+
+use self::steps::Choices;
+use super::builder::Builder;
+use super::project::{Kind, Project};
+use super::python::{self, Python, Torch};
+use super::recipe::{Occasion, Recipe};
+use super::source::{self, Named, Source};
+use super::toolkit::{self, Located, Need, Refusal};
+use super::{BuildPlan, BuildRequest, Setup, Tool};
+use crate::catalog::lookup;
+use crate::check::report::SCHEMA;
+use crate::error::{Error, Result};
+use crate::flags::demand::Demand;
+use crate::model::facts::Toolkit;
+use crate::model::inventory::Package;
+use crate::sources::env::Environment;
+use crate::{Code, Finding, Machine, Options, Severity};
+
+/// Decides how to build `source` for every GPU of `machines`.
+///
+/// `source` is a folder, a source distribution, a git address, or a requirement such as `torch==1.13.1`.
+pub fn plan_build(
+    source: &str,
+    machines: &[Machine],
+    options: &Options,
+    request: &BuildRequest,
+) -> Result<BuildPlan> {
+    check_words(source, request)?;
+    let demand = Demand::new(machines, request.compiler.ptx)?;
+    let builder = Builder::new(options, request.elsewhere)?;
+    let environment = match Environment::active(options) {
+        Err(error) if options.env.is_some() => return Err(error),
+        found => found.ok().filter(|found| options.python.is_none() || options.python == found.python),
+    };
+    let installed = environment
+        .iter()
+        .flat_map(Environment::installed)
+        .map(|(package, _)| package)
+        .find(|package| package.is("torch"));
+    let mut torch = request.compiler.stated_torch()?;
+    let (source, project) = identify(source, options, &demand, &mut torch, installed.as_ref())?;
+    let stated = match (
+        request.cuda_home.as_deref().map(toolkit::named).transpose()?,
+        request.compiler.stated_toolkit()?,
+    ) {
+        (Some((found, home)), Some(stated)) if found.version != stated.version => {
+            return Err(Error::new(format!(
+                "{}: it holds CUDA {}, not {}",
+                home.display(),
+                found.version,
+                stated.version
+            )));
+        }
+        (Some((toolkit, home)), _) => Some((toolkit, Some(home))),
+        (None, stated) => stated.map(|toolkit| (toolkit, None)),
+    };
+    let planner = Planner { machines, options, request, demand, builder, environment, source, project };
+    let mut findings = Vec::new();
+    let setup = planner.decide(stated, torch.as_ref(), installed.as_ref(), &mut findings);
+    let (setup, findings) =
+        setup.map_or_else(|refusal| (None, vec![*refusal]), |setup| (Some(setup), findings));
+    Ok(BuildPlan {
+        schema: SCHEMA,
+        project: planner.project.title(),
+        gpus: planner.demand.gpus,
+        setup,
+        findings,
+    })
+}
+
+/// These words end up in scripts, where a control character could start a command of its own.
+fn check_words(source: &str, request: &BuildRequest) -> Result<()> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    if let Some(name) = request.settings.keys().find(|name| !is_name(name)) {
+        return Err(Error::new(format!("\"{name}\" is not the name of a variable")));
+    }
+    match request
+        .settings
+        .values()
+        .map(String::as_str)
+        .chain([source])
+        .find(|word| word.contains(char::is_control))
+    {
+        Some(word) => Err(Error::new(format!("\"{word}\" holds a control character"))),
+        None => Ok(()),
+    }
+}
+
+/// A torchvision also settles which torch it is built against.
+fn identify(
+    word: &str,
+    options: &Options,
+    demand: &Demand,
+    torch: &mut Option<Version>,
+    installed: Option<&Package>,
+) -> Result<(Source, Project)> {
+    let (name, bounds) = match source::locate(word, options)? {
+        Named::Release(name, bounds) => (name, bounds),
+        Named::Files(source) => {
+            let label = source.label();
+            let hint =
+                crate::model::known::file_name(&label).trim_end_matches("@HEAD").trim_end_matches(".git");
+            let project = Project::read(source.files.as_deref().unwrap_or(word.as_ref()), &label, hint)?;
+            return Ok((source, project));
+        }
+    };
+    let unknown = || {
+        Error::new(format!("the catalog knows no release of {name}{bounds}"))
+            .with_hint("name its repository, as git+https://HOST/PATH@TAG")
+    };
+    let (kind, version) = if name == "torch" {
+        let within: Vec<_> = python::releases()
+            .map(|build| &build.version)
+            .filter(|version| lookup::within(&bounds, version))
+            .collect();
+        let compiles = |version: &&&Version| {
+            toolkit::compiling_torch(version, demand).any(|toolkit| demand.driver_accepts(toolkit))
+        };
+        (Kind::Torch, (*within.iter().find(compiles).or(within.first()).ok_or_else(unknown)?).clone())
+    } else {
+        let beside = torch.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
+        let (paired, version) = python::torchvision_pair(&bounds, beside.as_ref()).ok_or_else(unknown)?;
+        match &torch {
+            Some(stated) if stated.release() != paired.release() => {
+                return Err(Error::new(format!(
+                    "torchvision {version} belongs to torch {paired}, not {stated}"
+                )));
+            }
+            None if beside.is_none_or(|beside| beside.release() != paired.release()) => *torch = Some(paired),
+            _ => {}
+        }
+        (Kind::Torchvision, version)
+    };
+    Ok((Source::of_release(&name, &version), Project::named(kind, &name, version)))
+}
+
+struct Planner<'a> {
+    machines: &'a [Machine],
+    options: &'a Options,
+    request: &'a BuildRequest,
+    demand: Demand,
+    builder: Builder,
+    environment: Option<Environment>,
+    source: Source,
+    project: Project,
+}
+
+impl Planner<'_> {
+    fn decide(
+        &self,
+        stated: Option<(&'static Toolkit, Option<std::path::PathBuf>)>,
+        stated_torch: Option<&Version>,
+        installed: Option<&Package>,
+        notes: &mut Vec<Finding>,
+    ) -> Result<Setup, Refusal> {
+        let Self { demand, builder, project, .. } = self;
+        // A toolkit that was asked for and cannot serve is the first thing to say.
+        if let Some((toolkit, _)) = stated.as_ref().filter(|(toolkit, _)| demand.targets(toolkit).is_none()) {
+            return Err(Box::new(demand.refusal(Some(toolkit))));
+        }
+        let torch = project
+            .is_built_against_torch()
+            .then(|| Torch::choose(stated_torch, installed, builder))
+            .transpose()?;
+        let need = Need { demand, project, torch: torch.as_ref(), builder };
+        let (toolkit, cuda) = need.toolkit(stated)?;
+        let targets = demand.targets(toolkit).ok_or_else(|| demand.refusal(Some(toolkit)))?;
+        let release = torch
+            .as_ref()
+            .map(|torch| &torch.version)
+            .or(project.version.as_ref().filter(|_| project.kind == Kind::Torch));
+        let gpus = demand.capabilities();
+        let recipe = Recipe::new(&Occasion {
+            project,
+            torch: release,
+            cuda: toolkit.version,
+            gpus: &gpus,
+            os: builder.platform.os(),
+        });
+        if let Some(floor) = recipe.oldest_gpu.filter(|floor| gpus[0] < *floor) {
+            let message = format!(
+                "The kernels of {} are written for compute capability {floor} and newer. No flag changes that.",
+                project.name
+            );
+            return Err(Box::new(Finding::new(Code::GpuTooOld, Severity::Error, &project.name, message)));
+        }
+        let has_torch = torch.as_ref().is_some_and(|torch| torch.is_installed);
+        let mut python = Python::choose(
+            self.options.python,
+            self.environment.as_ref(),
+            release.filter(|_| !has_torch),
+            builder,
+        )?;
+        // Another torch on the path would be taken for the one that is meant.
+        if release.is_some() && !has_torch || project.kind == Kind::Cmake {
+            python.shared.clear();
+        }
+        let host = match builder.is_windows() {
+            false => need.gcc(toolkit, &recipe, self.request)?,
+            true => {
+                let for_script = || Ok(Tool::new("MSVC", toolkit::toolset(toolkit), "must be installed"));
+                let tool =
+                    if builder.is_here { toolkit::msvc(toolkit, builder.prompt()) } else { for_script() }?;
+                Located { path: "cl".into(), tool, provision: None }
+            }
+        };
+        notes.extend(demand.caveats(toolkit, &targets));
+        notes.extend(torch.as_ref().and_then(|torch| self.torch_warning(torch)));
+        notes.extend(recipe.notes.iter().map(|note| Finding::note(&project.name, note)));
+        let setup = self.setup(&Choices { toolkit, cuda, host, python, torch, targets, recipe });
+        if let Some(free) = builder
+            .free_gb()
+            .filter(|free| *free < setup.disk_gb && !std::path::Path::new(&setup.folder).exists())
+        {
+            let message = format!(
+                "It needs about {} GB in {}, which has {free} GB free.",
+                setup.disk_gb, builder.cache
+            );
+            let finding = Finding::new(Code::BuildTool, Severity::Error, "disk", message);
+            return Err(Box::new(finding.fix("Point KERNELFIT_CACHE_DIR at a larger disk", None)));
+        }
+        Ok(setup)
+    }
+
+    /// An extension is of no use on a GPU that its torch leaves out.
+    fn torch_warning(&self, torch: &Torch) -> Option<Finding> {
+        let target = match &self.environment {
+            Some(environment) if torch.is_installed => environment.root.display().to_string(),
+            _ => torch.requirement(self.builder.platform).swap_remove(0),
+        };
+        let report =
+            crate::check(&[target], self.machines, &Options { offline: true, ..self.options.clone() })
+                .ok()?;
+        let place = report.packages.iter().position(|package| package.name == "torch")?;
+        let cause = report
+            .findings
+            .iter()
+            .find(|finding| finding.package == Some(place) && finding.severity == Severity::Error)?;
+        let message = format!(
+            "The extension will not help until torch {} itself runs there. {}",
+            torch.version, cause.message
+        );
+        let is_no = report.packages[place].results.iter().any(|result| result.verdict.is_no());
+        is_no.then(|| Finding {
+            severity: Severity::Warning,
+            message,
+            symptom: None,
+            package: None,
+            ..cause.clone()
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! Where a missing tool can be had, and the step that fetches it into the cache with `toolchain.sh`.
+
+use std::path::Path;
+
+use super::builder::Builder;
+use super::step::{Action, Stage, Step, words};
+use crate::model::facts::{cell, rows};
+use crate::sources::cache::fingerprint;
+use crate::{CudaVersion, Platform, Release};
+
+pub(super) const HELPER: &str = include_str!("toolchain.sh");
+/// Raise it when a folder's layout changes.
+const ROOM: &str = "toolchains-v1";
+
+const DEBIAN_COMPILER: &str =
+    "nvidia-cuda-toolkit nvidia-cuda-dev libcudart11.0 libthrust-dev libcub-dev libcu++-dev";
+const DEBIAN_LIBRARIES: &str = "libcublas11 libcublaslt11 libcufft10 libcurand10 libcusolver11 libcusparse11 libnvrtc11.2 \
+    libnvrtc-builtins11.8 libnvtoolsext1 libnvjpeg11 libcupti11.8 libcupti-dev libnvidia-ml-dev";
+const CONDA_COMPILER: &str = "cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-driver-dev cuda-cuobjdump";
+const CONDA_LIBRARIES: &str = "libcublas-dev libcufft-dev libcurand-dev libcusolver-dev libcusparse-dev cuda-nvrtc-dev \
+    cuda-nvtx-dev cuda-nvml-dev cuda-cupti-dev cuda-profiler-api libnvjpeg-dev";
+const WHEELS_COMPILER: &str = "nvcc cudart cccl crt nvvm";
+const WHEELS_LIBRARIES: &str =
+    "cublas cufft curand cusolver cusparse nvrtc nvtx nvml cupti profiler nvjitlink nvjpeg culibos";
+const ARCHIVES_COMPILER: &str = "cuda_nvcc cuda_cudart cuda_cccl cuda_thrust cuda_crt libnvvm cuda_cuobjdump";
+const ARCHIVES_LIBRARIES: &str = "libcublas libcufft libcurand libcusolver libcusparse libnvjitlink cuda_nvrtc cuda_nvtx \
+    cuda_nvml_dev cuda_cupti cuda_profiler_api libnvjpeg";
+/// The one older gcc that this suite of Debian has beside its default.
+const DEBIAN_GCC: (&str, u16) = ("bookworm", 11);
+
+/// A folder of the cache, and the ways to fill it.
+pub(crate) struct Provision {
+    pub folder: String,
+    what: String,
+    ways: Vec<(&'static str, Vec<String>)>,
+    helper: String,
+    is_done: bool,
+}
+
+pub(crate) fn helper_path(builder: &Builder) -> String {
+    format!("{}/{ROOM}/toolchain-{}.sh", builder.cache, fingerprint(&HELPER))
+}
+
+impl Provision {
+    fn new(builder: &Builder, name: &str, what: String) -> Self {
+        let folder = format!("{}/{ROOM}/{name}", builder.cache);
+        let is_done =
+            builder.is_here && Path::new(&format!("{folder}.done")).exists() && Path::new(&folder).is_dir();
+        Self { folder, what, ways: Vec::new(), helper: helper_path(builder), is_done }
+    }
+
+    fn way(mut self, usable: bool, source: &'static str, function: &str, arguments: Vec<String>) -> Self {
+        let command = [words(["sh", &self.helper, function, &self.folder]), arguments].concat();
+        self.ways.extend(usable.then_some((source, command)));
+        self
+    }
+
+    /// Windows has no shell to run the helper with.
+    fn if_possible(self, builder: &Builder) -> Option<Self> {
+        (!builder.is_windows() && (self.is_done || !self.ways.is_empty())).then_some(self)
+    }
+
+    /// With `libraries`, cuBLAS and its siblings come too.
+    pub fn toolkit(builder: &Builder, cuda: CudaVersion, libraries: bool) -> Option<Self> {
+        let whole =
+            Self::new(builder, &format!("cuda-{cuda}-libraries"), format!("CUDA {cuda} and its libraries"));
+        let start = if libraries || whole.is_done {
+            whole
+        } else {
+            Self::new(builder, &format!("cuda-{cuda}"), format!("CUDA {cuda}"))
+        };
+        let parts = |compiler: &str, rest: &str| {
+            words(compiler.split(' ').chain(rest.split_whitespace().filter(|_| libraries)))
+        };
+        let [_, suite, release, runfile, sha256] = rows(include_str!("../../data/toolkit-sources.tsv"))
+            .find(|row| cell::<CudaVersion>(row[0]) == cuda)?;
+        let extras = parts(WHEELS_COMPILER, WHEELS_LIBRARIES).join(",");
+        let wheels = words(["python3", &format!("cuda-toolkit[{extras}]=={cuda}.*")]);
+        let conda = [vec![format!("cuda-version={cuda}")], parts(CONDA_COMPILER, CONDA_LIBRARIES)].concat();
+        let debian = [words([suite]), parts(DEBIAN_COMPILER, DEBIAN_LIBRARIES)].concat();
+        let archives = [words([release]), parts(ARCHIVES_COMPILER, ARCHIVES_LIBRARIES)].concat();
+        let has_python = !builder.is_here || builder.program("python3").is_some();
+        start
+            .way(cuda.major >= 13 && has_python, "NVIDIA's wheels", "from_wheels", wheels)
+            .way(cuda.major >= 12 && builder.has_conda(), "conda-forge", "from_conda", conda)
+            .way(
+                suite != "-" && builder.may_have_debian(suite),
+                "Debian's packages",
+                "cuda_from_debian",
+                debian,
+            )
+            .way(release != "-", "NVIDIA's archives", "from_archives", archives)
+            .way(
+                runfile != "-" && builder.platform == Platform::LinuxX86_64,
+                "NVIDIA's runfile",
+                "from_runfile",
+                words([runfile, sha256]),
+            )
+            .if_possible(builder)
+    }
+
+    /// The newest gcc within `majors` that can be had, and its major version.
+    pub fn gcc(
+        builder: &Builder,
+        majors: std::ops::RangeInclusive<u16>,
+        cuda: CudaVersion,
+    ) -> Option<(u16, Self)> {
+        const OLDEST_ON_CONDA: u16 = 7;
+        let (suite, on_debian) = DEBIAN_GCC;
+        // Debian's gcc brings no assembler or C library along, and finds the system's headers, which conda's does not.
+        let has_debian =
+            majors.contains(&on_debian) && builder.may_have_debian(suite) && builder.program("g++").is_some();
+        let major = if has_debian { on_debian } else { *majors.end() };
+        // An old sysroot lets the result run on old systems.
+        let glibc = if cuda.major >= 13 { "2.28" } else { "2.17" };
+        let provision = Self::new(builder, &format!("gcc-{major}-{glibc}"), format!("gcc {major}"))
+            .way(has_debian, "Debian's packages", "gcc_from_debian", words([suite, &major.to_string()]))
+            .way(
+                builder.has_conda() && major >= OLDEST_ON_CONDA,
+                "conda-forge",
+                "gcc_from_conda",
+                words([&major.to_string(), glibc]),
+            );
+        Some((major, provision.if_possible(builder)?))
+    }
+
+    pub fn from_conda(builder: &Builder, name: &str, version: Option<Release>) -> Option<Self> {
+        let joined = |with: &str| version.map_or(name.to_owned(), |version| format!("{name}{with}{version}"));
+        let provision = Self::new(builder, &joined("-"), joined(" "));
+        provision
+            .way(builder.has_conda(), "conda-forge", "from_conda", vec![joined("=")])
+            .if_possible(builder)
+    }
+
+    /// The files of one of NVIDIA's wheels, under `include` and `lib`.
+    pub fn from_wheel(builder: &Builder, requirement: &str, python: &str) -> Option<Self> {
+        let name = crate::rules::loads::required_name(requirement);
+        Self::new(builder, &format!("{name}-{}", fingerprint(&requirement)), requirement.to_owned())
+            .way(true, "NVIDIA's wheels", "from_wheels", words([python, "--no-deps", requirement]))
+            .if_possible(builder)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// Package managers come with mirrors and proxies already set up, and fetch less.
+    pub fn is_packaged(&self) -> bool {
+        self.ways
+            .first()
+            .is_some_and(|(source, _)| !["NVIDIA's archives", "NVIDIA's runfile"].contains(source))
+    }
+
+    pub fn origin(&self) -> String {
+        let sources: Vec<_> = self.ways.iter().map(|(source, _)| *source).collect();
+        if self.is_done {
+            self.folder.clone()
+        } else {
+            format!("to be fetched from {}", sources.join(", or else "))
+        }
+    }
+
+    pub fn step(&self, stage: Stage) -> Option<Step> {
+        let action = Action::Run {
+            ways: self.ways.iter().map(|(_, command)| command.clone()).collect(),
+            folder: None,
+        };
+        let marker = format!("{}.done", self.folder);
+        (!self.is_done).then(|| Step::new(stage, format!("Fetch {}", self.what), action).once(marker))
+    }
+}

@@ -1,0 +1,230 @@
+//! What the SOURCE word names, and a folder with its files to plan from.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use pep440_rs::VersionSpecifiers;
+use pep508_rs::VersionOrUrl;
+
+use super::step::words;
+use crate::Options;
+use crate::error::{Context, Error, Result};
+use crate::files::{self, children, name_of};
+use crate::model::known;
+use crate::sources::cache::{Cache, digest, fingerprint};
+use crate::sources::http::{self, shown};
+use crate::sources::index::Index;
+use crate::sources::remote::Link;
+use crate::sources::zip::{self, LocalFile};
+use crate::sources::{bundle, requirements};
+
+const ROOM: &str = "sources-v1";
+/// PyTorch's source with all its submodules is under 3 GB.
+const MAX_UNPACKED_LEN: u64 = 8 << 30;
+
+pub(super) enum Origin {
+    Folder(PathBuf),
+    Sdist(Link),
+    Git { address: String, revision: String },
+}
+
+pub(super) enum Named {
+    /// torch or torchvision, whose releases have no source distribution.
+    Release(String, VersionSpecifiers),
+    Files(Source),
+}
+
+pub(super) struct Source {
+    pub origin: Origin,
+    /// Its files on this machine. A release is fetched only when it is built.
+    pub files: Option<PathBuf>,
+    /// The hash or commit that was found.
+    pub identity: Option<String>,
+}
+
+pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
+    let path = Path::new(word);
+    if path.is_dir() {
+        let folder = path.canonicalize().about(word)?;
+        return Ok(Named::Files(Source {
+            files: Some(folder.clone()),
+            origin: Origin::Folder(folder),
+            identity: None,
+        }));
+    }
+    let is_address = word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains([' ', '@']))
+        || word.starts_with("git@");
+    let is_archive = [".tar.gz", ".tgz", ".zip", ".tar.bz2", ".whl"]
+        .iter()
+        .any(|suffix| word.split(['#', '?']).next().is_some_and(|name| name.ends_with(suffix)));
+    if is_address && !is_archive {
+        return Source::of_git(word, options).map(Named::Files);
+    }
+    if is_address || path.exists() || !word.contains('@') && (is_archive || word.contains(['/', '\\'])) {
+        return Source::of_sdist(Link::new(http::parse_location(word)?), options).map(Named::Files);
+    }
+    let requirement = requirements::parse(word)?;
+    let (name, bounds) = (known::canonical(requirement.name.as_ref()), requirements::bounds(&requirement));
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::Url(url)) => locate(url.as_str(), options),
+        _ if ["torch", "torchvision"].contains(&name.as_str()) => Ok(Named::Release(name, bounds)),
+        _ => Source::of_sdist(Index::new(options)?.sdist(requirement.name.as_ref(), &bounds)?.link, options)
+            .map(Named::Files),
+    }
+}
+
+/// The commands that put one revision into the current folder, without its history.
+pub(super) fn checkout(address: &str, revision: &str) -> [Vec<String>; 4] {
+    [
+        words(["git", "init", "--quiet"]),
+        words(["git", "config", "remote.origin.url", address]),
+        words(["git", "fetch", "--depth", "1", "origin", revision]),
+        words(["git", "checkout", "--quiet", "--force", "FETCH_HEAD"]),
+    ]
+}
+
+/// A repository's address without a password or token.
+pub(super) fn shown_repository(address: &str) -> String {
+    url::Url::parse(address)
+        .ok()
+        .filter(|url| url.scheme().starts_with("http"))
+        .as_ref()
+        .map_or(address.to_owned(), shown)
+}
+
+impl Source {
+    pub fn of_release(name: &str, version: &pep440_rs::Version) -> Self {
+        let address =
+            format!("https://github.com/pytorch/{}", if name == "torch" { "pytorch" } else { "vision" });
+        Self { origin: Origin::Git { address, revision: format!("v{version}") }, files: None, identity: None }
+    }
+
+    /// For messages and the wheel's record, which leaves this machine: no folders and no credentials.
+    pub fn label(&self) -> String {
+        match &self.origin {
+            Origin::Folder(path) => name_of(path).into_owned(),
+            Origin::Sdist(link) => link.file_name(),
+            Origin::Git { address, revision } => format!("{}@{revision}", shown_repository(address)),
+        }
+    }
+
+    fn of_git(word: &str, options: &Options) -> Result<Self> {
+        let word = word.strip_prefix("git+").unwrap_or(word).split('#').next().unwrap_or_default();
+        // An @ before the path belongs to the user's name.
+        let after_scheme = word.find("://").map_or(0, |at| at + 3);
+        let path_start = word[after_scheme..].find('/').map_or(word.len(), |at| after_scheme + at);
+        let (address, revision) = word[path_start..]
+            .find('@')
+            .map_or((word, "HEAD"), |at| (&word[..path_start + at], &word[path_start + at + 1..]));
+        let label = format!("{}@{revision}", shown_repository(address));
+        if revision.is_empty() || revision.starts_with('-') || address.starts_with('-') {
+            return Err(Error::new(format!("{label}: not a repository and revision")));
+        }
+        let folder = Cache::new(options).room(ROOM)?.join(format!("git-{}", fingerprint(&label)));
+        let _lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
+        std::fs::create_dir_all(&folder).about(folder.display())?;
+        let git = |words: &[String]| {
+            let mut command = Command::new(&words[0]);
+            command
+                .args(&words[1..])
+                .current_dir(&folder)
+                .env("GIT_TERMINAL_PROMPT", "0")
+                .stdin(Stdio::null());
+            let output = command.output().about(format_args!("{label}: git"))?;
+            let complaint = || {
+                files::decode(&output.stderr)
+                    .replace(address, &label)
+                    .lines()
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            };
+            output
+                .status
+                .success()
+                .then(|| files::decode(&output.stdout).trim().to_owned())
+                .ok_or_else(complaint)
+                .about(&label)
+        };
+        match options.offline && !address.starts_with("file:") {
+            true if !folder.join(".git").exists() => {
+                return Err(Error::new(format!(
+                    "{label}: not in the cache, and --offline forbids the network"
+                )));
+            }
+            true => {}
+            false => checkout(address, revision).iter().try_for_each(|command| git(command).map(drop))?,
+        }
+        let identity = Some(git(&words(["git", "rev-parse", "HEAD"]))?);
+        Ok(Self {
+            origin: Origin::Git { address: address.into(), revision: revision.into() },
+            files: Some(folder),
+            identity,
+        })
+    }
+
+    fn of_sdist(mut link: Link, options: &Options) -> Result<Self> {
+        let label = link.file_name();
+        if label.ends_with(".whl") {
+            return Err(Error::new(format!("{label}: a wheel holds no source"))
+                .with_hint("`kernelfit retarget` works on wheels"));
+        }
+        let path = Index::new(options)?.fetcher.keep(&link)?;
+        let (_, sha256) =
+            File::open(&path).and_then(|file| digest(file, io::sink())).about(path.display())?;
+        let sha256 = crate::sources::cache::hex(&sha256);
+        let folder = Cache::new(options).room(ROOM)?.join(&sha256[..12]);
+        let _lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
+        if !folder.is_dir() {
+            let unfinished = folder.with_extension("part");
+            let _ = std::fs::remove_dir_all(&unfinished);
+            let unpacked = unpack(&path, &unfinished).and_then(|()| std::fs::rename(&unfinished, &folder));
+            unpacked
+                .inspect_err(|_| drop(std::fs::remove_dir_all(&unfinished)))
+                .about(format_args!("unpacking {label}"))?;
+        }
+        let root = match &children(&folder)[..] {
+            [only] if only.is_dir() && !only.is_symlink() => only.clone(),
+            _ => folder,
+        };
+        link.sha256 = Some(sha256.clone());
+        Ok(Self { origin: Origin::Sdist(link), files: Some(root), identity: Some(sha256) })
+    }
+}
+
+fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let (file, head) = (File::open(archive)?, bundle::read_head(File::open(archive)?)?);
+    let limit =
+        file.metadata()?.len().saturating_mul(zip::MAX_RATIO).clamp(zip::RATIO_FROM_LEN, MAX_UNPACKED_LEN);
+    let past_limit =
+        || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 8 GiB");
+    let reader: Box<dyn Read> = match head[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(file)),
+        [b'P', b'K', ..] => {
+            let blob = LocalFile::new(file)?;
+            let members = zip::members(&blob)?;
+            if members.iter().map(|member| member.len).sum::<u64>() > limit {
+                return Err(past_limit());
+            }
+            return members.iter().filter(|member| !member.path.ends_with('/')).try_for_each(|member| {
+                if !files::stays_inside(&member.path) {
+                    return Err(io::Error::other(format!("the path {} leads out of it", member.path)));
+                }
+                let path = folder.join(&member.path);
+                path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                io::copy(&mut member.open(&blob)?, &mut File::create(path)?).map(drop)
+            });
+        }
+        _ => return Err(io::Error::other("not a .tar.gz, .tar.bz2 or .zip file")),
+    };
+    // The tar crate keeps every entry inside the folder, links included.
+    let mut archive = tar::Archive::new(reader.take(limit));
+    let unpacked = archive.unpack(folder);
+    let mut rest = archive.into_inner();
+    let result = unpacked.and_then(|()| io::copy(&mut rest, &mut io::sink()).map(drop));
+    if rest.limit() == 0 { Err(past_limit()) } else { result }
+}

@@ -1,0 +1,135 @@
+//! Looks at the first objects of a running build, and ends it if they lack the GPUs.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Built;
+use crate::check::judge;
+use crate::check::report::TargetKind;
+use crate::check::scene::Scene;
+use crate::files::name_of;
+use crate::model::inventory::{Library, Package};
+use crate::rules::library::Plan;
+use crate::{Machine, Report};
+
+/// Once this many objects are right, the flags have reached the compiler.
+const ENOUGH: usize = 3;
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Watch<'a> {
+    folder: &'a Path,
+    machines: &'a [Machine],
+    started: SystemTime,
+    wrong: OnceLock<(PathBuf, Report)>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(folder: &'a Path, machines: &'a [Machine]) -> Self {
+        Self { folder, machines, started: SystemTime::now() - Duration::from_secs(1), wrong: OnceLock::new() }
+    }
+
+    /// `None` for a file that is half written, has no kernels, or is meant for one GPU alone.
+    fn judge(&self, path: &Path) -> Option<Report> {
+        let binary = kernelfit_fatbin::scan(&std::fs::File::open(path).ok()?, Default::default()).ok()?;
+        let library = Library::of(&name_of(path), &binary, false)?;
+        Plan::new(&library, false).filter(|plan| !plan.is_for_one_architecture())?;
+        let package = Package { name: library.path.clone(), libraries: vec![library], ..Package::default() };
+        // A machine that builds for a card need not have its driver working.
+        let machines: Vec<_> = self.machines.iter().map(super::finish::judged_as).collect();
+        Some(judge(&[Scene::new("", TargetKind::File, vec![package])], &machines))
+    }
+
+    fn objects(&self) -> impl Iterator<Item = PathBuf> {
+        // CMake's own trial compilations use other flags.
+        let is_trial = |name: &str| {
+            name.starts_with("CompilerId") || ["CMakeScratch", "CMakeTmp", ".git"].contains(&name)
+        };
+        let is_ours = |entry: &walkdir::DirEntry| {
+            entry.depth() == 1 && ["python", "cuda"].iter().any(|name| entry.file_name() == *name)
+        };
+        let entries = walkdir::WalkDir::new(self.folder)
+            .into_iter()
+            .filter_entry(move |entry| !is_trial(&name_of(entry.path())) && !is_ours(entry));
+        let is_new = |path: &PathBuf| {
+            path.metadata().and_then(|data| data.modified()).is_ok_and(|time| time >= self.started)
+        };
+        entries
+            .flatten()
+            .map(walkdir::DirEntry::into_path)
+            .filter(|path| path.extension().is_some_and(|suffix| suffix == "o" || suffix == "obj"))
+            .filter(is_new)
+    }
+
+    /// Watches until `finished` is set, or until it has seen enough.
+    pub fn until(&self, finished: &AtomicBool, process: u32) {
+        let (mut seen, mut right) = (HashSet::new(), 0);
+        while right < ENOUGH && !finished.load(Ordering::Relaxed) {
+            let began = Instant::now();
+            for path in self
+                .objects()
+                .filter(|path| seen.insert((path.clone(), path.metadata().map(|data| data.len()).ok())))
+            {
+                match self.judge(&path) {
+                    // After a right one, a wrong one may be the project's code for other GPUs. The last check decides.
+                    Some(report) if report.verdict.is_no() && right == 0 => {
+                        self.wrong.get_or_init(|| (path, report));
+                        return kill_tree(process);
+                    }
+                    report => right += usize::from(report.is_some()),
+                }
+            }
+            // A large tree is walked seldom enough to cost the build nothing.
+            let next = Instant::now() + (began.elapsed() * 50).max(5 * PAUSE);
+            while Instant::now() < next && !finished.load(Ordering::Relaxed) {
+                std::thread::sleep(PAUSE);
+            }
+        }
+    }
+
+    /// Why it ended the build, if it did.
+    pub fn verdict(&self) -> Option<Built> {
+        let (path, report) = self.wrong.get()?;
+        Some(stopped(format!("Compile: stopped early, as {} lacks the GPU", name_of(path)), report))
+    }
+
+    pub fn judge_probe(&self, probe: &Path) -> Option<Built> {
+        let title = "Preflight: the tiny kernel would not run on the GPU".to_owned();
+        match self.judge(probe) {
+            Some(report) => (!report.verdict.runs()).then(|| stopped(title, &report)),
+            None => Some(Built { failed: Some(title), ..Built::default() }),
+        }
+    }
+}
+
+fn stopped(title: String, report: &Report) -> Built {
+    let advise = |finding: &crate::Finding| {
+        crate::Finding { fixes: Vec::new(), ..finding.clone() }.fix(
+            "The project calls an nvcc or sets flags of its own. This shows where",
+            "kernelfit lint .".to_owned(),
+        )
+    };
+    Built { failed: Some(title), findings: report.findings.iter().map(advise).collect(), ..Built::default() }
+}
+
+fn kill_tree(root: u32) {
+    let Ok(mut system) = sysinfo::System::new() else { return };
+    system.refresh_processes_specifics(
+        sysinfo::ProcessesToUpdate::All,
+        true,
+        sysinfo::ProcessRefreshKind::nothing(),
+    );
+    let mut doomed = vec![sysinfo::Pid::from_u32(root)];
+    while let Some(id) = doomed.pop() {
+        system.process(id).map(sysinfo::Process::kill);
+        doomed.extend(
+            system
+                .processes()
+                .values()
+                .filter(|process| process.parent() == Some(id))
+                .map(sysinfo::Process::pid),
+        );
+    }
+}

@@ -1,0 +1,265 @@
+//! A build file, with its comments masked and its statements marked. Places in the mask are places in the file.
+
+use std::ops::Range;
+use std::path::Path;
+
+use crate::files;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Language {
+    Make,
+    Shell,
+    Batch,
+    Python,
+    Cmake,
+    Docker,
+}
+
+impl Language {
+    pub fn of(path: &str) -> Option<Self> {
+        let name = crate::model::known::file_name(path).to_ascii_lowercase();
+        let name = name.strip_suffix(".in").unwrap_or(&name);
+        Some(match name.rsplit('.').next()? {
+            "bak" | "orig" | "md" | "rst" | "log" => return None,
+            "py" => Self::Python,
+            "sh" | "bash" | "zsh" | "ps1" | "slurm" | "sbatch" => Self::Shell,
+            "bat" | "cmd" => Self::Batch,
+            _ if name == "cmakelists.txt" || name.ends_with(".cmake") => Self::Cmake,
+            "mk" | "mak" | "make" | "makefile" | "gnumakefile" => Self::Make,
+            _ if name.starts_with("makefile") || name.starts_with("make.") => Self::Make,
+            _ if ["dockerfile", "containerfile"]
+                .iter()
+                .any(|word| name.starts_with(word) || name.ends_with(word)) =>
+            {
+                Self::Docker
+            }
+            _ => return None,
+        })
+    }
+
+    /// A script without a suffix.
+    pub fn of_script(path: &Path) -> Option<Self> {
+        let file = (path.extension().is_none() && path.is_file()).then(|| std::fs::File::open(path))?.ok()?;
+        let head = files::decode(&crate::sources::bundle::read_head(file).ok()?);
+        head.lines()
+            .next()?
+            .strip_prefix("#!")?
+            .split_whitespace()
+            .any(|word| word.ends_with("sh"))
+            .then_some(Self::Shell)
+    }
+}
+
+pub(super) struct Statement {
+    pub span: Range<usize>,
+    /// Whether it stands under a condition on a version, and so may be meant for another toolkit.
+    pub guarded: bool,
+}
+
+pub(super) struct Text {
+    pub language: Language,
+    /// The file as it is, or as UTF-8 if it is UTF-16.
+    pub bytes: Vec<u8>,
+    /// ASCII of the same length, with blanks for comments.
+    pub mask: String,
+    /// The quotation mark that is open at each place, or 0.
+    pub quotes: Vec<u8>,
+    /// How UTF-16 was read.
+    order: Option<fn([u8; 2]) -> u16>,
+}
+
+impl Text {
+    pub fn new(language: Language, file: &[u8]) -> Self {
+        let decode = |order: fn([u8; 2]) -> u16| {
+            let units: Vec<_> = file.as_chunks().0.iter().copied().map(order).collect();
+            Some((
+                order,
+                String::from_utf16(&units).ok().filter(|_| file.len().is_multiple_of(2))?.into_bytes(),
+            ))
+        };
+        let (order, bytes) = files::utf16_order(file)
+            .and_then(decode)
+            .map_or_else(|| (None, file.to_vec()), |(order, bytes)| (Some(order), bytes));
+        let (mask, quotes) = mask(language, &bytes);
+        Self { language, bytes, mask, quotes, order }
+    }
+
+    pub fn replaced(&self, span: Range<usize>, with: &str) -> Self {
+        let bytes = [&self.bytes[..span.start], with.as_bytes(), &self.bytes[span.end..]].concat();
+        let (mask, quotes) = mask(self.language, &bytes);
+        Self { bytes, mask, quotes, ..*self }
+    }
+
+    pub fn encoded(&self) -> Vec<u8> {
+        let Some(order) = self.order else { return self.bytes.clone() };
+        let unit = if order([1, 0]) == 1 { u16::to_le_bytes } else { u16::to_be_bytes };
+        String::from_utf8_lossy(&self.bytes).encode_utf16().flat_map(unit).collect()
+    }
+
+    pub fn readable(&self) -> String {
+        readable(&self.bytes)
+    }
+
+    /// The line around a place, without its ending.
+    pub fn line(&self, at: usize) -> Range<usize> {
+        let is_ending = ['\n', '\r'];
+        self.mask[..at].rfind(is_ending).map_or(0, |ending| ending + 1)
+            ..self.mask[at..].find(is_ending).map_or(self.mask.len(), |ending| at + ending)
+    }
+
+    pub fn newline(&self) -> &'static str {
+        if self.mask.contains("\r\n") { "\r\n" } else { "\n" }
+    }
+
+    /// The line's number and text, and the column and width of `span` in it.
+    pub fn place(&self, span: &Range<usize>) -> (usize, String, usize, usize) {
+        let line = self.line(span.start);
+        let shown = |range: Range<usize>| {
+            readable(&self.bytes[range]).trim_start_matches('\u{feff}').replace('\t', " ")
+        };
+        let number = self.mask[..line.start].matches('\n').count() + 1;
+        (
+            number,
+            shown(line.clone()),
+            shown(line.start..span.start).chars().count() + 1,
+            span.end.min(line.end) - span.start,
+        )
+    }
+
+    pub fn statements(&self) -> Vec<Statement> {
+        let (mut statements, mut conditions) = (Vec::new(), Conditions::default());
+        let has_brackets = matches!(self.language, Language::Python | Language::Cmake);
+        let (mut start, mut depth, mut last) = (0, 0usize, 0);
+        for (at, byte) in self.mask.bytes().chain([b'\n']).enumerate() {
+            let (is_quoted, is_end) =
+                (self.quotes.get(at).is_some_and(|quote| *quote != 0), at == self.mask.len());
+            match byte {
+                b'(' | b'[' | b'{' if has_brackets && !is_quoted => depth += 1,
+                b')' | b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
+                b'\n' if is_end || depth == 0 && !is_quoted && last != self.language.continuation() => {
+                    let guarded = conditions.enter(self.language, &self.mask[start..at]);
+                    statements.push(Statement { span: start..at, guarded });
+                    start = at + 1;
+                }
+                _ => {}
+            }
+            // Only a Dockerfile goes on across a blank line or a comment.
+            if !byte.is_ascii_whitespace() || byte == b'\n' && self.language != Language::Docker {
+                last = byte;
+            }
+        }
+        statements
+    }
+}
+
+impl Language {
+    fn continuation(self) -> u8 {
+        if self == Self::Batch { b'^' } else { b'\\' }
+    }
+}
+
+fn readable(bytes: &[u8]) -> String {
+    std::str::from_utf8(bytes)
+        .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned)
+}
+
+/// The open conditions, each with its indentation and whether it is about a version.
+#[derive(Default)]
+struct Conditions(Vec<(usize, bool)>);
+
+impl Conditions {
+    fn enter(&mut self, language: Language, statement: &str) -> bool {
+        let code = statement.trim().to_ascii_lowercase();
+        let word = code.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let is_about_version =
+            ["version", "_ver", "major", "minor", "nvcc"].iter().any(|sign| code.contains(sign));
+        let (indent, goes_on) =
+            (statement.len() - statement.trim_start().len(), ["elif", "else", "elseif"].contains(&word));
+        while language == Language::Python
+            && !code.is_empty()
+            && self.0.last().is_some_and(|&(outer, _)| outer > indent || outer == indent && !goes_on)
+        {
+            self.0.pop();
+        }
+        match word {
+            "if" if code.ends_with(" fi") || language == Language::Batch => {
+                return is_about_version || self.is_guarded();
+            }
+            "if" | "ifeq" | "ifneq" | "ifdef" | "ifndef" | "case" => self.0.push((indent, is_about_version)),
+            "fi" | "endif" | "esac" => drop(self.0.pop()),
+            _ if goes_on => self.0.last_mut().into_iter().for_each(|(_, guards)| *guards |= is_about_version),
+            _ => {}
+        }
+        self.is_guarded()
+    }
+
+    fn is_guarded(&self) -> bool {
+        self.0.iter().any(|(_, guards)| *guards)
+    }
+}
+
+fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
+    let mut mask: Vec<_> = bytes.iter().map(|&byte| if byte.is_ascii() { byte } else { b' ' }).collect();
+    let mut quotes = vec![0; bytes.len()];
+    let find = |from: usize, what: &[u8]| {
+        bytes[from..].windows(what.len()).position(|window| window == what).map(|at| from + at)
+    };
+    let (mut at, mut open, mut is_line_start, mut last) = (0, 0, true, 0);
+    while at < bytes.len() {
+        let (byte, rest) = (mask[at], &bytes[at..]);
+        let starts =
+            |word: &[u8]| rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+        let through = |closer: &[u8]| find(at + 3, closer).map_or(bytes.len(), |end| end + closer.len());
+        let line_end = || {
+            // Make lets a comment go on as any other line does.
+            let goes_on = |end: usize| {
+                language == Language::Make
+                    && bytes[..end].strip_suffix(b"\r").unwrap_or(&bytes[..end]).ends_with(b"\\")
+            };
+            (at..bytes.len()).find(|&end| bytes[end] == b'\n' && !goes_on(end)).unwrap_or(bytes.len())
+        };
+        let is_triple = language == Language::Python && (starts(b"\"\"\"") || starts(b"'''"));
+        let comment_end = match language {
+            _ if open != 0 => None,
+            Language::Batch => {
+                (is_line_start && (starts(b"rem ") || starts(b"@rem ") || starts(b"::"))).then(line_end)
+            }
+            Language::Python if is_triple && is_line_start && !b"([,=+\\".contains(&last) => {
+                Some(through(&rest[..3]))
+            }
+            Language::Cmake if starts(b"#[[") => Some(through(b"]]")),
+            Language::Shell | Language::Docker => {
+                (byte == b'#' && (at == 0 || mask[at - 1].is_ascii_whitespace())).then(line_end)
+            }
+            _ => (byte == b'#').then(line_end),
+        };
+        if let Some(end) = comment_end {
+            mask[at..end].iter_mut().filter(|byte| !b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
+            at = end;
+            continue;
+        }
+        if open == 0 && is_triple {
+            let end = through(&rest[..3]);
+            quotes[at + 1..end].fill(byte);
+            (at, last, is_line_start) = (end, byte, false);
+            continue;
+        }
+        let len = if byte == b'\\' && language != Language::Batch {
+            (2 + usize::from(starts(b"\\\r\n"))).min(rest.len())
+        } else {
+            1
+        };
+        let spans_lines = open == b'"' && matches!(language, Language::Shell | Language::Cmake);
+        open = if byte == b'\n' && !spans_lines { 0 } else { open };
+        quotes[at..at + len].fill(open);
+        let is_quote =
+            byte == b'"' || byte == b'\'' && !matches!(language, Language::Cmake | Language::Batch);
+        if is_quote && (open == 0 || open == byte) {
+            open ^= byte;
+        }
+        is_line_start = byte == b'\n' || is_line_start && byte.is_ascii_whitespace();
+        last = if byte.is_ascii_whitespace() { last } else { byte };
+        at += len;
+    }
+    (mask.into_iter().map(char::from).collect(), quotes)
+}

@@ -1,0 +1,64 @@
+//! The command that puts a wheel of ours in place of an installed copy, and leaves its neighbours alone.
+
+use std::path::Path;
+
+use crate::error::Result;
+use crate::model::inventory::Package;
+use crate::model::known;
+use crate::sources::index::tags::Want;
+use crate::sources::requirements::{self, bounds};
+use crate::sources::target::Sources;
+use crate::sources::wheel::Wheel;
+use crate::words::quote;
+use crate::{Finding, Format, Options};
+
+/// The command, and a note for each installed package whose pin the wheel does not meet.
+pub(crate) fn advice(wheel: &Path, options: &Options) -> Result<(String, Vec<Finding>)> {
+    let package = Wheel::at(wheel)?.describe()?;
+    let sources = Sources::new(options, &[]);
+    let environment = sources.environment()?;
+    let installed: Vec<_> = environment
+        .iter()
+        .flat_map(|environment| environment.installed())
+        .map(|(package, _)| package)
+        .collect();
+    let pip = if environment.is_some_and(|environment| environment.installer() == Format::Uv) {
+        "uv pip"
+    } else {
+        "pip"
+    };
+    let markers = Want::new(options, &[], environment.and_then(|environment| environment.python)).markers();
+    let needs = |package: &Package| {
+        let all = package.requires.iter().filter_map(|text| requirements::parse(text).ok());
+        all.filter(|need| need.evaluate_markers(&markers, &[])).collect::<Vec<_>>()
+    };
+    // Letting pip resolve torch could replace the very build that runs.
+    let is_missing =
+        |name: &str| name != "torch" && !installed.iter().any(|other| other.is(&known::canonical(name)));
+    let missing =
+        needs(&package).into_iter().filter(|need| is_missing(need.name.as_ref())).map(|mut need| {
+            need.marker = Default::default();
+            quote(&need.to_string())
+        });
+    let missing = missing.collect::<Vec<_>>().join(" ");
+    let first = if missing.is_empty() { String::new() } else { format!("{pip} install {missing} && ") };
+    // A path that starts with a dash would be an option.
+    let path =
+        Path::new(if wheel.starts_with("-") || wheel.to_string_lossy().starts_with('-') { "." } else { "" })
+            .join(wheel);
+    let command =
+        format!("{first}{pip} install --no-deps --force-reinstall {}", quote(&path.to_string_lossy()));
+
+    let version = package.version.as_ref().and_then(|version| version.parse().ok());
+    let broken_pin = |other: &Package| {
+        let need = needs(other).into_iter().find(|need| package.is(&known::canonical(need.name.as_ref())))?;
+        version.as_ref().filter(|version| !bounds(&need).contains(version))?;
+        let message = format!(
+            "{} pins {}. The command leaves it in place, but `pip check` will complain, and installing it again without --no-deps would undo this.",
+            other.title(),
+            requirements::title(&need)
+        );
+        Some(Finding::note(&other.name, message))
+    };
+    Ok((command, installed.iter().filter_map(broken_pin).collect()))
+}
