@@ -173,8 +173,8 @@ impl Spot<'_> {
         let glue = self.item.glue.clone().map(|glue| &self.text.mask[glue]);
         match self.setting.spelling {
             Spelling::Flags => match (glue, written.split_once("sm_").or(written.split_once("compute_"))) {
-                (None, Some((flag, rest)))
-                    if takes_its_place && !rest.contains("code") && !flag.ends_with(['"', '\'']) =>
+                (None, Some((flag, _)))
+                    if takes_its_place && !written.contains("code") && !flag.ends_with(['"', '\'']) =>
                 {
                     format!("{flag}sm_{number}")
                 }

@@ -2,13 +2,17 @@
 #![cfg(unix)]
 
 mod bad_input;
+mod build;
 mod check;
 mod environments;
 mod explain;
+mod flags;
 mod gpus;
 mod indexes;
 mod inspect;
+mod lint;
 mod real_wheels;
 mod resolve;
 mod scanner;
+mod site;
 mod support;

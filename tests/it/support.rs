@@ -1,6 +1,7 @@
 //! A scratch machine to run kernelfit on: no GPU, no settings, no network but the test's own server.
 
 pub mod server;
+pub mod toolchain;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -64,6 +65,41 @@ impl Sandbox {
         let path = self.path(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// The members of a zip file, each checked against its checksum.
+    pub fn unzip(&self, name: &str) -> std::collections::BTreeMap<String, Vec<u8>> {
+        let bytes = std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let archive = rawzip::ZipArchive::from_slice(&bytes).unwrap();
+        let members = archive.entries().map(|entry| {
+            let (header, mut content) = (entry.unwrap(), Vec::new());
+            let entry = archive.get_entry(header.wayfinder()).unwrap();
+            std::io::copy(&mut entry.verifying_reader(flate2::read::DeflateDecoder::new(entry.data())), &mut content).unwrap();
+            (String::from_utf8_lossy(header.file_path().as_ref()).into_owned(), content)
+        });
+        members.collect()
+    }
+
+    /// The members of a wheel whose RECORD lists each of them with its hash and size.
+    pub fn sound_wheel(&self, name: &str) -> std::collections::BTreeMap<String, Vec<u8>> {
+        use base64::Engine;
+        use sha2::Digest;
+        let members = self.unzip(name);
+        let (record_path, record) = members.iter().find(|(path, _)| path.ends_with("/RECORD")).unwrap();
+        let line = |(path, bytes): (&String, &Vec<u8>)| match path == record_path {
+            true => format!("{path},,"),
+            false => {
+                let hash = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(bytes));
+                format!("{path},sha256={hash},{}", bytes.len())
+            }
+        };
+        let lines = |text: &str| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
+        assert_eq!(lines(std::str::from_utf8(record).unwrap()), members.iter().map(line).collect());
+        members
     }
 
     /// Written by a child process: a file that this one held open for writing could not be run yet by another test.
