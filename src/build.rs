@@ -3,18 +3,18 @@
 //! `plan` decides everything and runs nothing of the project's. Its result is a list of steps, which `run` carries
 //! out here and `emit` writes down for another machine.
 
-pub(crate) mod builder;
+mod builder;
 mod emit;
 mod finish;
 mod matrix;
 mod plan;
 mod project;
-pub(crate) mod provision;
+mod provision;
 mod python;
 mod recipe;
-pub(crate) mod run;
+mod run;
 mod source;
-pub(crate) mod step;
+mod step;
 mod toolkit;
 mod watch;
 

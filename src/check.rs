@@ -4,6 +4,7 @@ mod context;
 mod explain_code;
 mod explain_package;
 mod judge;
+pub(crate) mod offer;
 pub(crate) mod report;
 pub(crate) mod scene;
 

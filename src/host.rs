@@ -3,7 +3,7 @@
 pub(crate) mod command;
 #[allow(unsafe_code)]
 #[cfg_attr(target_family = "wasm", path = "host/no_nvidia.rs")]
-mod nvidia;
+pub(crate) mod nvidia;
 mod smi;
 pub(crate) mod snapshot;
 mod sysfs;

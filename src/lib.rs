@@ -36,11 +36,15 @@ mod model;
 mod options;
 mod repack;
 mod resolve;
+#[cfg(not(target_family = "wasm"))]
+mod retarget;
 mod rules;
 mod site;
 mod sources;
 #[cfg(test)]
 mod testing;
+#[cfg(not(target_family = "wasm"))]
+mod verify;
 mod words;
 
 #[cfg(not(target_family = "wasm"))]
@@ -69,5 +73,12 @@ pub use resolve::resolution::{
     Barrier, BuildVerdict, Choice, Format, Limit, Request, Resolution, SourceBuild,
 };
 pub use resolve::resolve;
+#[cfg(not(target_family = "wasm"))]
+pub use retarget::{
+    Change, PlannedFile, RetargetPlan, RetargetRequest, Retargeted, RewrittenFile, plan_retarget,
+};
 pub use rules::Verdict;
+pub use rules::retarget::Method;
 pub use site::{Addresses, ListedWheel, Site, index};
+#[cfg(not(target_family = "wasm"))]
+pub use verify::{LoadFailure, Verification, VerifiedFile, verify};

@@ -8,17 +8,17 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use pep440_rs::Version;
+use tempfile::NamedTempFile;
 
 pub(crate) use self::writer::Packed;
 use self::writer::Writer;
 use crate::error::{Context, Error, Result};
 use crate::model::known;
+pub(crate) use crate::sources::metadata::RECORD_NAME;
 use crate::sources::metadata::WheelName;
 use crate::sources::wheel::{Wheel, info_name};
 
-/// The file in `.dist-info` that says what kernelfit did to a wheel.
-pub(crate) const RECORD_NAME: &str = "kernelfit.json";
-/// Every later release must still read this one.
+/// The version of the record of what was done. Every later release must still read this one.
 pub(crate) const RECORD_VERSION: u32 = 1;
 
 pub(crate) fn name_of(wheel: &Wheel) -> Result<WheelName> {
@@ -50,16 +50,15 @@ fn with_header(text: &[u8], name: &str, value: &str) -> Vec<u8> {
     lines.concat()
 }
 
-/// Writes `wheel` into `folder` under `name`. Members that stay are copied as they are stored.
+/// Writes `wheel` as `name` into a temporary file beside `path`. Members that stay are copied as they are stored.
 pub(crate) fn relabel(
     wheel: &Wheel,
     name: &WheelName,
     mut replaced: HashMap<String, Packed>,
     record: &serde_json::Value,
-    folder: &Path,
-) -> Result<PathBuf> {
-    let path = folder.join(name.file_name());
-    let mut writer = Writer::new(&path, name).about(path.display())?;
+    path: &Path,
+) -> Result<NamedTempFile> {
+    let mut writer = Writer::new(path, name).about(path.display())?;
     // Installers expect the metadata last.
     let (info, rest): (Vec<_>, Vec<_>) =
         wheel.members.iter().partition(|member| info_name(&member.path).is_some());
@@ -85,26 +84,20 @@ pub(crate) fn relabel(
             Some(content) => content.and_then(|content| writer.add(&renamed, member.permissions, content)),
             None => writer.copy(&renamed, member, &*wheel.blob),
         };
-        written.about(format_args!(
-            "copying {} from {} to {}",
-            member.path,
-            wheel.label,
-            folder.display()
-        ))?;
+        written.about(format_args!("copying {} from {} to {}", member.path, wheel.label, path.display()))?;
     }
-    writer.finish(record).about(path.display())?;
-    Ok(path)
+    writer.finish(record).about(path.display())
 }
 
-/// Writes a wheel that installs `files` under the environment's prefix, as `bin/tool` or `lib/libx.so`.
+/// Likewise, a wheel that installs `files` under the environment's prefix, as `bin/tool` or `lib/libx.so`.
 pub(crate) fn pack(
     name: &WheelName,
     files: &[(String, PathBuf)],
     record: &serde_json::Value,
-    folder: &Path,
-) -> Result<PathBuf> {
-    let (path, stem) = (folder.join(name.file_name()), name.stem());
-    let mut writer = Writer::new(&path, name).about(path.display())?;
+    path: &Path,
+) -> Result<NamedTempFile> {
+    let stem = name.stem();
+    let mut writer = Writer::new(path, name).about(path.display())?;
     for (member, source) in files {
         let added = File::open(source).and_then(|file| {
             let permissions = permissions(&file.metadata()?);
@@ -122,8 +115,7 @@ pub(crate) fn pack(
     let described = [("METADATA", metadata), ("WHEEL", about)]
         .iter()
         .try_for_each(|(file, text)| writer.add_info(file, text));
-    described.and_then(|()| writer.finish(record)).about(path.display())?;
-    Ok(path)
+    described.and_then(|()| writer.finish(record)).about(path.display())
 }
 
 fn permissions(metadata: &std::fs::Metadata) -> u32 {

@@ -134,6 +134,7 @@ impl<'a> Resolver<'a> {
             glibc: want.glibc,
             environment: self.environment.map(|environment| environment.root.clone()),
             limits: self.limits(choice.as_ref()),
+            by_retargeting: self.by_retargeting(choice.as_ref()),
             from_source: choice.is_none().then(|| self.source_build()).flatten(),
             builds: all.then(|| self.search.survey()),
             choice,

@@ -8,6 +8,7 @@ pub(crate) mod image;
 pub(crate) mod library;
 pub(crate) mod loads;
 pub(crate) mod package;
+pub(crate) mod retarget;
 pub(crate) mod targets;
 
 use serde::Serialize;

@@ -66,13 +66,17 @@ pytorch() {
   eval "$(jq -r '.setup.variables | del(.PATH) | to_entries[] | "export \(.key)=\(.value | @sh)"' built.json)"
   export PATH=$folder/python/bin:$PATH
   cd "$folder/source/build"
-  mapfile -t objects < <(ninja -t targets all | grep -oE '^caffe2/\S*/native/cuda/(Binary|Unary|Compare|Fill|Copy)\w*\.cu\.o' | sort | head -n 20)
+  mapfile -t objects < <(ninja -t targets all | grep -oE '^caffe2/\S*/native/cuda/(Binary|Unary|Compare|Fill|Copy)\w*\.cu\.o' | sort | head -n 22)
   ninja "${objects[@]}" >"$folder/ninja.log" || { tail -n 30 "$folder/ninja.log" && return 1; }
+  verified=0
   for object in "${objects[@]}"; do
     holds "$folder/cuda/bin/cuobjdump" sm_35 "$object"
-    "$kernelfit" check "$object" --gpu "Tesla K40" | head -n 1
+    # A few files hold only source text, which torch compiles at run time.
+    verdict=$("$kernelfit" check "$object" --gpu "Tesla K40" --json | jq -r .verdict) || true
+    case $verdict in runs) verified=$((verified + 1)) ;; no-cuda) ;; *) echo "$object: $verdict" && return 1 ;; esac
   done
-  [ "${#objects[@]}" = 20 ]
+  echo "$verified of ${#objects[@]} objects have kernels, all for sm_35"
+  [ "$verified" -ge 20 ]
 }
 
 case ${1:-} in

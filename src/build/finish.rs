@@ -9,29 +9,22 @@ use super::project::Kind;
 use super::run::Runner;
 use super::step::{Stage, Step, words};
 use super::{BuildPlan, Built, Setup};
+use crate::check::judge;
+use crate::check::scene::Scene;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, children, name_of};
+use crate::model::inventory::Package;
 use crate::repack::{self, RECORD_NAME, install, with_local};
 use crate::sources::metadata::WheelName;
 use crate::sources::wheel::Wheel;
 use crate::sources::{bundle, folder};
-use crate::{Code, Finding, Machine, Platform, Severity};
-
-/// The machine without a fault of its driver, which no build would cure.
-pub(crate) fn judged_as(machine: &Machine) -> Machine {
-    let is_sound = machine.gpus.iter().all(|gpu| crate::check::driver_trouble(machine, gpu).is_none());
-    let mut machine = if is_sound { machine.clone() } else { Machine::new(machine.gpus.clone(), None) };
-    machine.gpus.iter_mut().for_each(|gpu| drop(gpu.cc.drain(..gpu.cc.len().saturating_sub(1))));
-    Machine { jit: Default::default(), ..machine }
-}
+use crate::{Code, Finding, Machine, Platform, Severity, TargetKind, Verdict};
 
 impl Setup {
     pub(super) fn finish(&self, runner: &mut Runner, output: &Path) -> Result<Built> {
         let (work, project) = (Path::new(&self.folder), &self.inner.project);
-        let unchecked = work.join("unchecked");
-        let _ = std::fs::remove_dir_all(&unchecked);
-        let wheel = match project.kind {
-            Kind::Cmake => self.pack_cmake(runner, &unchecked)?,
+        let (file, name) = match project.kind {
+            Kind::Cmake => self.pack_cmake(runner, output)?,
             _ => {
                 let made =
                     children(&work.join("dist")).into_iter().find(|path| name_of(path).ends_with(".whl"));
@@ -40,34 +33,39 @@ impl Setup {
                 })?)?;
                 let name = repack::name_of(&wheel)?;
                 let name = WheelName { version: with_local(&name.version, &self.label), ..name };
-                repack::relabel(&wheel, &name, HashMap::new(), &self.inner.record, &unchecked)?
+                (
+                    repack::relabel(
+                        &wheel,
+                        &name,
+                        HashMap::new(),
+                        &self.inner.record,
+                        &output.join(name.file_name()),
+                    )?,
+                    name,
+                )
             }
         };
-        let options = runner.options();
+        let (options, path) = (runner.options(), output.join(name.file_name()));
         options.report_step("Check the wheel", 0, 0);
-        let machines: Vec<_> = self.inner.machines.iter().map(judged_as).collect();
-        let report = crate::check(&[&wheel], &machines, options)?;
+        let machines: Vec<_> = self.inner.machines.iter().map(Machine::as_target).collect();
+        let package = bundle::Bundle::Wheel(Wheel::at(file.path())?).inventory(false)?;
+        let toolkit_note = self.needs_toolkit(&package);
+        let report =
+            judge(&[Scene::new(path.display().to_string(), TargetKind::Archive, vec![package])], &machines);
         if !report.verdict.runs() {
-            let hint = Finding::new(Code::NoGpuCode, Severity::Error, &project.name, "The project's build left its CUDA code out.")
-                .fix("Find its switch for CUDA, and pass it with --set NAME=VALUE. Some projects ask torch for a GPU and must be built beside one", None);
-            let findings =
-                if report.verdict == crate::Verdict::NoCuda { vec![hint] } else { report.findings.clone() };
-            let failed = format!(
-                "Check the wheel: its verdict is {}, so it stays in {}",
-                report.verdict,
-                unchecked.display()
-            );
+            let findings = match report.verdict {
+                Verdict::NoCuda => vec![
+                    Finding::new(Code::NoGpuCode, Severity::Error, &project.name, "The project's build left its CUDA code out.")
+                        .fix("Find its switch for CUDA, and pass it with --set NAME=VALUE. Some projects ask torch for a GPU and must be built beside one", None),
+                ],
+                _ => super::watch::causes(&report),
+            };
+            let failed = format!("Check the wheel: its verdict is {}, so it is withheld", report.verdict);
             return Ok(Built { failed: Some(failed), findings, report: Some(report), ..Built::default() });
         }
-        let path = output.join(&*name_of(&wheel));
-        let copied = files::temporary_beside(&path).and_then(|mut file| {
-            std::io::copy(&mut std::fs::File::open(&wheel)?, file.as_file_mut())?;
-            files::keep_as(file, &path)
-        });
-        copied.about(path.display())?;
-        let _ = std::fs::remove_dir_all(&unchecked);
+        files::keep_as(file, &path).about(path.display())?;
         let (install, mut findings) = install::advice(&path, options)?;
-        findings.extend(self.needs_toolkit(&path));
+        findings.extend(toolkit_note);
         Ok(Built {
             wheel: Some(path),
             install: Some(install),
@@ -78,8 +76,7 @@ impl Setup {
     }
 
     /// An extension gets NVIDIA's libraries from its torch. Anything else gets them from the toolkit.
-    fn needs_toolkit(&self, wheel: &Path) -> Option<Finding> {
-        let package = bundle::Bundle::Wheel(Wheel::at(wheel).ok()?).inventory(false).ok()?;
+    fn needs_toolkit(&self, package: &Package) -> Option<Finding> {
         let mut needed: Vec<_> = package
             .libraries
             .iter()
@@ -97,7 +94,7 @@ impl Setup {
     }
 
     /// Packs what the project installs. Without install rules, its programs and libraries are taken.
-    fn pack_cmake(&self, runner: &mut Runner, output: &Path) -> Result<PathBuf> {
+    fn pack_cmake(&self, runner: &mut Runner, output: &Path) -> Result<(tempfile::NamedTempFile, WheelName)> {
         let work = Path::new(&self.folder);
         let (build, installed) = (work.join("build"), work.join("installed"));
         let _ = std::fs::remove_dir_all(&installed);
@@ -134,7 +131,7 @@ impl Setup {
                 format!("linux_{}", platform.cpu())
             },
         };
-        repack::pack(&name, &members, &self.inner.record, output)
+        Ok((repack::pack(&name, &members, &self.inner.record, &output.join(name.file_name()))?, name))
     }
 }
 

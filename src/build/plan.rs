@@ -163,11 +163,15 @@ impl Planner<'_> {
     ) -> Result<Setup, Refusal> {
         let Self { demand, builder, project, .. } = self;
         // A toolkit that was asked for and cannot serve matters more than a missing torch.
-        let useless = stated.as_ref().map(|(toolkit, _)| *toolkit).filter(|toolkit| demand.targets(toolkit).is_none());
-        let first_cause = |refusal| useless.map_or(refusal, |toolkit| Box::new(demand.refusal(Some(toolkit))));
+        let useless =
+            stated.as_ref().map(|(toolkit, _)| *toolkit).filter(|toolkit| demand.targets(toolkit).is_none());
+        let first_cause =
+            |refusal| useless.map_or(refusal, |toolkit| Box::new(demand.refusal(Some(toolkit))));
         let torch = project
             .is_built_against_torch()
-            .then(|| Torch::choose(stated_torch, installed, builder)).transpose().map_err(first_cause)?;
+            .then(|| Torch::choose(stated_torch, installed, builder))
+            .transpose()
+            .map_err(first_cause)?;
         let need = Need { demand, project, torch: torch.as_ref(), builder };
         let (toolkit, cuda) = need.toolkit(stated)?;
         let targets = demand.targets(toolkit).ok_or_else(|| demand.refusal(Some(toolkit)))?;

@@ -20,7 +20,7 @@ const MAX_ERROR_LINES: usize = 8;
 const MAX_LINE_LEN: u64 = 1 << 16;
 
 /// Runs steps, with their output in one log.
-pub(crate) struct Runner<'a> {
+pub(super) struct Runner<'a> {
     options: &'a Options,
     machines: &'a [Machine],
     variables: BTreeMap<String, String>,

@@ -101,11 +101,13 @@ impl Need<'_> {
         let mut fitting: Vec<_> = considered.filter(|toolkit| demand.targets(toolkit).is_some()).collect();
         if fitting.is_empty() {
             // Naming the toolkits that know the GPUs would mislead if the project takes none of them.
-            let knowing: Vec<_> = TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some()).collect();
+            let knowing: Vec<_> =
+                TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some()).collect();
             let mut finding = demand.refusal(only);
             if !knowing.is_empty() && !knowing.iter().any(|toolkit| self.project_accepts(toolkit)) {
                 let deeper = self.project_refusal(None);
-                (finding.message, finding.fixes) = (format!("{} {}", finding.message, deeper.message), deeper.fixes);
+                (finding.message, finding.fixes) =
+                    (format!("{} {}", finding.message, deeper.message), deeper.fixes);
             }
             return Err(Box::new(finding));
         }

@@ -19,7 +19,7 @@ use crate::{Machine, Report};
 const ENOUGH: usize = 3;
 const PAUSE: Duration = Duration::from_millis(100);
 
-pub(crate) struct Watch<'a> {
+pub(super) struct Watch<'a> {
     folder: &'a Path,
     machines: &'a [Machine],
     started: SystemTime,
@@ -38,7 +38,7 @@ impl<'a> Watch<'a> {
         Plan::new(&library, false).filter(|plan| !plan.is_for_one_architecture())?;
         let package = Package { name: library.path.clone(), libraries: vec![library], ..Package::default() };
         // A machine that builds for a card need not have its driver working.
-        let machines: Vec<_> = self.machines.iter().map(super::finish::judged_as).collect();
+        let machines: Vec<_> = self.machines.iter().map(Machine::as_target).collect();
         Some(judge(&[Scene::new("", TargetKind::File, vec![package])], &machines))
     }
 
@@ -105,13 +105,17 @@ impl<'a> Watch<'a> {
 }
 
 fn stopped(title: String, report: &Report) -> Built {
+    Built { failed: Some(title), findings: causes(report), ..Built::default() }
+}
+
+/// The usual fix is to build, which has just been tried.
+pub(super) fn causes(report: &Report) -> Vec<crate::Finding> {
     let advise = |finding: &crate::Finding| {
-        crate::Finding { fixes: Vec::new(), ..finding.clone() }.fix(
-            "The project calls an nvcc or sets flags of its own. This shows where",
-            "kernelfit lint .".to_owned(),
-        )
+        let fix =
+            "The project calls an nvcc of its own, or ships binaries. In its folder, this shows its flags";
+        crate::Finding { fixes: Vec::new(), ..finding.clone() }.fix(fix, "kernelfit lint".to_owned())
     };
-    Built { failed: Some(title), findings: report.findings.iter().map(advise).collect(), ..Built::default() }
+    report.findings.iter().map(advise).collect()
 }
 
 fn kill_tree(root: u32) {

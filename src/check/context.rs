@@ -70,7 +70,7 @@ pub(crate) fn driver_trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
         let finding = error(Code::DriverBroken, format!("No CUDA program can use {}: {problem}.", gpu.name));
         return Some(finding.symptom("Found no NVIDIA driver on your system").fix(install, None));
     }
-    let driver = machine.driver.as_ref()?;
+    let driver = machine.driver.as_ref().filter(|_| !machine.has_working_driver(gpu))?;
     let (code, relation) = match driver::support(*gpu.cc.last()?, driver) {
         Ordering::Equal => return None,
         Ordering::Less => (Code::DriverTooOld, "is older than"),

@@ -11,6 +11,7 @@ use crate::model::{facts, torch_source};
 use crate::rules::driver::Device;
 use crate::rules::image::{Load, Obstacle};
 use crate::rules::package::{Assessment, FileFit, Part};
+use crate::rules::targets::gencode;
 use crate::words::{list, quote};
 use crate::{ComputeCapability, Verdict};
 
@@ -199,7 +200,7 @@ impl Fault<'_> {
 
     fn add_build_fixes(&self, finding: Finding) -> Finding {
         let (owner, cc) = (self.file.owner, self.device.cc);
-        let mut finding = self.question.add_other_build_fix(finding, owner, cc);
+        let finding = self.question.add_other_build_fix(finding, owner, cc);
         if matches!(self.file.part, Part::Loaded(_)) || known::vendor(&self.file.plan.library.path).is_some()
         {
             return finding;
@@ -207,29 +208,35 @@ impl Fault<'_> {
         let Some(toolkits) = toolkit_range(cc) else { return finding };
         let uses_torch =
             owner.requires.iter().any(|text| crate::rules::loads::required_name(text) == "torch");
-        let number = cc.number();
-        // PyTorch's extension builder rejects 3.0 and older in its list.
-        finding = match &owner.version {
-Some(version) if owner.is("torch") => match version.parse().ok().and_then(|version| torch_source::toolkit(&version, &[cc])) {
-                Some(cuda) => finding.fix(format!("Keep this version and build it from source, with CUDA {cuda} and TORCH_CUDA_ARCH_LIST={cc}"), None),
+        let build = |source: &str| format!("kernelfit build {} --gpu {cc}", quote(source));
+        let release = owner
+            .version
+            .as_deref()
+            .and_then(|version| version.parse::<pep440_rs::Version>().ok())
+            .map(|version| pep440_rs::Version::new(version.release()));
+        match release {
+            Some(release) if owner.is("torch") => match torch_source::toolkit(&release, &[cc]) {
+                Some(cuda) => finding.fix(
+                    format!("Keep this version and build it from source with CUDA {cuda}, which takes hours"),
+                    build(&format!("torch=={release}")),
+                ),
                 None => finding,
             },
             // A companion follows its torch.
             _ if is_torch_family(owner) && owner.published => finding,
-            Some(_) if uses_torch && number >= 35 => finding.fix(
-                format!("Rebuild it with {toolkits}, in its source folder"),
-                format!(
-                    "TORCH_CUDA_ARCH_LIST={} pip install --no-build-isolation --no-deps --force-reinstall .",
-                    quote(&cc.to_string())
-                ),
-            ),
+            Some(_) if uses_torch => {
+                finding.fix(format!("Rebuild it with {toolkits}, in its source folder"), build("."))
+            }
             _ => {
                 let verb =
                     if self.file.plan.library.linkage == Linkage::Loose { "Compile" } else { "Rebuild" };
-                finding.fix(format!("{verb} it with {toolkits} and the nvcc flag -gencode arch=compute_{number},code=sm_{number}"), None)
+                let summary = format!(
+                    "{verb} it with {toolkits} and the nvcc flag -gencode {}",
+                    gencode(cc, ImageKind::Cubin)
+                );
+                finding.fix(summary, None)
             }
-        };
-        finding
+        }
     }
 }
 

@@ -2,11 +2,12 @@
 
 use super::context;
 use super::explain_package::{self, Question};
+use super::offer;
 use super::report::*;
 use super::scene::Scene;
 use crate::Verdict;
 use crate::model::machine::{Gpu, Machine};
-use crate::rules::driver::{self, Device};
+use crate::rules::driver::Device;
 use crate::rules::loads::is_library_package;
 use crate::rules::package::{Assessment, Nature, Subject, cuda_of};
 
@@ -38,13 +39,6 @@ pub(crate) fn judge(scenes: &[Scene], machines: &[Machine]) -> Report {
     }
     report.findings.sort_by_key(|finding| finding.severity);
     report
-}
-
-/// Whether the driver serves this GPU at all, whatever the code.
-fn has_working_driver(machine: &Machine, gpu: &Gpu) -> bool {
-    let supported =
-        |driver| gpu.cc.is_empty() || gpu.cc.iter().any(|&cc| driver::support(cc, driver).is_eq());
-    machine.driver_problem.is_none() && machine.driver.as_ref().is_none_or(supported)
 }
 
 /// The packages that get a verdict. Libraries get theirs through the packages that load them.
@@ -106,19 +100,25 @@ impl Report {
         let mismatch = context::torch_mismatch(scene, subject);
         let refuses_to_load = mismatch.as_ref().is_some_and(|finding| finding.severity == Severity::Error);
         self.add_findings(
-            mismatch.into_iter().chain(explain_package::whatever_the_gpu(subject)),
+            mismatch
+                .into_iter()
+                .chain(explain_package::whatever_the_gpu(subject))
+                .chain(offer::retargeted(package)),
             place,
             None,
         );
 
         let mut results = Vec::new();
         for (index, &(machine, gpu)) in gpus.iter().enumerate() {
-            let working = has_working_driver(machine, gpu);
+            let working = machine.has_working_driver(gpu);
             let device = |&cc| if working { Device::on(machine, cc) } else { Device::newest(cc) };
             let answers: Vec<_> =
                 gpu.cc.iter().map(device).map(|device| (subject.assess(&device), device)).collect();
             let question = Question { subject, machine, gpu: &self.gpus[index] };
-            let findings = question.explain(&answers);
+            let mut findings = question.explain(&answers);
+            if let Some((_, device)) = answers.last().filter(|(assessment, _)| assessment.verdict.is_no()) {
+                offer::add_retarget(&mut findings, scene, package, device, machine);
+            }
             self.add_findings(findings, place, Some(index));
 
             let verdict = match subject.nature() {

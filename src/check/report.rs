@@ -223,6 +223,8 @@ pub enum Code {
     UnreadableFile,
     /// No GPU was found or named.
     NoGpu,
+    /// The package was rewritten by `retarget`.
+    Retargeted,
     /// Something was assumed or left out, and the verdict does not cover it.
     Caveat,
     /// nvcc does not accept this C++ compiler.

@@ -317,10 +317,12 @@ fn own_code(case: &Case, culprit: &str, torch_fits: bool) -> Finding {
         format!("{start}: its -arch or -gencode flags leave this one out.{several}"),
     )
     .likely();
-    add_rebuild_fix(finding, case, "Delete its build products and compile it").fix(
-        "See which files lack the GPU, and which toolkits disagree",
-        "kernelfit check . && kernelfit check".to_owned(),
-    )
+    add_rebuild_fix(finding, case, "Delete its build products and compile it")
+        .fix(
+            "See which files lack the GPU, and which toolkits disagree",
+            "kernelfit check . && kernelfit check".to_owned(),
+        )
+        .fix("Correct the flags in its Makefiles and scripts", "kernelfit lint --fix".to_owned())
 }
 
 fn self_built_torch(capabilities: &[ComputeCapability]) -> Finding {

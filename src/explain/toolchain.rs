@@ -16,14 +16,10 @@ pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Find
     let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(cc)) else { return finding };
     let flags: Vec<_> =
         capabilities.iter().map(|cc| format!("-gencode arch=compute_{0},code=sm_{0}", cc.number())).collect();
-    let list: Vec<_> = capabilities.iter().map(ToString::to_string).collect();
-    let command = case.has(&Fact::UsesTorch).then(|| {
-        format!(
-            "TORCH_CUDA_ARCH_LIST=\"{}\" pip install --no-build-isolation --no-deps --force-reinstall .",
-            list.join(";")
-        )
-    });
-    let ending = if command.is_some() { ". For a torch extension that is" } else { "" };
+    let gpus: String = capabilities.iter().map(|cc| format!(" --gpu {cc}")).collect();
+    let command = case.has(&Fact::UsesTorch).then(|| format!("kernelfit build .{gpus}"));
+    let ending =
+        if command.is_some() { ". In the folder of a torch extension, this does all that" } else { "" };
     finding.fix(format!("{verb} with {toolkits} and the nvcc flags {}{ending}", flags.join(" ")), command)
 }
 

@@ -139,3 +139,49 @@ pub(super) fn glibc() -> Option<Release> {
 pub(super) fn glibc() -> Option<Release> {
     None
 }
+
+/// The driver API, for loading modules.
+pub(crate) struct Driver(&'static Library);
+
+impl Driver {
+    /// Also returns the GPUs in the driver's order, and the CUDA that it implements.
+    pub fn open() -> Result<(Self, Vec<crate::Gpu>, Option<CudaVersion>), String> {
+        let library = open("libcuda.so.1", "nvcuda.dll").ok_or("the driver's library is not installed")?;
+        let reading =
+            driver_api()?.filter(|reading| !reading.cards.is_empty()).ok_or("the driver sees no GPU")?;
+        Ok((Self(library), reading.cards.into_iter().map(|card| card.gpu).collect(), reading.cuda))
+    }
+
+    fn outcome(&self, status: Option<c_int>) -> Result<(), String> {
+        let code = status.ok_or("the driver lacks a function")?;
+        let mut name: *const c_char = std::ptr::null();
+        call!(self.0, ["cuGetErrorName"](code => c_int, &mut name => *mut *const c_char));
+        // It points at a static string, or stays null.
+        let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy());
+        if code == 0 { Ok(()) } else { Err(format!("{} ({code})", name.as_deref().unwrap_or("error"))) }
+    }
+
+    /// Loads a fatbin, cubin or PTX whose structure the scanner has checked, looks its kernels up, and unloads it.
+    pub fn load(&self, index: c_int, mut image: Vec<u8>, kernels: &[String]) -> Result<(), String> {
+        // PTX is a C string, and a fatbin must lie at a multiple of eight.
+        image.resize((image.len() + 1).next_multiple_of(8), 0);
+        let aligned: Vec<_> = image.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        drop(image);
+        let (cuda, mut device) = (self.0, 0);
+        let [mut context, mut module, mut function]: [Device; 3] = [std::ptr::null_mut(); 3];
+        self.outcome(call!(cuda, ["cuDeviceGet"](&mut device => *mut c_int, index => c_int)))?;
+        // The context is never released, as making it anew for each module would take a second.
+        self.outcome(
+            call!(cuda, ["cuDevicePrimaryCtxRetain"](&mut context => *mut Device, device => c_int)),
+        )?;
+        self.outcome(call!(cuda, ["cuCtxSetCurrent"](context => Device)))?;
+        self.outcome(
+            call!(cuda, ["cuModuleLoadData"](&mut module => *mut Device, aligned.as_ptr() => *const u64)),
+        )?;
+        let found = kernels.iter().filter_map(|name| std::ffi::CString::new(name.as_str()).ok()).try_for_each(|name| {
+            self.outcome(call!(cuda, ["cuModuleGetFunction"](&mut function => *mut Device, module => Device, name.as_ptr() => *const c_char)))
+        });
+        call!(cuda, ["cuModuleUnload"](module => Device));
+        found
+    }
+}

@@ -95,6 +95,7 @@ pub(crate) struct Toolkit {
     linux_driver: DriverVersion,
     windows_driver: DriverVersion,
     pub targets: Vec<ComputeCapability>,
+    pub ptx: PtxVersion,
     pub newest_gcc: u16,
     pub msvc: std::ops::RangeInclusive<u16>,
 }
@@ -110,7 +111,8 @@ impl Toolkit {
 
 pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
     rows(include_str!("../../data/toolkits.tsv"))
-        .map(|[version, linux, windows, targets, gcc, msvc]| Toolkit {
+        .map(|[version, linux, windows, targets, gcc, msvc, ptx]| Toolkit {
+            ptx: cell(ptx),
             msvc: cell(&msvc[..4])..=cell(&msvc[5..]),
             newest_gcc: cell(gcc),
             version: cell(version),

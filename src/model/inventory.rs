@@ -221,9 +221,20 @@ impl Library {
         self.needed.iter().filter(move |name| known::vendor(name).is_some_and(|vendor| vendor.role == role))
     }
 
+    fn linked_runtime(&self) -> Option<CudaVersion> {
+        self.needed_with_role(Role::Runtime).find_map(|name| runtime_version(name))
+    }
+
+    /// The same as `cuda`, but for images that a later toolkit has added to it.
+    pub fn runtime(&self) -> Option<CudaVersion> {
+        self.linked_runtime()
+            .filter(|linked| self.cuda().is_some_and(|cuda| cuda.major > linked.major))
+            .or(self.cuda())
+    }
+
     /// The CUDA release that it was built with, as far as it shows.
     pub fn cuda(&self) -> Option<CudaVersion> {
-        let linked = self.needed_with_role(Role::Runtime).find_map(|name| runtime_version(name));
+        let linked = self.linked_runtime();
         let compiled = self.groups.iter().find_map(|group| group.toolkit);
         // From 11 on the runtime's name gives the major version alone.
         linked.max(compiled)
@@ -281,6 +292,9 @@ pub(crate) struct Package {
     pub libraries: Vec<Library>,
     #[serde(skip_serializing_if = "is_default")]
     pub unreadable: Vec<Unreadable>,
+    /// The methods with which `retarget` has changed it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retargeted: Vec<String>,
     #[serde(skip)]
     pub evidence: Evidence,
 }

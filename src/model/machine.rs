@@ -79,6 +79,25 @@ impl Machine {
         machine
     }
 
+    /// Whether the driver serves this GPU at all, whatever the code.
+    pub(crate) fn has_working_driver(&self, gpu: &Gpu) -> bool {
+        let supports = |driver| {
+            gpu.cc.is_empty() || gpu.cc.iter().any(|&cc| crate::rules::driver::support(cc, driver).is_eq())
+        };
+        self.driver_problem.is_none() && self.driver.as_ref().is_none_or(supports)
+    }
+
+    /// The machine as something is made for it: each GPU with its usual chip, and without the faults of its driver
+    /// and its shell, which no binary would cure.
+    pub(crate) fn as_target(&self) -> Self {
+        let mut machine = Self { jit: Jit::Allowed, ..self.clone() };
+        machine.gpus.iter_mut().for_each(|gpu| drop(gpu.cc.drain(..gpu.cc.len().saturating_sub(1))));
+        if !machine.gpus.iter().all(|gpu| machine.has_working_driver(gpu)) {
+            machine.set_driver(None);
+        }
+        machine
+    }
+
     /// Replaces the driver, and drops the meanings of an ambiguous name that this driver rules out.
     pub fn set_driver(&mut self, driver: Option<DriverVersion>) {
         (self.driver, self.driver_cuda, self.driver_problem) = (driver, None, None);

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::Engine;
 use rawzip::{CompressionMethod, DataDescriptorOutput, ZipArchiveWriter};
@@ -45,7 +45,7 @@ impl Packed {
 
 pub(super) struct Writer {
     archive: ZipArchiveWriter<BufWriter<NamedTempFile>>,
-    path: PathBuf,
+
     info: String,
     record: String,
 }
@@ -55,12 +55,7 @@ impl Writer {
         path.parent().into_iter().for_each(files::sweep);
         let archive =
             ZipArchiveWriter::new(BufWriter::with_capacity(1 << 17, files::temporary_beside(path)?));
-        Ok(Self {
-            archive,
-            path: path.to_owned(),
-            info: format!("{}.dist-info", name.stem()),
-            record: String::new(),
-        })
+        Ok(Self { archive, info: format!("{}.dist-info", name.stem()), record: String::new() })
     }
 
     pub fn add(&mut self, path: &str, permissions: u32, content: Packed) -> io::Result<()> {
@@ -110,10 +105,9 @@ impl Writer {
         entry.finish(descriptor).map(drop).map_err(io::Error::other)
     }
 
-    pub fn finish(mut self, provenance: &serde_json::Value) -> io::Result<()> {
+    pub fn finish(mut self, provenance: &serde_json::Value) -> io::Result<NamedTempFile> {
         self.add_info(super::RECORD_NAME, &format!("{provenance:#}\n"))?;
         self.add_info("RECORD", &format!("{}{}/RECORD,,\n", self.record, self.info))?;
-        let file = self.archive.finish().map_err(io::Error::other)?.into_inner()?;
-        files::keep_as(file, &self.path)
+        Ok(self.archive.finish().map_err(io::Error::other)?.into_inner()?)
     }
 }

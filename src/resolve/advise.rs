@@ -5,11 +5,9 @@ use pep440_rs::VersionSpecifiers;
 use super::limits::python_range;
 use super::{JETSON_WHEELS, Request, Resolver};
 use crate::catalog::TORCH_FAMILY;
-use crate::model::{facts, known};
+use crate::model::known;
 use crate::sources::target::Sources;
-use crate::{
-    Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity, SourceBuild,
-};
+use crate::{Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity};
 
 /// Where a target would be installed, as far as the target itself tells.
 #[derive(Default)]
@@ -64,7 +62,10 @@ pub(crate) fn add_fixes(
         };
         let fixes = fixes_for(&names, machines, &options);
         for place in affected {
-            report.findings[place].fixes.splice(0..0, fixes.iter().cloned());
+            let own = &mut report.findings[place].fixes;
+            let is_new =
+                |fix: &&Fix| own.iter().all(|other| other.command != fix.command || fix.command.is_none());
+            own.splice(0..0, fixes.iter().filter(is_new).cloned().collect::<Vec<_>>());
         }
     }
 }
@@ -110,24 +111,10 @@ fn fixes(resolution: &Resolution) -> Vec<Fix> {
         .iter()
         .filter(|note| *note == JETSON_WHEELS)
         .map(|note| Fix { summary: note.trim_end_matches('.').into(), command: None });
-    let fixes: Vec<_> = for_jetson.chain(gains).chain(elsewhere).collect();
-    resolution.from_source.as_ref().filter(|_| fixes.is_empty()).map_or(fixes, steps)
-}
-
-fn steps(build: &SourceBuild) -> Vec<Fix> {
-    let gcc = facts::toolkit(build.cuda)
-        .map(|toolkit| format!(" and gcc {} or older", toolkit.newest_gcc))
-        .unwrap_or_default();
-    let clone = format!("git clone --recursive --branch v{} https://github.com/pytorch/pytorch", build.torch);
-    vec![
-        Fix {
-            summary: format!("Build {build}. First install that toolkit{gcc}, and uninstall torch"),
-            command: None,
-        },
-        fix("Then get the source", &clone),
-        fix(
-            "Then compile it there, which takes hours",
-            &format!("TORCH_CUDA_ARCH_LIST=\"{}\" pip install --no-build-isolation .", build.arch_list),
-        ),
-    ]
+    let fixes: Vec<_> =
+        for_jetson.chain(gains).chain(elsewhere).chain(resolution.by_retargeting.clone()).collect();
+    let build = resolution.from_source.iter().filter(|_| fixes.is_empty());
+    let build: Vec<_> =
+        build.map(|build| fix(format!("Build {build}, which takes hours"), &build.command)).collect();
+    [fixes, build].concat()
 }

@@ -3,6 +3,8 @@
 use super::Resolver;
 use super::resolution::{Barrier, Choice, Limit, SourceBuild};
 use super::search::Lifted;
+use crate::Fix;
+use crate::check::offer;
 use crate::model::torch_source;
 use crate::words::list;
 
@@ -106,12 +108,43 @@ impl Resolver<'_> {
         }
     }
 
+    fn gpu_flags(&self) -> String {
+        let capabilities: std::collections::BTreeSet<_> =
+            self.gpus.iter().filter_map(|gpu| gpu.cc.last()).collect();
+        capabilities.iter().map(|cc| format!(" --gpu {cc}")).collect()
+    }
+
+    pub(super) fn by_retargeting(&self, choice: Option<&Choice>) -> Option<Fix> {
+        let floor = choice.and_then(|choice| choice.packages["torch"].parse().ok());
+        let (torch, methods) = self.search.retargetable(floor.as_ref())?;
+        let driver = self
+            .gpus
+            .iter()
+            .filter_map(|gpu| gpu.driver.as_ref())
+            .min()
+            .map(|driver| format!(" --driver {driver}"))
+            .unwrap_or_default();
+        Some(Fix {
+            summary: format!(
+                "Take {} and {}, which no GPU has confirmed yet",
+                torch.title(),
+                offer::in_words(&methods)
+            ),
+            command: Some(format!(
+                "kernelfit retarget {}{}{driver}",
+                offer::requirement(&torch)?,
+                self.gpu_flags()
+            )),
+        })
+    }
+
     pub(super) fn source_build(&self) -> Option<SourceBuild> {
         let mut gpus: Vec<_> = self.gpus.iter().filter_map(|gpu| gpu.cc.last().copied()).collect();
         gpus.sort();
         gpus.dedup();
         let (torch, cuda) = torch_source::newest(&gpus)?;
         Some(SourceBuild {
+            command: format!("kernelfit build torch=={torch}{}", self.gpu_flags()),
             torch: torch.to_string(),
             cuda,
             arch_list: gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(";"),

@@ -56,6 +56,8 @@ pub struct Resolution {
     pub limits: Vec<Limit>,
     /// Newer builds from other sources.
     pub elsewhere: Vec<Choice>,
+    /// A newer official wheel that `retarget` makes run.
+    pub by_retargeting: Option<crate::Fix>,
     /// Without a choice: the newest torch that can be compiled for these GPUs.
     pub from_source: Option<SourceBuild>,
     /// What the answer assumes.
@@ -156,6 +158,8 @@ pub struct SourceBuild {
     pub cuda: CudaVersion,
     /// The value for `TORCH_CUDA_ARCH_LIST`.
     pub arch_list: String,
+    /// The command that builds it.
+    pub command: String,
 }
 
 /// One build of torch on the given GPUs.

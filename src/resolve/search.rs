@@ -11,11 +11,13 @@ use crate::check::judge;
 use crate::check::report::TargetKind;
 use crate::check::scene::Scene;
 use crate::error::{Error, Result};
+use crate::model::inventory::Package;
 use crate::rules::driver::Device;
 use crate::rules::package::Subject;
+use crate::rules::retarget::Means;
 use crate::sources::installer::Installer;
 use crate::words::list;
-use crate::{DriverVersion, Evidence, Machine, Release, Verdict};
+use crate::{DriverVersion, Evidence, Machine, Method, Release, Verdict};
 
 /// The constraints that a search leaves aside, to learn what each costs.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,8 +149,13 @@ impl<'a> Search<'a> {
     }
 
     fn judge(&self, build: &Build, machines: &[Machine], lifted: Lifted) -> Outcome {
-        let packages: Vec<_> =
-            self.names(build, lifted).iter().filter_map(|name| build.package(name)).collect();
+        self.judge_packages(
+            self.names(build, lifted).iter().filter_map(|name| build.package(name)).collect(),
+            machines,
+        )
+    }
+
+    fn judge_packages(&self, packages: Vec<Package>, machines: &[Machine]) -> Outcome {
         let evidence = packages.iter().map(|package| package.evidence).max().unwrap_or_default();
         // Most builds fail on torch's own kernels, and then its libraries need not be looked up.
         let mut devices = machines.iter().flat_map(|machine| {
@@ -190,6 +197,32 @@ impl<'a> Search<'a> {
             }
         }
         by_jit
+    }
+
+    /// The newest official torch above `floor` that runs once it is retargeted, beside companions that run as they are.
+    pub fn retargetable(&self, floor: Option<&pep440_rs::Version>) -> Option<(Package, Vec<Method>)> {
+        let machines = &self.machines[0];
+        let devices: Vec<_> = machines
+            .iter()
+            .flat_map(|machine| {
+                machine.gpus.iter().flat_map(|gpu| &gpu.cc).map(|&cc| Device::on(machine, cc))
+            })
+            .collect();
+        let means = Means { devices: &devices, installed: &[] };
+        let is_eligible = |build: &&Build| {
+            build.channel.is_official_wheel()
+                && self.is_within_bounds(build, Lifted::NOTHING)
+                && self.installs(build, Lifted::NOTHING)
+        };
+        self.builds().take_while(|build| Some(&build.version) > floor).filter(is_eligible).find_map(|build| {
+            let torch = build.package("torch")?;
+            let (predicted, methods) = means.predict(&torch);
+            let mut packages = vec![Some(predicted).filter(|_| !methods.is_empty())?.into_owned()];
+            packages.extend(
+                self.names(build, Lifted::NOTHING)[1..].iter().filter_map(|name| build.package(name)),
+            );
+            self.judge_packages(packages, machines).verdict.runs().then_some((torch, methods))
+        })
     }
 
     pub fn survey(&self) -> Vec<BuildVerdict> {

@@ -60,6 +60,15 @@ pub(crate) fn fits(image: Image, gpu: ComputeCapability) -> bool {
 
 /// What becomes of a fatbin with these images, which `toolkit` compiled.
 pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Device) -> Load {
+    choose(images, toolkit, device).0
+}
+
+/// The same, with the image that the driver takes or stumbles over.
+pub(crate) fn choose(
+    images: &[Image],
+    toolkit: Option<CudaVersion>,
+    device: &Device,
+) -> (Load, Option<Image>) {
     let of_kind = |kind| images.iter().copied().filter(move |image| image.kind == kind);
     let orin_may_use = |image: Image| {
         device.cc == ORIN
@@ -72,7 +81,8 @@ pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Devi
     let ptx = of_kind(ImageKind::Ptx).filter(|&image| fits(image, device.cc)).max();
 
     let too_new = |image: Image| image.ptx.filter(|&version| version > device.ptx);
-    match (cubin.filter(|_| device.jit != Jit::Forced), ptx.filter(|_| device.jit != Jit::Disabled)) {
+    let allowed = (cubin.filter(|_| device.jit != Jit::Forced), ptx.filter(|_| device.jit != Jit::Disabled));
+    let load = match allowed {
         (None, Some(image)) if let Some(version) = too_new(image) => {
             Load::Blocked(Obstacle::PtxTooNew(version))
         }
@@ -86,7 +96,8 @@ pub(crate) fn load(images: &[Image], toolkit: Option<CudaVersion>, device: &Devi
             Load::Unknown
         }
         _ => Load::Blocked(Obstacle::NoImage),
-    }
+    };
+    (load, allowed.0.or(allowed.1))
 }
 
 /// LTO IR may be linked at run time, and entries of unknown kinds may be anything.

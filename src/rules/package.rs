@@ -313,7 +313,7 @@ pub(crate) fn cuda_of(package: &Package) -> Option<CudaVersion> {
         .libraries
         .iter()
         .filter(|library| library.linkage != Linkage::Loose && known::vendor(&library.path).is_none());
-    let releases: Vec<_> = own.filter_map(Library::cuda).collect();
+    let releases: Vec<_> = own.filter_map(Library::runtime).collect();
     let one_major = releases.iter().all(|cuda| cuda.major == releases[0].major);
     package.declared_cuda.or(releases.iter().copied().max().filter(|_| one_major))
 }

@@ -103,6 +103,25 @@ pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
     }
 }
 
+/// The file in `.dist-info` that says what kernelfit did to a wheel.
+pub(crate) const RECORD_NAME: &str = "kernelfit.json";
+
+/// The methods that such a record lists.
+pub(crate) fn retargeting_methods(record: &str) -> Vec<String> {
+    fn each<'a>(
+        value: &'a serde_json::Value,
+        key: &str,
+    ) -> impl Iterator<Item = &'a serde_json::Value> + use<'a> {
+        value[key].as_array().into_iter().flatten()
+    }
+    let record = serde_json::from_str(record).unwrap_or_default();
+    let changes =
+        each(&record, "retarget").flat_map(|run| each(run, "files")).flat_map(|file| each(file, "changes"));
+    let methods: std::collections::BTreeSet<_> =
+        changes.filter_map(|change| change["method"].as_str()).collect();
+    methods.into_iter().map(str::to_owned).collect()
+}
+
 /// The string that a Python file assigns to `name`, read as text.
 pub(crate) fn assigned<'a>(source: &'a str, name: &str) -> Option<&'a str> {
     source.lines().find_map(|line| {

@@ -99,7 +99,7 @@ impl Target {
         })
     }
 
-    fn parse(word: &OsStr) -> Result<Self> {
+    pub fn parse(word: &OsStr) -> Result<Self> {
         let (path, text) = (Path::new(word), word.to_string_lossy());
         if text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic())) {
             let url = parse_location(&text)?;

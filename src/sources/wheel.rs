@@ -66,6 +66,8 @@ impl<'a> Wheel<'a> {
         }
         let tags = named.map(|named| format!("Tag: {}", named.platform));
         package.published = metadata::is_published(&package, &tags.unwrap_or_default());
+        package.retargeted =
+            metadata::retargeting_methods(&self.info(metadata::RECORD_NAME)?.unwrap_or_default());
         if package.is("torch") {
             metadata::apply_torch_version(
                 &mut package,

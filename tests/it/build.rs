@@ -9,7 +9,8 @@ const WHEEL: &str = "dist/demo-1.2+cu118.sm35-py3-none-linux_x86_64.whl";
 
 /// A Python project whose build calls nvcc with flags of its own, and then "packs" a wheel around `fixture`.
 fn project(sandbox: &Sandbox, fixture: &str, extra: &str) {
-    let package = Package::new("demo", "1.2").code("demo.so", fixture).requires("torch").requires("einops>=0.3");
+    let package =
+        Package::new("demo", "1.2").code("demo.so", fixture).requires("torch").requires("einops>=0.3");
     sandbox.write("demo/made.zip", package.wheel());
     sandbox.write("demo/setup.py", "setup(name='demo')");
     sandbox.write("demo/kernel.cu", "");
@@ -18,7 +19,8 @@ fn project(sandbox: &Sandbox, fixture: &str, extra: &str) {
 }
 
 fn tar(files: &[(&str, &str)]) -> Vec<u8> {
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    let mut archive =
+        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     for (path, text) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(text.len() as u64);
@@ -36,19 +38,39 @@ fn sha256(bytes: &[u8]) -> String {
 fn a_build_ends_with_a_checked_and_labelled_wheel() {
     let sandbox = Sandbox::workshop();
     sandbox.toolkit("cuda", "11.8");
-    project(&sandbox, "cu11-35-60-ptx60.so", "test ! -e build/CMakeCache.txt && test \"$MINE\" = 'a b' || exit 1");
+    project(
+        &sandbox,
+        "cu11-35-60-ptx60.so",
+        "test ! -e build/CMakeCache.txt && test \"$MINE\" = 'a b' || exit 1",
+    );
     sandbox.write("demo/build/CMakeCache.txt", "stale");
     let built = &sandbox.json("build demo --gpu K40 --cuda-home cuda --set 'MINE=a b'")["built"];
-    assert_eq!((built["wheel"].as_str(), &built["report"]["verdict"]), (Some(WHEEL), &"runs".into()), "{built}");
-    assert_eq!(built["install"], format!("pip install \"einops>=0.3\" && pip install --no-deps --force-reinstall {WHEEL}"));
-    assert!(sandbox.read("home/nvcc.log").ends_with("-gencode arch=compute_35,code=sm_35 -c kernel.cu -o kernel.o\n"));
+    assert_eq!(
+        (built["wheel"].as_str(), &built["report"]["verdict"]),
+        (Some(WHEEL), &"runs".into()),
+        "{built}"
+    );
+    assert_eq!(
+        built["install"],
+        format!("pip install \"einops>=0.3\" && pip install --no-deps --force-reinstall {WHEEL}")
+    );
+    assert!(
+        sandbox
+            .read("home/nvcc.log")
+            .ends_with("-gencode arch=compute_35,code=sm_35 -c kernel.cu -o kernel.o\n")
+    );
     assert!(!sandbox.path("demo/kernel.o").exists());
 
     let members = sandbox.sound_wheel(WHEEL);
-    let info = |name| String::from_utf8_lossy(&members[&format!("demo-1.2+cu118.sm35.dist-info/{name}")]).into_owned();
+    let info = |name| {
+        String::from_utf8_lossy(&members[&format!("demo-1.2+cu118.sm35.dist-info/{name}")]).into_owned()
+    };
     assert!(info("METADATA").contains("Version: 1.2+cu118.sm35\n"));
     let record: serde_json::Value = serde_json::from_str(&info("kernelfit.json")).unwrap();
-    assert_eq!((&record["schema"], &record["build"]["compiler"], &record["build"]["source"]), (&1.into(), &"g++ 11".into(), &"demo".into()));
+    assert_eq!(
+        (&record["schema"], &record["build"]["compiler"], &record["build"]["source"]),
+        (&1.into(), &"g++ 11".into(), &"demo".into())
+    );
 }
 
 #[test]
@@ -58,9 +80,13 @@ fn a_cmake_project_without_install_rules_becomes_a_wheel() {
     sandbox.write("tool/CMakeLists.txt", "project(My_Tool VERSION 0.3 LANGUAGES CUDA)");
     sandbox.write("tool/build.sh", "nvcc -arch=sm_90a a.cu -o /dev/null; nvcc a.cu -o $BUILD/libtool.so");
     assert_eq!(sandbox.run("build tool --gpu K40 --cuda-home cuda --set X=1").code, 0);
-    let members = sandbox.sound_wheel(&format!("dist/my_tool-0.3+cu118.sm35-py3-none-linux_{}.whl", std::env::consts::ARCH));
+    let members = sandbox
+        .sound_wheel(&format!("dist/my_tool-0.3+cu118.sm35-py3-none-linux_{}.whl", std::env::consts::ARCH));
     assert!(members.contains_key("my_tool-0.3+cu118.sm35.data/data/lib/libtool.so"));
-    assert!(sandbox.read("home/python.log").contains("-DCMAKE_CUDA_ARCHITECTURES=35-real") && sandbox.read("home/python.log").contains("-DX=1"));
+    assert!(
+        sandbox.read("home/python.log").contains("-DCMAKE_CUDA_ARCHITECTURES=35-real")
+            && sandbox.read("home/python.log").contains("-DX=1")
+    );
     assert!(sandbox.read("home/nvcc.log").contains("-Wno-deprecated-gpu-targets -arch=sm_90a a.cu"));
 }
 
@@ -69,10 +95,17 @@ fn a_failure_is_explained_and_the_next_run_resumes() {
     let sandbox = Sandbox::workshop();
     sandbox.toolkit("cuda", "11.8");
     let complaint = "#error -- unsupported GNU version! gcc versions later than 11 are not supported!";
-    project(&sandbox, "cu11-35-60-ptx60.so", &format!("[ -e half-done ] || {{ : >half-done; echo 'error: {complaint}'; exit 1; }}"));
+    project(
+        &sandbox,
+        "cu11-35-60-ptx60.so",
+        &format!("[ -e half-done ] || {{ : >half-done; echo 'error: {complaint}'; exit 1; }}"),
+    );
     let line = "build demo --gpu K40 --cuda-home cuda";
     let built = &sandbox.json(line)["built"];
-    assert_eq!((&built["failed"], &built["findings"][0]["code"]), (&"Compile".into(), &"host-compiler".into()));
+    assert_eq!(
+        (&built["failed"], &built["findings"][0]["code"]),
+        (&"Compile".into(), &"host-compiler".into())
+    );
     assert!(!sandbox.path(WHEEL).exists());
     assert_eq!(sandbox.run(line).code, 0);
     assert_eq!(sandbox.read("home/python.log").matches("-m venv").count(), 1);
@@ -103,8 +136,10 @@ fn plans_choose_a_toolchain_that_fits_and_refuse_the_impossible() {
     Package::torch("2.7.1+cu126", "'12.6'", "cu12-86.so").install(&sandbox, "site");
     let chosen = |line: &str| {
         let setup = &sandbox.json(&format!("build --plan --offline {line}"))["setup"];
-        let [cuda, gcc] = [0, 1].map(|tool| setup["tools"][tool]["version"].as_str().unwrap_or_else(|| panic!("{line}")));
-        format!("{cuda} gcc{gcc} {} {}", setup["label"], setup["variables"]["TORCH_CUDA_ARCH_LIST"]).replace('"', "")
+        let [cuda, gcc] =
+            [0, 1].map(|tool| setup["tools"][tool]["version"].as_str().unwrap_or_else(|| panic!("{line}")));
+        format!("{cuda} gcc{gcc} {} {}", setup["label"], setup["variables"]["TORCH_CUDA_ARCH_LIST"])
+            .replace('"', "")
     };
     assert_eq!(chosen("torch==1.13.1 --gpu K40"), "11.8 gcc11 cu118.sm35 3.5");
     assert_eq!(chosen("torch==1.10.2 --gpu 3.0"), "10.2 gcc8 cu102.sm30 3.0");
@@ -127,7 +162,12 @@ fn plans_choose_a_toolchain_that_fits_and_refuse_the_impossible() {
     ];
     for (line, phrase) in refusals {
         let outcome = sandbox.run(&format!("build --offline {line}"));
-        assert!(outcome.code == 1 && outcome.stdout.contains(phrase), "{line}: {}{}", outcome.stdout, outcome.stderr);
+        assert!(
+            outcome.code == 1 && outcome.stdout.contains(phrase),
+            "{line}: {}{}",
+            outcome.stdout,
+            outcome.stderr
+        );
     }
     sandbox.write("plain/setup.py", "setup()");
     sandbox.assert_error("build plain --gpu K40", &["no .cu file"]);
@@ -139,20 +179,43 @@ fn plans_choose_a_toolchain_that_fits_and_refuse_the_impossible() {
 fn sources_come_from_an_index_an_archive_or_git() {
     let (mut sandbox, server) = (Sandbox::workshop(), Server::start());
     let sdist = tar(&[("demo-1.2/PKG-INFO", "Name: demo\nVersion: 1.2\n"), ("demo-1.2/setup.py", "cuda")]);
-    let link = format!("<a href='../demo-1.2.tar.gz#sha256={}'>x</a><a href='../demo-2.0.tar.gz'>x</a>", sha256(&sdist));
-    server.state().files.extend([("/simple/demo/".into(), link.into()), ("/simple/demo-1.2.tar.gz".into(), sdist.clone())]);
+    let link = format!(
+        "<a href='../demo-1.2.tar.gz#sha256={}'>x</a><a href='../demo-2.0.tar.gz'>x</a>",
+        sha256(&sdist)
+    );
+    server
+        .state()
+        .files
+        .extend([("/simple/demo/".into(), link.into()), ("/simple/demo-1.2.tar.gz".into(), sdist.clone())]);
     sandbox.set("PIP_INDEX_URL", &format!("{}/simple", server.address));
     sandbox.write("demo-1.2.tar.gz", &sdist);
     sandbox.write("repo/setup.py", "setup(name='demo') # cuda");
     let git = "git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm t && git tag v1";
-    assert!(std::process::Command::new("sh").args(["-c", git]).current_dir(sandbox.path("repo")).status().unwrap().success());
-    let sources = [("'demo<2'", "demo 1.2"), ("demo-1.2.tar.gz", "demo 1.2"), (&format!("git+file://{}@v1", sandbox.text_path("repo")), "demo")];
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", git])
+            .current_dir(sandbox.path("repo"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let sources = [
+        ("'demo<2'", "demo 1.2"),
+        ("demo-1.2.tar.gz", "demo 1.2"),
+        (&format!("git+file://{}@v1", sandbox.text_path("repo")), "demo"),
+    ];
     for (source, project) in sources {
         assert_eq!(sandbox.json(&format!("build {source} --gpu K40 --plan"))["project"], project);
     }
     sandbox.write("cut.tar.gz", &sdist[..60]);
     sandbox.assert_error("build cut.tar.gz --gpu K40", &["cut.tar.gz"]);
-    sandbox.write("evil.zip", crate::support::zip(&[("a/setup.py".into(), Vec::new())]).iter().map(|&byte| if byte == b'a' { b'/' } else { byte }).collect::<Vec<_>>());
+    sandbox.write(
+        "evil.zip",
+        crate::support::zip(&[("a/setup.py".into(), Vec::new())])
+            .iter()
+            .map(|&byte| if byte == b'a' { b'/' } else { byte })
+            .collect::<Vec<_>>(),
+    );
     sandbox.assert_error("build evil.zip --gpu K40", &["leads out"]);
     sandbox.assert_error(&format!("build git+file://{}@v2 --gpu K40", sandbox.text_path("repo")), &["v2"]);
 }
@@ -162,10 +225,16 @@ fn a_toolkit_is_fetched_from_nvidias_archives_and_checked() {
     let (mut sandbox, server) = (Sandbox::workshop(), Server::start());
     sandbox.set("KERNELFIT_NVIDIA_MIRROR", &server.address);
     project(&sandbox, "cu11-35-60-ptx60.so", "");
-    let archive = tar(&[("top/bin/nvcc", &format!("#!/bin/sh\n{}", toolchain::nvcc("11.8"))), ("top/lib/libcudart.so.11.0", "")]);
+    let archive = tar(&[
+        ("top/bin/nvcc", &format!("#!/bin/sh\n{}", toolchain::nvcc("11.8"))),
+        ("top/lib/libcudart.so.11.0", ""),
+    ]);
     let path = format!("cuda_nvcc/linux-{}/nvcc.tar.xz", std::env::consts::ARCH.replace("aarch64", "sbsa"));
     let list = serde_json::json!({"cuda_nvcc": {"other": {"relative_path": "cuda_nvcc/other/x"}, "ours": {"relative_path": path, "sha256": sha256(&archive)}}});
-    server.state().files.extend([("/redist/redistrib_11.8.0.json".into(), format!("{list:#}").into()), (format!("/redist/{path}"), b"other".into())]);
+    server.state().files.extend([
+        ("/redist/redistrib_11.8.0.json".into(), format!("{list:#}").into()),
+        (format!("/redist/{path}"), b"other".into()),
+    ]);
     let outcome = sandbox.run("build demo --gpu K40");
     assert!(outcome.code == 2 && outcome.stdout.contains("expected SHA-256"), "{}", outcome.stdout);
     sandbox.assert_error("build demo --gpu K40 --offline", &["--offline"]);
@@ -184,8 +253,20 @@ fn a_runfile_is_run_only_with_its_hash() {
     server.state().files.insert("/cuda.run".into(), installer.into());
     let fetch = |hash: &str| {
         let mut command = std::process::Command::new("sh");
-        command.args([concat!(env!("CARGO_MANIFEST_DIR"), "/src/build/toolchain.sh"), "from_runfile", &sandbox.text_path("cuda"), "cuda.run", hash]);
-        let status = command.env_clear().env("PATH", sandbox.path("bin")).env("KERNELFIT_NVIDIA_MIRROR", &server.address).output().unwrap().status;
+        command.args([
+            concat!(env!("CARGO_MANIFEST_DIR"), "/src/build/toolchain.sh"),
+            "from_runfile",
+            &sandbox.text_path("cuda"),
+            "cuda.run",
+            hash,
+        ]);
+        let status = command
+            .env_clear()
+            .env("PATH", sandbox.path("bin"))
+            .env("KERNELFIT_NVIDIA_MIRROR", &server.address)
+            .output()
+            .unwrap()
+            .status;
         (status.success(), sandbox.path("cuda/bin/nvcc").exists())
     };
     assert_eq!(fetch(&sha256(b"other")), (false, false));
@@ -198,7 +279,10 @@ fn a_matrix_skips_what_is_done_and_spreads_the_rest() {
     sandbox.toolkit("cuda", "11.8");
     project(&sandbox, "cu11-35-60-ptx60.so", "");
     sandbox.write("one.toml", "source = 'demo'\ngpu = ['Tesla K40']\n");
-    assert_eq!(sandbox.json("build --matrix one.toml --cuda-home cuda")["builds"][0]["built"]["wheel"], WHEEL);
+    assert_eq!(
+        sandbox.json("build --matrix one.toml --cuda-home cuda")["builds"][0]["built"]["wheel"],
+        WHEEL
+    );
     assert!(sandbox.run("build --matrix one.toml --cuda-home cuda").stdout.contains("is built already"));
 
     sandbox.write("many.toml", "gpu = 'K40'\n[[build]]\nsource = 'demo'\n[[build]]\nsource = ['torch==1.12.1', 'torch==1.13.1']\npython = ['3.9', '3.10']\n");
@@ -212,15 +296,29 @@ fn a_matrix_skips_what_is_done_and_spreads_the_rest() {
 fn written_plans_are_valid_scripts_that_rely_on_nothing_here() {
     let sandbox = Sandbox::workshop();
     for form in ["script", "slurm", "dockerfile", "github"] {
-        let script = sandbox.run(&format!("build torch==1.13.1 --gpu K40 --set 'X=$(a) \"b' --emit {form}")).stdout;
-        assert!(script.contains("export TORCH_CUDA_ARCH_LIST=3.5\n") && script.contains("export X='$(a) \"b'\n"), "{script}");
-        assert!(script.contains("PYTORCH_BUILD_VERSION=1.13.1+cu118.sm35") && !script.contains("cache/home") && !script.contains('\u{1}'));
+        let script =
+            sandbox.run(&format!("build torch==1.13.1 --gpu K40 --set 'X=$(a) \"b' --emit {form}")).stdout;
+        assert!(
+            script.contains("export TORCH_CUDA_ARCH_LIST=3.5\n") && script.contains("export X='$(a) \"b'\n"),
+            "{script}"
+        );
+        assert!(
+            script.contains("PYTORCH_BUILD_VERSION=1.13.1+cu118.sm35")
+                && !script.contains("cache/home")
+                && !script.contains('\u{1}')
+        );
         sandbox.write(form, &script);
         let syntax = std::process::Command::new("sh").arg("-n").arg(sandbox.path(form)).output().unwrap();
         assert!(syntax.status.success() || form == "github");
     }
-    let batch = sandbox.run("build torch==1.13.1 --gpu 'GT 710' --platform windows-x86_64 --emit script").stdout;
-    for line in ["x64 -vcvars_ver=14.29", "set \"TORCH_CUDA_ARCH_LIST=3.5\"\r\n", "set \"CMAKE_GENERATOR=Ninja\"", "set \"DISTUTILS_USE_SDK=1\""] {
+    let batch =
+        sandbox.run("build torch==1.13.1 --gpu 'GT 710' --platform windows-x86_64 --emit script").stdout;
+    for line in [
+        "x64 -vcvars_ver=14.29",
+        "set \"TORCH_CUDA_ARCH_LIST=3.5\"\r\n",
+        "set \"CMAKE_GENERATOR=Ninja\"",
+        "set \"DISTUTILS_USE_SDK=1\"",
+    ] {
         assert!(batch.contains(line), "{batch}");
     }
     sandbox.assert_error("build torch==1.13.1 --gpu K40 --platform windows-x86_64", &["--emit script"]);

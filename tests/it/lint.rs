@@ -13,16 +13,27 @@ fn findings_point_at_the_line_and_fix_settles_them() {
     let lint = "lint project --gpu K40 --cuda 11.8";
 
     let report = sandbox.json(lint);
-    let places = report["findings"].as_array().unwrap().iter().map(|finding| format!("{}:{} {}", finding["path"], finding["line"], finding["code"]).replace('"', ""));
-    assert_eq!(places.collect::<Vec<_>>(), ["project/lib/Makefile:2 toolkit-lacks-arch", "project/make:3 arch-missing"]);
+    let places = report["findings"].as_array().unwrap().iter().map(|finding| {
+        format!("{}:{} {}", finding["path"], finding["line"], finding["code"]).replace('"', "")
+    });
+    assert_eq!(
+        places.collect::<Vec<_>>(),
+        ["project/lib/Makefile:2 toolkit-lacks-arch", "project/make:3 arch-missing"]
+    );
 
     let diff = sandbox.run(&format!("{lint} --diff"));
     assert_eq!(diff.code, 1);
-    assert!(diff.stdout.contains("--- a/lib/Makefile\n") && diff.stdout.contains("+\tnvcc -gencode arch=compute_35,code=sm_35 a.cu\r\n"));
+    assert!(
+        diff.stdout.contains("--- a/lib/Makefile\n")
+            && diff.stdout.contains("+\tnvcc -gencode arch=compute_35,code=sm_35 a.cu\r\n")
+    );
     assert!(sandbox.read("project/lib/Makefile").contains("sm_30"));
 
     assert_eq!(sandbox.run(&format!("{lint} --fix")).code, 0);
-    assert_eq!(sandbox.read("project/lib/Makefile"), "all:\r\n\tnvcc -gencode arch=compute_35,code=sm_35 a.cu\r\n");
+    assert_eq!(
+        sandbox.read("project/lib/Makefile"),
+        "all:\r\n\tnvcc -gencode arch=compute_35,code=sm_35 a.cu\r\n"
+    );
     assert_eq!(sandbox.path("project/make").metadata().unwrap().permissions().mode() & 0o777, 0o755);
     assert_eq!(sandbox.json(&format!("{lint} --fix"))["edits"], serde_json::json!([]));
     assert_eq!(sandbox.run(lint).code, 0);
@@ -34,7 +45,11 @@ fn nothing_is_edited_for_a_toolkit_that_cannot_serve() {
     sandbox.write("project/make.sh", "nvcc -arch=sm_35 \x1b[31m a.cu\n");
     let outcome = sandbox.run("lint project --gpu K40 --cuda 12.4 --fix");
     assert_eq!(outcome.code, 1);
-    assert!(outcome.stdout.contains("CUDA 11.8 or older") && outcome.stdout.contains("\\u{1b}[31m"), "{}", outcome.stdout);
+    assert!(
+        outcome.stdout.contains("CUDA 11.8 or older") && outcome.stdout.contains("\\u{1b}[31m"),
+        "{}",
+        outcome.stdout
+    );
     assert!(sandbox.read("project/make.sh").contains("sm_35"));
     assert_eq!(sandbox.run("lint project --cuda 12.4").code, 1);
     sandbox.assert_error("lint project", &["no NVIDIA GPU"]);

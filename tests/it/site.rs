@@ -19,9 +19,16 @@ fn kepler() -> Package {
 /// The file that the first link of a page leads to, if it has the hash that the link announces.
 fn followed(sandbox: &Sandbox, folder: &str) -> std::path::PathBuf {
     let page = sandbox.read(&format!("{folder}/index.html"));
-    let (path, hash) = page.split("href=\"").nth(1).unwrap().split('"').next().unwrap().split_once("#sha256=").unwrap();
+    let (path, hash) =
+        page.split("href=\"").nth(1).unwrap().split('"').next().unwrap().split_once("#sha256=").unwrap();
     let path = sandbox.path(folder).join(path.replace("%2B", "+"));
-    assert_eq!(Sha256::digest(std::fs::read(&path).unwrap()).iter().map(|byte| format!("{byte:02x}")).collect::<String>(), hash);
+    assert_eq!(
+        Sha256::digest(std::fs::read(&path).unwrap())
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>(),
+        hash
+    );
     path
 }
 
@@ -37,7 +44,11 @@ fn sub_indexes_list_only_what_runs_there() {
 
     let outcome = sandbox.run("index wheels -o site");
     assert_eq!(outcome.code, 0);
-    assert!(outcome.stderr.contains("cut-1-py3-none-any.whl was skipped") && outcome.stderr.contains("<b>-1"), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains("cut-1-py3-none-any.whl was skipped") && outcome.stderr.contains("<b>-1"),
+        "{}",
+        outcome.stderr
+    );
     let wheel = followed(&sandbox, "site/sm_35/simple/my-ext");
     assert!(std::fs::read_to_string(wheel.with_extension("whl.metadata")).unwrap().contains("Name: My_Ext"));
     assert!(!sandbox.read("site/sm_35/simple/my-ext/index.html").contains("sm86"));
@@ -52,7 +63,10 @@ fn an_update_reads_what_changed_and_removes_only_its_own_files() {
     let sandbox = Sandbox::new();
     let name = put(&sandbox, &kepler());
     assert_eq!(sandbox.json("index wheels -o site")["read"], 1);
-    let (first, date) = (followed(&sandbox, "site/simple/my-ext"), sandbox.path("site/index.html").metadata().unwrap().modified().unwrap());
+    let (first, date) = (
+        followed(&sandbox, "site/simple/my-ext"),
+        sandbox.path("site/index.html").metadata().unwrap().modified().unwrap(),
+    );
     assert_eq!(sandbox.json("index wheels -o site")["read"], 0);
     assert_eq!(sandbox.path("site/index.html").metadata().unwrap().modified().unwrap(), date);
 
@@ -71,15 +85,25 @@ fn an_update_reads_what_changed_and_removes_only_its_own_files() {
 fn wheels_may_be_hosted_elsewhere_or_inside_the_site() {
     let sandbox = Sandbox::new();
     let name = put(&sandbox, &kepler());
-    sandbox.run("index wheels -o site --base-url https://files.example/v1/ --site-url https://pages.example/x");
+    sandbox
+        .run("index wheels -o site --base-url https://files.example/v1/ --site-url https://pages.example/x");
     let page = sandbox.read("site/simple/my-ext/index.html");
-    assert!(page.contains(&format!("href=\"https://files.example/v1/{}#sha256=", name.replace('+', "%2B"))) && !page.contains("metadata"));
-    assert!(!sandbox.path("site/wheels").exists() && sandbox.read("site/index.html").contains("https://pages.example/x/simple/"));
+    assert!(
+        page.contains(&format!("href=\"https://files.example/v1/{}#sha256=", name.replace('+', "%2B")))
+            && !page.contains("metadata")
+    );
+    assert!(
+        !sandbox.path("site/wheels").exists()
+            && sandbox.read("site/index.html").contains("https://pages.example/x/simple/")
+    );
 
     for _ in 0..2 {
         assert_eq!(sandbox.json("index wheels -o wheels")["wheels"].as_array().unwrap().len(), 1);
     }
-    assert_eq!(followed(&sandbox, "wheels/simple/my-ext").canonicalize().unwrap(), sandbox.path("wheels").canonicalize().unwrap().join(name));
+    assert_eq!(
+        followed(&sandbox, "wheels/simple/my-ext").canonicalize().unwrap(),
+        sandbox.path("wheels").canonicalize().unwrap().join(name)
+    );
     sandbox.write("blog/index.html", "mine");
     sandbox.assert_error("index wheels -o blog", &["did not write"]);
     sandbox.assert_error("index wheels -o site --base-url https://me:secret@files.example", &["no password"]);
@@ -88,9 +112,14 @@ fn wheels_may_be_hosted_elsewhere_or_inside_the_site() {
 #[test]
 fn text_from_wheels_stays_text() {
     let sandbox = Sandbox::new();
-    sandbox.write("wheels/x-1-py3\"><i>-none-@@rows@@.whl", kepler().requires("a\nRequires-Python: >=3,\"<x>").wheel());
+    sandbox.write(
+        "wheels/x-1-py3\"><i>-none-@@rows@@.whl",
+        kepler().requires("a\nRequires-Python: >=3,\"<x>").wheel(),
+    );
     sandbox.run("index wheels -o site");
-    for page in ["index.html", "links.html", "simple/x/index.html"].map(|page| sandbox.read(&format!("site/{page}"))) {
+    for page in
+        ["index.html", "links.html", "simple/x/index.html"].map(|page| sandbox.read(&format!("site/{page}")))
+    {
         assert!(page.contains("&lt;i&gt;") && !page.contains("<i>") && !page.contains("<x>"), "{page}");
     }
 }

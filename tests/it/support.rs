@@ -78,7 +78,11 @@ impl Sandbox {
         let members = archive.entries().map(|entry| {
             let (header, mut content) = (entry.unwrap(), Vec::new());
             let entry = archive.get_entry(header.wayfinder()).unwrap();
-            std::io::copy(&mut entry.verifying_reader(flate2::read::DeflateDecoder::new(entry.data())), &mut content).unwrap();
+            std::io::copy(
+                &mut entry.verifying_reader(flate2::read::DeflateDecoder::new(entry.data())),
+                &mut content,
+            )
+            .unwrap();
             (String::from_utf8_lossy(header.file_path().as_ref()).into_owned(), content)
         });
         members.collect()
@@ -93,7 +97,8 @@ impl Sandbox {
         let line = |(path, bytes): (&String, &Vec<u8>)| match path == record_path {
             true => format!("{path},,"),
             false => {
-                let hash = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(bytes));
+                let hash =
+                    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(bytes));
                 format!("{path},sha256={hash},{}", bytes.len())
             }
         };

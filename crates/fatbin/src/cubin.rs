@@ -11,7 +11,7 @@ pub(crate) const MACHINE: u16 = 190;
 /// The bit of `st_other` that marks a kernel.
 const SYMBOL_IS_ENTRY: u8 = 0x10;
 /// The ELF ABI version that moved the architecture within `e_flags` and the toolkit version into a note.
-const NOTES_ABI: u8 = 8;
+pub(crate) const NOTES_ABI: u8 = 8;
 const OLD_FLAG_SPECIFIC: u32 = 0x800;
 
 fn is_64_bit(bytes: &[u8]) -> bool {
@@ -44,8 +44,12 @@ fn sections<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<object::read::
 
 /// The note in which ptxas records its version and options.
 fn tool_note(bytes: &[u8]) -> Option<&[u8]> {
+    section(bytes, b".note.nv.tkinfo")
+}
+
+pub(crate) fn section<'a>(bytes: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     let sections = sections::<elf::FileHeader64<Le>>(bytes).ok()?;
-    sections.section_by_name(Le, b".note.nv.tkinfo")?.1.data(Le, bytes).ok()
+    sections.section_by_name(Le, name)?.1.data(Le, bytes).ok()
 }
 
 pub(crate) fn toolkit(bytes: &[u8]) -> Option<(u16, u16)> {

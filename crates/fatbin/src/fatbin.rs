@@ -8,7 +8,7 @@ use crate::{Arch, Image, ImageKind, ReadAt, Result, corrupt, cubin, ptx};
 
 /// The magic number and the only known version.
 pub(crate) const SIGNATURE: [u8; 6] = [0x50, 0xED, 0x55, 0xBA, 1, 0];
-const HEADER_LEN: u64 = 16;
+pub(crate) const HEADER_LEN: u64 = 16;
 /// A gap this wide starts another section, which gets samples of its own.
 const SECTION_GAP: u64 = 4096;
 const MAX_IMAGES: usize = 4096;

@@ -9,10 +9,10 @@ pub(crate) const HEADER_LEN: u64 = 64;
 /// The largest real images are below 200 MB.
 pub(crate) const MAX_IMAGE_LEN: u64 = 1 << 30;
 
-const FLAG_LZ4: u64 = 0x2000;
-const FLAG_ZSTD: u64 = 0x8000;
-const FLAG_SPECIFIC: u64 = 0x10_0000;
-const FLAG_FAMILY: u64 = 0x20_0000;
+pub(crate) const FLAG_LZ4: u64 = 0x2000;
+pub(crate) const FLAG_ZSTD: u64 = 0x8000;
+pub(crate) const FLAG_SPECIFIC: u64 = 0x10_0000;
+pub(crate) const FLAG_FAMILY: u64 = 0x20_0000;
 
 /// What an image holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,6 +54,8 @@ pub struct Image {
     pub ptx_version: Option<(u16, u16)>,
     /// How it is stored.
     pub compression: Compression,
+    /// Where its entry lies in the file: its header, its stored bytes and their padding.
+    pub entry: std::ops::Range<u64>,
     /// Where its stored bytes start in the file.
     pub offset: u64,
     /// The number of stored bytes.
@@ -104,6 +106,7 @@ impl Image {
             arch: Arch::new(u32_at(28) as u16, suffix),
             ptx_version: (kind == ImageKind::Ptx).then(|| (u16_at(26), u16_at(24))),
             compression,
+            entry: offset..next,
             offset: offset + header_len,
             stored_len: if plain { padded_len } else { packed_len },
             len: if plain { padded_len } else { u64_at(56) },
@@ -113,7 +116,16 @@ impl Image {
 
     /// An image that fills a file of its own.
     pub(crate) fn bare(kind: ImageKind, arch: Arch, ptx_version: Option<(u16, u16)>, len: u64) -> Self {
-        Self { kind, arch, ptx_version, compression: Compression::None, offset: 0, stored_len: len, len }
+        Self {
+            kind,
+            arch,
+            ptx_version,
+            compression: Compression::None,
+            entry: 0..len,
+            offset: 0,
+            stored_len: len,
+            len,
+        }
     }
 
     /// Whether [`Self::kernel_names`] can look inside.

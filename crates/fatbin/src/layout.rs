@@ -147,7 +147,7 @@ fn inside(start: u64, size: u64, file_len: u64, what: &str) -> Result<Range<u64>
 type Cache<'a> = ReadCache<Window<'a>>;
 
 /// Lends `object` a view of `source`, and restores the I/O errors that its interface swallows.
-fn with_cache<T>(
+pub(crate) fn with_cache<T>(
     source: &dyn ReadAt,
     range: Range<u64>,
     read: impl FnOnce(&Cache) -> Result<T>,
@@ -157,7 +157,7 @@ fn with_cache<T>(
     failure.take().map_or(result, |error: io::Error| Err(Error::from(error)))
 }
 
-struct Window<'a> {
+pub(crate) struct Window<'a> {
     source: &'a dyn ReadAt,
     range: Range<u64>,
     position: u64,

@@ -27,6 +27,8 @@ mod scan;
 mod search;
 mod source;
 mod stream;
+#[cfg(feature = "write")]
+pub mod write;
 
 pub use arch::{Arch, Suffix};
 pub use fatbin::{Fatbin, Placement, Sample, Sampling};
@@ -51,6 +53,9 @@ pub enum Error {
     /// The content is past a limit that real files stay well below.
     #[error("past a size limit: {0}")]
     TooLarge(String),
+    /// The content is sound, but the change that was asked for is not.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 impl From<std::io::Error> for Error {

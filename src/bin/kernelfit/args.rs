@@ -74,6 +74,14 @@ pub enum Command {
     Lint(workshop::LintArgs),
     /// Build a wheel that runs on a GPU, fetching the toolchain that it needs
     Build(Box<workshop::BuildArgs>),
+    /// Make a wheel or library run on another GPU, without its source
+    Retarget(workshop::RetargetArgs),
+    /// Load the GPU code of a target on this machine's GPU, and compare with the verdict
+    Verify {
+        /// What `check` takes [default: the active environment]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<OsString>,
+    },
     /// Write a static site that serves a folder of wheels to pip, by GPU
     Index(workshop::IndexArgs),
     /// Show this machine's GPUs and driver, or look up --gpu

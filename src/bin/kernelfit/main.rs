@@ -97,6 +97,17 @@ fn run(cli: &Cli) -> Answer {
         Command::Flags(args) => return workshop::flags(cli, args, &options),
         Command::Lint(args) => return workshop::lint(cli, args),
         Command::Build(args) => return workshop::build(cli, args, &options),
+        Command::Retarget(args) => return workshop::retarget(cli, args, &options),
+        Command::Verify { .. } if cli.names_a_machine() => {
+            return Err("verify uses this machine's own GPUs, so it takes no --gpu or --machine"
+                .to_owned()
+                .into());
+        }
+        Command::Verify { targets } => {
+            let verification = kernelfit::verify(targets, &options)?;
+            page.json_or(cli.json, &verification, |page| show::retarget::verification(page, &verification));
+            if verification.loads { YES } else { NO }
+        }
         Command::Index(args) => return workshop::index(cli, args, &options),
         Command::Completions { shell } => {
             return Ok((

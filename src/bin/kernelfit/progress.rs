@@ -49,7 +49,7 @@ pub fn attach(options: &mut Options) -> Bar {
         if is_new || shown.length() != Some(total) {
             restart(
                 &shown,
-                if total == 0 { "{spinner} {elapsed}" } else { "{wide_bar} {pos}/{len} {eta}" },
+                if total == 0 { "{spinner} {elapsed}" } else { "{wide_bar} {percent}% {eta}" },
                 total,
             );
         }

@@ -8,6 +8,7 @@ pub mod index;
 pub mod inspect;
 pub mod lint;
 pub mod resolve;
+pub mod retarget;
 
 use std::fmt::{Display, Write};
 

@@ -1,4 +1,4 @@
-//! The commands that make things: flags, lint, build and index.
+//! The commands that make things: flags, lint, build, retarget and index.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use kernelfit::{BuildPlan, Finding, Options};
 use serde_json::json;
 
 use crate::args::Cli;
-use crate::args::workshop::{BuildArgs, FlagsArgs, FlagsFormat, IndexArgs, LintArgs, Shell};
+use crate::args::workshop::{BuildArgs, FlagsArgs, FlagsFormat, IndexArgs, LintArgs, RetargetArgs, Shell};
 use crate::show::{self, BOLD, GOOD, Page};
 use crate::{Answer, FAILED, NO, YES};
 
@@ -140,4 +140,19 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
         documents.swap_remove(0)
     };
     Ok((if cli.json { show::json(&document) } else { page.finish() }, code))
+}
+
+pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
+    let plan = kernelfit::plan_retarget(&args.target, &cli.machines()?, options, &args.request())?;
+    let (mut page, mut document, mut runs) = (Page::new(), json!(plan), plan.verdict.runs());
+    if args.plan || plan.files.is_empty() {
+        show::retarget::plan(&mut page, &plan, true);
+    } else {
+        aside(|page| show::retarget::plan(page, &plan, false));
+        let done = plan.run(&args.output, options)?;
+        runs &= !done.outputs.is_empty();
+        show::retarget::retargeted(&mut page, &plan, &done);
+        document["retargeted"] = json!(done);
+    }
+    Ok((if cli.json { show::json(&document) } else { page.finish() }, if runs { YES } else { NO }))
 }

@@ -89,6 +89,7 @@ impl Distribution {
         package.requires.extend(
             text(info.join("requires.txt")).lines().take_while(|line| !line.is_empty()).map(str::to_owned),
         );
+        package.retargeted = metadata::retargeting_methods(&text(info.join(metadata::RECORD_NAME)));
         let mut distribution = Self::new(package, folder);
 
         let top_level = text(info.join("top_level.txt"));

@@ -86,5 +86,6 @@ pub(super) fn landmarks(head: &[u8]) -> Option<Vec<Range<u64>>> {
         dynamic.map(|segment| span(segment.p_offset(endian), segment.p_filesz(endian))).collect();
     ranges.truncate(1);
     ranges.push(span(header.e_shoff(endian), u64::from(header.e_shnum(endian)) * 64));
+    ranges.push(span(header.e_phoff(endian), u64::from(header.e_phnum(endian)) * 56));
     Some(ranges)
 }

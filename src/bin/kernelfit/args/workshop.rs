@@ -180,3 +180,34 @@ impl IndexArgs {
         addresses
     }
 }
+
+#[derive(Args)]
+pub struct RetargetArgs {
+    /// A wheel, its address, a requirement such as torch==1.13.1, or one library
+    #[arg(value_name = "WHEEL_OR_LIBRARY")]
+    pub target: std::ffi::OsString,
+    /// Where the result goes
+    #[arg(short, long, value_name = "DIR", default_value = "dist")]
+    pub output: PathBuf,
+    /// Say what can be done and how long it takes, and stop
+    #[arg(long)]
+    pub plan: bool,
+    /// Drop the images that none of the GPUs would load
+    #[arg(long)]
+    slim: bool,
+    /// Where room is short, let the file grow rather than drop images for other GPUs
+    #[arg(long, conflicts_with = "slim")]
+    keep_all: bool,
+    /// Also retarget the NVIDIA libraries that it depends on, where they lack the GPU
+    #[arg(long)]
+    with_deps: bool,
+}
+
+impl RetargetArgs {
+    pub fn request(&self) -> kernelfit::RetargetRequest {
+        let mut request = kernelfit::RetargetRequest::default();
+        (request.slim, request.keep_all, request.with_dependencies) =
+            (self.slim, self.keep_all, self.with_deps);
+        request
+    }
+}

@@ -33,7 +33,13 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
             .filter(|_| resolution.choice.is_none())
             .for_each(|choice| page.command("      ", &choice.command));
     }
-    heading(page, "From elsewhere", resolution.elsewhere.len() + resolution.from_source.iter().len());
+    heading(
+        page,
+        "From elsewhere",
+        resolution.elsewhere.len()
+            + resolution.by_retargeting.iter().len()
+            + resolution.from_source.iter().len(),
+    );
     for choice in &resolution.elsewhere {
         let other_python = resolution.python.is_some_and(|python| !choice.pythons.contains(&python));
         let pythons = if other_python {
@@ -48,9 +54,14 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
         );
         page.command("      ", &choice.command);
     }
-    resolution.from_source.iter().for_each(|build| {
-        page.prose(("  - ", PLAIN), &format!("Build {build}. No later release compiles for it."), PLAIN)
-    });
+    if let Some(fix) = &resolution.by_retargeting {
+        page.prose(("  - ", PLAIN), &format!("{}.", fix.summary), PLAIN);
+        fix.command.iter().for_each(|command| page.command("      ", command));
+    }
+    if let Some(build) = &resolution.from_source {
+        page.prose(("  - ", PLAIN), &format!("Build {build}. No later release compiles for it."), PLAIN);
+        page.command("      ", &build.command);
+    }
     for note in &resolution.notes {
         page.gap();
         page.prose(("note: ", BOLD), note, PLAIN);
