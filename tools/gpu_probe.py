@@ -1,6 +1,7 @@
-"""Loads and launches each fixture on this machine's first GPU, and compares the outcome with the verdict.
+"""Loads and launches each fixture, also retargeted, on this machine's first GPU.
 
-Prints a Markdown table, and exits with 1 on any disagreement. Usage: gpu_probe.py [KERNELFIT]
+Compares each outcome with the verdict, prints a Markdown table, and exits with 1 on any disagreement.
+Usage: gpu_probe.py [KERNELFIT]
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import os
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +72,14 @@ def main() -> int:
     print(f"kernelfit: {machine['gpus']}, driver {machine['driver']}\n\nnvidia-smi: ", end="", flush=True)
     subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=False)
     print("\n| Fixture | Verdict | Driver's code | Agree |\n|---|---|---|---|")
-    disagreements = 0
-    for name in FIXTURES:
-        path = ROOT / "tests/fixtures/bin" / name
+    disagreements, folder = 0, tempfile.TemporaryDirectory()
+    paths = [ROOT / "tests/fixtures/bin" / name for name in FIXTURES]
+    for flag in ["--keep-all", "--slim"]:
+        for path in paths[: len(FIXTURES)]:
+            done = ask("retarget", str(path), flag, "-o", f"{folder.name}/{flag}").get("retargeted", {})
+            paths += map(Path, done.get("outputs", []))
+    for path in paths:
+        name = path.name if path.is_relative_to(ROOT) else f"{path.name}, retargeted {path.parent.name}"
         verdict, code = ask("check", str(path))["verdict"], launch(cuda, module_image(path))
         agree = verdict.startswith("runs") == (code == 0)
         disagreements += not agree

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs `build` for real, from an empty cache, and has cuobjdump list what it made.
-#   small     our CMake project with CUDA 13 from NVIDIA's wheels, directly and through --emit script
+#   small     our CMake project with CUDA 13 from NVIDIA's wheels, directly and through --emit script; then
+#             `retarget` on the result
 #   projects  two torch extensions from the index, for a Tesla K40 and a GTX 1080 Ti. Needs Debian 12 and micromamba
 #   pytorch   Debian's PyTorch 1.13.1: its configure step and 20 of its .cu files. Needs Debian 12 and
 #             `apt-get build-dep pytorch`
@@ -22,7 +23,7 @@ holds() {
 small() {
   python3 -m venv user
   user/bin/pip install -q nvidia-cuda-cuobjdump
-  "$kernelfit" build "$project" --gpu T4 --cuda 13.0 --env user -o direct --json >built.json
+  "$kernelfit" build "$project" --gpu T4 --cuda 13.0 --ptx --env user -o direct --json >built.json
   "$kernelfit" build "$project" --gpu T4 --cuda 13.0 --host-compiler "$(command -v g++)" --emit script >script.sh
   KERNELFIT_OUTPUT=$work/scripted sh script.sh >script.log 2>&1 || { tail -n 30 script.log && return 1; }
   for wheel in direct/*.whl scripted/*.whl; do
@@ -31,6 +32,12 @@ small() {
     holds user/lib/*/site-packages/nvidia/cu13/bin/cuobjdump sm_75 user/bin/doubler
     "$kernelfit" check "$wheel" --gpu T4
   done
+
+  # The program must grow to take the new machine code, and still start.
+  "$kernelfit" retarget direct/*.whl --gpu 5090 --keep-all --env user -o retargeted
+  user/bin/pip install -q --no-deps --force-reinstall retargeted/*.whl
+  [ "$(user/bin/doubler)" = launched ]
+  user/lib/*/site-packages/nvidia/cu13/bin/cuobjdump --list-elf user/bin/doubler | grep sm_120
 }
 
 # extension REQUIREMENT MODULE GPU TARGET TORCH

@@ -228,9 +228,10 @@ mod tests {
             let mut after = before.clone();
             for remedy in (Means { devices: &devices, installed: &[] }).apply(&mut after, None, Os::Linux) {
                 prop_assert_eq!(image::load(&after, None, &devices[0]), Load::Native);
-                prop_assert!(remedy.ptxas.is_none_or(|(toolkit, arch)| {
-                    arch.number >= remedy.from.arch.number && Some(toolkit.ptx) >= remedy.from.ptx && toolkit.version.major <= devices[0].cuda.major
-                }));
+                if let Some((toolkit, arch)) = remedy.ptxas {
+                    prop_assert!(arch.number >= remedy.from.arch.number && Some(toolkit.ptx) >= remedy.from.ptx);
+                    prop_assert!(toolkit.version.major <= devices[0].cuda.major);
+                }
             }
             for device in CAPABILITIES.iter().map(|row| Device::newest(row.cc)) {
                 prop_assert!(image::load(&after, None, &device) <= image::load(&before, None, &device));

@@ -58,7 +58,7 @@ const REPORTS: [(&str, &str, &[&str]); 26] = [
     (
         "GT 650M on CentOS 7 with CUDA 10.1 and the official pytorch binaries:\n{}",
         "gpu-too-old torch",
-        &["torch 1.13.1 from source", "git clone"],
+        &["torch 1.13.1 from source", "kernelfit build torch==1.13.1 --gpu 3.0"],
     ),
     (
         "AssertionError: Torch not compiled with CUDA enabled\nDevice 0: \"GeForce GT 710\"\n  CUDA Driver Version / Runtime Version   9.0 / 9.0\n  CUDA Capability Major/Minor version number:    3.5",

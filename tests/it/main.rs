@@ -13,6 +13,8 @@ mod inspect;
 mod lint;
 mod real_wheels;
 mod resolve;
+mod retarget;
 mod scanner;
 mod site;
 mod support;
+mod verify;

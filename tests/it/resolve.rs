@@ -92,7 +92,10 @@ fn it_says_what_stops_anything_newer() {
     let old_driver = sandbox.json("resolve --gpu 3090 --python 3.12 --driver 470.82 --platform linux");
     assert!(messages(&old_driver).starts_with("With driver 580 or newer you could have"), "{old_driver}");
     let unserved = sandbox.json("resolve --gpu K4200 --python 3.7 --platform linux");
-    assert_eq!(unserved["from_source"], json!({"torch": "1.13.1", "cuda": "10.2", "arch_list": "3.0"}));
+    assert_eq!(
+        unserved["from_source"],
+        json!({"torch": "1.13.1", "cuda": "10.2", "arch_list": "3.0", "command": "kernelfit build torch==1.13.1 --gpu 3.0"})
+    );
     assert!(
         sandbox.json("resolve --gpu 'GT 710' --python 3.7")["notes"][0].as_str().unwrap().contains("lspci")
     );

@@ -107,6 +107,22 @@ impl Sandbox {
         members
     }
 
+    /// Compiles a C file of tests/fixtures/src.
+    pub fn cc(&self, source: &str, output: &str, flags: &str) {
+        let source = format!("{}/tests/fixtures/src/{source}", env!("CARGO_MANIFEST_DIR"));
+        std::fs::create_dir_all(self.path(output).parent().unwrap()).unwrap();
+        assert!(
+            Command::new("cc")
+                .arg(source)
+                .arg("-o")
+                .arg(self.path(output))
+                .args(flags.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     /// Written by a child process: a file that this one held open for writing could not be run yet by another test.
     pub fn script(&self, name: &str, body: &str) {
         self.write("script", format!("#!/bin/sh\n{body}\n"));

@@ -109,8 +109,9 @@ pub fn assembled(ptx: &Image, source: &dyn ReadAt, cubin: &[u8], arch: Arch) -> 
     {
         put(&mut header, 20, (HEADER_LEN as u32).to_le_bytes());
         header.extend([(HEADER_LEN as u32 + 8).to_le_bytes(), (section.len() as u32).to_le_bytes()].concat());
-        header.extend(section);
-        header.resize((header.len() + 1).next_multiple_of(8), 0);
+        // fatbinary writes it one byte after the place that it states.
+        header.extend([&[0], section].concat());
+        header.resize(header.len().next_multiple_of(8), 0);
         flags |= FLAG_HAS_COMPATIBILITY;
     }
     let header_len = header.len() as u32;
