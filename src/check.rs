@@ -1,5 +1,6 @@
 //! `check`: from evidence and machines to a report, with its findings in words.
 
+mod container;
 mod context;
 mod explain_code;
 mod explain_package;
@@ -15,19 +16,28 @@ pub(crate) use judge::judge;
 use std::ffi::OsStr;
 
 use crate::error::Result;
+use crate::resolve::advise::Destination;
 use crate::sources::target::{Sources, Target};
 use crate::{Machine, Options, Report};
 
 /// Says whether `targets` run on every GPU of `machines`.
 ///
-/// A target is a file, a folder, a wheel or conda package, the address of one, a Python environment, or a
-/// requirement such as `torch==2.5.1`. With no target, the active Python environment is checked.
+/// A target is a file, a folder, a wheel or conda package, the address of one, a Python environment, a container
+/// image (`-` reads one from standard input), or a requirement such as `torch==2.5.1`.
+/// With no target, the active Python environment is checked.
 pub fn check(targets: &[impl AsRef<OsStr>], machines: &[Machine], options: &Options) -> Result<Report> {
     let sources = Sources::new(options, machines);
     let (mut scenes, mut destinations) = (Vec::new(), Vec::new());
     for target in Target::parse_all(targets, options)? {
-        scenes.extend(sources.scenes(&target)?);
-        destinations.resize_with(scenes.len(), || target.destination());
+        for scene in sources.scenes(&target)? {
+            let inside = scene.container.as_ref().map(|container| Destination {
+                environment: None,
+                python: container.python,
+                platform: container.platform,
+            });
+            destinations.push(inside.unwrap_or_else(|| target.destination()));
+            scenes.push(scene);
+        }
     }
     let mut report = judge(&scenes, machines);
     crate::resolve::advise::add_fixes(&mut report, &destinations, machines, options);

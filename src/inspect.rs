@@ -153,13 +153,27 @@ pub fn inspect(
     let sources = Sources::new(options, machines);
     let writer = detail.extract.as_deref().map(extract::Writer::new).transpose()?;
     for target in Target::parse_all(targets, options)? {
-        for bundle in sources.bundles(&target)? {
-            let (package, files) = bundle
-                .visit(&|path, content| inspect_file(path, content, detail, &devices, writer.as_ref()))?;
+        let visitor =
+            |path: &str, content: Content| inspect_file(path, content, detail, &devices, writer.as_ref());
+        let visited = match &target {
+            // Which files a later layer deletes is known only at the end.
+            Target::Image(_) if writer.is_some() => {
+                return Err(Error::new("--extract does not take a container image"));
+            }
+            Target::Image(image) => vec![(Default::default(), image.visit(&visitor, options)?)],
+            _ => sources
+                .bundles(&target)?
+                .iter()
+                .map(|bundle| bundle.visit(&visitor))
+                .collect::<Result<_>>()?,
+        };
+        for (package, files) in visited {
             for (path, file) in files {
                 let package = package.version.as_ref().map(|_| package.name.clone());
                 match file {
-                    Ok(file) => inspection.files.extend(file.map(|file| InspectedFile { package, ..file })),
+                    Ok(file) => {
+                        inspection.files.extend(file.map(|file| InspectedFile { package, path, ..file }))
+                    }
                     Err(cause) if matches!(target, Target::File(_)) => {
                         return Err(Error::new(format!("{path}: {cause}")));
                     }

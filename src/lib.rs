@@ -25,10 +25,12 @@
 mod build;
 mod catalog;
 mod check;
+mod diff;
 mod error;
 mod explain;
 mod files;
 mod flags;
+mod fleet;
 mod host;
 mod inspect;
 mod lint;
@@ -59,9 +61,11 @@ pub use check::report::{
     CheckedTarget, Code, FileResult, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity,
     Support, TargetKind,
 };
+pub use diff::{Difference, GpuDifference, Trend, diff};
 pub use error::Error;
 pub use explain::{Clue, Diagnosis, Explanation, explain, report};
 pub use flags::{Compiler, Flags, flags};
+pub use fleet::{FleetBuild, FleetReport, Node, NodeGroup, Placement, fleet, save_nodes};
 pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
 pub use lint::{Edit, Lint, LintFinding, lint};
 pub use model::inventory::Evidence;

@@ -3,6 +3,7 @@
 //! Each layer uses the one before: `driver`, `image` (one fatbin), `library` (one file), `loads` (whose files
 //! a package uses) and `package`.
 
+pub(crate) mod container;
 pub(crate) mod driver;
 pub(crate) mod image;
 pub(crate) mod library;

@@ -6,6 +6,7 @@ pub(crate) mod conda;
 pub(crate) mod env;
 pub(crate) mod folder;
 pub(crate) mod http;
+pub(crate) mod image;
 pub(crate) mod index;
 pub(crate) mod installer;
 mod manifest;

@@ -38,6 +38,8 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::BuildPlan>("build");
     assert_schema::<crate::Built>("built");
     assert_schema::<crate::Site>("index");
+    assert_schema::<crate::FleetReport>("fleet");
+    assert_schema::<crate::Difference>("diff");
     assert_schema::<crate::RetargetPlan>("retarget");
     assert_schema::<crate::Retargeted>("retargeted");
     assert_schema::<crate::Verification>("verify");

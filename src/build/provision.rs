@@ -17,8 +17,10 @@ const DEBIAN_COMPILER: &str =
 const DEBIAN_LIBRARIES: &str = "libcublas11 libcublaslt11 libcufft10 libcurand10 libcusolver11 libcusparse11 libnvrtc11.2 \
     libnvrtc-builtins11.8 libnvtoolsext1 libnvjpeg11 libcupti11.8 libcupti-dev libnvidia-ml-dev";
 const CONDA_COMPILER: &str = "cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-driver-dev cuda-cuobjdump";
-const CONDA_LIBRARIES: &str = "libcublas-dev libcufft-dev libcurand-dev libcusolver-dev libcusparse-dev cuda-nvrtc-dev \
-    cuda-nvtx-dev cuda-nvml-dev cuda-cupti-dev cuda-profiler-api libnvjpeg-dev";
+const CONDA_LIBRARIES: &str =
+    "libcublas-dev libcufft-dev libcurand-dev libcusolver-dev libcusparse-dev cuda-nvrtc-dev";
+/// Few projects need these, and not every mirror has them for every release.
+const CONDA_EXTRAS: &str = "cuda-nvtx-dev cuda-nvml-dev cuda-cupti-dev cuda-profiler-api libnvjpeg-dev";
 const WHEELS_COMPILER: &str = "nvcc cudart cccl crt nvvm";
 const WHEELS_LIBRARIES: &str =
     "cublas cufft curand cusolver cusparse nvrtc nvtx nvml cupti profiler nvjitlink nvjpeg culibos";
@@ -79,10 +81,17 @@ impl Provision {
         let conda = [vec![format!("cuda-version={cuda}")], parts(CONDA_COMPILER, CONDA_LIBRARIES)].concat();
         let debian = [words([suite]), parts(DEBIAN_COMPILER, DEBIAN_LIBRARIES)].concat();
         let archives = [words([release]), parts(ARCHIVES_COMPILER, ARCHIVES_LIBRARIES)].concat();
+        let on_conda = cuda.major >= 12 && builder.has_conda();
         let has_python = !builder.is_here || builder.program("python3").is_some();
         start
             .way(cuda.major >= 13 && has_python, "NVIDIA's wheels", "from_wheels", wheels)
-            .way(cuda.major >= 12 && builder.has_conda(), "conda-forge", "from_conda", conda)
+            .way(
+                on_conda && libraries,
+                "conda-forge",
+                "from_conda",
+                [conda.clone(), words(CONDA_EXTRAS.split(' '))].concat(),
+            )
+            .way(on_conda, "conda-forge", "from_conda", conda)
             .way(
                 suite != "-" && builder.may_have_debian(suite),
                 "Debian's packages",
@@ -152,7 +161,8 @@ impl Provision {
     }
 
     pub fn origin(&self) -> String {
-        let sources: Vec<_> = self.ways.iter().map(|(source, _)| *source).collect();
+        let mut sources: Vec<_> = self.ways.iter().map(|(source, _)| *source).collect();
+        sources.dedup();
         if self.is_done {
             self.folder.clone()
         } else {

@@ -54,7 +54,7 @@ from_conda() {
   shift
   conda=$(command -v micromamba || command -v mamba || command -v conda) || fail "no micromamba, mamba or conda on PATH"
   rm -rf "$folder"
-  "$conda" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@"
+  "$conda" create --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
 }
 
 # from_wheels FOLDER PYTHON PIP_ARGUMENT...

@@ -19,16 +19,21 @@ use crate::{Machine, Report};
 const ENOUGH: usize = 3;
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// A path, with the size and the date that change while it is written.
+type Object = (PathBuf, u64, Option<SystemTime>);
+
 pub(super) struct Watch<'a> {
     folder: &'a Path,
     machines: &'a [Machine],
-    started: SystemTime,
+    /// What earlier runs left, which says nothing about this one.
+    earlier: HashSet<Object>,
     wrong: OnceLock<(PathBuf, Report)>,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(folder: &'a Path, machines: &'a [Machine]) -> Self {
-        Self { folder, machines, started: SystemTime::now() - Duration::from_secs(1), wrong: OnceLock::new() }
+        let watch = Self { folder, machines, earlier: HashSet::new(), wrong: OnceLock::new() };
+        Self { earlier: watch.objects().collect(), ..watch }
     }
 
     /// `None` for a file that is half written, has no kernels, or is meant for one GPU alone.
@@ -42,7 +47,7 @@ impl<'a> Watch<'a> {
         Some(judge(&[Scene::new("", TargetKind::File, vec![package])], &machines))
     }
 
-    fn objects(&self) -> impl Iterator<Item = PathBuf> {
+    fn objects(&self) -> impl Iterator<Item = Object> {
         // CMake's own trial compilations use other flags.
         let is_trial = |name: &str| {
             name.starts_with("CompilerId") || ["CMakeScratch", "CMakeTmp", ".git"].contains(&name)
@@ -53,25 +58,21 @@ impl<'a> Watch<'a> {
         let entries = walkdir::WalkDir::new(self.folder)
             .into_iter()
             .filter_entry(move |entry| !is_trial(&name_of(entry.path())) && !is_ours(entry));
-        let is_new = |path: &PathBuf| {
-            path.metadata().and_then(|data| data.modified()).is_ok_and(|time| time >= self.started)
+        let is_object = |entry: &walkdir::DirEntry| {
+            entry.path().extension().is_some_and(|suffix| suffix == "o" || suffix == "obj")
         };
-        entries
-            .flatten()
-            .map(walkdir::DirEntry::into_path)
-            .filter(|path| path.extension().is_some_and(|suffix| suffix == "o" || suffix == "obj"))
-            .filter(is_new)
+        let object = |entry: walkdir::DirEntry| {
+            entry.metadata().ok().map(|data| (entry.into_path(), data.len(), data.modified().ok()))
+        };
+        entries.flatten().filter(is_object).filter_map(object)
     }
 
     /// Watches until `finished` is set, or until it has seen enough.
     pub fn until(&self, finished: &AtomicBool, process: u32) {
-        let (mut seen, mut right) = (HashSet::new(), 0);
+        let (mut seen, mut right) = (self.earlier.clone(), 0);
         while right < ENOUGH && !finished.load(Ordering::Relaxed) {
             let began = Instant::now();
-            for path in self
-                .objects()
-                .filter(|path| seen.insert((path.clone(), path.metadata().map(|data| data.len()).ok())))
-            {
+            for (path, ..) in self.objects().filter(|object| seen.insert(object.clone())) {
                 match self.judge(&path) {
                     // After a right one, a wrong one may be the project's code for other GPUs. The last check decides.
                     Some(report) if report.verdict.is_no() && right == 0 => {

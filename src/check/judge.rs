@@ -1,5 +1,6 @@
 //! Assembles the report: every package on every GPU.
 
+use super::container::{self, Inside};
 use super::context;
 use super::explain_package::{self, Question};
 use super::offer;
@@ -112,8 +113,26 @@ impl Report {
         for (index, &(machine, gpu)) in gpus.iter().enumerate() {
             let working = machine.has_working_driver(gpu);
             let device = |&cc| if working { Device::on(machine, cc) } else { Device::newest(cc) };
-            let answers: Vec<_> =
-                gpu.cc.iter().map(device).map(|device| (subject.assess(&device), device)).collect();
+            let enter = |host: Device| match scene.container.as_ref().filter(|_| working) {
+                Some(container) => container::inside(container, subject, gpu, &host),
+                None => Inside { device: host, verdict: None, findings: Vec::new() },
+            };
+            let mut insides: Vec<_> = gpu.cc.iter().map(device).map(enter).collect();
+            let answers: Vec<_> = insides
+                .iter()
+                .map(|inside| (subject.assess(&inside.device), inside.device.clone()))
+                .collect();
+            let own = Verdict::either(
+                insides
+                    .iter()
+                    .zip(&answers)
+                    .map(|(inside, (assessment, _))| inside.verdict.unwrap_or(assessment.verdict)),
+            );
+            self.add_findings(
+                insides.pop().map(|inside| inside.findings).unwrap_or_default(),
+                None,
+                Some(index),
+            );
             let question = Question { subject, machine, gpu: &self.gpus[index] };
             let mut findings = question.explain(&answers);
             if let Some((_, device)) = answers.last().filter(|(assessment, _)| assessment.verdict.is_no()) {
@@ -124,7 +143,7 @@ impl Report {
             let verdict = match subject.nature() {
                 Nature::CpuOnlyBuild | Nature::Ordinary if package.unreadable.is_empty() => Verdict::NoCuda,
                 _ if refuses_to_load || !working => Verdict::Fails,
-                _ => Verdict::either(answers.iter().map(|(assessment, _)| assessment.verdict)),
+                _ => own,
             };
             self.verdict = self.verdict.max(verdict);
             results.push(PackageResult {

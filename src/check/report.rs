@@ -90,6 +90,8 @@ pub enum TargetKind {
     Requirements,
     /// A Python environment.
     Environment,
+    /// A Python environment in a container image, or the image's other programs.
+    Image,
 }
 
 /// One thing that was checked.
@@ -122,6 +124,13 @@ pub struct PackageReport {
     pub supports: Support,
     /// One for each GPU.
     pub results: Vec<PackageResult>,
+}
+
+impl PackageReport {
+    /// Its name and version.
+    pub fn title(&self) -> String {
+        self.version.as_ref().map_or_else(|| self.name.clone(), |version| format!("{} {version}", self.name))
+    }
 }
 
 /// The capabilities on which a package runs.

@@ -21,11 +21,14 @@ pub(crate) struct Scene {
     pub notes: Vec<String>,
     /// The packages of a requirements file that nothing is known about.
     pub unread: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<crate::rules::container::Container>,
 }
 
 impl Scene {
     pub fn new(name: impl Into<String>, kind: TargetKind, packages: Vec<Package>) -> Self {
-        let named = if kind == TargetKind::Environment { 0 } else { packages.len() };
+        let named =
+            if matches!(kind, TargetKind::Environment | TargetKind::Image) { 0 } else { packages.len() };
         Self {
             name: name.into(),
             kind,
@@ -35,6 +38,7 @@ impl Scene {
             toolkits: Vec::new(),
             notes: Vec::new(),
             unread: Vec::new(),
+            container: None,
         }
     }
 }

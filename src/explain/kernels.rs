@@ -26,18 +26,9 @@ fn errors(report: Report) -> Vec<Finding> {
     let gpus = report.gpus;
     let with_subject = |finding: Finding| {
         let package = finding.package.map(|place| &report.packages[place]);
-        let subject = package.zip(finding.gpus.first()).map(|(package, &gpu)| {
-            format!(
-                "{} does not run on {}. ",
-                [Some(&package.name), package.version.as_ref()]
-                    .into_iter()
-                    .flatten()
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join(" "),
-                gpus[gpu]
-            )
-        });
+        let subject = package
+            .zip(finding.gpus.first())
+            .map(|(package, &gpu)| format!("{} does not run on {}. ", package.title(), gpus[gpu]));
         Finding {
             message: subject.filter(|_| finding.severity == Severity::Error).unwrap_or_default()
                 + &finding.message,

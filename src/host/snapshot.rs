@@ -34,13 +34,17 @@ impl Machine {
 
     /// Reads a snapshot.
     pub fn load(path: &Path) -> Result<Self> {
+        Self::parse(&files::read_text(path).about(path.display())?, path)
+    }
+
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
         let not_one = |cause: String| {
             Error::new(format!("{}: not a machine snapshot: {cause}", path.display()))
                 .with_hint("make one with: kernelfit gpus --save FILE")
         };
-        let text = files::read_text(path).about(path.display())?;
+
         let document: serde_json::Value =
-            serde_json::from_str(&text).map_err(|error| not_one(error.to_string()))?;
+            serde_json::from_str(text).map_err(|error| not_one(error.to_string()))?;
         match document["schema"].as_u64() {
             Some(version) if version > VERSION.into() => Err(Error::new(format!(
                 "{}: a snapshot of format {version}, which needs a newer kernelfit",

@@ -23,12 +23,15 @@ pub(crate) struct Capability {
     pub tegra: bool,
     pub first_driver: Option<u32>,
     pub last_driver: Option<u32>,
+    /// GPUs that people know.
+    pub examples: Option<&'static str>,
     chips: &'static str,
 }
 
 pub(crate) static CAPABILITIES: LazyLock<Vec<Capability>> = LazyLock::new(|| {
     rows(include_str!("../../data/capabilities.tsv"))
-        .map(|[cc, generation, kind, first, last, chips]| Capability {
+        .map(|[cc, generation, kind, first, last, chips, examples]| Capability {
+            examples: Some(examples).filter(|examples| *examples != "-"),
             cc: cell(cc),
             generation,
             tegra: kind == "tegra",

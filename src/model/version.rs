@@ -188,6 +188,12 @@ impl PartialEq for DriverVersion {
 
 impl Eq for DriverVersion {}
 
+impl std::hash::Hash for DriverVersion {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.parts.hash(state);
+    }
+}
+
 stored_as_text!(DriverVersion);
 
 #[cfg(test)]

@@ -90,7 +90,7 @@ fn fix(summary: impl Into<String>, command: &str) -> Fix {
     Fix { summary: summary.into(), command: Some(command.to_owned()) }
 }
 
-fn fixes(resolution: &Resolution) -> Vec<Fix> {
+pub(crate) fn fixes(resolution: &Resolution) -> Vec<Fix> {
     if let Some(choice) = &resolution.choice {
         let pythons = if resolution.python.is_none() {
             format!(", for Python {}", python_range(choice))

@@ -58,28 +58,6 @@ proptest! {
     }
 }
 
-/// The capabilities that the page covers, each with GPUs that people know.
-const EXAMPLES: [(&str, &str); 18] = [
-    ("3.0", "GTX 680, Quadro K4200"),
-    ("3.5", "Tesla K40, GT 720"),
-    ("3.7", "Tesla K80"),
-    ("5.0", "GTX 750 Ti, 940MX"),
-    ("5.2", "GTX 980, Tesla M40"),
-    ("6.0", "Tesla P100"),
-    ("6.1", "GTX 1080 Ti, Tesla P40"),
-    ("7.0", "Tesla V100, Titan V"),
-    ("7.5", "Tesla T4, RTX 2080"),
-    ("8.0", "A100"),
-    ("8.6", "RTX 3090, A10"),
-    ("8.7", "Jetson Orin"),
-    ("8.9", "RTX 4090, L4"),
-    ("9.0", "H100, GH200"),
-    ("10.0", "B200, GB200"),
-    ("11.0", "Jetson Thor"),
-    ("12.0", "RTX 5090"),
-    ("12.1", "DGX Spark"),
-];
-
 fn page_row(cc: &str, examples: &str, resolution: &Resolution) -> String {
     let running = || {
         resolution
@@ -116,13 +94,14 @@ fn the_page_of_gpus_is_the_catalog_s() {
     for platform in [Platform::LinuxX86_64, Platform::WindowsX86_64, Platform::LinuxAarch64] {
         let heading = "| Capability | For example | Newest that runs | Its Pythons | Its oldest driver | Newest from plain `pip install` | Oldest that runs |";
         writeln!(page, "\n## {platform}\n\n{heading}\n|---|---|---|---|---|---|---|").unwrap();
-        for (cc, examples) in EXAMPLES {
+        for (cc, examples) in CAPABILITIES.iter().filter_map(|row| Some((row.cc.to_string(), row.examples?)))
+        {
             let gpus: Vec<_> = examples.split(", ").map(|name| Gpu::named(name).unwrap()).collect();
             assert!(gpus.iter().all(|gpu| gpu.cc == [cc.parse().unwrap()]), "{examples}");
             let is_arm_only = examples.starts_with("Jetson") || cc == "12.1";
             let belongs =
                 if platform == Platform::LinuxAarch64 { gpus[0].cc[0].major >= 8 } else { !is_arm_only };
-            if belongs {
+            if belongs && gpus[0].cc[0].major >= 3 {
                 let resolution = resolve(
                     &["torch"],
                     &[Machine::new(gpus, None)],
@@ -130,7 +109,7 @@ fn the_page_of_gpus_is_the_catalog_s() {
                     &request(true),
                 )
                 .unwrap();
-                writeln!(page, "{}", page_row(cc, examples, &resolution)).unwrap();
+                writeln!(page, "{}", page_row(&cc, examples, &resolution)).unwrap();
             }
         }
     }

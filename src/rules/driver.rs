@@ -15,7 +15,7 @@ const FIRST_WITH_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 pub(crate) struct Device {
     pub cc: ComputeCapability,
     /// `None` where the number is unknown or says nothing about CUDA.
-    version: Option<DriverVersion>,
+    pub version: Option<DriverVersion>,
     pub cuda: CudaVersion,
     pub ptx: PtxVersion,
     pub jit: Jit,

@@ -116,12 +116,7 @@ impl Bundle<'_> {
 
     /// With `count_kernels`, one image of every fatbin is unpacked.
     pub fn inventory(&self, count_kernels: bool) -> Result<Package> {
-        let mut options = ScanOptions::default();
-        options.sampling = if count_kernels { Sampling::All } else { Sampling::EachSet };
-        let (mut package, files) = self.visit(&|path, content| {
-            let binary = content.scan(options)?;
-            Ok((binary.cpu.is_some(), Library::of(path, &binary, count_kernels)))
-        })?;
+        let (mut package, files) = self.visit(&|path, content| scan(path, &content, count_kernels))?;
         for (path, scanned) in files {
             match scanned {
                 Ok((native, library)) => {
@@ -134,6 +129,16 @@ impl Bundle<'_> {
         package.libraries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(package)
     }
+}
+
+/// Whether a file has compiled host code, and what it has to do with CUDA.
+pub(crate) type Scanned = (bool, Option<Library>);
+
+pub(crate) fn scan(path: &str, content: &Content, count_kernels: bool) -> Result<Scanned, ScanError> {
+    let mut options = ScanOptions::default();
+    options.sampling = if count_kernels { Sampling::All } else { Sampling::EachSet };
+    let binary = content.scan(options)?;
+    Ok((binary.cpu.is_some(), Library::of(path, &binary, count_kernels)))
 }
 
 fn visit_file<T>(name: &str, path: &Path, visitor: &Visitor<T>) -> Result<Option<T>, ScanError> {

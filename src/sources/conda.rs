@@ -24,6 +24,19 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Its libraries outside site-packages.
+    pub fn libraries(&self) -> impl Iterator<Item = &String> {
+        self.files.iter().filter(|file| {
+            bundle::is_named_like_code(file) && !file.contains("site-packages") && !file.contains("/stubs/")
+        })
+    }
+
+    /// conda splits `libtorch` off `pytorch`.
+    pub fn is_part_of(&self, package: &Package) -> bool {
+        let name = crate::model::known::canonical(self.name.strip_prefix("lib").unwrap_or(&self.name));
+        package.is(&name) && package.version.as_ref().is_none_or(|version| version.starts_with(&self.version))
+    }
+
     pub fn package(&self) -> Package {
         let (name, version) = (self.name.clone(), Some(self.version.clone()));
         Package { name, version, published: true, requires: self.depends.clone(), ..Package::default() }

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use self::distribution::Distribution;
+pub(crate) use self::locate::release_in;
 use super::bundle::{Bundle, is_named_like_code};
 use crate::check::report::TargetKind;
 use crate::check::scene::{Copy, Scene, Shadow};
@@ -114,9 +115,14 @@ fn inventory(mut bundle: Bundle) -> Result<Package> {
         });
     }
     let mut package = bundle.inventory(false)?;
-    // An ordinary package may ship broken binaries as test data, or have lost files that nobody misses.
-    if package.libraries.is_empty() && known::package(&package.name).is_none() {
-        package.unreadable.retain(|file| is_named_like_code(&file.path) && file.cause.contains("corrupt"));
-    }
+    forgive_ordinary(&mut package);
     Ok(package)
+}
+
+/// An ordinary package may ship broken binaries as test data, or have lost files that nobody misses.
+pub(crate) fn forgive_ordinary(package: &mut Package) {
+    if package.libraries.is_empty() && known::package(&package.name).is_none() {
+        let may_hide_kernels = |cause: &str| cause.contains("corrupt") || cause.contains("second pass");
+        package.unreadable.retain(|file| is_named_like_code(&file.path) && may_hide_kernels(&file.cause));
+    }
 }

@@ -91,6 +91,27 @@ pub(crate) fn package(metadata: &str) -> Package {
     }
 }
 
+/// An installed package. `text` reads a file beside its metadata, and gives "" for a missing one.
+pub(crate) fn installed(metadata: &str, text: impl Fn(&str) -> String) -> Package {
+    let mut package = package(metadata);
+    package.published =
+        !text("direct_url.json").contains("\"dir_info\"") && is_published(&package, &text("WHEEL"));
+    package
+        .requires
+        .extend(text("requires.txt").lines().take_while(|line| !line.is_empty()).map(str::to_owned));
+    package.retargeted = retargeting_methods(&text(RECORD_NAME));
+    package
+}
+
+/// The paths and sizes in a RECORD file.
+pub(crate) fn recorded(record: &str) -> impl Iterator<Item = (&str, Option<u64>)> {
+    // The path comes first and may hold commas. The hash and the size never do.
+    record.lines().map(|line| line.rsplitn(3, ',')).filter_map(|mut cells| {
+        let len = cells.next()?.parse().ok();
+        Some((cells.nth(1)?.trim_matches('"'), len))
+    })
+}
+
 /// Tells a publisher's wheel from the user's own by its tags and version, given its WHEEL file.
 pub(crate) fn is_published(package: &Package, wheel_file: &str) -> bool {
     let local =

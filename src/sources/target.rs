@@ -12,6 +12,7 @@ use super::conda::{self, CondaPackage};
 use super::env::Environment;
 use super::folder;
 use super::http::{parse_location, shown};
+use super::image::Image;
 use super::index::Index;
 use super::index::tags::Want;
 use super::installer::Installer;
@@ -36,6 +37,7 @@ pub(crate) enum Target {
     Address(Link),
     Requirements(Vec<Requirement>),
     Manifest(PathBuf),
+    Image(Image),
 }
 
 pub(crate) fn is_conda_name(name: &str) -> bool {
@@ -101,6 +103,9 @@ impl Target {
 
     pub fn parse(word: &OsStr) -> Result<Self> {
         let (path, text) = (Path::new(word), word.to_string_lossy());
+        if text == "-" {
+            return Ok(Self::Image(Image::Piped));
+        }
         if text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic())) {
             let url = parse_location(&text)?;
             return match super::http::local_path(&url) {
@@ -108,7 +113,7 @@ impl Target {
                 None => Ok(Self::Address(Link::new(url))),
             };
         }
-        let suffixes = [".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".a", ".o"];
+        let suffixes = [".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".tar", ".a", ".o"];
         let named_like_file = is_archive_name(&text)
             || bundle::is_named_like_code(&text)
             || suffixes.iter().any(|suffix| text.ends_with(suffix));
@@ -120,6 +125,9 @@ impl Target {
 
     fn at(path: &Path) -> Result<Self> {
         let metadata = path.metadata().about(path.display())?;
+        if let Some(image) = (metadata.is_dir() || metadata.is_file()).then(|| Image::at(path)).flatten() {
+            return Ok(Self::Image(image));
+        }
         if metadata.is_dir() {
             return Ok(Environment::at(path).map_or_else(|| Self::Folder(path.to_owned()), Self::Environment));
         }
@@ -224,6 +232,9 @@ impl<'a> Sources<'a> {
             Target::Manifest(path) => {
                 Err(Error::new(format!("{}: inspect takes packages, not a list of them", path.display())))
             }
+            Target::Image(_) => {
+                Err(Error::new("a container image can be checked and inspected, and nothing else"))
+            }
             Target::Address(link) => Ok(vec![self.index()?.fetcher.bundle(link)?]),
             Target::Requirements(requirements) => {
                 let (installer, fetcher) = (self.installer()?, &self.index()?.fetcher);
@@ -248,6 +259,7 @@ impl<'a> Sources<'a> {
                 )]);
             }
             Target::Manifest(path) => return self.manifest_scenes(path),
+            Target::Image(image) => return image.scenes(self.options),
             Target::File(path) => (path, TargetKind::File),
             Target::Archive(path) => (path, TargetKind::Archive),
             Target::Folder(path) => (path, TargetKind::Folder),

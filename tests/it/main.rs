@@ -4,10 +4,13 @@
 mod bad_input;
 mod build;
 mod check;
+mod diff;
 mod environments;
 mod explain;
 mod flags;
+mod fleet;
 mod gpus;
+mod images;
 mod indexes;
 mod inspect;
 mod lint;

@@ -136,8 +136,11 @@ impl Sandbox {
         );
     }
 
-    /// `line` is split as a shell would, and `@name` stands for a fixture.
+    /// `line` is split as a shell would, `@name` stands for a fixture, and it may end in `< FILE`.
     pub fn run(&self, line: &str) -> Outcome {
+        let (line, input) = line.split_once(" < ").map_or((line, None), |(line, file)| (line, Some(file)));
+        let stdin = input
+            .map_or(std::process::Stdio::null(), |file| std::fs::File::open(self.path(file)).unwrap().into());
         let words = shlex::split(line)
             .unwrap()
             .into_iter()
@@ -145,6 +148,7 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernelfit"));
         let output = command
             .args(words)
+            .stdin(stdin)
             .current_dir(self.folder.path())
             .env_clear()
             .envs(self.variables.clone())
@@ -230,7 +234,7 @@ impl Package {
         format!("{}-{tags}.whl", self.stem())
     }
 
-    fn all_files(&self) -> Vec<(String, Vec<u8>)> {
+    pub fn all_files(&self) -> Vec<(String, Vec<u8>)> {
         let requires: String = self.requires.iter().map(|text| format!("Requires-Dist: {text}\n")).collect();
         let record: String =
             self.files.iter().map(|(path, bytes)| format!("{path},,{}\n", bytes.len())).collect();

@@ -1,13 +1,13 @@
 //! The arguments, and their translation into the library's types.
 
+mod machines;
 pub mod workshop;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use kernelfit::{Detail, DriverVersion, Error, Format, Gpu, Machine, Options, Platform, Release, Request};
+use kernelfit::{Detail, Format, Options, Platform, Release, Request};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,7 +31,7 @@ pub struct Cli {
     pub json: bool,
 
     #[command(flatten)]
-    machine: MachineArgs,
+    machine: machines::MachineArgs,
 
     #[command(flatten)]
     packages: PackageArgs,
@@ -41,13 +41,22 @@ pub struct Cli {
 pub enum Command {
     /// Say whether CUDA code runs on a GPU (the default command)
     Check {
-        /// A file, folder, wheel, conda package, address, requirement, requirements or lock file, or environment [default: the active environment]
+        /// A file, folder, wheel, conda package, address, requirement, requirements or lock file, environment, or container image (- for standard input) [default: the active environment]
         #[arg(value_name = "TARGET")]
         targets: Vec<OsString>,
 
         /// Show the verdict for each file
         #[arg(short, long)]
         verbose: bool,
+        /// Fail unless it runs on each of these GPUs, as in 7.5,8.6,12.0
+        #[arg(long, value_name = "LIST", value_delimiter = ',')]
+        require: Vec<String>,
+        /// Also fail where it runs only by compiling PTX
+        #[arg(long)]
+        native: bool,
+        /// With markdown, print a table for a pull request or a CI summary
+        #[arg(long, default_value = "text")]
+        format: TextFormat,
     },
     /// Find the newest PyTorch that runs on a GPU, and the command that installs it
     Resolve(ResolveArgs),
@@ -68,6 +77,28 @@ pub enum Command {
     Report,
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
+    /// Say on which nodes of a cluster it runs, and how to keep jobs off the others
+    Fleet {
+        /// What `check` takes [default: the active environment]
+        #[arg(value_name = "TARGET")]
+        targets: Vec<OsString>,
+        /// Write a snapshot of each node into DIR, for --machine
+        #[arg(long, value_name = "DIR")]
+        save: Option<PathBuf>,
+    },
+    /// Say which GPUs and drivers a release gains or loses
+    Diff {
+        /// The earlier release: a wheel, a requirement, or anything else that `check` takes
+        old: OsString,
+        /// The later one
+        new: OsString,
+        /// Exit with 1 if it loses a GPU or needs a newer driver
+        #[arg(long)]
+        fail_on_loss: bool,
+        /// With markdown, print a table for a pull request or release notes
+        #[arg(long, default_value = "text")]
+        format: TextFormat,
+    },
     /// Print the compiler's targets for a GPU, for torch, CMake or nvcc
     Flags(workshop::FlagsArgs),
     /// Find hard-coded architectures in a project's build files, and mend them
@@ -162,7 +193,7 @@ impl ResolveArgs {
 
 #[derive(Args)]
 pub struct InspectArgs {
-    /// A file, folder, wheel, conda package, address, requirement or environment
+    /// A file, folder, wheel, conda package, address, requirement, environment or container image
     #[arg(value_name = "TARGET", required_unless_present = "env")]
     pub targets: Vec<OsString>,
 
@@ -185,22 +216,6 @@ pub struct InspectArgs {
     /// Search data sections too, where libraries keep fatbins that they load on demand
     #[arg(long)]
     embedded: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Which machine (default: this one)")]
-struct MachineArgs {
-    /// A GPU by name or compute capability: "Tesla K40", 1080ti, 8.6, sm_86 (repeatable)
-    #[arg(long = "gpu", global = true, value_name = "NAME")]
-    gpus: Vec<String>,
-
-    /// The driver version [default with --gpu: the newest that supports the GPU]
-    #[arg(long, global = true, value_name = "VERSION", value_parser = with_hint::<DriverVersion>)]
-    driver: Option<DriverVersion>,
-
-    /// A snapshot from `kernelfit gpus --save` (repeatable)
-    #[arg(long = "machine", global = true, value_name = "FILE")]
-    snapshots: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -251,12 +266,6 @@ struct PackageArgs {
     offline: bool,
 }
 
-fn with_hint<T: std::str::FromStr<Err = Error>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: Error| {
-        error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}: {hint}"))
-    })
-}
-
 /// The first word that is neither an option nor an option's value.
 fn first_operand(words: &[OsString]) -> Option<&OsString> {
     let command = Cli::command();
@@ -272,7 +281,7 @@ fn first_operand(words: &[OsString]) -> Option<&OsString> {
     while let Some(word) = words.next() {
         match word.to_str() {
             Some(option) if takes_value(option) => drop(words.next()),
-            Some(option) if option.starts_with('-') && option != "--" => {}
+            Some(option) if option.starts_with('-') && option != "--" && option != "-" => {}
             _ => return Some(word),
         }
     }
@@ -306,53 +315,6 @@ impl Cli {
         options.extra_index_urls = args.extra_index_url.clone();
         options.find_links = args.find_links.clone();
         options
-    }
-
-    pub fn names_a_machine(&self) -> bool {
-        !self.machine.gpus.is_empty() || !self.machine.snapshots.is_empty()
-    }
-
-    /// What the flags say about a machine, without a look at this one.
-    pub fn stated_machine(&self) -> Result<Option<Machine>, Error> {
-        match &self.machine.driver {
-            _ if self.names_a_machine() => self.one_machine().map(Some),
-            driver => Ok(driver.as_ref().map(|driver| Machine::new(Vec::new(), Some(driver.clone())))),
-        }
-    }
-
-    pub fn machines(&self) -> Result<Vec<Machine>, Error> {
-        let args = &self.machine;
-        let mut machines =
-            args.snapshots.iter().map(|path| Machine::load(path)).collect::<Result<Vec<_>, _>>()?;
-        if !args.gpus.is_empty() {
-            machines.push(Machine::new(
-                args.gpus.iter().map(|name| Gpu::named(name)).collect::<Result<_, _>>()?,
-                None,
-            ));
-        }
-        if machines.is_empty() {
-            machines.push(Machine::detect());
-        }
-        for machine in &mut machines {
-            if args.driver.is_some() {
-                machine.set_driver(args.driver.clone());
-            }
-            machine.platform = self.packages.platform.or(machine.platform);
-            machine.glibc = self.packages.glibc.or(machine.glibc);
-        }
-        Ok(machines)
-    }
-
-    pub fn one_machine(&self) -> Result<Machine, Error> {
-        let [machine] = self.machines()?.try_into().unwrap_or_else(|_| {
-            Self::command()
-                .error(
-                    ErrorKind::ArgumentConflict,
-                    "this command takes one machine: give one --machine, or --gpu",
-                )
-                .exit()
-        });
-        Ok(machine)
     }
 }
 

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::CommandFactory;
-use kernelfit::{Error, Verdict};
+use kernelfit::{Error, Trend, Verdict};
 use show::Page;
 
 const YES: u8 = 0;
@@ -67,13 +67,45 @@ fn run(cli: &Cli) -> Answer {
     let _bar = progress::attach(&mut options);
     let mut page = Page::new();
     let code = match &cli.command {
-        Command::Check { targets, verbose } => {
-            let report = kernelfit::check(targets, &cli.machines()?, &options)?;
+        Command::Check { targets, verbose, native, format, .. } => {
+            let report = kernelfit::check(targets, &cli.machines(&options)?, &options)?;
+            let needs_jit = report
+                .packages
+                .iter()
+                .flat_map(|package| &package.results)
+                .any(|result| result.verdict == Verdict::RunsJit);
+            let code = if *native && needs_jit { NO } else { exit_code(report.verdict) };
+            if *format == args::TextFormat::Markdown && !cli.json {
+                return Ok((show::markdown::report(&report), code));
+            }
             page.json_or(cli.json, &report, |page| show::check::report(page, &report, *verbose));
-            exit_code(report.verdict)
+            code
+        }
+        Command::Fleet { targets, save } => {
+            let nodes = cli.nodes(&options)?;
+            save.iter().try_for_each(|folder| kernelfit::save_nodes(&nodes, folder))?;
+            let fleet = kernelfit::fleet(targets, &nodes, &options)?;
+            page.json_or(cli.json, &fleet, |page| show::fleet::fleet(page, &fleet));
+            exit_code(fleet.report.verdict)
+        }
+        Command::Diff { old, new, fail_on_loss, format } => {
+            let machines = if cli.names_a_machine() { cli.machines(&options)? } else { Vec::new() };
+            let difference = kernelfit::diff(old, new, &machines, &options)?;
+            let has =
+                |test: fn(Trend) -> bool| *fail_on_loss && difference.gpus.iter().any(|gpu| test(gpu.change));
+            let code = match () {
+                () if has(Trend::is_loss) => NO,
+                () if has(|trend| trend == Trend::Unknown) => CANNOT_TELL,
+                () => YES,
+            };
+            if *format == args::TextFormat::Markdown && !cli.json {
+                return Ok((show::diff::markdown(&difference), code));
+            }
+            page.json_or(cli.json, &difference, |page| show::diff::text(page, &difference));
+            code
         }
         Command::Resolve(args) => {
-            let machines = cli.machines()?;
+            let machines = cli.machines(&options)?;
             let resolution = kernelfit::resolve(&args.packages, &machines, &options, &args.request())?;
             page.json_or(cli.json, &resolution, |page| show::resolve::resolution(page, &resolution));
             match &resolution.choice {
@@ -95,7 +127,7 @@ fn run(cli: &Cli) -> Answer {
             }
         }
         Command::Flags(args) => return workshop::flags(cli, args, &options),
-        Command::Lint(args) => return workshop::lint(cli, args),
+        Command::Lint(args) => return workshop::lint(cli, args, &options),
         Command::Build(args) => return workshop::build(cli, args, &options),
         Command::Retarget(args) => return workshop::retarget(cli, args, &options),
         Command::Verify { .. } if cli.names_a_machine() => {
@@ -122,7 +154,8 @@ fn run(cli: &Cli) -> Answer {
             return Ok((generated(|text| clap_mangen::Man::new(Cli::command()).render(text)), YES));
         }
         Command::Explain { file, here, format } => {
-            let machine = if *here { Some(cli.one_machine()?) } else { cli.stated_machine()? };
+            let machine =
+                if *here { Some(cli.one_machine(&options)?) } else { cli.stated_machine(&options)? };
             let explanation = match file.as_ref().filter(|path| path.as_os_str() != "-") {
                 Some(path) => {
                     let named = |failure: Failure| Failure {
@@ -142,7 +175,7 @@ fn run(cli: &Cli) -> Answer {
             code
         }
         Command::Report => {
-            let text = kernelfit::report(&cli.one_machine()?, &options)?;
+            let text = kernelfit::report(&cli.one_machine(&options)?, &options)?;
             return Ok((
                 if cli.json {
                     format!("{:#}\n", serde_json::json!({"schema": 1, "report": text}))
@@ -153,7 +186,7 @@ fn run(cli: &Cli) -> Answer {
             ));
         }
         Command::Inspect(args) => {
-            let machines = if cli.names_a_machine() { cli.machines()? } else { Vec::new() };
+            let machines = if cli.names_a_machine() { cli.machines(&options)? } else { Vec::new() };
             let inspection = kernelfit::inspect(&args.targets, &machines, &options, &args.detail())?;
             page.json_or(cli.json, &inspection, |page| show::inspect::inspection(page, &inspection));
             if inspection.unreadable.is_empty() { YES } else { FAILED }
@@ -164,7 +197,7 @@ fn run(cli: &Cli) -> Answer {
             YES
         }
         Command::Gpus { save } => {
-            let machine = cli.one_machine()?;
+            let machine = cli.one_machine(&options)?;
             save.iter().try_for_each(|path| machine.save(path))?;
             if cli.json {
                 return Ok((machine.to_json(), YES));

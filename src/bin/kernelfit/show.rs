@@ -2,11 +2,14 @@
 
 pub mod build;
 pub mod check;
+pub mod diff;
 pub mod explain;
+pub mod fleet;
 pub mod gpus;
 pub mod index;
 pub mod inspect;
 pub mod lint;
+pub mod markdown;
 pub mod resolve;
 pub mod retarget;
 

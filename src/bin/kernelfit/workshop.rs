@@ -24,7 +24,7 @@ fn findings_aside<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
 }
 
 pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
-    let flags = kernelfit::flags(&cli.machines()?, options, &args.compiler.compiler(args.ptx))?;
+    let flags = kernelfit::flags(&cli.machines(options)?, options, &args.compiler.compiler(args.ptx))?;
     let code = if flags.targets.is_empty() { NO } else { YES };
     if cli.json {
         return Ok((show::json(&flags), code));
@@ -56,8 +56,8 @@ pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
     Ok((line.unwrap_or_default(), code))
 }
 
-pub fn lint(cli: &Cli, args: &LintArgs) -> Answer {
-    let (machines, compiler) = (cli.machines()?, args.compiler.compiler(false));
+pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
+    let (machines, compiler) = (cli.machines(options)?, args.compiler.compiler(false));
     let mut lint = kernelfit::lint(&args.folder, &machines, &compiler)?;
     if args.fix {
         lint.apply()?;
@@ -86,7 +86,7 @@ pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
 }
 
 pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
-    let (machines, request) = (cli.machines()?, args.request());
+    let (machines, request) = (cli.machines(options)?, args.request());
     let plans = match &args.matrix {
         Some(file) => kernelfit::plan_matrix(file, &machines, options, &request)?,
         None => vec![kernelfit::plan_build(
@@ -143,7 +143,7 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
 }
 
 pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
-    let plan = kernelfit::plan_retarget(&args.target, &cli.machines()?, options, &args.request())?;
+    let plan = kernelfit::plan_retarget(&args.target, &cli.machines(options)?, options, &args.request())?;
     let (mut page, mut document, mut runs) = (Page::new(), json!(plan), plan.verdict.runs());
     if args.plan || plan.files.is_empty() {
         show::retarget::plan(&mut page, &plan, true);

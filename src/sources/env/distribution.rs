@@ -83,13 +83,8 @@ impl Distribution {
         let description = [info.join("METADATA"), info.join("PKG-INFO"), info.to_owned()]
             .iter()
             .find_map(|path| files::read_text(path).ok())?;
-        let mut package = Some(metadata::package(&description)).filter(|package| !package.name.is_empty())?;
-        let from_source = text(info.join("direct_url.json")).contains("\"dir_info\"");
-        package.published = !from_source && metadata::is_published(&package, &text(info.join("WHEEL")));
-        package.requires.extend(
-            text(info.join("requires.txt")).lines().take_while(|line| !line.is_empty()).map(str::to_owned),
-        );
-        package.retargeted = metadata::retargeting_methods(&text(info.join(metadata::RECORD_NAME)));
+        let package = Some(metadata::installed(&description, |name| text(info.join(name))))
+            .filter(|package| !package.name.is_empty())?;
         let mut distribution = Self::new(package, folder);
 
         let top_level = text(info.join("top_level.txt"));
@@ -108,10 +103,7 @@ impl Distribution {
 
     fn add_record(&mut self, record: &str, modules: &[String]) {
         let site = self.folder.clone();
-        // The path comes first and may hold commas. The hash and the size never do.
-        for mut cells in record.lines().map(|line| line.rsplitn(3, ',')) {
-            let len = cells.next().and_then(|len| len.parse().ok());
-            let Some(path) = cells.nth(1).map(|path| path.trim_matches('"')) else { continue };
+        for (path, len) in metadata::recorded(record) {
             let top = path.split(['/', '\\']).next().unwrap_or(path);
             if !self.claims.contains(top) {
                 self.claims.insert(top.to_owned());

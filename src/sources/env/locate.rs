@@ -124,7 +124,7 @@ impl Environment {
 }
 
 /// The release in `python3.11`, `python3.13t` or `python3.11.7.final.0`.
-fn release_in(name: &str) -> Option<Release> {
+pub(crate) fn release_in(name: &str) -> Option<Release> {
     let (major, rest) = name.strip_prefix("python").or_else(|| name.strip_prefix("pypy"))?.split_once('.')?;
     let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;
     Some(Release::new(major.parse().ok()?, minor.parse().ok()?))

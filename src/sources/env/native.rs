@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::files::{self, children, name_of};
 use crate::model::inventory::Package;
 use crate::model::known;
-use crate::sources::bundle::{Bundle, is_named_like_code};
+use crate::sources::bundle::Bundle;
 use crate::sources::conda::Record;
 use crate::sources::folder::drop_aliases;
 
@@ -22,22 +22,15 @@ const SYSTEM_FOLDERS: [&str; 5] = [
     "/usr/lib",
 ];
 
-/// conda splits `libtorch` off `pytorch`: such libraries go to their Python package. NVIDIA's stay their own.
+/// Libraries that conda has split off a Python package go back to it. NVIDIA's stay their own.
 pub(super) fn add_conda_libraries(root: &Path, listed: &mut Vec<Listed>) {
     let paths = children(&root.join("conda-meta"));
     let read = |path: &PathBuf| serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok();
     let records: Vec<_> =
         paths.par_iter().filter(|path| name_of(path).ends_with(".json")).filter_map(read).collect();
     for record in records {
-        let outside = record.files.iter().filter(|file| {
-            is_named_like_code(file) && !file.contains("site-packages") && !file.contains("/stubs/")
-        });
-        let mut files: Vec<_> = outside.map(|file| (file.clone(), root.join(file))).collect();
-        let name = known::canonical(record.name.strip_prefix("lib").unwrap_or(&record.name));
-        let same_release = |package: &Package| {
-            package.version.as_ref().is_none_or(|version| version.starts_with(&record.version))
-        };
-        match listed.iter_mut().find(|(package, _)| package.is(&name) && same_release(package)) {
+        let mut files: Vec<_> = record.libraries().map(|file| (file.clone(), root.join(file))).collect();
+        match listed.iter_mut().find(|(package, _)| record.is_part_of(package)) {
             Some((package, own)) => {
                 package.published = true;
                 own.extend(files);

@@ -6,8 +6,19 @@ use kernelfit::{
 
 use super::{BOLD, DIM, PLAIN, Page, joined, mark};
 
-fn title(package: &PackageReport) -> String {
-    joined([Some(&package.name), package.version.as_ref()].into_iter().flatten(), " ")
+/// The packages' titles. In an image with several environments, each also says which it is in.
+pub fn titles(report: &Report) -> impl Iterator<Item = String> {
+    report.packages.iter().map(|package| title(report, package))
+}
+
+fn title(report: &Report, package: &PackageReport) -> String {
+    let target = &report.targets[package.target];
+    let is_among_several = target.kind == TargetKind::Image && report.targets.len() > 1;
+    package.title() + &if is_among_several { format!(" in {}", target.name) } else { String::new() }
+}
+
+pub fn footer(report: &Report) -> String {
+    format!("Judged from {}. Nothing was run on a GPU.", basis(report))
 }
 
 /// The findings that have not been shown yet.
@@ -37,11 +48,11 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
         };
         if package.results.iter().all(|result| result.verdict == Verdict::NoCuda) {
             let findings = pending.take(everywhere);
-            without_gpu(page, package, report.verdict, &findings);
+            without_gpu(page, report, package, &findings);
             continue;
         }
         for result in kinds.iter().map(|&gpu| &package.results[gpu]).filter(|result| !result.verdict.runs()) {
-            refusal(page, package, result, &report.gpus[result.gpu]);
+            refusal(page, title(report, package), result, &report.gpus[result.gpu]);
             // One finding may be the reason on several GPUs, and a broken driver the reason for several packages.
             let reasons = |finding: &Finding| everywhere(finding) || is_error_of(finding, &result.gpu);
             let unseen = pending.take(reasons);
@@ -65,7 +76,7 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
     }
     if !one_line {
         page.gap();
-        page.prose(("", PLAIN), &format!("Judged from {}. Nothing was run on a GPU.", basis(report)), DIM);
+        page.prose(("", PLAIN), &footer(report), DIM);
     }
 }
 
@@ -73,7 +84,7 @@ fn basis(report: &Report) -> String {
     let environments: Vec<_> = report
         .targets
         .iter()
-        .filter(|target| target.kind == TargetKind::Environment)
+        .filter(|target| matches!(target.kind, TargetKind::Environment | TargetKind::Image))
         .map(|target| &target.name)
         .collect();
     let mut kinds: Vec<_> = report.packages.iter().map(|package| package.evidence).collect();
@@ -90,8 +101,8 @@ fn basis(report: &Report) -> String {
         .unwrap_or_else(|| joined(report.targets.iter().map(|target| &target.name), ", "))
 }
 
-fn refusal(page: &mut Page, package: &PackageReport, result: &PackageResult, gpu: &JudgedGpu) {
-    let (title, (sign, style)) = (title(package), mark(result.verdict));
+fn refusal(page: &mut Page, title: String, result: &PackageResult, gpu: &JudgedGpu) {
+    let (sign, style) = mark(result.verdict);
     let driver = gpu.driver.as_ref().map(|driver| format!(" with driver {driver}")).unwrap_or_default();
     let headline = match result.verdict {
         Verdict::Partial => format!("{title} runs only in part on {gpu}{driver}"),
@@ -103,7 +114,7 @@ fn refusal(page: &mut Page, package: &PackageReport, result: &PackageResult, gpu
 }
 
 /// A package whose answer does not depend on a GPU, or any package when there is none.
-fn without_gpu(page: &mut Page, package: &PackageReport, verdict: Verdict, findings: &[&Finding]) {
+fn without_gpu(page: &mut Page, report: &Report, package: &PackageReport, findings: &[&Finding]) {
     let support = &package.supports;
     let rows = [
         ("runs on", &support.native),
@@ -115,13 +126,14 @@ fn without_gpu(page: &mut Page, package: &PackageReport, verdict: Verdict, findi
         let no_cuda = findings.iter().any(|finding| {
             matches!(finding.code, kernelfit::Code::CpuOnlyBuild | kernelfit::Code::NoGpuCode)
         });
-        let (sign, style) = mark(if no_cuda { Verdict::NoCuda } else { verdict.min(Verdict::Unknown) });
+        let (sign, style) =
+            mark(if no_cuda { Verdict::NoCuda } else { report.verdict.min(Verdict::Unknown) });
         let outcome =
             if no_cuda { "cannot use any GPU" } else { "shows no kernels that load on a known GPU" };
-        page.prose((&format!("{sign} "), style), &format!("{} {outcome}", title(package)), BOLD);
+        page.prose((&format!("{sign} "), style), &format!("{} {outcome}", title(report, package)), BOLD);
     } else {
         let cuda = package.cuda.map(|cuda| format!(", built with CUDA {cuda}")).unwrap_or_default();
-        page.line(&[(&title(package), BOLD), (&cuda, PLAIN)]);
+        page.line(&[(&title(report, package), BOLD), (&cuda, PLAIN)]);
         for (verb, capabilities) in rows.iter().filter(|(_, capabilities)| !capabilities.is_empty()) {
             page.prose(
                 ("  ", PLAIN),
@@ -143,7 +155,10 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
         .collect();
     let (gpu, (sign, style)) = (&report.gpus[index], mark(Verdict::Runs));
     let named = |wanted: &dyn Fn(&PackageResult) -> bool| {
-        joined(running.iter().filter(|(_, result)| wanted(result)).map(|(package, _)| title(package)), ", ")
+        joined(
+            running.iter().filter(|(_, result)| wanted(result)).map(|(package, _)| title(report, package)),
+            ", ",
+        )
     };
     let mut line = match running.len() {
         0 => return,
@@ -181,7 +196,7 @@ fn files(page: &mut Page, report: &Report, gpu: usize) {
             ]
         }));
         page.gap();
-        page.line(&[(&format!("{} on {}", title(package), report.gpus[gpu]), BOLD)]);
+        page.line(&[(&format!("{} on {}", title(report, package), report.gpus[gpu]), BOLD)]);
         page.table(&rows, &[]);
     }
 }

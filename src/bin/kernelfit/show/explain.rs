@@ -1,10 +1,9 @@
 //! An explanation for a terminal, and as a reply to post.
 
-use std::fmt::Write;
-
 use kernelfit::{Code, Diagnosis, Explanation, Severity};
 
-use super::{BAD, BOLD, DIM, PLAIN, Page, UNSURE, joined, plain};
+use super::markdown::escaped;
+use super::{BAD, BOLD, DIM, PLAIN, Page, UNSURE, joined};
 
 const BASIS: &str = "Read from the text alone. Nothing was run on a GPU.";
 
@@ -50,30 +49,11 @@ pub fn text(page: &mut Page, explanation: &Explanation) {
     page.line(&[(BASIS, DIM)]);
 }
 
-fn escaped(text: &str) -> String {
-    plain(text)
-        .chars()
-        .flat_map(|c| "\\`*_[]<>#|&~@".contains(c).then_some('\\').into_iter().chain([c]))
-        .collect()
-}
-
 pub fn markdown(explanation: &Explanation) -> String {
     let mut text = String::new();
     for (heading, diagnosis) in diagnoses(explanation) {
         text.extend(heading.map(|heading| format!("### {}\n\n", escaped(&heading))));
-        for finding in &diagnosis.findings {
-            let _ = writeln!(text, "**{}:** {}\n", finding.label(), escaped(&finding.message));
-            for (number, fix) in (1..).zip(&finding.fixes) {
-                let _ = writeln!(
-                    text,
-                    "{number}. {}{}\n",
-                    escaped(&fix.summary),
-                    if fix.command.is_some() { ':' } else { '.' }
-                );
-                // An indented block, unlike a fence, cannot be closed by what it holds.
-                text.extend(fix.command.iter().map(|command| format!("       {}\n\n", plain(command))));
-            }
-        }
+        text.extend(diagnosis.findings.iter().map(|finding| super::markdown::finding("", finding)));
         text.extend(diagnosis.facts.iter().map(|clue| {
             format!("- Line {}: {} (\"{}\")\n", clue.line, escaped(&clue.fact), escaped(&clue.quote))
         }));

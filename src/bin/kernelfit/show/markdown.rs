@@ -1,0 +1,80 @@
+//! Markdown, for a pull request, a CI summary or a forum. Whatever a name holds, it stays text.
+
+use kernelfit::{Finding, Report, Severity};
+
+use super::{joined, mark, plain};
+
+pub fn escaped(text: &str) -> String {
+    plain(text)
+        .chars()
+        .flat_map(|c| "\\`*_[]<>#|&~@$".contains(c).then_some('\\').into_iter().chain([c]))
+        .collect()
+}
+
+/// The first row is the heading.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let line = |row: &Vec<String>| format!("| {} |\n", joined(row.iter().map(|cell| escaped(cell)), " | "));
+    let rule = format!("|{}\n", "---|".repeat(rows[0].len()));
+    [line(&rows[0]), rule].into_iter().chain(rows[1..].iter().map(line)).collect::<String>() + "\n"
+}
+
+/// An indented block, unlike a fence, cannot be closed by what it holds.
+pub fn code(indent: usize, text: &str) -> String {
+    text.lines().map(|line| format!("{}    {}\n", " ".repeat(indent), plain(line))).collect::<String>() + "\n"
+}
+
+/// `subject` says which package and GPU it is about, or is empty.
+pub fn finding(subject: &str, finding: &Finding) -> String {
+    let fixes = (1..).zip(&finding.fixes).map(|(number, fix)| {
+        let command = fix.command.as_ref().map(|command| code(3, command));
+        format!(
+            "{number}. {}{}\n\n{}",
+            escaped(&fix.summary),
+            if command.is_some() { ':' } else { '.' },
+            command.unwrap_or_default()
+        )
+    });
+    format!(
+        "**{}{}:** {}\n\n{}",
+        finding.label(),
+        escaped(subject),
+        escaped(&finding.message),
+        fixes.collect::<String>()
+    )
+}
+
+pub fn report(report: &Report) -> String {
+    let heading = ["GPU".to_owned()].into_iter().chain(super::check::titles(report));
+    let rows = report.gpus.iter().enumerate().map(|(place, gpu)| {
+        let results = report.packages.iter().map(|package| &package.results[place]);
+        let cells = results.map(|result| {
+            let driver = result
+                .oldest_driver
+                .as_ref()
+                .filter(|_| result.verdict.runs())
+                .map(|driver| format!(", driver {driver}+"));
+            format!("{} {}{}", mark(result.verdict).0, result.verdict, driver.unwrap_or_default())
+        });
+        [gpu.to_string()].into_iter().chain(cells).collect()
+    });
+    let findings = report.findings.iter().map(|found| {
+        let package = found
+            .package
+            .filter(|_| found.severity == Severity::Error)
+            .map(|place| format!(" for {}", report.packages[place].title()));
+        let gpus = Some(joined(found.gpus.iter().map(|&gpu| &report.gpus[gpu]), ", "))
+            .filter(|gpus| !gpus.is_empty() && package.is_some());
+        finding(
+            &(package.unwrap_or_default() + &gpus.map(|gpus| format!(" on {gpus}")).unwrap_or_default()),
+            found,
+        )
+    });
+    let table = table(&[heading.collect()].into_iter().chain(rows).collect::<Vec<_>>());
+    format!(
+        "### {} GPU support: {}\n\n{table}{}*{}*\n",
+        mark(report.verdict).0,
+        report.verdict,
+        findings.collect::<String>(),
+        escaped(&super::check::footer(report))
+    )
+}

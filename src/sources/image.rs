@@ -1,0 +1,201 @@
+//! Container images: `docker save` and OCI archives, and OCI layouts.
+//!
+//! An archive may list its layers after them, and may come through a pipe. So every layer is scanned as it passes,
+//! and the results are stacked afterwards. Nothing is extracted.
+
+mod layer;
+mod manifest;
+mod packages;
+mod tree;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use self::layer::Layer;
+use self::manifest::Manifest;
+use self::tree::Tree;
+use super::bundle::{self, Visited, Visitor};
+use crate::check::scene::Scene;
+use crate::error::{Context, Error, Result};
+use crate::{Options, Platform, files};
+
+/// Manifests and configurations are far smaller.
+const MAX_DOCUMENT_LEN: u64 = 4 << 20;
+const MAX_BLOBS: usize = 10_000;
+
+pub(crate) enum Image {
+    Archive(PathBuf),
+    Layout(PathBuf),
+    Piped,
+}
+
+/// Opens a stream again from its start, if it can be.
+type Opener<'a> = dyn Fn() -> io::Result<Box<dyn Read + 'a>> + Sync + 'a;
+
+/// Unpacks gzip or zstd, and passes anything else through.
+fn unpacked<'a>(mut reader: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let head = bundle::read_head(&mut reader)?;
+    let start: Vec<_> = head.iter().copied().take(4).collect();
+    let whole = BufReader::with_capacity(1 << 17, io::Cursor::new(head).chain(reader));
+    Ok(match start[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(whole)),
+        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(whole)?),
+        _ => Box::new(whole),
+    })
+}
+
+fn after<'a>(mut reader: Box<dyn Read + 'a>, skipped: u64, len: u64) -> io::Result<Box<dyn Read + 'a>> {
+    io::copy(&mut (&mut reader).take(skipped), &mut io::sink())?;
+    Ok(Box::new(reader.take(len)))
+}
+
+impl Image {
+    /// A folder with an `oci-layout` file, or a tar file, packed or not.
+    pub fn at(path: &Path) -> Option<Self> {
+        if path.is_dir() {
+            return path.join("oci-layout").is_file().then(|| Self::Layout(path.to_owned()));
+        }
+        let head = File::open(path).and_then(unpacked).and_then(bundle::read_head).ok()?;
+        (head.get(257..262)? == b"ustar").then(|| Self::Archive(path.to_owned()))
+    }
+
+    fn label(&self) -> String {
+        match self {
+            Self::Archive(path) | Self::Layout(path) => path.display().to_string(),
+            Self::Piped => "standard input".to_owned(),
+        }
+    }
+
+    /// One scene for each Python environment of each image, and one for its other programs.
+    pub fn scenes(&self, options: &Options) -> Result<Vec<Scene>> {
+        let trees = self.read(&|path, content| bundle::scan(path, &content, false), options)?;
+        let name = |manifest: &Manifest| {
+            if trees.len() > 1 { format!("{} ({})", self.label(), manifest.name) } else { self.label() }
+        };
+        Ok(trees
+            .iter()
+            .flat_map(|(manifest, tree)| packages::scenes(tree, manifest, &name(manifest)))
+            .collect())
+    }
+
+    /// What `visitor` made of each file that is there once the layers are stacked.
+    pub fn visit<T: Send + Clone>(&self, visitor: &Visitor<T>, options: &Options) -> Result<Visited<T>> {
+        let trees = self.read(visitor, options)?;
+        let scanned = trees.iter().flat_map(|(_, tree)| tree.scanned());
+        Ok(scanned
+            .map(|(path, result)| {
+                (format!("/{path}"), result.clone().map_err(|cause| io::Error::other(cause).into()))
+            })
+            .collect())
+    }
+
+    fn read<T: Send + Clone>(
+        &self,
+        visitor: &Visitor<T>,
+        options: &Options,
+    ) -> Result<Vec<(Manifest, Tree<T>)>> {
+        let platform = options.platform.unwrap_or(Platform::HOST);
+        let read = match self {
+            Self::Layout(folder) => read_layout(folder, visitor, platform),
+            Self::Archive(path) => read_archive(&|| File::open(path).and_then(unpacked), visitor, platform),
+            Self::Piped => {
+                let is_spent = std::sync::atomic::AtomicBool::new(false);
+                let open = || match is_spent.swap(true, std::sync::atomic::Ordering::Relaxed) {
+                    false => unpacked(io::stdin()),
+                    true => Err(io::Error::other(
+                        "it takes a second pass, which a pipe does not allow; save the image to a file",
+                    )),
+                };
+                read_archive(&open, visitor, platform)
+            }
+        };
+        let (manifests, layers) = read.about(self.label())?;
+        let stack = |manifest: Manifest| {
+            let mut tree = Tree::default();
+            for (number, (name, digest)) in (1..).zip(&manifest.layers) {
+                // docker stores a repeated layer once, so a layer is found by what it holds.
+                let cause =
+                    match (layers.values().flatten().find(|layer| layer.digest == *digest), layers.get(name))
+                    {
+                        (Some(layer), _) => {
+                            tree.add(layer);
+                            continue;
+                        }
+                        (_, Some(Err(error))) => format!("is cut short or corrupt: {error}"),
+                        (_, Some(Ok(_))) => "is corrupt: it does not match its digest".to_owned(),
+                        (_, None) => "is missing".to_owned(),
+                    };
+                return Err(Error::new(format!(
+                    "{}: layer {number} of {} ({name}) {cause}",
+                    self.label(),
+                    manifest.layers.len()
+                )));
+            }
+            Ok((manifest, tree))
+        };
+        manifests.into_iter().map(stack).collect()
+    }
+}
+
+type Parts<T> = (Vec<Manifest>, HashMap<String, io::Result<Layer<T>>>);
+
+fn read_layout<T: Send>(folder: &Path, visitor: &Visitor<T>, platform: Platform) -> Result<Parts<T>> {
+    let open = |name: &str| {
+        Some(folder.join(name)).filter(|path| files::stays_inside(name) && path.is_file()).map(File::open)
+    };
+    let document =
+        |name: &str| open(name)?.and_then(|file| files::read_limited(file.take(MAX_DOCUMENT_LEN))).ok();
+    let manifests = manifest::all(&document, platform)?;
+    let names: std::collections::BTreeSet<_> =
+        manifests.iter().flat_map(|manifest| &manifest.layers).map(|(name, _)| name.clone()).collect();
+    let layer = |name: String| {
+        let again = || open(&name).unwrap_or_else(|| Err(io::ErrorKind::NotFound.into())).and_then(unpacked);
+        let layer = open(&name)?
+            .and_then(|file| Layer::read(file.metadata()?.len(), unpacked(file)?, &again, visitor));
+        Some((name.clone(), layer))
+    };
+    Ok((manifests, Vec::from_iter(names).into_par_iter().with_max_len(1).filter_map(layer).collect()))
+}
+
+fn read_archive<'a, T: Send>(
+    open: &'a Opener<'a>,
+    visitor: &Visitor<T>,
+    platform: Platform,
+) -> Result<Parts<T>> {
+    let (mut documents, mut layers) = (HashMap::new(), HashMap::new());
+    let cut = |error| Error::new(format!("the archive is cut short or corrupt: {error}"));
+    let mut archive = tar::Archive::new(open().map_err(cut)?);
+    for entry in archive.entries().map_err(cut)? {
+        let mut entry = entry.map_err(cut)?;
+        let (name, start, len) =
+            (layer::normalised(&entry.path_bytes()), entry.raw_file_position(), entry.size());
+        let mut head = bundle::read_head(&mut entry).map_err(cut)?;
+        let is_document =
+            head.trim_ascii_start().starts_with(b"{") || head.trim_ascii_start().starts_with(b"[");
+        if is_document && len <= MAX_DOCUMENT_LEN && head.get(257..262) != Some(b"ustar") {
+            entry.read_to_end(&mut head).map_err(cut)?;
+            documents.insert(name, head);
+        } else if entry.header().entry_type().is_file()
+            && (name.starts_with("blobs/") || name.ends_with(".tar") || name.contains(".tar."))
+        {
+            let again = || unpacked(after(open()?, start, len)?);
+            let layer = unpacked(head.as_slice().chain(&mut entry))
+                .and_then(|content| Layer::read(len, content, &again, visitor));
+            io::copy(&mut entry, &mut io::sink()).map_err(cut)?;
+            layers.insert(name, layer);
+        }
+        if documents.len() + layers.len() > MAX_BLOBS
+            || documents.values().map(Vec::len).sum::<usize>() as u64 > files::MAX_TEXT_LEN
+        {
+            return Err(Error::new(format!(
+                "past a size limit: more than {MAX_BLOBS} parts, or 128 MiB of manifests"
+            )));
+        }
+    }
+    io::copy(&mut archive.into_inner().take(MAX_DOCUMENT_LEN), &mut io::sink()).map_err(cut)?;
+    Ok((manifest::all(&|name| documents.get(name).cloned(), platform)?, layers))
+}

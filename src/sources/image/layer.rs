@@ -1,0 +1,174 @@
+//! One pass over a layer: its GPU code is scanned, the few texts that describe packages are kept, and the rest is named.
+
+use std::cell::RefCell;
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::after;
+use crate::files;
+use crate::model::known;
+use crate::sources::bundle::{self, Content, Visitor};
+use crate::sources::cache::hex;
+use crate::sources::zip;
+
+const MAX_ENTRIES: usize = 2_000_000;
+const MAX_KEPT_TEXT_LEN: u64 = 512 << 20;
+/// Up to this size a file is held in memory, where its scan can look back freely.
+const MAX_HELD_LEN: u64 = 32 << 20;
+/// Names with which a layer deletes what lies below it.
+const WHITEOUT: &str = ".wh.";
+const OPAQUE: &str = ".wh..wh..opq";
+
+#[derive(Clone)]
+pub(super) enum Node<T> {
+    Folder,
+    Scanned(Result<T, String>),
+    Text(Arc<str>),
+    Link(String),
+    /// A second name for a file of this layer or a lower one.
+    Alias(String),
+    Other,
+}
+
+pub(super) struct Layer<T> {
+    /// Of the unpacked bytes.
+    pub digest: String,
+    /// What it deletes below it: a path with all that it holds, or, ending in a slash, only what it holds.
+    pub deleted: Vec<String>,
+    pub nodes: Vec<(String, Node<T>)>,
+}
+
+/// A path from the image's root, without `.` and `..`.
+pub(super) fn normalised(path: &[u8]) -> String {
+    let (path, mut parts) = (String::from_utf8_lossy(path), Vec::new());
+    for part in path.split('/').filter(|part| !["", "."].contains(part)) {
+        if part == ".." { parts.truncate(parts.len().saturating_sub(1)) } else { parts.push(part) }
+    }
+    parts.join("/")
+}
+
+fn describes_a_package(path: &str) -> bool {
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let is_info = folder.ends_with(".dist-info") || folder.ends_with(".egg-info");
+    is_info
+        && [
+            "METADATA",
+            "PKG-INFO",
+            "RECORD",
+            "WHEEL",
+            "direct_url.json",
+            crate::sources::metadata::RECORD_NAME,
+        ]
+        .contains(&name)
+        || folder.ends_with("conda-meta") && name.ends_with(".json")
+        || folder.ends_with("/torch") && name == "version.py"
+        || name == "pyvenv.cfg"
+}
+
+struct Hashed<R>(R, Sha256);
+
+impl<R: Read> Read for Hashed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&len| self.1.update(&buffer[..len]))
+    }
+}
+
+impl<T> Layer<T> {
+    /// `again` opens the same content anew, for the rare file whose scan must look far back.
+    pub fn read<'a>(
+        stored_len: u64,
+        content: impl Read,
+        again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+        visitor: &Visitor<T>,
+    ) -> io::Result<Self> {
+        let limit =
+            stored_len.saturating_mul(zip::MAX_RATIO).clamp(zip::RATIO_FROM_LEN, 4 * zip::MAX_TOTAL_LEN);
+        let mut archive = tar::Archive::new(Hashed(content.take(limit), Sha256::new()));
+        let mut layer = Self { digest: String::new(), deleted: Vec::new(), nodes: Vec::new() };
+        let listed = layer.list(&mut archive, again, visitor);
+        let mut rest = archive.into_inner();
+        let result = listed.and_then(|()| io::copy(&mut rest, &mut io::sink()));
+        if rest.0.limit() == 0 {
+            return Err(io::Error::other("past a size limit: it unpacks to over 200 times its size"));
+        }
+        result.map(|_| Self { digest: format!("sha256:{}", hex(&rest.1.finalize())), ..layer })
+    }
+
+    fn list<'a>(
+        &mut self,
+        archive: &mut tar::Archive<impl Read>,
+        again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+        visitor: &Visitor<T>,
+    ) -> io::Result<()> {
+        let mut kept_len = 0;
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let (path, kind, len, start) = (
+                normalised(&entry.path_bytes()),
+                entry.header().entry_type(),
+                entry.size(),
+                entry.raw_file_position(),
+            );
+            let (name, target) =
+                (known::file_name(&path), entry.link_name_bytes().unwrap_or_default().into_owned());
+            let folder = &path[..path.len() - name.len()];
+            kept_len += path.len() as u64
+                + target.len() as u64
+                + if describes_a_package(&path) { len.min(MAX_KEPT_TEXT_LEN + 1) } else { 0 };
+            if self.nodes.len() + self.deleted.len() == MAX_ENTRIES || kept_len > MAX_KEPT_TEXT_LEN {
+                return Err(io::Error::other(format!(
+                    "past a size limit: more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
+                )));
+            }
+            if let Some(gone) = name.strip_prefix(WHITEOUT) {
+                self.deleted.push(format!("{folder}{}", if name == OPAQUE { "" } else { gone }));
+                continue;
+            }
+            let node = match () {
+                () if kind.is_dir() => Node::Folder,
+                () if kind.is_symlink() => Node::Link(String::from_utf8_lossy(&target).into_owned()),
+                () if kind.is_hard_link() => Node::Alias(normalised(&target)),
+                () if !kind.is_file() && !kind.is_gnu_sparse() => Node::Other,
+                () if describes_a_package(&path) => {
+                    Node::Text(files::decode(&files::read_limited(&mut entry)?).into())
+                }
+                // Static libraries are never loaded, and a toolkit has gigabytes of them.
+                () if !bundle::worth_opening(&path, Some(len)) || name.ends_with(".a") => Node::Other,
+                () => scan(&format!("/{path}"), &mut entry, len, &|| after(again()?, start, len), visitor)?,
+            };
+            self.nodes.push((path, node));
+        }
+        Ok(())
+    }
+}
+
+fn scan<'a, T>(
+    path: &str,
+    mut entry: impl Read,
+    len: u64,
+    again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+    visitor: &Visitor<T>,
+) -> io::Result<Node<T>> {
+    let mut bytes = bundle::read_head(&mut entry)?;
+    let result = match bundle::recognise(path, &bytes) {
+        Ok(false) => return Ok(Node::Other),
+        Ok(true) if len <= MAX_HELD_LEN => {
+            entry.read_to_end(&mut bytes)?;
+            visitor(path, Content::Stream { open: &|| Ok(Box::new(bytes.as_slice())), len })
+        }
+        Ok(true) => {
+            let live = RefCell::new(Some(Box::new(bytes.as_slice().chain(entry)) as Box<dyn Read>));
+            visitor(
+                path,
+                Content::Stream {
+                    open: &|| live.take().map_or_else(|| again().map(|reader| reader as Box<dyn Read>), Ok),
+                    len,
+                },
+            )
+        }
+        Err(error) => Err(error),
+    };
+    Ok(Node::Scanned(result.map_err(|cause| cause.to_string())))
+}

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Has umoci and skopeo make images around real wheels, and checks every form of them.
+# Needs root, jq, pip, and Debian's umoci and skopeo.   Usage: tools/test-images.sh [MORE_REQUIREMENTS...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+[ -n "${KERNELFIT:-}" ] || cargo build --quiet
+kernelfit=${KERNELFIT:-$PWD/target/debug/kernelfit}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+site=usr/local/lib/python3.10/site-packages
+
+# layer REQUIREMENT...: the site-packages folder holds just these afterwards.
+layer() {
+  rm -rf bundle
+  umoci unpack --image layout:latest bundle
+  rm -rf "bundle/rootfs/$site"
+  pip install -q --no-deps --no-compile --only-binary :all: --python-version 3.10 --target "bundle/rootfs/$site" "$@" 2>/dev/null
+  umoci repack --image layout:latest bundle
+}
+umoci init --layout layout
+umoci new --image layout:latest
+layer torchvision==0.14.1
+layer torchvision==0.23.0 "$@"
+umoci config --image layout:latest --config.env 'NVIDIA_REQUIRE_CUDA=cuda>=12.8'
+skopeo copy -q oci:layout:latest docker-archive:docker.tar:test:latest
+skopeo copy -q --dest-compress-format zstd oci:layout:latest oci-archive:oci.tar
+
+gpus=(--gpu K40 --gpu 1080ti --gpu A100 --gpu 5090)
+verdicts() { { "$kernelfit" check --offline --json "$@" || true; } | jq -c '[.packages[] | [.name, .version, .results[].verdict]] | sort'; }
+expect() { [ "$1" = "$2" ] || { echo "expected $2, found $1" && exit 1; }; }
+# These GPUs' last drivers meet the image's demand, or fail the code anyway.
+unpacked=$(verdicts "bundle/rootfs/$site" "${gpus[@]}")
+echo "$unpacked"
+for image in layout docker.tar oci.tar; do expect "$(verdicts $image "${gpus[@]}")" "$unpacked"; done
+expect "$(gzip -1 <docker.tar | verdicts - "${gpus[@]}")" "$unpacked"
+expect "$({ "$kernelfit" check docker.tar --gpu A100 --driver 535.183.01 --json || true; } | jq -r .verdict)" fails
+
+status=0
+head -c "$(($(stat -c %s docker.tar) / 2))" docker.tar | "$kernelfit" check - --gpu A100 || status=$?
+expect $status 2
+truncate -s -100 "$(find layout/blobs -type f -size +500k | head -n 1)"
+"$kernelfit" check layout --gpu A100 || expect $? 2
+echo ok
