@@ -1,7 +1,7 @@
 //! Will this CUDA code run on this GPU? If not, why, and what is the shortest fix?
 //!
 //! kernelfit reads the real binaries of a file, wheel, requirement or Python environment, and applies CUDA's
-//! loading rules to them. It needs no GPU and no CUDA toolkit, and never runs the code that it reads.
+//! loading rules to them. It needs no GPU and no CUDA toolkit. Only a build runs the code that it is given.
 //!
 //! ```
 //! use kernelfit::{Gpu, Machine, Options, Verdict};

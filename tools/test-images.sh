@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Has umoci and skopeo make images around real wheels, and checks every form of them.
-# Needs root, jq, pip, and Debian's umoci and skopeo.   Usage: tools/test-images.sh [MORE_REQUIREMENTS...]
+# Needs jq, pip, and Debian's umoci and skopeo.   Usage: tools/test-images.sh [MORE_REQUIREMENTS...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [ -n "${KERNELFIT:-}" ] || cargo build --quiet
@@ -13,7 +13,7 @@ site=usr/local/lib/python3.10/site-packages
 # layer REQUIREMENT...: the site-packages folder holds just these afterwards.
 layer() {
   rm -rf bundle
-  umoci unpack --image layout:latest bundle
+  umoci unpack --rootless --image layout:latest bundle
   rm -rf "bundle/rootfs/$site"
   pip install -q --no-deps --no-compile --only-binary :all: --python-version 3.10 --target "bundle/rootfs/$site" "$@" 2>/dev/null
   umoci repack --image layout:latest bundle
@@ -40,5 +40,7 @@ status=0
 head -c "$(($(stat -c %s docker.tar) / 2))" docker.tar | "$kernelfit" check - --gpu A100 || status=$?
 expect $status 2
 truncate -s -100 "$(find layout/blobs -type f -size +500k | head -n 1)"
-"$kernelfit" check layout --gpu A100 || expect $? 2
+status=0
+"$kernelfit" check layout --gpu A100 || status=$?
+expect $status 2
 echo ok

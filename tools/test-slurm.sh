@@ -34,6 +34,7 @@ SlurmdPidFile=$work/%n.pid
 SlurmdSpoolDir=$work/spool-%n
 ProctrackType=proctrack/linuxproc
 SlurmdParameters=config_overrides
+SelectType=select/cons_tres
 GresTypes=gpu
 $(node old01 26821 Gres=gpu:k40:1 Features=intel,kepler)
 $(node old02 26822 Gres=gpu:k40:1 Features=intel,kepler)

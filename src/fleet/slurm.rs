@@ -137,10 +137,11 @@ impl Listed<'_> {
             let document = text.find('{').zip(text.rfind('}')).and_then(|(start, end)| text.get(start..=end));
             let machine = document.and_then(|document| Machine::parse(document, program).ok());
             let complaint = || {
-                text.lines()
-                    .find(|line| line.contains("error"))
-                    .unwrap_or("no answer")
-                    .replace(&self.node.name, "it")
+                {
+                // Without the job's number and the node's name, nodes that fail alike form one group.
+                let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
+                line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
+            }
             };
             machine
                 .filter(|machine| machine.gpus.len() + machine.hidden_gpus.len() > 0)

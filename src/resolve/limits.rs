@@ -124,12 +124,9 @@ impl Resolver<'_> {
             .min()
             .map(|driver| format!(" --driver {driver}"))
             .unwrap_or_default();
-        Some(Fix {
-            summary: format!(
-                "Take {} and {}, which no GPU has confirmed yet",
-                torch.title(),
-                offer::in_words(&methods)
-            ),
+        let declared = if torch.evidence == crate::Evidence::CatalogDeclared { " (declared, not measured)" } else { "" };
+Some(Fix {
+            summary: format!("Take {}{declared} and {}, which no GPU has confirmed yet", torch.title(), offer::in_words(&methods)),
             command: Some(format!(
                 "kernelfit retarget {}{}{driver}",
                 offer::requirement(&torch)?,
