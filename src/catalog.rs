@@ -22,6 +22,11 @@ pub(crate) fn cuda_of_variant(variant: &str) -> Option<CudaVersion> {
     variant.strip_prefix("cu").and_then(CudaVersion::from_tag)
 }
 
+/// The CUDA release in a version such as `2.7.1+cu126`.
+pub(crate) fn cuda_of_version(version: &pep440_rs::Version) -> Option<CudaVersion> {
+    cuda_of_variant(version.to_string().split_once('+')?.1.split('.').next()?)
+}
+
 pub(crate) fn variant_of(cuda: Option<CudaVersion>) -> String {
     cuda.map_or_else(|| "cpu".to_owned(), |cuda| format!("cu{}{}", cuda.major, cuda.minor))
 }

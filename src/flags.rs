@@ -6,10 +6,10 @@ use pep440_rs::Version;
 use serde::Serialize;
 
 use self::demand::Demand;
+use crate::catalog::cuda_of_version;
 use crate::check::report::SCHEMA;
 use crate::error::{Error, Result};
 use crate::model::facts::{self, TOOLKITS, Toolkit};
-use crate::model::inventory::Package;
 use crate::model::torch_source;
 use crate::rules::targets::Targets;
 use crate::sources::target::Sources;
@@ -85,9 +85,12 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
     });
     let installed = installed.filter(|_| compiler.torch.is_none());
     let torch = compiler.stated_torch()?.or_else(|| installed.as_ref()?.version.as_ref()?.parse().ok());
+    let torch_cuda = installed
+        .as_ref()
+        .and_then(|package| package.declared_cuda)
+        .or_else(|| cuda_of_version(torch.as_ref()?));
     let in_use = compiler.toolkit()?;
     let toolkit = in_use.or_else(|| {
-        let torch_cuda = installed.as_ref().and_then(|package| package.declared_cuda);
         let preference = |toolkit: &&Toolkit| {
             (Some(toolkit.version) == torch_cuda, demand.is_exact(toolkit), demand.driver_accepts(toolkit))
         };
@@ -118,7 +121,7 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
     }
     flags
         .findings
-        .extend(installed.as_ref().zip(in_use).and_then(|(torch, toolkit)| mismatch(torch, toolkit)));
+        .extend(torch.as_ref().zip(torch_cuda).and_then(|(torch, cuda)| mismatch(torch, cuda, toolkit)));
     flags.torch = match &torch {
         Some(version) => extension_list(&demand, toolkit, version),
         None => Some(targets.torch()),
@@ -152,12 +155,11 @@ fn unlisted(targets: &Targets, torch: Option<&Version>, has_list: bool) -> Optio
     Some(Finding::note("torch", message))
 }
 
-fn mismatch(torch: &Package, toolkit: &Toolkit) -> Option<Finding> {
-    let cuda = torch.declared_cuda.filter(|cuda| cuda.major != toolkit.version.major)?;
+fn mismatch(torch: &Version, cuda: CudaVersion, toolkit: &Toolkit) -> Option<Finding> {
     let message = format!(
-        "{} is built with CUDA {cuda}, and refuses to build an extension with CUDA {}.",
-        torch.title(),
+        "torch {torch} is built with CUDA {cuda}, and refuses to build an extension with CUDA {}.",
         toolkit.version
     );
-    Some(Finding::new(Code::ToolkitMismatch, Severity::Warning, "nvcc", message))
+    (cuda.major != toolkit.version.major)
+        .then(|| Finding::new(Code::ToolkitMismatch, Severity::Warning, "torch", message))
 }

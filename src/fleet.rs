@@ -17,6 +17,9 @@ pub use self::placement::Placement;
 use crate::error::{Context, Error, Result};
 use crate::{Gpu, Machine, Options, Report, Verdict, files};
 
+/// In the snapshot of a node that did not answer, the reason.
+const UNKNOWN_FIELD: &str = "unknown";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Scheduler {
     Slurm,
@@ -66,7 +69,12 @@ impl Node {
         let text = files::read_text(path).about(path.display())?;
         match kubernetes::is_listing(&text) {
             true => kubernetes::nodes(&text).about(path.display()),
-            false => Ok(vec![Self::of_file(path, Machine::parse(&text, path)?)]),
+            false => {
+                let unknown = serde_json::from_str::<serde_json::Value>(&text)
+                    .ok()
+                    .and_then(|document| Some(document[UNKNOWN_FIELD].as_str()?.to_owned()));
+                Ok(vec![Self { unknown, ..Self::of_file(path, Machine::parse(&text, path)?) }])
+            }
         }
     }
 
@@ -94,8 +102,7 @@ impl Node {
     pub fn machines(nodes: &[Self]) -> Vec<Machine> {
         let mut machines: Vec<Machine> = Vec::new();
         for (first, _) in kinds(nodes) {
-            let mut machine = first.kind().0;
-            machine.gpus.retain(|gpu| !gpu.cc.is_empty());
+            let machine = with_every_chip(&first.kind().0);
             machines.extend(
                 Some(machine).filter(|machine| !machine.gpus.is_empty() && !machines.contains(machine)),
             );
@@ -220,12 +227,28 @@ pub fn fleet(targets: &[impl AsRef<OsStr>], nodes: &[Node], options: &Options) -
     Ok(FleetReport { placement: placement::choose(&sorted), builds, groups, report })
 }
 
-/// Writes a snapshot for each node that answered, for [`Node::load`] to read.
+/// Writes a snapshot for each node, for [`Node::load`] to read.
 pub fn save_nodes(nodes: &[Node], folder: &Path) -> Result<()> {
-    let mut known = nodes.iter().filter(|node| {
-        node.unknown.is_none() && files::stays_inside(&node.name) && !node.name.contains(['/', '\\'])
-    });
-    known.try_for_each(|node| node.machine.save(&folder.join(format!("{}.json", node.name))))
+    nodes.iter().try_for_each(|node| {
+        let path = folder.join(format!("{}.json", node.name.replace(['/', '\\'], "_")));
+        let mut document: serde_json::Value =
+            serde_json::from_str(&node.machine.to_json()).about(path.display())?;
+        node.unknown.iter().for_each(|why| document[UNKNOWN_FIELD] = why.as_str().into());
+        files::write_atomically(&path, format!("{document:#}\n").as_bytes()).about(path.display())
+    })
+}
+
+/// In a cluster, a name such as "rtx6000" may mean any of its chips, and none is the usual one.
+fn with_every_chip(machine: &Machine) -> Machine {
+    let chips = |gpu: &Gpu| {
+        let is_plausible = |cc: &&crate::ComputeCapability| cc.major >= 3 || Some(*cc) == gpu.cc.last();
+        gpu.cc
+            .iter()
+            .filter(is_plausible)
+            .map(|&cc| Gpu { name: gpu.name.clone(), cc: vec![cc] })
+            .collect::<Vec<_>>()
+    };
+    Machine { gpus: machine.gpus.iter().flat_map(chips).collect(), ..machine.clone() }
 }
 
 /// Runs a scheduler's client, which may wait long for a busy controller.

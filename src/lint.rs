@@ -160,7 +160,23 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
         } else {
             std::fs::read(path)
         } {
-            Ok(bytes) => lint.add_file(&name, path, Text::new(language, &bytes), bytes, &assessor),
+            Ok(bytes) => {
+                let text = Text::new(language, &bytes);
+                let own = text
+                    .base_toolkit()
+                    .filter(|_| compiler.cuda.is_none())
+                    .map(|toolkit| assessor.with(toolkit));
+                let about_image = |finding: Finding| Finding {
+                    message: format!("{name} starts from an image of its own. {}", finding.message),
+                    ..finding
+                };
+                lint.findings.extend(
+                    own.as_ref()
+                        .and_then(Assessor::impossible)
+                        .map(|finding| LintFinding::unplaced(about_image(finding), Some(path.to_owned()))),
+                );
+                lint.add_file(&name, path, text, bytes, own.as_ref().unwrap_or(&assessor));
+            }
             Err(cause) => {
                 let note = Finding::note(&name, format!("{} was not read: {cause}.", path.display()));
                 lint.findings.push(LintFinding::unplaced(note, Some(path.to_owned())));

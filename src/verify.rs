@@ -242,7 +242,7 @@ impl Tester<'_> {
 }
 
 fn names(images: &[Image]) -> Vec<String> {
-    let mut images: Vec<_> = images.iter().map(|image| Image { zstd: false, ..*image }).collect();
+    let mut images: Vec<_> = images.iter().map(|image| Image::new(image.kind, image.arch)).collect();
     images.sort();
     images.dedup();
     images.into_iter().map(Image::name).collect()

@@ -63,7 +63,9 @@ def functions(cubin: bytes) -> dict[str, Function]:
     found: dict[str, Function] = {}
     for name_at, _, flags, _, at, size, _, info in sections:
         start = sections[names][4] + name_at
-        kind = re.fullmatch(r"\.(text|nv\.info|nv\.shared)\.(.+)", cubin[start : cubin.index(0, start)].decode())
+        kind = re.fullmatch(
+            r"\.(text|nv\.info|nv\.shared)\.(.+)", cubin[start : cubin.index(0, start)].decode()
+        )
         if not kind:
             continue
         function, end = found.setdefault(kind[2], Function()), at + size
@@ -87,7 +89,9 @@ def compare_library(before: Path, after: Path, totals: Counter[str]) -> None:
         cubin = path.read_bytes()
         is_relabelled = not kept[sha256(cubin).digest()] and cubin[48] == 37
         digest = sha256(relabelled(cubin) if is_relabelled else cubin).digest()
-        totals["cubins relabelled" if is_relabelled else "cubins kept" if kept[digest] else "cubins dropped"] += 1
+        totals[
+            "cubins relabelled" if is_relabelled else "cubins kept" if kept[digest] else "cubins dropped"
+        ] += 1
         assert kept[digest] or not is_relabelled, path
         kept[digest] -= bool(kept[digest])
         if is_relabelled:
@@ -108,14 +112,20 @@ def compare_wheels(original: Path, retargeted: Path) -> Counter[str]:
     totals: Counter[str] = Counter()
     with zipfile.ZipFile(original) as old, zipfile.ZipFile(retargeted) as new:
         for member in old.infolist():
-            if ".dist-info/" in member.filename or member.is_dir() or member.filename.split("/")[0].endswith(".data"):
+            if (
+                ".dist-info/" in member.filename
+                or member.is_dir()
+                or member.filename.split("/")[0].endswith(".data")
+            ):
                 continue
             if new.getinfo(member.filename).CRC == member.CRC:
                 assert new.getinfo(member.filename).compress_size == member.compress_size
                 totals["members copied"] += 1
             elif "libtorch_python" not in member.filename:
                 with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-                    compare_library(Path(old.extract(member, first)), Path(new.extract(member.filename, second)), totals)
+                    compare_library(
+                        Path(old.extract(member, first)), Path(new.extract(member.filename, second)), totals
+                    )
     return totals
 
 
@@ -123,7 +133,9 @@ def assemble(module: Path, target: str) -> bytes:
     cubin = module.with_suffix(f".{target}")
     if not cubin.exists():
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "m.ptx").write_text(module.read_text().replace(".target sm_37", f".target {target}", 1))
+            Path(folder, "m.ptx").write_text(
+                module.read_text().replace(".target sm_37", f".target {target}", 1)
+            )
             tool("ptxas", f"-arch={target}", "m.ptx", "-o", "m.cubin", folder=Path(folder))
             cubin.write_bytes(Path(folder, "m.cubin").read_bytes())
     return cubin.read_bytes()
@@ -142,12 +154,29 @@ def compare_module(module: Path) -> tuple[Counter[str], set[str], set[str]]:
         other = own[name]
         kinds = [[kind for kind, _ in each.attributes] for each in (function, other)]
         bounded = "with" if MAX_THREADS in kinds[0] else "without"
-        relation = "more" if function.registers > other.registers else "fewer" if function.registers < other.registers else "as many"
-        totals["functions identical" if function.code == other.code else f"functions {bounded} launch bounds, other code, {relation} registers"] += 1
-        totals["functions with other shared memory or barriers"] += (function.shared, function.barriers) != (other.shared, other.barriers)
-        totals.update(f"functions with attribute {kind:#x} on one side only" for kind in set(kinds[0]) ^ set(kinds[1]))
+        relation = (
+            "more"
+            if function.registers > other.registers
+            else "fewer"
+            if function.registers < other.registers
+            else "as many"
+        )
+        totals[
+            "functions identical"
+            if function.code == other.code
+            else f"functions {bounded} launch bounds, other code, {relation} registers"
+        ] += 1
+        totals["functions with other shared memory or barriers"] += (function.shared, function.barriers) != (
+            other.shared,
+            other.barriers,
+        )
+        totals.update(
+            f"functions with attribute {kind:#x} on one side only" for kind in set(kinds[0]) ^ set(kinds[1])
+        )
         for kind in set(kinds[0]) & set(kinds[1]):
-            values = [[value for found, value in each.attributes if found == kind] for each in (function, other)]
+            values = [
+                [value for found, value in each.attributes if found == kind] for each in (function, other)
+            ]
             totals[f"functions whose attribute {kind:#x} differs"] += values[0] != values[1]
     return (totals, set(), set()) if ours == theirs else (totals, opcodes(ours), opcodes(theirs))
 
@@ -160,7 +189,7 @@ def compare_with_ptxas(library: Path, work: Path) -> Counter[str]:
         results = list(pool.map(compare_module, sorted(modules, key=lambda path: -path.stat().st_size)))
     totals = sum((result[0] for result in results), Counter[str]())
     ours, theirs = (set[str]().union(*side) for side in ([r[1] for r in results], [r[2] for r in results]))
-    print(f"{len(ours)} opcodes in the modules that differ; only in the relabelled ones: {sorted(ours - theirs)}")
+    print(f"{len(ours)} opcodes where modules differ; only after a relabel: {sorted(ours - theirs)}")
     return totals
 
 

@@ -42,9 +42,13 @@ def write_wheel(folder: Path, name: str, version: str, origin: str, fixture: str
         wheel.writestr(f"{name}/__init__.py", f"import dependency\nORIGIN = {origin!r}\n")
         if fixture:
             wheel.write(ROOT / "tests/fixtures/bin" / fixture, f"{name}/kernels.so")
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {bare}\n{requires}")
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {bare}\n{requires}"
+        )
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", "".join(f"{path},,\n" for path in [*wheel.namelist(), f"{info}/RECORD"]))
+        wheel.writestr(
+            f"{info}/RECORD", "".join(f"{path},,\n" for path in [*wheel.namelist(), f"{info}/RECORD"])
+        )
 
 
 def commands_on(address: str) -> list[str]:
@@ -69,7 +73,9 @@ def main(work: Path) -> None:
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
-    subprocess.run([KERNELFIT, "index", work / "theirs", "-o", work / "main"], check=True, capture_output=True)
+    subprocess.run(
+        [KERNELFIT, "index", work / "theirs", "-o", work / "main"], check=True, capture_output=True
+    )
     index = [str(KERNELFIT), "index", str(work / "ours"), "-o", str(work / "site"), "--json"]
     subprocess.run(index, check=True, capture_output=True)
     commands = commands_on(f"{address}/site/")

@@ -23,13 +23,14 @@ holds() {
 small() {
   python3 -m venv user
   user/bin/pip install -q nvidia-cuda-cuobjdump
+  cuobjdump=$(echo user/lib/*/site-packages/nvidia/cu13/bin/cuobjdump)
   "$kernelfit" build "$project" --gpu T4 --cuda 13.0 --ptx --env user -o direct --json >built.json
   "$kernelfit" build "$project" --gpu T4 --cuda 13.0 --host-compiler "$(command -v g++)" --emit script >script.sh
   KERNELFIT_OUTPUT=$work/scripted sh script.sh >script.log 2>&1 || { tail -n 30 script.log && return 1; }
   for wheel in direct/*.whl scripted/*.whl; do
     user/bin/pip install -q --no-deps --force-reinstall "$wheel"
     [ "$(user/bin/doubler)" = launched ]
-    holds user/lib/*/site-packages/nvidia/cu13/bin/cuobjdump sm_75 user/bin/doubler
+    holds "$cuobjdump" sm_75 user/bin/doubler
     "$kernelfit" check "$wheel" --gpu T4
   done
 
@@ -37,7 +38,7 @@ small() {
   "$kernelfit" retarget direct/*.whl --gpu 5090 --keep-all --env user -o retargeted
   user/bin/pip install -q --no-deps --force-reinstall retargeted/*.whl
   [ "$(user/bin/doubler)" = launched ]
-  user/lib/*/site-packages/nvidia/cu13/bin/cuobjdump --list-elf user/bin/doubler | grep sm_120
+  "$cuobjdump" --list-elf user/bin/doubler | grep sm_120
 }
 
 # extension REQUIREMENT MODULE GPU TARGET TORCH

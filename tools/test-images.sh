@@ -32,7 +32,8 @@ expect() { [ "$1" = "$2" ] || { echo "expected $2, found $1" && exit 1; }; }
 # These GPUs' last drivers meet the image's demand, or fail the code anyway.
 unpacked=$(verdicts "bundle/rootfs/$site" "${gpus[@]}")
 echo "$unpacked"
-for image in layout docker.tar oci.tar; do expect "$(verdicts $image "${gpus[@]}")" "$unpacked"; done
+skopeo copy -q oci:layout:latest dir:folder
+for image in layout folder docker.tar oci.tar; do expect "$(verdicts $image "${gpus[@]}")" "$unpacked"; done
 expect "$(gzip -1 <docker.tar | verdicts - "${gpus[@]}")" "$unpacked"
 expect "$({ "$kernelfit" check docker.tar --gpu A100 --driver 535.183.01 --json || true; } | jq -r .verdict)" fails
 

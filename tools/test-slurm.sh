@@ -50,7 +50,10 @@ munged --foreground --force --key-file munge.key --socket "$work/munge.socket" -
 sleep 1
 slurmctld -D >controller.log 2>&1 &
 for name in old01 old02 new1 cpu1; do slurmd -D -N $name >$name.log 2>&1 & done
-for _ in $(seq 60); do [ "$(sinfo -h -N -p gpu -t idle 2>/dev/null | grep -c 'idle ')" = 4 ] && break || sleep 1; done
+for _ in $(seq 60); do
+  [ "$(sinfo -h -N -p gpu -t idle 2>/dev/null | grep -c 'idle ')" != 4 ] || break
+  sleep 1
+done
 scontrol update NodeName=new2 State=DOWN Reason=test
 
 fleet() { "$kernelfit" fleet torch==1.3.1 --python 3.7 --offline "$@" || [ $? = 1 ]; }

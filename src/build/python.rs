@@ -8,7 +8,7 @@ use super::builder::Builder;
 use super::provision::Provision;
 use super::step::words;
 use crate::catalog::builds::{BUILDS, Build, Channel};
-use crate::catalog::{PYTORCH_INDEX, cuda_of_variant, lookup, variant_of};
+use crate::catalog::{PYTORCH_INDEX, cuda_of_variant, cuda_of_version, lookup, variant_of};
 use crate::files::{self, children, name_of};
 use crate::model::inventory::Package;
 use crate::sources::env::Environment;
@@ -60,8 +60,7 @@ impl Torch {
                 finding.fix("Install a torch that runs on the GPU", "kernelfit resolve torch".to_owned()),
             )
         };
-        let stated_cuda = stated
-            .and_then(|version| cuda_of_variant(version.to_string().split_once('+')?.1.split('.').next()?));
+        let stated_cuda = stated.and_then(cuda_of_version);
         let found = installed.and_then(|package| {
             Some((package.version.as_ref()?.parse::<Version>().ok()?, package.declared_cuda))
         });
@@ -69,7 +68,10 @@ impl Torch {
             stated.is_none_or(|stated| stated.release() == version.release())
                 && (stated_cuda.is_none() || stated_cuda == *cuda)
         };
-        match (found.filter(suits), stated) {
+        let is_cpu_only = stated
+            .filter(|version| version.to_string().ends_with("+cpu"))
+            .map(|version| (version.clone(), None));
+        match is_cpu_only.map_or((found.filter(suits), stated), |cpu_only| (Some(cpu_only), None)) {
             (Some((version, Some(cuda))), _) => Ok(Self { version, cuda, is_installed: builder.is_here }),
             (Some((version, None)), None) => {
                 let message =

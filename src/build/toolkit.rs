@@ -115,7 +115,18 @@ impl Need<'_> {
         let Some(&oldest) = fitting.first() else { return Err(Box::new(self.project_refusal(only))) };
         fitting.retain(|toolkit| demand.driver_accepts(toolkit));
         if fitting.is_empty() {
-            return Err(Box::new(demand.driver_refusal(oldest)));
+            let finding = demand.driver_refusal(oldest);
+            // The older toolkits that it names are of no use to a project that takes none of them.
+            let has_other = TOOLKITS.iter().any(|toolkit| {
+                demand.targets(toolkit).is_some()
+                    && demand.driver_accepts(toolkit)
+                    && self.project_accepts(toolkit)
+            });
+            return Err(Box::new(if has_other {
+                finding
+            } else {
+                self.add_nearest(Finding { fixes: Vec::new(), ..finding }.fix("Update the driver", None))
+            }));
         }
         if let Some((toolkit, Some(home))) = stated {
             return Ok((toolkit, Located::found("CUDA", toolkit.version, &home)));
@@ -207,6 +218,17 @@ impl Need<'_> {
         }
         let needed = range_in_words(knowing()).unwrap_or_default();
         let finding = error(Code::ToolkitLacksArch, format!("{subject}, and {gpus} needs {needed}."));
+        self.add_nearest(finding)
+    }
+
+    /// Names the nearest torch that serves the GPUs and their drivers.
+    fn add_nearest(&self, finding: Finding) -> Finding {
+        let demand = self.demand;
+        let knowing = || {
+            TOOLKITS
+                .iter()
+                .filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit))
+        };
         let flags: String = demand.capabilities().iter().map(|cc| format!(" --gpu {cc}")).collect();
         let suits = |cuda| knowing().any(|toolkit| suits_torch(toolkit, cuda));
         match self.torch {
@@ -216,8 +238,8 @@ impl Need<'_> {
                     .fix("Or first install a torch that runs on the GPU", format!("kernelfit resolve torch{flags}")),
                 None => finding,
             },
-            None => {
-                let possible: Vec<_> = releases().filter(|build| compiling_torch(&build.version, demand).next().is_some()).collect();
+            None if self.project.kind != Kind::Torch => finding,
+None => { let possible: Vec<_> = releases().filter(|build| compiling_torch(&build.version, demand).any(|toolkit| demand.driver_accepts(toolkit))).collect();
                 let nearest = possible.iter().find(|build| Some(&build.version) < self.project.version.as_ref()).or(possible.last());
                 match nearest.map(|build| &build.version) {
                     Some(version) => finding.fix(

@@ -70,6 +70,7 @@ fn library(
         arch: Arch::new(number, Suffix::None),
         ptx: (kind == ImageKind::Ptx).then_some(version),
         zstd: false,
+        added_by: None,
     };
     let images = sm
         .map(|number| image(ImageKind::Cubin, number))

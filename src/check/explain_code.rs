@@ -104,6 +104,15 @@ impl Fault<'_> {
                     error(Code::DriverTooOld, message).symptom("device kernel image is invalid"),
                 )
             }
+            Obstacle::AddedBy(major) => {
+                let message = format!(
+                    "{who} were assembled for {gpu} with CUDA {major}, and {} is older.",
+                    self.question.driver_name(self.device)
+                );
+                self.add_driver_fixes(
+                    error(Code::DriverTooOld, message).symptom("device kernel image is invalid"),
+                )
+            }
             Obstacle::PtxTooNew(version) => {
                 let message = format!(
                     "{who} have no machine code for {gpu}. Their PTX is version {version}, and {} compiles up to {}.",

@@ -109,6 +109,10 @@ impl Report {
             None,
         );
 
+        let oldest_driver = |&cc| {
+            let own = subject.oldest_driver(cc)?;
+            scene.container.as_ref().and_then(|container| container.oldest_driver(cc)).max(Some(own))
+        };
         let mut results = Vec::new();
         for (index, &(machine, gpu)) in gpus.iter().enumerate() {
             let working = machine.has_working_driver(gpu);
@@ -149,7 +153,7 @@ impl Report {
             results.push(PackageResult {
                 gpu: index,
                 verdict,
-                oldest_driver: gpu.cc.iter().filter_map(|&cc| subject.oldest_driver(cc)).min(),
+                oldest_driver: gpu.cc.iter().filter_map(oldest_driver).min(),
                 files: answers.last().map(|(assessment, _)| files(assessment)).unwrap_or_default(),
             });
         }

@@ -29,7 +29,7 @@ type Members = BTreeSet<usize>;
 
 /// The fewest of `offers` that hold all their members, without overlap.
 fn cover(offers: impl IntoIterator<Item = Members>) -> Vec<Members> {
-    fn search<'a>(left: &Members, offers: &[&'a Members], limit: usize) -> Option<Vec<Members>> {
+    fn search(left: &Members, offers: &[&Members], limit: usize) -> Option<Vec<Members>> {
         let Some(last) = left.last() else { return Some(Vec::new()) };
         offers.iter().filter(|offer| limit > 0 && offer.contains(last)).find_map(|offer| {
             let mut rest = search(&(left - offer), offers, limit - 1)?;
@@ -50,7 +50,9 @@ pub(super) fn fewest(report: &Report, machines: &[Machine], options: &Options) -
     let known =
         |machine: &&Machine| !machine.gpus.is_empty() && machine.gpus.iter().all(|gpu| !gpu.cc.is_empty());
     let usable: Vec<_> = (0..machines.len()).filter(|&place| known(&&machines[place])).collect();
-    let of = |members: &Members| members.iter().map(|&place| machines[place].as_target()).collect::<Vec<_>>();
+    let of = |members: &Members| {
+        members.iter().map(|&place| super::with_every_chip(&machines[place]).as_target()).collect::<Vec<_>>()
+    };
     let names: Vec<_> = TORCH_FAMILY
         .into_iter()
         .filter(|name| report.packages.iter().any(|package| known::canonical(&package.name) == *name))

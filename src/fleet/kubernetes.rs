@@ -10,11 +10,12 @@ use crate::error::{Context, Error, Result};
 use crate::{Gpu, Machine};
 
 /// Labels that name a node's GPU, the most exact first.
-pub(super) const PRODUCT_LABELS: [&str; 6] = [
+pub(super) const PRODUCT_LABELS: [&str; 7] = [
     "nvidia.com/gpu.product",
     "cloud.google.com/gke-accelerator",
     "k8s.amazonaws.com/accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
     "gpu.nvidia.com/class",
     "accelerator",
 ];

@@ -22,7 +22,7 @@ const PROBES_AT_ONCE: usize = 32;
 
 /// A feature may be anything, such as a Dell r740, which a lenient reading would take for a GeForce GT 740.
 static GPU_FEATURE: LazyLock<Regex> = LazyLock::new(|| {
-    let model = r"(?:[kmpvtalhb]|g[hbv])[0-9]{1,4}[a-z]{0,2}(?:[_-].*)?|(?:gtx|rtx|titan).*|[0-9]{3,4}_?ti";
+    let model = r"(?:[kmpt][0-9]{1,2}|p100|(?:[valhb]|g[hbv])[0-9]{1,4})[a-z]{0,2}(?:[_-].*)?|(?:gtx|rtx|titan).*|[0-9]{3,4}_?ti";
     Regex::new(&format!(
         r"^(?:(?:gpu|sku|nvidia|tesla|geforce|quadro)[_:-]?)*((?:sm|cc)[_:-]?[0-9.]{{2,4}}|{model})$"
     ))
@@ -70,8 +70,20 @@ fn gpus(gres: &str, features: &str) -> Vec<Gpu> {
         })
     };
     let one = |kind: Option<&str>| {
-        let by_type = kind.and_then(|kind| Gpu::named(kind).ok());
+        // A letter that NVIDIA does not use marks another maker's card, such as Xilinx's u250.
+        let is_foreign = |kind: &str| {
+            kind.len() > 1
+                && kind.starts_with(|c| "cdefijoqrsuwxyz".contains(c))
+                && kind.as_bytes()[1].is_ascii_digit()
+        };
+        let by_type = kind.filter(|kind| !is_foreign(kind)).and_then(|kind| Gpu::named(kind).ok());
+        let narrowed =
+            |gpu: Gpu| match by_features().filter(|other| other.cc.iter().all(|cc| gpu.cc.contains(cc))) {
+                Some(other) => Gpu { cc: other.cc, ..gpu },
+                None => gpu,
+            };
         by_type
+            .map(narrowed)
             .or_else(by_features)
             .unwrap_or_else(|| Gpu { name: kind.unwrap_or("unnamed GPU").to_owned(), cc: Vec::new() })
     };
@@ -138,10 +150,10 @@ impl Listed<'_> {
             let machine = document.and_then(|document| Machine::parse(document, program).ok());
             let complaint = || {
                 {
-                // Without the job's number and the node's name, nodes that fail alike form one group.
-                let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
-                line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
-            }
+                    // Without the job's number and the node's name, nodes that fail alike form one group.
+                    let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
+                    line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
+                }
             };
             machine
                 .filter(|machine| machine.gpus.len() + machine.hidden_gpus.len() > 0)
@@ -214,6 +226,8 @@ mod tests {
         assert_eq!(read("gpu:4", "r740,ib,gold6230,v100-32gb"), "7.0");
         assert_eq!(read("gpu:tesla:4", "GPU_SKU:A100_SXM4,GPU_CC:8.0"), "8.0");
         assert_eq!(read("gpu:1", "1080ti,sm_61"), "6.1");
+        assert_eq!(read("gpu:rtx6000:4", "turing,sm_75"), "7.5");
+        assert_eq!(read("gpu:mi210:4,gpu:mi250x:1,gpu:u250:1", "m1000"), " +  + ");
         assert_eq!(read("gpu:1", "k40,p100"), "3.5 or 6.0");
         assert_eq!(read("gpu:2", "r740,e5-2680,m630,2080,100g,32gb"), "");
         assert!(gpus("(null)", "v100").is_empty() && gpus("gpu:0,shard:4", "").is_empty());

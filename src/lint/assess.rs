@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernelfit_fatbin::ImageKind;
+use kernelfit_fatbin::{ImageKind, Suffix};
 use pep440_rs::Version;
 
 use super::find::{Item, Setting, Spelling};
@@ -11,10 +11,10 @@ use crate::model::facts::{TOOLKITS, Toolkit};
 use crate::model::inventory::Image;
 use crate::model::torch_source;
 use crate::rules::driver::Device;
-use crate::rules::image::{Load, load};
+use crate::rules::image::{Load, Obstacle, load};
 use crate::rules::targets::closest;
 use crate::words::list;
-use crate::{Code, ComputeCapability, Finding, Severity};
+use crate::{Code, ComputeCapability, CudaVersion, Finding, Severity};
 
 pub(super) struct Assessor<'a> {
     demand: Option<&'a Demand>,
@@ -29,13 +29,29 @@ pub(super) struct Remedy<'s> {
 }
 
 fn accepts(toolkit: Option<&Toolkit>, item: &Item) -> bool {
-    toolkit.is_none_or(|toolkit| item.needs.iter().all(|cc| toolkit.targets.contains(cc)))
+    let knows = |toolkit: &Toolkit, image: &Image| match image.arch.suffix {
+        Suffix::None => true,
+        Suffix::Specific => toolkit.version >= CudaVersion::new(12, 0),
+        _ => toolkit.version >= CudaVersion::new(12, 9),
+    };
+    toolkit.is_none_or(|toolkit| {
+        item.needs.iter().all(|cc| toolkit.targets.contains(cc))
+            && item.images.iter().all(|image| knows(toolkit, image))
+    })
 }
 
 fn outcome(setting: &Setting, toolkit: Option<&Toolkit>, device: &Device) -> Load {
     let kept = setting.items.iter().filter(|item| accepts(toolkit, item));
-    let images: Vec<_> = kept.flat_map(|item| item.images.iter().copied()).collect();
-    load(&images, toolkit.map(|toolkit| toolkit.version), &Device::newest(device.cc))
+    let compiled = |image: &Image| Image {
+        ptx: toolkit.map(|toolkit| toolkit.ptx).filter(|_| image.kind == ImageKind::Ptx),
+        ..*image
+    };
+    let images: Vec<_> = kept.flat_map(|item| item.images.iter().map(compiled)).collect();
+    load(
+        &images,
+        toolkit.map(|toolkit| toolkit.version),
+        &Device { jit: Default::default(), ..device.clone() },
+    )
 }
 
 fn rejected<'s>(setting: &'s Setting, toolkit: Option<&Toolkit>) -> Vec<&'s Item> {
@@ -54,6 +70,11 @@ impl<'a> Assessor<'a> {
         torch: Option<Version>,
     ) -> Self {
         Self { demand, toolkit, torch }
+    }
+
+    /// For a file that brings its own toolkit.
+    pub fn with(&self, toolkit: &'static Toolkit) -> Self {
+        Self::new(self.demand, Some(toolkit), self.torch.clone())
     }
 
     fn devices(&self) -> &[Device] {
@@ -88,7 +109,8 @@ impl<'a> Assessor<'a> {
                 .filter(|cc| !toolkit.targets.contains(cc))
                 .collect();
             unknown.sort();
-            let names = list(unknown.iter().map(|cc| format!("sm_{}", cc.number())), "and");
+            let suffixed = rejected.iter().filter(|_| unknown.is_empty()).map(|item| item.images[0].name());
+            let names = list(unknown.iter().map(|cc| format!("sm_{}", cc.number())).chain(suffixed), "and");
             let message = format!("The nvcc of CUDA {} rejects {names}.", toolkit.version);
             let finding = Finding::new(Code::ToolkitLacksArch, Severity::Error, file, message);
             findings.push((first.span.clone(), finding.symptom("Unsupported gpu architecture")));
@@ -98,9 +120,18 @@ impl<'a> Assessor<'a> {
         else {
             return findings;
         };
+        let has_unusable_ptx = |device: &Device| {
+            matches!(outcome(setting, self.toolkit, device), Load::Blocked(Obstacle::PtxTooNew(_)))
+        };
+        let ptx = if demand.devices.iter().any(has_unusable_ptx) {
+            " The driver cannot compile this toolkit's PTX."
+        } else {
+            ""
+        };
         // A GPU that only a rejected target serves is explained by the rejection.
         let is_left_out = |device: &Device| {
-            self.leaves_out(setting, device) && matches!(outcome(setting, None, device), Load::Blocked(_))
+            self.leaves_out(setting, device)
+                && (has_unusable_ptx(device) || matches!(outcome(setting, None, device), Load::Blocked(_)))
         };
         let needs_jit = |device: &Device| outcome(setting, self.toolkit, device) == Load::Jit;
         let mut images: Vec<_> = setting.items.iter().flat_map(|item| item.images.iter().copied()).collect();
@@ -126,7 +157,7 @@ impl<'a> Assessor<'a> {
                     Code::ArchMissing,
                     Severity::Error,
                     file,
-                    format!("This compiles for {targets}, which leaves out {left_out}."),
+                    format!("This compiles for {targets}, which leaves out {left_out}.{ptx}"),
                 );
                 Some(Finding {
                     gpus: gpus(&is_left_out),

@@ -35,17 +35,25 @@ pub(super) fn next(text: &Text, setting: &Setting, assessor: &Assessor) -> Optio
     if remove.iter().any(|item| !item.is_whole) || add.is_empty() && remove.len() == setting.items.len() {
         return None;
     }
+    // A new target must not stand where it may go unused, unless the whole list does.
+    let is_one_statement = setting.items.iter().all(|item| item.statement == setting.items[0].statement);
+    let is_sure = |item: &Item| {
+        !item.guarded && item.is_whole && (!item.is_optional && !item.is_part || is_one_statement)
+    };
+    let first = setting.items.iter().find(|item| is_sure(item));
+    // Without such a place, one condition around all of it is the next best.
+    let first = first
+        .or_else(|| setting.items.first().filter(|item| !item.guarded && item.is_whole && !item.is_part));
+    let can_stand = |item: &Item| is_sure(item) || first.is_some_and(|first| std::ptr::eq(first, item));
     match remove[..] {
+        _ if first.is_none() && !add.is_empty() => None,
         // The last to go gives its place to what is missing.
-        [item] if !add.is_empty() => spot(item).put(&add, false),
-        [item, ..] => Some(spot(item).removal()),
+        [item] if !add.is_empty() && can_stand(item) => spot(item).put(&add, false),
+        [_, ..] => remove.iter().min_by_key(|item| can_stand(item)).and_then(|item| spot(item).removal()),
         [] => {
-            // The first statement is the one least likely to stand under a condition.
-            let mut usable = setting.items.iter().filter(|item| !item.guarded && item.is_whole);
-            let first = usable.next()?;
-            let is_together = |item: &&Item| item.statement == first.statement;
-            let last = usable.take_while(is_together).last().unwrap_or(first);
-            spot(last).put(&add, !setting.is_single)
+            let first = first?;
+            let last = setting.items.iter().rfind(|item| item.statement == first.statement && item.is_whole);
+            spot(last.unwrap_or(first)).put(&add, !setting.is_single)
         }
     }
 }
@@ -112,6 +120,9 @@ impl Spot<'_> {
             };
             depth < 0
         });
+        // In `[a if b else c]` a string is no element of its own.
+        let is_element = self.before()[..self.item.span.start - 1].trim_end().ends_with(['[', '(', ','])
+            && self.after()[1..].trim_start().starts_with([',', ']', ')']);
         let is_sequence = opener.is_some_and(|(at, byte)| {
             let is_applied = self.text.mask[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
             byte == b'['
@@ -123,9 +134,39 @@ impl Spot<'_> {
             () if is_call && self.after()[1..].starts_with(')') => {
                 Some(Company::Calls(format!("{quote}){}{lead}", self.text.newline())))
             }
-            () if is_sequence && self.setting.spelling != Spelling::Torch => Some(Company::Strings(quote)),
+            () if is_sequence && is_element && self.setting.spelling != Spelling::Torch => {
+                Some(Company::Strings(quote))
+            }
             () if self.setting.spelling != Spelling::Flags || self.written().contains(' ') => None,
             () => Some(Company::Alone),
+        }
+    }
+
+    /// Where a space would not part two flags, or a comma would part one.
+    fn shell_company(&self) -> Option<Company> {
+        let language = self.text.language;
+        if self.setting.spelling != Spelling::Flags || matches!(language, Language::Python | Language::Cmake)
+        {
+            return None;
+        }
+        let (start, quote) = (self.item.span.start, char::from(self.text.quotes[self.item.span.start]));
+        let lead = &self.text.mask[self.item.statement.start.min(start)..start];
+        if language == Language::Make && lead.matches("$(").count() > lead.matches(')').count() {
+            return Some(Company::Alone);
+        }
+        let outside = lead
+            .strip_suffix(quote)
+            .filter(|_| self.after().starts_with(quote) && !self.written().contains(' '))?;
+        match outside.trim_end().strip_suffix('=') {
+            None => Some(Company::Between(format!("{quote} {quote}"))),
+            Some(variable) => {
+                let name =
+                    variable.trim_end_matches(['+', ':', '?', ' ']).rsplit(' ').next().unwrap_or_default();
+                [format!("\"${name}\""), format!("\"${{{name}}}\"")]
+                    .iter()
+                    .any(|used| self.text.mask.contains(used))
+                    .then_some(Company::Alone)
+            }
         }
     }
 
@@ -162,7 +203,7 @@ impl Spot<'_> {
             Spelling::Flags | Spelling::Other => " ",
             _ => ";",
         };
-        self.python_company().unwrap_or_else(|| {
+        self.python_company().or_else(|| self.shell_company()).unwrap_or_else(|| {
             Company::Between(used.map_or_else(usual, |gap| &self.text.mask[gap]).to_owned())
         })
     }
@@ -210,6 +251,20 @@ impl Spot<'_> {
         let joined = pieces.join(&separator);
         let word = self.before().rsplit(char::is_whitespace).next().unwrap_or_default();
         let is_assigned = word.ends_with('=') || word.ends_with(":-");
+        // Inside a quoted command, a semicolon would end that command.
+        let outer = char::from(self.text.quotes[self.item.span.start]);
+        let is_command = |text: &str| text.contains(' ');
+        let in_command = self.is_quoted()
+            && is_assigned
+            && (self.before().rsplit(outer).next().is_some_and(is_command)
+                || self.after().split(outer).next().is_some_and(is_command));
+        if in_command
+            && joined.contains(';')
+            && !matches!(self.text.language, Language::Cmake | Language::Batch)
+        {
+            let inner = if outer == '"' { '\'' } else { '"' };
+            return Some((self.item.span.clone(), format!("{inner}{joined}{inner}")));
+        }
         let needs_quotes = match self.text.language {
             _ if pieces.len() == 1 || self.is_quoted() => false,
             Language::Shell | Language::Docker => is_assigned,
@@ -226,7 +281,7 @@ impl Spot<'_> {
         Some((self.item.span.clone(), if needs_quotes { format!("\"{joined}\"") } else { joined }))
     }
 
-    fn removal(&self) -> Change {
+    fn removal(&self) -> Option<Change> {
         let (span, mask) = (&self.item.span, &self.text.mask);
         let gone = match self.company() {
             Company::Calls(_) => {
@@ -235,12 +290,23 @@ impl Spot<'_> {
                 let next = mask[last.end..].lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
                 let start = first.start + indent(&mask[first.clone()]);
                 if mask[..first.start].trim_end().ends_with(':') && indent(next) < indent(&mask[first]) {
-                    return (start..span.end + 2, "pass".into());
+                    return Some((start..span.end + 2, "pass".into()));
                 }
                 start..span.end + 2
             }
+            // One string in round brackets is no tuple.
+            Company::Strings(_)
+                if self.before()[..span.start - 1].ends_with('(') && self.setting.items.len() <= 2 =>
+            {
+                return None;
+            }
             Company::Strings(_) => span.start - 1..self.run_after(span.end + 1, ", "),
-            Company::Alone => span.clone(),
+            Company::Alone => return None,
+            Company::Between(separator)
+                if separator.starts_with(['"', '\'']) && self.setting.spelling == Spelling::Flags =>
+            {
+                self.run_before(span.start - 1, " ")..span.end + 1
+            }
             Company::Between(_) => {
                 let filler = if self.setting.spelling == Spelling::Flags { " \t;" } else { " \t;," };
                 let start = self.run_before(span.start, filler);
@@ -258,7 +324,7 @@ impl Spot<'_> {
                 }
             }
         };
-        (self.with_blank_line(gone), String::new())
+        Some((self.with_blank_line(gone), String::new()))
     }
 
     /// The start of the separators and line continuations that end at `at`.

@@ -52,10 +52,17 @@ pattern!(BARE_GENCODE, r"\barch=(compute_\d+[af]?), ?code=", CODE);
 pattern!(COMPUTED, r#"(?:=|-arch +)(?:compute|sm)_(?:[$%{@]|["'] *\+)"#);
 pattern!(COMPUTED_PTX, r#"(?:code=[\[\\"',\w$(){}]*compute_|-arch[= ](?:sm|compute)_)[$%{@"']"#);
 pattern!(SINGLE_OUTPUT, r#"[\s"']--?(?:ptx|cubin)\b"#);
+pattern!(CUBIN_OUTPUT, r#"[\s"']--?cubin\b"#);
+pattern!(PTX_LIST, r#"ARCH_PTX[^\n\d]{1,12}\d"#);
 pattern!(NEW_COMMAND, r"Extension\(|\bnvcc\b");
 pattern!(
     IS_TALK,
-    r"(?i)^\s*@?(?:echo|printf?|message|raise|warnings?|log(?:ger|ging)?|assert|if|elif|elseif|ifn?eq|\$\((?:info|warning|error)|list\s*\(\s*REMOVE)\b"
+    r"(?i)^\s*@?(?:echo|printf?|message|raise|warnings?|log(?:ger|ging)?|assert|if|elif|elseif|ifn?eq|\$\((?:info|warning|error))\b"
+);
+// Such a statement names targets in order to be rid of them.
+pattern!(
+    IS_EDITING,
+    r"\b(?:sed|grep|perl|filter-out|subst|patsubst|REMOVE_ITEM|REPLACE|FILTER) +[^=\s]|\.(?:remove|replace|sub)\("
 );
 pattern!(
     ASSIGNMENT,
@@ -64,7 +71,7 @@ pattern!(
 );
 pattern!(
     VARIABLE,
-    r#"(?:-D)?\b([A-Za-z_]\w*)(?::[A-Z]+)?["']?\]?(\s*(?:[:+?]?=|,|:-)[ \t]*|\s+)(?:\\?["'\[(]){0,2}"#
+    r#"(?:-D)?\b([A-Za-z_]\w*)(?::[A-Z]+)?["']?[\]}]?(\s*(?:[:+?]?=|,|:-)[ \t]*|\s+)(?:\\?["'\[(]){0,2}"#
 );
 pattern!(
     OTHER_LIST,
@@ -94,6 +101,10 @@ pub(super) struct Item {
     /// The targets that nvcc must know.
     pub needs: Vec<ComputeCapability>,
     pub guarded: bool,
+    /// Whether it stands under any condition, and so may go unused.
+    pub is_optional: bool,
+    /// Whether it stands in one of several variables, which may go unused too.
+    pub is_part: bool,
     pub statement: Range<usize>,
     /// What stands between `-gencode` and its value.
     pub glue: Option<Range<usize>>,
@@ -119,6 +130,11 @@ impl Setting {
     }
 }
 
+/// GENCODE_SM35 and GENCODE_SM50 are parts of one list.
+fn is_part(variable: &str) -> bool {
+    variable.bytes().filter(u8::is_ascii_digit).count() >= 2
+}
+
 fn images_in(names: &str) -> Vec<Image> {
     names
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -128,19 +144,24 @@ fn images_in(names: &str) -> Vec<Image> {
 
 fn both(arch: Arch, cubin: bool, ptx: bool) -> Vec<Image> {
     let kinds = [(cubin, ImageKind::Cubin), (ptx, ImageKind::Ptx)].into_iter().filter(|(wanted, _)| *wanted);
-    kinds.map(|(_, kind)| Image { kind, arch, ptx: None, zstd: false }).collect()
+    kinds.map(|(_, kind)| Image::new(kind, arch)).collect()
 }
 
 pub(super) fn settings(text: &Text) -> Vec<Setting> {
     let lower = text.mask.to_ascii_lowercase();
-    if !["arch", "sm_", "compute", "cuda"].iter().any(|word| lower.contains(word)) {
+    if !["arch", "sm_", "sms", "compute", "cuda"].iter().any(|word| lower.contains(word)) {
         return Vec::new();
     }
+    let code = |statement: &Statement| text.mask[statement.span.clone()].as_bytes();
+    // `$(subst .,,$(COMPUTE))` only spells a computed target.
+    let is_editing =
+        |statement: &Statement| IS_EDITING.is_match(code(statement)) && !COMPUTED.is_match(code(statement));
     let mut finder = Finder {
         text,
         settings: Vec::new(),
         latest: HashMap::new(),
-        is_about_cuda: lower.contains("cuda") || lower.contains("nvcc"),
+        is_about_cuda: ["cuda", "nvcc", "gencode"].iter().any(|word| lower.contains(word))
+            || text.language == Language::Make,
         // Where a project's own list ends up is not followed, so PTX is assumed unless its flags show none.
         own_lists_have_ptx: !COMPUTED.is_match(text.mask.as_bytes())
             || COMPUTED_PTX.is_match(text.mask.as_bytes()),
@@ -149,7 +170,7 @@ pub(super) fn settings(text: &Text) -> Vec<Setting> {
     for statement in text
         .statements()
         .iter()
-        .filter(|statement| !IS_TALK.is_match(text.mask[statement.span.clone()].as_bytes()))
+        .filter(|statement| !IS_TALK.is_match(code(statement)) && !is_editing(statement))
     {
         finder.add_flags(statement);
         finder.add_variables(statement);
@@ -174,6 +195,8 @@ fn flags(text: &Text) -> Vec<Item> {
             images,
             needs,
             guarded: false,
+            is_optional: false,
+            is_part: false,
             statement: 0..0,
             glue: None,
             is_whole: true,
@@ -246,11 +269,13 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// The setting that a statement adds to, or a new one.
     fn setting(&mut self, spelling: Spelling, name: Option<&str>, adds: bool) -> usize {
-        // GENCODE_SM35 and GENCODE_SM50 are parts of one list.
         let key =
             name.map(|name| (name.replace(|c: char| c.is_ascii_digit(), ""), spelling == Spelling::Flags));
-        let is_part = key.as_ref().zip(name).is_some_and(|((key, _), name)| key.len() + 2 <= name.len());
-        let earlier = key.as_ref().filter(|_| adds || is_part).and_then(|key| self.latest.get(key).copied());
+
+        let earlier = key
+            .as_ref()
+            .filter(|_| adds || name.is_some_and(is_part))
+            .and_then(|key| self.latest.get(key).copied());
         let place = earlier.unwrap_or_else(|| {
             self.settings.push(Setting::new(spelling));
             self.settings.len() - 1
@@ -285,7 +310,10 @@ impl Finder<'_> {
         let mut place = self.setting(Spelling::Flags, name.as_deref(), adds);
         self.settings[place].computed = self.settings[place].computed.take().or(computed);
         let mut previous_end = None;
-        for item in items {
+        for mut item in items {
+            if CUBIN_OUTPUT.is_match(&mask[span.clone()]) && item.images.len() > 1 {
+                item.images.retain(|image| image.kind == ImageKind::Cubin);
+            }
             if previous_end
                 .replace(item.span.end)
                 .is_some_and(|end| end < item.span.start && NEW_COMMAND.is_match(&mask[end..item.span.start]))
@@ -297,6 +325,8 @@ impl Finder<'_> {
             setting.is_open |= item.images.is_empty();
             setting.items.extend((!item.images.is_empty()).then(|| Item {
                 guarded: statement.guarded,
+                is_optional: statement.conditional,
+                is_part: name.as_deref().is_some_and(is_part),
                 statement: span.clone(),
                 ..item
             }));
@@ -315,14 +345,15 @@ impl Finder<'_> {
             let name = &text.mask[name.range()];
             let name = name.strip_prefix('D').filter(|_| before.ends_with('-')).unwrap_or(name);
             let is_set = match operator {
-                "" => matches!(text.language, Language::Cmake | Language::Docker),
-                ":-" => true,
+                "" => matches!(text.language, Language::Cmake | Language::Docker) && !before.ends_with("${"),
+                ":-" | ":=" => true,
                 _ => !before.ends_with(['$', '{', '%']),
             };
             let spelling = match name {
                 _ if !is_set => continue,
                 "TORCH_CUDA_ARCH_LIST" => Spelling::Torch,
                 "CMAKE_CUDA_ARCHITECTURES" | "CUDA_ARCHITECTURES" | "CUDAARCHS" => Spelling::Cmake,
+                _ if before.to_ascii_lowercase().ends_with("cuda_select_nvcc_arch_flags(") => Spelling::Torch,
                 _ if !self.is_about_cuda || IS_LIMIT.is_match(name.as_bytes()) => continue,
                 _ if OTHER_LIST.is_match(name.as_bytes()) => Spelling::Other,
                 _ if name.ends_with("ARCH") && text.mask[all.end()..].starts_with("sm_") => Spelling::Other,
@@ -349,7 +380,11 @@ impl Finder<'_> {
         while let Some(token) = TOKEN.find(&mask.as_bytes()[at..]).map(|token| at..at + token.end()) {
             match self.entry(spelling, &mask[token.clone()]) {
                 Some(images) if images.is_empty() => is_open = true,
-                Some(images) => {
+                Some(mut images) => {
+                    // OpenCV's list is of machine code, and its PTX has a list of its own.
+                    if name.ends_with("_BIN") && !PTX_LIST.is_match(text.mask.as_bytes()) {
+                        images.retain(|image| image.kind == ImageKind::Cubin);
+                    }
                     let (needs, guarded) =
                         (images.iter().map(|image| image.cc()).collect(), statement.guarded);
                     items.push(Item {
@@ -357,6 +392,8 @@ impl Finder<'_> {
                         images,
                         needs,
                         guarded,
+                        is_optional: statement.conditional,
+                        is_part: false,
                         statement: statement.span.clone(),
                         glue: None,
                         is_whole: true,

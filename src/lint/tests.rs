@@ -38,6 +38,16 @@ const CASES: &[(&str, &str, &str, &str, &str)] = &[
     ("a.sh", "8.6", "12.4", "export TORCH_CUDA_ARCH_LIST=\"Kepler;Kepler+Tesla;Maxwell\"\n", "export TORCH_CUDA_ARCH_LIST=\"Maxwell\"\n"),
     ("a.sh", "3.5", "11.8", "cmake -DCMAKE_CUDA_ARCHITECTURES=75 ..\n", "cmake -DCMAKE_CUDA_ARCHITECTURES=\"75;35\" ..\n"),
     ("a.sh", "8.6", "12.4", "CUDA_MODELS=(52 61)\nF+=\" -gencode arch=compute_${i},code=sm_${i}\"\n", "CUDA_MODELS=(52 61 86)\nF+=\" -gencode arch=compute_${i},code=sm_${i}\"\n"),
+    ("a.sh", "7.5", "12.4", "nvcc \"-arch=sm_86\" a.cu\n", "nvcc \"-arch=sm_86\" \"-gencode=G75\" a.cu\n"),
+    ("a.sh", "8.6", "12.4", "nvcc -cubin -arch=sm_61 a.cu\n", "nvcc -cubin -arch=sm_86 a.cu\n"),
+    ("a.sh", "9.0", "11.8", "nvcc -gencode arch=compute_90a,code=sm_90a a.cu\n", "nvcc -gencode G90 a.cu\n"),
+    ("a.sh", "3.7", "11.8", "nvcc -gencode arch=compute_35,code=compute_35 a.cu\n", "nvcc -gencode arch=compute_35,code=compute_35 -gencode G37 a.cu\n"),
+    ("a.sh", "8.6", "12.4", "cmake -DCUDA_ARCH_BIN=6.1 -DCUDA_ARCH_PTX=\"\" ..\n", "cmake -DCUDA_ARCH_BIN=\"6.1 8.6\" -DCUDA_ARCH_PTX=\"\" ..\n"),
+    ("a.sh", "8.6", "12.4", ": \"${TORCH_CUDA_ARCH_LIST:=6.1;7.0}\"\n", ": \"${TORCH_CUDA_ARCH_LIST:=6.1;7.0;8.6}\"\n"),
+    ("a.cmake", "8.6", "12.4", "set(ENV{TORCH_CUDA_ARCH_LIST} 3.5)\ncuda_select_nvcc_arch_flags(F 3.5)\n", "set(ENV{TORCH_CUDA_ARCH_LIST} 8.6)\ncuda_select_nvcc_arch_flags(F 8.6)\n"),
+    ("Makefile", "5.2", "12.4", "SMS ?= 35 37 50 52\n", "SMS ?= 50 52\n"),
+    ("setup.py", "7.5", "12.4", "os.system('cmake -DCMAKE_CUDA_ARCHITECTURES=86 ..')\n", "os.system('cmake -DCMAKE_CUDA_ARCHITECTURES=\"86;75\" ..')\n"),
+    ("setup.py", "8.6", "12.4", "if old:\n    f.append('-gencode=G35')\nf.append('-gencode=G61')\n", "if old:\n    pass\nf.append('-gencode=G61')\nf.append('-gencode=G86')\n"),
     ("a.bat", "3.5", "11.8", "rem -arch=sm_20\nset TORCH_CUDA_ARCH_LIST=3.7\n", "rem -arch=sm_20\nset TORCH_CUDA_ARCH_LIST=3.7;3.5\n"),
     ("Makefile", "12.0", "", "ARCH= -gencode G30 \\\n\t-gencode G35 \\\n\t-gencode arch=compute_52,code=[sm_52]\nX=1\n", "ARCH= -gencode G120 \\\n\t-gencode arch=compute_52,code=[sm_52]\nX=1\n"),
     ("Makefile", "6.1", "12.4", "A := -gencode G61 \\\n\t-gencode G35\nB := 1\n", "A := -gencode G61\nB := 1\n"),
@@ -66,12 +76,12 @@ fn expanded(text: &str) -> String {
 #[test]
 fn each_spelling_is_mended_in_every_encoding() {
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let forms: [&dyn Fn(&str) -> Vec<u8>; 5] = [
-        &|text| text.into(),
-        &|text| text.replace('\n', "\r\n").into(),
-        &|text| format!("\u{feff}{text}").into(),
-        &|text| [text.as_bytes(), b"# caf\xe9"].concat(),
-        &utf16,
+    let forms: [fn(&str) -> Vec<u8>; 5] = [
+        |text| text.into(),
+        |text| text.replace('\n', "\r\n").into(),
+        |text| format!("\u{feff}{text}").into(),
+        |text| [text.as_bytes(), b"# caf\xe9"].concat(),
+        utf16,
     ];
     for (name, gpus, cuda, before, after) in CASES {
         for form in forms {
@@ -99,10 +109,29 @@ fn what_is_fine_or_not_settled_is_left_alone() {
             "CMakeLists.txt",
             "if(CUDA_VERSION VERSION_LESS 11)\n  set(CMAKE_CUDA_ARCHITECTURES 30)\nendif()\nset(CUDAARCHS all-major)\n",
         ),
+        ("a.sh", "sed -i \"s/-arch=sm_35/-arch=sm_86/\" Makefile\n"),
+        ("a.cmake", "list(REMOVE_ITEM CMAKE_CUDA_ARCHITECTURES 35)\n"),
+        ("Makefile", "F := $(filter-out -arch=sm_35,$(F))\n"),
+        ("setup.py", "f.remove('-arch=sm_35')\n"),
         ("Makefile", "# A = -gencode G30 \\\n  -gencode G35\nA = -gencode G80\n"),
     ];
     for (name, file) in files.map(|(name, file)| (name, expanded(file))) {
         assert_eq!(run(name, file.as_bytes(), "8.6", "12.4"), (file.clone().into(), 0, 0), "{file}");
+    }
+}
+
+#[test]
+fn where_no_edit_is_sure_there_is_a_finding_and_no_edit() {
+    let files = [
+        ("setup.py", "x = ['-arch=sm_75' if a else '-arch=sm_35']\n"),
+        ("setup.py", "x = ('-gencode=G35', '-gencode=G75')\n"),
+        ("a.sh", "A=\"-arch=sm_86\"\nnvcc \"$A\"\n"),
+        ("Makefile", "F = $(if $(D),-arch=sm_86,-O3)\n"),
+        ("Makefile", "A35 := -gencode G35\nA61 := -gencode G61\nF := $(A61)\n"),
+    ];
+    for (name, file) in files.map(|(name, file)| (name, expanded(file))) {
+        let (mended, errors, _) = run(name, file.as_bytes(), "7.5", "12.4");
+        assert_eq!((String::from_utf8(mended).unwrap(), errors > 0), (file, true));
     }
 }
 

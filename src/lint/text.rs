@@ -54,6 +54,7 @@ pub(super) struct Statement {
     pub span: Range<usize>,
     /// Whether it stands under a condition on a version, and so may be meant for another toolkit.
     pub guarded: bool,
+    pub conditional: bool,
 }
 
 pub(super) struct Text {
@@ -107,6 +108,21 @@ impl Text {
             ..self.mask[at..].find(is_ending).map_or(self.mask.len(), |ending| at + ending)
     }
 
+    /// The toolkit of a Dockerfile's first image, as in `FROM nvidia/cuda:10.2-devel`.
+    pub fn base_toolkit(&self) -> Option<&'static crate::model::facts::Toolkit> {
+        let from = self
+            .mask
+            .lines()
+            .find(|line| self.language == Language::Docker && line.trim_start().starts_with("FROM "))?;
+        let version = from
+            .rsplit_once("cuda")?
+            .1
+            .trim_start_matches([':', '-'])
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .next()?;
+        crate::model::facts::toolkit(version.parse().ok()?)
+    }
+
     pub fn newline(&self) -> &'static str {
         if self.mask.contains("\r\n") { "\r\n" } else { "\n" }
     }
@@ -138,7 +154,11 @@ impl Text {
                 b')' | b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
                 b'\n' if is_end || depth == 0 && !is_quoted && last != self.language.continuation() => {
                     let guarded = conditions.enter(self.language, &self.mask[start..at]);
-                    statements.push(Statement { span: start..at, guarded });
+                    statements.push(Statement {
+                        span: start..at,
+                        guarded,
+                        conditional: !conditions.0.is_empty(),
+                    });
                     start = at + 1;
                 }
                 _ => {}

@@ -203,9 +203,16 @@ pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
         };
     }
     let words = || text.split(|c: char| !c.is_ascii_alphanumeric());
-    if words().any(|word| {
-        OTHER_MAKERS.contains(&word.to_ascii_lowercase().trim_end_matches(|c: char| c.is_ascii_digit()))
-    }) {
+    let is_instinct = |word: &str| {
+        word.to_ascii_lowercase()
+            .strip_prefix("mi")
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    if words().any(is_instinct)
+        || words().any(|word| {
+            OTHER_MAKERS.contains(&word.to_ascii_lowercase().trim_end_matches(|c: char| c.is_ascii_digit()))
+        })
+    {
         return Err(Error::new(format!("\"{text}\" is not an NVIDIA GPU, and CUDA runs on no other")));
     }
     if let Some(cc) = words().find_map(facts::chip_capability) {

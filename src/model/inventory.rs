@@ -19,13 +19,15 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// What decides whether an image loads. Written `sm_86`, `compute_86@8.4`, or `sm_120+zstd`.
+/// What decides whether an image loads. Written `sm_86`, `compute_86@8.4`, `sm_120+zstd` or `sm_90~12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Image {
     pub kind: ImageKind,
     pub arch: Arch,
     pub ptx: Option<PtxVersion>,
     pub zstd: bool,
+    /// The major version of CUDA that added it to an older fatbin.
+    pub added_by: Option<u16>,
 }
 
 impl Image {
@@ -36,11 +38,16 @@ impl Image {
             arch: image.arch,
             ptx: image.ptx_version.map(|(major, minor)| PtxVersion::new(major, minor)),
             zstd: image.compression == Compression::Zstd,
+            added_by: None,
         }
     }
 
     pub fn plain(kind: ImageKind, cc: ComputeCapability) -> Self {
-        Self { kind, arch: Arch::new(cc.number(), Suffix::None), ptx: None, zstd: false }
+        Self::new(kind, Arch::new(cc.number(), Suffix::None))
+    }
+
+    pub fn new(kind: ImageKind, arch: Arch) -> Self {
+        Self { kind, arch, ptx: None, zstd: false, added_by: None }
     }
 
     pub fn cc(self) -> ComputeCapability {
@@ -61,7 +68,8 @@ impl Image {
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ptx = self.ptx.map(|version| format!("@{version}")).unwrap_or_default();
-        write!(f, "{}{ptx}{}", self.name(), if self.zstd { "+zstd" } else { "" })
+        let added_by = self.added_by.map(|major| format!("~{major}")).unwrap_or_default();
+        write!(f, "{}{ptx}{added_by}{}", self.name(), if self.zstd { "+zstd" } else { "" })
     }
 }
 
@@ -71,6 +79,8 @@ impl FromStr for Image {
     fn from_str(text: &str) -> Result<Self, Error> {
         let bad = || Error::new(format!("\"{text}\" is not an image such as sm_86"));
         let (rest, zstd) = text.strip_suffix("+zstd").map_or((text, false), |rest| (rest, true));
+        let (rest, added_by) =
+            rest.split_once('~').map_or((rest, None), |(rest, major)| (rest, major.parse().ok()));
         let (name, ptx) = rest.split_once('@').map_or((rest, None), |(name, ptx)| (name, Some(ptx)));
         let (kind, arch) = name.split_once('_').ok_or_else(bad)?;
         let kind = match kind {
@@ -83,7 +93,7 @@ impl FromStr for Image {
         let arch = Arch::parse(arch)
             .or_else(|| Some(Arch::new(arch.parse().ok()?, Suffix::None)))
             .ok_or_else(bad)?;
-        Ok(Self { kind, arch, ptx: ptx.map(str::parse).transpose()?, zstd })
+        Ok(Self { kind, arch, ptx: ptx.map(str::parse).transpose()?, zstd, added_by })
     }
 }
 
@@ -156,6 +166,13 @@ impl Group {
             same.for_each(|image| image.zstd = true);
         }
         let Some(sample) = &fatbin.sample else { return };
+        for image in self.images.iter_mut().filter(|image| image.kind == ImageKind::Cubin) {
+            image.added_by = image.added_by.or(sample
+                .added
+                .iter()
+                .find(|(arch, _)| *arch == image.arch)
+                .map(|(_, major)| *major));
+        }
         self.kernels += if counted { sample.kernels as u64 } else { 0 };
         self.toolkit = self.toolkit.or(sample.toolkit.map(|(major, minor)| CudaVersion::new(major, minor)));
         if self.hint.is_empty() {

@@ -124,9 +124,14 @@ impl Resolver<'_> {
             .min()
             .map(|driver| format!(" --driver {driver}"))
             .unwrap_or_default();
-        let declared = if torch.evidence == crate::Evidence::CatalogDeclared { " (declared, not measured)" } else { "" };
-Some(Fix {
-            summary: format!("Take {}{declared} and {}, which no GPU has confirmed yet", torch.title(), offer::in_words(&methods)),
+        let declared =
+            if torch.evidence == crate::Evidence::CatalogDeclared { " (declared, not measured)" } else { "" };
+        Some(Fix {
+            summary: format!(
+                "Take {}{declared} and {}, which no GPU has confirmed yet",
+                torch.title(),
+                offer::in_words(&methods)
+            ),
             command: Some(format!(
                 "kernelfit retarget {}{}{driver}",
                 offer::requirement(&torch)?,

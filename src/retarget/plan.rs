@@ -21,8 +21,8 @@ use crate::sources::target::{Sources, Target, is_conda_name};
 use crate::words::{list, quote};
 use crate::{Code, Finding, JudgedGpu, Machine, Method, Options, Severity, Verdict};
 
-/// Measured rates, in bytes of fatbins for one core and second. docs/retarget.md has the method.
-const REWRITING: f64 = 12e6;
+/// Measured rates, in bytes of fatbins a second. Rewriting is mostly deflating, on one core; assembling is per core.
+const REWRITING: f64 = 15e6;
 const ASSEMBLING: f64 = 60e3;
 
 /// A wheel or library to rewrite.
@@ -153,7 +153,7 @@ impl Planner<'_> {
             let unused = library::unused(&images, toolkit, library, self.means.devices);
             let dropped = unused.into_iter().filter(|_| self.request.slim && group.section == Section::Main);
             dropped.for_each(|image| count(&mut changes, Change::dropping(image, group.fatbins)));
-            seconds += group.bytes as f64 / REWRITING / cores.min(4.0);
+            seconds += group.bytes as f64 / REWRITING;
         }
         changes.sort_by_key(|change| change.method);
         let (package, path) = (package.name.clone(), library.path.clone());

@@ -106,6 +106,15 @@ fn is_met(requirement: &str, device: &Device, brand: &str) -> Option<bool> {
 }
 
 impl Container {
+    /// The oldest driver from which on it starts, whatever the GPU's brand.
+    pub fn oldest_driver(&self, cc: crate::ComputeCapability) -> Option<DriverVersion> {
+        let starts = |device: &Device| {
+            self.requirements.iter().all(|(_, value)| is_met(value, device, "") != Some(false))
+        };
+        driver::oldest(cc, crate::model::platform::Os::Linux, starts)
+            .filter(|_| !self.requirements.is_empty())
+    }
+
     /// One for each brand that the GPU may have.
     pub fn starts(&self, gpu: &Gpu, host: &Device) -> Vec<Start<'_>> {
         brands(gpu, host).iter().map(|brand| self.start(host, brand)).collect()

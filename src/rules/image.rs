@@ -17,6 +17,8 @@ const ORIN_JOINS_SERVERS: CudaVersion = CudaVersion::new(13, 2);
 pub(crate) enum Obstacle {
     /// Fitting machine code is packed with zstd, which the driver cannot unpack.
     Zstd,
+    /// Fitting machine code was added by this major version of CUDA, which the driver does not have.
+    AddedBy(u16),
     /// Fitting PTX is of a version that the driver cannot compile.
     PtxTooNew(PtxVersion),
     /// `CUDA_DISABLE_PTX_JIT` or `CUDA_FORCE_PTX_JIT` rules out the image that fits.
@@ -88,6 +90,9 @@ pub(crate) fn choose(
         }
         (Some(image), _) | (None, Some(image)) if image.zstd && !device.unpacks_zstd() => {
             Load::Blocked(Obstacle::Zstd)
+        }
+        (Some(image), _) if let Some(major) = image.added_by.filter(|major| *major > device.cuda.major) => {
+            Load::Blocked(Obstacle::AddedBy(major))
         }
         (Some(_), _) => Load::Native,
         (None, Some(_)) => Load::Jit,

@@ -91,12 +91,10 @@ impl Means<'_> {
                 )
             },
         )?;
-        let to = Image {
-            kind: ImageKind::Cubin,
-            arch: if gpu == device.cc { arch } else { Arch::new(K40.number(), Suffix::None) },
-            ptx: None,
-            zstd: false,
-        };
+        let to = Image::new(
+            ImageKind::Cubin,
+            if gpu == device.cc { arch } else { Arch::new(K40.number(), Suffix::None) },
+        );
         Some(Remedy { method: Method::Assemble, from: ptx, to, ptxas: Some((toolkit, arch)) })
     }
 

@@ -54,10 +54,16 @@ fn after<'a>(mut reader: Box<dyn Read + 'a>, skipped: u64, len: u64) -> io::Resu
 }
 
 impl Image {
-    /// A folder with an `oci-layout` file, or a tar file, packed or not.
+    /// An OCI layout, an unpacked archive, or a tar file, packed or not.
     pub fn at(path: &Path) -> Option<Self> {
         if path.is_dir() {
-            return path.join("oci-layout").is_file().then(|| Self::Layout(path.to_owned()));
+            let lists_layers = |text: String| {
+                text.contains("\"Layers\"")
+                    || text.contains("\"layers\"") && text.contains("\"schemaVersion\"")
+            };
+            let is_image = path.join("oci-layout").is_file()
+                || files::read_text(&path.join("manifest.json")).is_ok_and(lists_layers);
+            return is_image.then(|| Self::Layout(path.to_owned()));
         }
         let head = File::open(path).and_then(unpacked).and_then(bundle::read_head).ok()?;
         (head.get(257..262)? == b"ustar").then(|| Self::Archive(path.to_owned()))

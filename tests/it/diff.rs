@@ -50,6 +50,7 @@ fn require_gates_a_release() {
         ],
         [0, 1, 1, 0]
     );
+    assert!(sandbox.run("@cu12-ptx52.so --require 8.6 --native").stdout.starts_with("✗ --native asks"));
     sandbox.assert_error("check @cu12-86.so --require 7.5,8.5", &["8.5"]);
 
     sandbox.write("a|b<i>.so", crate::support::fixture("cu12-86.so"));

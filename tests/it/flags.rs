@@ -53,6 +53,10 @@ fn a_toolkit_that_cannot_serve_prints_no_value() {
     sandbox.set("CUDA_HOME", &sandbox.text_path("cuda"));
     refuses(&sandbox, ("--gpu K40", "CUDA 12.4 cannot compile"));
     assert_eq!(sandbox.json("flags --gpu 8.6 --driver 470")["findings"][0]["code"], "driver-too-old");
+    assert_eq!(
+        sandbox.json("flags --gpu 1080ti --torch 2.9.0+cu130")["findings"][0]["code"],
+        "toolkit-mismatch"
+    );
     sandbox.assert_error("flags --gpu K40 --cuda 12.7", &["no known toolkit"]);
     sandbox.assert_error("flags", &["no NVIDIA GPU"]);
 }

@@ -80,7 +80,7 @@ fn a_probe_replaces_the_listing_and_a_silent_node_is_unknown() {
     sandbox.write("nodes/lost.json", "");
     assert_eq!(
         table(&sandbox.json("fleet torch==1.3.0 --python 3.7 --offline --machine nodes")),
-        "old01 runs, new1,odd fails, cpu1 null, lost unknown"
+        "old01 runs, new1,odd fails, old02 unknown, new2 unknown, cpu1 null, lost unknown"
     );
 }
 
@@ -100,6 +100,10 @@ fn the_fewest_builds_cover_a_fleet_that_no_one_build_does() {
     for target in ["torch==2.8.0 --python 3.10", "@cu12-86.so"] {
         assert_eq!((builds(target).len(), builds(target).iter().sum()), (2, 4));
     }
+    assert_eq!(
+        sandbox.json("fleet @cu12-86.so --gpu titanx")["builds"][0]["command"],
+        "kernelfit build SOURCE --gpu 5.2 --gpu 6.1"
+    );
 }
 
 fn node(name: &str, ready: bool, labels: Value) -> Value {

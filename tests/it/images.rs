@@ -97,10 +97,13 @@ fn every_form_of_an_image_gives_the_same_answer() {
     let old = torch("2.4.0", "cu11-37-70-lz4.so").code("torch/lib/libtorch_cuda_cu.so", "cu11-37-70-lz4.so");
     let [oci, docker] = image(&[installed(SITE, &old), upgrade], &[]);
     oci.iter().for_each(|(path, bytes)| sandbox.write(&format!("layout/{path}"), bytes));
+    docker.iter().for_each(|(path, bytes)| sandbox.write(&format!("unpacked/{path}"), bytes));
     sandbox.write("oci.tar", tar(&oci));
     sandbox.write("docker.tar", tar(&docker));
     sandbox.write("docker.tgz", gzip(&tar(&docker)));
-    for target in ["layout", "oci.tar", "docker.tar", "docker.tgz", "- < oci.tar", "- < docker.tgz"] {
+    for target in
+        ["layout", "unpacked", "oci.tar", "docker.tar", "docker.tgz", "- < oci.tar", "- < docker.tgz"]
+    {
         let run = |command: &str| {
             serde_json::from_str::<serde_json::Value>(
                 &sandbox.run(&format!("{command} --json --offline {target}")).stdout,
@@ -176,6 +179,7 @@ fn the_runtime_s_demands_and_forward_compatibility_count() {
 
     write(&sandbox, std::slice::from_ref(&code), &[require]);
     assert_eq!(summary("--gpu 3090 --driver 550.54.14"), "runs");
+    assert_eq!(sandbox.json("image.tar --gpu 3090")["packages"][0]["results"][0]["oldest_driver"], "550");
     assert_eq!(summary("--gpu 3090 --driver 535.183.01"), "fails driver-too-old");
     assert!(
         sandbox.run("image.tar --gpu 3090 --driver 535.183.01").stdout.contains("NVIDIA_DISABLE_REQUIRE=1")

@@ -52,6 +52,11 @@ fn nothing_is_edited_for_a_toolkit_that_cannot_serve() {
     );
     assert!(sandbox.read("project/make.sh").contains("sm_35"));
     assert_eq!(sandbox.run("lint project --cuda 12.4").code, 1);
+    sandbox.write("image/Dockerfile", "FROM nvidia/cuda:10.2-devel\nENV TORCH_CUDA_ARCH_LIST=6.1\n");
+    assert!(
+        sandbox.run("lint image --gpu 3090 --fix").stdout.contains("CUDA 10.2 cannot compile")
+            && !sandbox.read("image/Dockerfile").contains("8.6")
+    );
     sandbox.assert_error("lint project", &["no NVIDIA GPU"]);
     sandbox.assert_error("lint nowhere --gpu K40", &["nowhere"]);
 }

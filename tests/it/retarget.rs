@@ -40,7 +40,20 @@ fn registered(sandbox: &Sandbox, path: &str) -> Option<String> {
 
 #[track_caller]
 fn assert_registers(sandbox: &Sandbox, path: &str, expected: &str) {
-    registered(sandbox, path).into_iter().for_each(|found| assert_eq!(found, expected));
+    registered(sandbox, path).into_iter().for_each(|found| {
+        assert_eq!(found, expected);
+        // Packaging tools strip what they are given.
+        assert!(
+            std::process::Command::new("strip")
+                .arg(sandbox.path(path))
+                .arg("-o")
+                .arg(sandbox.path("stripped.so"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert_eq!(registered(sandbox, "stripped.so").unwrap(), expected);
+    });
 }
 
 #[test]
@@ -146,6 +159,10 @@ fn room_comes_from_packing_then_dropping_then_growing() {
         "dist/cu11-37-two-files.so",
         &["sm_37 compute_50 sm_50 sm_70 sm_90 |"; 2].join(" "),
     );
+    // The new machine code needs a newer driver than the library, on its own GPU alone.
+    let verdicts = ["H100 --driver 520.61.05", "H100 --driver 535", "K80 --driver 470"]
+        .map(|gpu| sandbox.summary(&format!("dist/cu11-37-two-files.so --gpu {gpu}")));
+    assert_eq!(verdicts, ["fails driver-too-old", "runs", "runs"]);
     assert_eq!(retarget("cu12-ptx52.so", ""), "false [] true {compute_52:1,sm_90:1}");
     assert_registers(&sandbox, "dist/cu12-ptx52.so", "compute_52 sm_90 |");
     assert_eq!(retarget("cu12-75-ptx75.fatbin", ""), "false [] false {compute_75:1,sm_75:1,sm_90:1}");

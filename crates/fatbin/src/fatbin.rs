@@ -55,6 +55,8 @@ pub struct Sample {
     pub kernel_name: Option<String>,
     /// The major and minor version of the CUDA toolkit that made it.
     pub toolkit: Option<(u16, u16)>,
+    /// The cubins that a later major version of CUDA has added, each with that version.
+    pub added: Vec<(Arch, u16)>,
 }
 
 /// Which fatbins to look into. Each look unpacks one image.
@@ -150,7 +152,9 @@ impl Parser {
                 Sampling::All => true,
             };
         if wanted {
-            fatbin.sample = Some(Sample::of(image, &image.read(source)?)?);
+            let mut sample = Sample::of(image, &image.read(source)?)?;
+            sample.find_added(&fatbin.images, end, source)?;
+            fatbin.sample = Some(sample);
         }
         Ok(())
     }
@@ -161,7 +165,35 @@ impl Sample {
         let names = image.kernel_names(bytes)?;
         let toolkit =
             if image.kind == ImageKind::Cubin { cubin::toolkit(bytes) } else { ptx::toolkit(bytes) };
-        Ok(Self { kernels: names.len(), kernel_name: names.into_iter().next(), toolkit })
+        Ok(Self { kernels: names.len(), kernel_name: names.into_iter().next(), toolkit, added: Vec::new() })
+    }
+
+    /// `write::assembled` gives LZ4 entries that follow the PTX, unless that was dropped with most other images.
+    fn find_added(&mut self, images: &[Image], end: u64, source: &dyn ReadAt) -> Result<()> {
+        let may_be_added =
+            |image: &&Image| image.kind == ImageKind::Cubin && image.compression == crate::Compression::Lz4;
+        let has_source = images.len() <= 3 || images.iter().any(|image| image.kind == ImageKind::Ptx);
+        let in_reach = |image: &&Image| {
+            image.kind == ImageKind::Cubin && end - image.offset <= LOOK_BACK && image.len <= 4 * LOOK_BACK
+        };
+        let first = images
+            .iter()
+            .find(in_reach)
+            .filter(|_| has_source && images.last().is_some_and(|last| may_be_added(&last)));
+        let Some(own) =
+            first.map(|first| first.read(source)).transpose()?.and_then(|bytes| cubin::toolkit(&bytes))
+        else {
+            return Ok(());
+        };
+        self.toolkit = Some(own);
+        for image in images.iter().rev().take_while(may_be_added).filter(in_reach) {
+            let Some((major, _)) = cubin::toolkit(&image.read(source)?).filter(|(major, _)| *major > own.0)
+            else {
+                break;
+            };
+            self.added.push((image.arch, major));
+        }
+        Ok(())
     }
 }
 

@@ -62,10 +62,22 @@ pub fn relabelled(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
     let (mut header, mut content) = (header_of(image, source)?, image.read(source)?);
     relabel(&mut content)?;
     put(&mut header, 28, u32::from(kepler::K40).to_le_bytes());
-    match image.compression {
-        Compression::None => Ok([header, content].concat()),
-        _ => packed(header, &content),
+    if image.compression == Compression::None {
+        return Ok([header, content].concat());
     }
+    // The labels usually stand as literals near the start of an LZ4 block. Changing them there keeps its size.
+    let mut stored = read_vec(source, image.offset, image.entry.end - image.offset)?;
+    let labels = [content[48], content[49], content[50]];
+    let place = stored.windows(2).take(128).position(|pair| pair == [kepler::K80, labels[1]]);
+    if let Some(at) = place.filter(|at| image.compression == Compression::Lz4 && at + 3 <= stored.len()) {
+        put(&mut stored, at, labels);
+        if lz4_flex::block::decompress(&stored[..image.stored_len as usize], content.len())
+            .is_ok_and(|unpacked| unpacked == content)
+        {
+            return Ok([header, stored].concat());
+        }
+    }
+    packed(header, &content)
 }
 
 /// Makes an sm_37 cubin one for sm_35, whose instruction set and limits per block are the same.

@@ -69,16 +69,15 @@ fn run(cli: &Cli) -> Answer {
     let code = match &cli.command {
         Command::Check { targets, verbose, native, format, .. } => {
             let report = kernelfit::check(targets, &cli.machines(&options)?, &options)?;
-            let needs_jit = report
-                .packages
-                .iter()
-                .flat_map(|package| &package.results)
-                .any(|result| result.verdict == Verdict::RunsJit);
-            let code = if *native && needs_jit { NO } else { exit_code(report.verdict) };
+            let objection = native.then(|| show::check::only_ptx(&report)).flatten();
+            let code = if objection.is_some() { NO } else { exit_code(report.verdict) };
             if *format == args::TextFormat::Markdown && !cli.json {
-                return Ok((show::markdown::report(&report), code));
+                return Ok((show::markdown::report(&report, objection.as_deref()), code));
             }
-            page.json_or(cli.json, &report, |page| show::check::report(page, &report, *verbose));
+            page.json_or(cli.json, &report, |page| {
+                objection.iter().for_each(|objection| page.prose(("✗ ", show::BAD), objection, show::BOLD));
+                show::check::report(page, &report, *verbose);
+            });
             code
         }
         Command::Fleet { targets, save } => {

@@ -106,11 +106,9 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
             plans.into_iter().filter(|plan| plan.setup.is_some() && done(plan).is_none()).collect();
         findings_aside(open.iter().take(1).flat_map(|plan| &plan.findings));
         let script = if open.is_empty() { String::new() } else { kernelfit::emit_builds(&open, form)? };
-        aside(|page| {
-            (open.is_empty() && code == YES)
-                .then(|| page.prose(("✓ ", GOOD), "Everything is built already.", BOLD))
-                .unwrap_or_default()
-        });
+        if open.is_empty() && code == YES {
+            aside(|page| page.prose(("✓ ", GOOD), "Everything is built already.", BOLD));
+        }
         return Ok((
             if cli.json { show::json(&json!({"schema": 1, "script": script})) } else { script },
             code,

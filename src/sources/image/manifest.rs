@@ -62,6 +62,15 @@ impl Manifest {
 /// Of several images, those for `platform` are taken if there are any.
 pub(super) fn all(documents: &Documents, platform: Platform) -> Result<Vec<Manifest>> {
     let mut manifests = match (documents("manifest.json"), documents("index.json")) {
+        // `skopeo copy` into a folder writes one OCI manifest, with its blobs beside it.
+        (Some(_), _)
+            if let Some(manifest) = Some(read(documents, "manifest.json")?).filter(Value::is_object) =>
+        {
+            let name =
+                |descriptor: &Value| blob(descriptor).rsplit('/').next().unwrap_or_default().to_owned();
+            let layers = manifest["layers"].as_array().into_iter().flatten().map(name).collect();
+            vec![Manifest::new(documents, None, &name(&manifest["config"]), layers)?]
+        }
         (Some(_), _) => {
             let image = |image: &Value| {
                 let layers = texts(&image["Layers"]).map(str::to_owned).collect();

@@ -13,6 +13,7 @@ use crate::{Error, ReadAt, Result, corrupt};
 
 const LOAD: u32 = 1;
 const INTERPRETER: u32 = 3;
+const NOTE: u32 = 4;
 const TABLE: u32 = 6;
 const READABLE: u32 = 4;
 const SEGMENT_LEN: u64 = 56;
@@ -54,6 +55,7 @@ impl Segment {
 #[derive(Default)]
 pub(super) struct Elf {
     segments: Vec<Segment>,
+    segment_table: u64,
     section_table: u64,
     section_offsets: Vec<u64>,
     /// The index, offset, address and size of the fatbins' section.
@@ -108,6 +110,7 @@ impl Elf {
         let (offset, address, len) = (ours.sh_offset(Le), ours.sh_addr(Le), ours.sh_size(Le));
         let elf = Self {
             segments,
+            segment_table: u64_at(&head, 32),
             section_table: u64_at(&head, 40),
             section_offsets: sections.iter().map(|(_, section)| section.sh_offset(Le)).collect(),
             ours: (index as u64, offset, address, len),
@@ -178,19 +181,27 @@ impl Elf {
     /// The changes for a section of `used` bytes, and that section's place in the new file and in memory.
     ///
     /// With `grows` it moves to a new segment at the end. With `cuts` the pages that it leaves go from the file,
-    /// which splits their segment in two. Either needs a longer table of segments, which finds room in the same place.
+    /// which splits their segment in two. Either takes one more entry in the table of segments.
+    ///
+    /// Those entries are taken from the notes, which no loader needs and which keep their sections. Only a file
+    /// without notes gets a longer table in another place, as `strip` breaks such a file.
     pub fn arrange(&self, used: u64, grows: bool, cuts: bool, size: u64) -> (Changes, u64, u64) {
         let (index, mut offset, mut address, len) = self.ours;
         let (mut changes, mut segments) = (Changes::default(), self.segments.clone());
         let loads = || self.segments.iter().filter(|segment| segment.kind == LOAD);
         let page = loads().map(|segment| segment.align).max().unwrap_or(0).max(4096).next_power_of_two();
         let is_program = segments.iter().any(|segment| segment.kind == INTERPRETER);
-        let table_len = (segments.len() as u64 + 2) * SEGMENT_LEN;
-        let free = if grows { offset } else { (offset + used).next_multiple_of(8) };
-        let mut table = (free, address + free - offset);
+        let notes = segments.iter().filter(|segment| segment.kind == NOTE).count();
+        let cuts = cuts && notes > usize::from(grows);
+        let table_len = if notes > 0 { 0 } else { (segments.len() as u64 + 1) * SEGMENT_LEN };
+        let mut table = (0, 0);
 
-        let start = (free + if grows { 0 } else { table_len }).next_multiple_of(page);
-        let cut = if cuts && !is_program { (offset + len).saturating_sub(start) / page * page } else { 0 };
+        let start = (offset + if grows { 0 } else { used }).next_multiple_of(page);
+        let cut = if cuts && self.segment_table < offset {
+            (offset + len).saturating_sub(start) / page * page
+        } else {
+            0
+        };
         let shifted = |place: u64| if place >= start + cut { place - cut } else { place };
         if let Some(holder) = self.holder().filter(|_| cut > 0) {
             changes.hole = start..start + cut;
@@ -223,7 +234,7 @@ impl Elf {
             if let Some(base) = loads()
                 .next()
                 .and_then(|first| first.address.checked_sub(first.offset))
-                .filter(|_| is_program)
+                .filter(|_| is_program && table_len > 0)
             {
                 table.0 = table.0.max(table.1 - base);
                 table.1 = table.0 + base;
@@ -244,19 +255,23 @@ impl Elf {
             );
             (offset, address) = (table.0 + table_len, table.1 + table_len);
         }
-        if grows || cut > 0 {
+        if table_len > 0 && grows {
             let len = segments.len() as u64 * SEGMENT_LEN;
             for own in segments.iter_mut().filter(|segment| segment.kind == TABLE) {
                 *own = Segment { offset: table.0, address: table.1, file_len: len, memory_len: len, ..*own };
             }
             changes.patches.push((32, table.0.to_le_bytes().into()));
             changes.patches.push((56, (segments.len() as u16).to_le_bytes().into()));
-            // Patches have their places in the original, where what follows the hole lies further on.
-            changes.patches.push((
-                if grows { table.0 + cut } else { table.0 },
-                segments.into_iter().flat_map(Segment::bytes).collect(),
-            ));
+        } else {
+            let mut surplus = segments.len().saturating_sub(self.segments.len());
+            segments.retain(|segment| {
+                segment.kind != NOTE || surplus.checked_sub(1).map(|left| surplus = left).is_none()
+            });
+            // A segment that was cut away whole leaves an unused entry.
+            segments.resize(self.segments.len(), Segment::parse(&[0; SEGMENT_LEN as usize]));
+            table.0 = self.segment_table;
         }
+        changes.patches.push((table.0, segments.into_iter().flat_map(Segment::bytes).collect()));
         let mut header = vec![0; 24];
         [address, offset, used]
             .iter()

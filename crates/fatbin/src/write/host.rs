@@ -143,7 +143,7 @@ impl<'a> Host<'a> {
         self.fatbins.iter().filter(|fatbin| self.is_registered(fatbin)).all(|fatbin| self.can_move(fatbin))
     }
 
-    /// Writes the file with these entries into `output`, which is empty. With `shrink`, an ELF library gives up the
+    /// Writes the file with these entries into `output`, which is empty. With `shrink`, an ELF file gives up the
     /// room that is left over.
     pub fn write(
         &self,

@@ -8,7 +8,7 @@ use crate::source::field;
 use crate::{Error, Result, corrupt, cubin};
 
 pub(super) const K40: u8 = 35;
-const K80: u8 = 37;
+pub(super) const K80: u8 = 37;
 /// Where `e_flags` holds the real and the virtual architecture.
 const LABELS: [usize; 2] = [48, 50];
 const INFO_SECTION: u32 = 0x7000_0000;

@@ -43,7 +43,8 @@ pub fn finding(subject: &str, finding: &Finding) -> String {
     )
 }
 
-pub fn report(report: &Report) -> String {
+/// `objection` is a reason to fail that the verdict does not show.
+pub fn report(report: &Report, objection: Option<&str>) -> String {
     let heading = ["GPU".to_owned()].into_iter().chain(super::check::titles(report));
     let rows = report.gpus.iter().enumerate().map(|(place, gpu)| {
         let results = report.packages.iter().map(|package| &package.results[place]);
@@ -72,8 +73,8 @@ pub fn report(report: &Report) -> String {
     let table = table(&[heading.collect()].into_iter().chain(rows).collect::<Vec<_>>());
     format!(
         "### {} GPU support: {}\n\n{table}{}*{}*\n",
-        mark(report.verdict).0,
-        report.verdict,
+        objection.map_or(mark(report.verdict).0, |_| "✗"),
+        objection.map_or(report.verdict.to_string(), escaped),
         findings.collect::<String>(),
         escaped(&super::check::footer(report))
     )
