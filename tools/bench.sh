@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Times kernelfit beside its peers and prints the table of docs/benchmarks.md.
-# Needs hyperfine, jq, unzip, GNU time, Python 3.11 or later, the variables of tools/toolkits.sh, and 10 GB in FOLDER.
+# Needs hyperfine, jq, zip, unzip, GNU time, Python 3.11 or later, the variables of tools/toolkits.sh, and 10 GB in FOLDER.
 # Usage: tools/bench.sh FOLDER
 set -euo pipefail
 kernelfit=$(realpath "$(dirname "$0")/../target/release/kernelfit")
@@ -22,8 +22,8 @@ unset PYTHONDONTWRITEBYTECODE
 env216/bin/python -c "import torch, pip._internal.cli.main" 2>/dev/null
 cat torch/lib/libtorch.so env216/lib/*/site-packages/{torch/lib,nvidia/*/lib}/*.so* "$old_wheel" "$new_wheel" >/dev/null
 
-# The median of RUNS runs in seconds. A peer that takes longer than 30 seconds is stopped there.
-seconds() { hyperfine -N -i --runs "$1" --export-json time.json "timeout 30 $2" >/dev/null 2>&1 && jq '.results[0].median' time.json; }
+# The median of RUNS runs in seconds. A peer that takes longer than 30 seconds, or $limit, is stopped there.
+seconds() { hyperfine -N -i --runs "$1" --export-json time.json "timeout ${limit:-30} $2" >/dev/null 2>&1 && jq '.results[0].median' time.json; }
 row() {
   local ours theirs memory
   memory=$({ eval "/usr/bin/time -f %M $kernelfit $2" 2>&1 >/dev/null || true; } | tail -1)
@@ -48,3 +48,6 @@ pip_import="env216/bin/python -c 'import pip._internal.cli.main'"
 row "check, catalogued" "--gpu K40 --python 3.7 torch==1.3.1" 30 "importing pip" "$pip_import" 10
 row "resolve" "resolve torch torchvision torchaudio --gpu 1080ti --python 3.12" 30 "importing pip" "$pip_import" 10
 row "resolve, no pick" "resolve torch --gpu K40 --python 3.12" 30 "importing pip" "$pip_import" 10
+k80_wheel=$(wheel 1.13.1 3.10)
+limit=600 row "retarget, wheel 1.13.1" "retarget --gpu K40 -o out $k80_wheel" 1 "unzip, then zip" \
+  "sh -c 'rm -rf unzipped again.zip && unzip -q $k80_wheel -d unzipped && zip -qr again.zip unzipped'" 1
