@@ -26,6 +26,7 @@ use serde::Serialize;
 pub use self::emit::{Script, emit_builds};
 pub use self::matrix::plan_matrix;
 pub use self::plan::plan_build;
+pub(crate) use self::provision::ROOM as TOOLCHAINS;
 pub use self::step::{Stage, Step};
 use crate::{Compiler, ComputeCapability, Finding, JudgedGpu, Machine, Report};
 

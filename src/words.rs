@@ -1,6 +1,10 @@
 //! Small helpers for sentences and commands.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+
+use crate::ComputeCapability;
+use crate::model::facts::renamed;
 
 /// "a, b and c".
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
@@ -10,6 +14,12 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &
         Some((last, rest)) if !rest.is_empty() => format!("{} {conjunction} {last}", rest.join(", ")),
         _ => items.concat(),
     }
+}
+
+/// The flags that name these GPUs in a printed command, each after a space.
+pub(crate) fn gpu_flags(capabilities: impl IntoIterator<Item = ComputeCapability>) -> String {
+    let distinct: BTreeSet<_> = capabilities.into_iter().map(renamed).collect();
+    distinct.iter().map(|cc| format!(" --gpu {cc}")).collect()
 }
 
 /// One word of a printed command. Whatever a file or package is called, it stays one inert word.

@@ -7,7 +7,7 @@ use super::step::{Action, Step, render, variable, words};
 use super::{BuildPlan, Setup};
 use crate::error::{Error, Result};
 use crate::model::platform::Os;
-use crate::words::quote;
+use crate::words::{gpu_flags, quote};
 
 /// It has conda, from which the script gets its compiler and Python.
 const IMAGE: &str = "condaforge/miniforge3";
@@ -179,8 +179,7 @@ impl Setup {
             &inner.project.name.replace('-', "_"),
             &version,
         ]));
-        let gpus: String =
-            self.targets.iter().map(|&cc| format!(" --gpu {}", crate::model::facts::renamed(cc))).collect();
+        let gpus = gpu_flags(self.targets.iter().copied());
         let wheel = format!("{}/*.whl", word(&format!("{work}/wheel")));
         text + &format!(
             "\nif command -v kernelfit >/dev/null; then kernelfit check{gpus} {wheel}; else\n  \

@@ -10,7 +10,7 @@ use crate::{CudaVersion, Platform, Release};
 
 pub(super) const HELPER: &str = include_str!("toolchain.sh");
 /// Raise it when a folder's layout changes.
-const ROOM: &str = "toolchains-v1";
+pub(crate) const ROOM: &str = "toolchains-v1";
 
 const DEBIAN_COMPILER: &str =
     "nvidia-cuda-toolkit nvidia-cuda-dev libcudart11.0 libthrust-dev libcub-dev libcu++-dev";

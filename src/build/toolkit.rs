@@ -17,6 +17,7 @@ use crate::flags::demand::Demand;
 use crate::host::toolkits;
 use crate::model::facts::{self, TOOLKITS, Toolkit, range_in_words};
 use crate::model::torch_source;
+use crate::words::gpu_flags;
 use crate::{Code, CudaVersion, Finding, Severity};
 
 pub(super) type Refusal = Box<Finding>;
@@ -229,7 +230,7 @@ impl Need<'_> {
                 .iter()
                 .filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit))
         };
-        let flags: String = demand.capabilities().iter().map(|cc| format!(" --gpu {cc}")).collect();
+        let flags = gpu_flags(demand.capabilities());
         let suits = |cuda| knowing().any(|toolkit| suits_torch(toolkit, cuda));
         match self.torch {
             Some(_) => match releases().find(|build| cuda_of_variant(&build.variant).is_some_and(suits)) {

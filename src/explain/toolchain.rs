@@ -8,6 +8,7 @@ use crate::check::toolkit_range;
 use crate::model::facts;
 use crate::model::inventory::runtime_version;
 use crate::model::platform::Os;
+use crate::words::gpu_flags;
 use crate::{Code, ComputeCapability, Finding};
 
 /// Adds the flags that compile for the case's GPUs.
@@ -16,7 +17,7 @@ pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Find
     let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(cc)) else { return finding };
     let flags: Vec<_> =
         capabilities.iter().map(|cc| format!("-gencode arch=compute_{0},code=sm_{0}", cc.number())).collect();
-    let gpus: String = capabilities.iter().map(|cc| format!(" --gpu {cc}")).collect();
+    let gpus = gpu_flags(capabilities.iter().copied());
     let command = case.has(&Fact::UsesTorch).then(|| format!("kernelfit build .{gpus}"));
     let ending =
         if command.is_some() { ". In the folder of a torch extension, this does all that" } else { "" };

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::flags::demand::Demand;
 use crate::model::facts::TOOLKITS;
 use crate::model::known;
+use crate::words::gpu_flags;
 use crate::{Choice, Fix, Machine, Options, Report, Request};
 
 /// One build, and the groups of nodes that it is for.
@@ -123,7 +124,7 @@ fn from_source(machines: &[Machine]) -> Result<Fix> {
     let demand = Demand::new(machines, false)?;
     let serving =
         TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit));
-    let gpus: String = demand.capabilities().iter().map(|cc| format!(" --gpu {cc}")).collect();
+    let gpus = gpu_flags(demand.capabilities());
     let driver = machines
         .iter()
         .filter_map(|machine| machine.driver.as_ref())

@@ -34,10 +34,11 @@ fn accepts(toolkit: Option<&Toolkit>, item: &Item) -> bool {
         Suffix::Specific => toolkit.version >= CudaVersion::new(12, 0),
         _ => toolkit.version >= CudaVersion::new(12, 9),
     };
-    toolkit.is_none_or(|toolkit| {
-        item.needs.iter().all(|cc| toolkit.targets.contains(cc))
-            && item.images.iter().all(|image| knows(toolkit, image))
-    })
+    !item.is_inverted
+        && toolkit.is_none_or(|toolkit| {
+            item.needs.iter().all(|cc| toolkit.targets.contains(cc))
+                && item.images.iter().all(|image| knows(toolkit, image))
+        })
 }
 
 fn outcome(setting: &Setting, toolkit: Option<&Toolkit>, device: &Device) -> Load {
@@ -101,7 +102,12 @@ impl<'a> Assessor<'a> {
 
     pub fn findings(&self, setting: &Setting, file: &str) -> Vec<(Range<usize>, Finding)> {
         let mut findings = Vec::new();
-        let rejected = rejected(setting, self.toolkit);
+        let (inverted, rejected): (Vec<_>, Vec<_>) =
+            rejected(setting, self.toolkit).into_iter().partition(|item| item.is_inverted);
+        findings.extend(inverted.iter().map(|item| {
+            let message = "nvcc rejects this, because its code is older than its virtual target.";
+            (item.span.clone(), Finding::new(Code::ToolkitLacksArch, Severity::Error, file, message))
+        }));
         if let (Some(first), Some(toolkit)) = (rejected.first(), self.toolkit) {
             let mut unknown: Vec<_> = rejected
                 .iter()

@@ -100,6 +100,8 @@ pub(super) struct Item {
     pub images: Vec<Image>,
     /// The targets that nvcc must know.
     pub needs: Vec<ComputeCapability>,
+    /// Whether it asks for code older than its own virtual target, which every nvcc rejects.
+    pub is_inverted: bool,
     pub guarded: bool,
     /// Whether it stands under any condition, and so may go unused.
     pub is_optional: bool,
@@ -190,10 +192,13 @@ fn flags(text: &Text) -> Vec<Item> {
     let item = |span: Range<usize>, quote: &str, virtual_arch: &str, images: Vec<Image>| {
         let closes = !quote.is_empty() && text.mask[span.end..].starts_with(quote);
         let needs = images.iter().copied().chain(images_in(virtual_arch)).map(Image::cc).collect();
+        let is_inverted =
+            images_in(virtual_arch).iter().any(|from| images.iter().any(|to| to.cc() < from.cc()));
         Item {
             span: span.start..span.end + usize::from(closes),
             images,
             needs,
+            is_inverted,
             guarded: false,
             is_optional: false,
             is_part: false,
@@ -391,6 +396,7 @@ impl Finder<'_> {
                         span: token.clone(),
                         images,
                         needs,
+                        is_inverted: false,
                         guarded,
                         is_optional: statement.conditional,
                         is_part: false,

@@ -28,6 +28,7 @@ fn run(name: &str, file: &[u8], gpus: &str, cuda: &str) -> (Vec<u8>, usize, usiz
 #[rustfmt::skip]
 const CASES: &[(&str, &str, &str, &str, &str)] = &[
     ("a.sh", "3.5", "11.8", "nvcc -c a.cu -arch=sm_52 # -arch=sm_20\n", "nvcc -c a.cu -arch=sm_52 -gencode=G35 # -arch=sm_20\n"),
+    ("a.sh", "7.5", "12.4", "nvcc -gencode arch=compute_86,code=sm_75 a.cu\n", "nvcc -gencode G75 a.cu\n"),
     ("a.sh", "8.6", "12.4", "nvcc -arch sm_35 a.cu\n", "nvcc -arch sm_86 a.cu\n"),
     ("a.sh", "8.6", "12.4", "nvcc -arch=compute_52 -code=sm_52,sm_60 a.cu\n", "nvcc -arch=compute_52 -code=sm_52,sm_60 -gencode=G86 a.cu\n"),
     ("a.sh", "8.6", "12.4", "nvcc --gpu-architecture=compute_30 --gpu-code=sm_30 a.cu\n", "nvcc -gencode=G86 a.cu\n"),

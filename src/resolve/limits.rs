@@ -6,7 +6,7 @@ use super::search::Lifted;
 use crate::Fix;
 use crate::check::offer;
 use crate::model::torch_source;
-use crate::words::list;
+use crate::words::{gpu_flags, list};
 
 const NONE: Lifted = Lifted::NOTHING;
 /// Single changes come before combined ones.
@@ -109,9 +109,7 @@ impl Resolver<'_> {
     }
 
     fn gpu_flags(&self) -> String {
-        let capabilities: std::collections::BTreeSet<_> =
-            self.gpus.iter().filter_map(|gpu| gpu.cc.last()).collect();
-        capabilities.iter().map(|cc| format!(" --gpu {cc}")).collect()
+        gpu_flags(self.gpus.iter().filter_map(|gpu| gpu.cc.last().copied()))
     }
 
     pub(super) fn by_retargeting(&self, choice: Option<&Choice>) -> Option<Fix> {

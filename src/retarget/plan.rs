@@ -18,7 +18,7 @@ use crate::sources::http;
 use crate::sources::remote::Link;
 use crate::sources::requirements;
 use crate::sources::target::{Sources, Target, is_conda_name};
-use crate::words::{list, quote};
+use crate::words::{gpu_flags, list, quote};
 use crate::{Code, Finding, JudgedGpu, Machine, Method, Options, Severity, Verdict};
 
 /// Measured rates, in bytes of fatbins a second. Rewriting is mostly deflating, on one core; assembling is per core.
@@ -169,10 +169,7 @@ impl Planner<'_> {
     }
 
     fn flags(&self) -> String {
-        let mut flags: Vec<_> =
-            self.means.devices.iter().map(|device| format!(" --gpu {}", device.cc)).collect();
-        flags.dedup();
-        flags.concat()
+        gpu_flags(self.means.devices.iter().map(|device| device.cc))
     }
 
     fn other_ways(&self, finding: Finding, package: &Package) -> Finding {

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use kernelfit_fatbin::Arch;
 use sha2::{Digest, Sha256};
 
+use crate::build::TOOLCHAINS;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, children, name_of};
 use crate::host::{command, toolkits};
@@ -18,7 +19,6 @@ use crate::sources::requirements;
 use crate::sources::wheel::Wheel;
 use crate::{CudaVersion, Options};
 
-const ROOM: &str = "toolchains-v1";
 /// Options that shape the code, with or without a value. The file under inspection names them, so no other gets through.
 const WITH_VALUE: &str = "O opt-level maxrregcount maxntid minnctapersm dlcm def-load-cache dscm def-store-cache flcm \
     force-load-cache fscm force-store-cache fmad abi abi-compile allow-expensive-optimizations register-usage-level regUsageLevel";
@@ -35,7 +35,7 @@ fn program_in(root: &Path) -> PathBuf {
 /// The toolkits of this machine, and those that `build` has fetched.
 pub(super) fn installed(options: &Options) -> Vec<(CudaVersion, PathBuf)> {
     let fetched = Cache::new(options)
-        .room(ROOM)
+        .room(TOOLCHAINS)
         .map(|room| children(&room))
         .unwrap_or_default()
         .into_iter()
@@ -57,7 +57,7 @@ pub(super) fn installed(options: &Options) -> Vec<(CudaVersion, PathBuf)> {
 
 /// ptxas alone comes in NVIDIA's wheels, for every system.
 fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
-    let program = program_in(&Cache::new(options).room(ROOM)?.join(format!("ptxas-{cuda}")));
+    let program = program_in(&Cache::new(options).room(TOOLCHAINS)?.join(format!("ptxas-{cuda}")));
     if program.is_file() {
         return Ok(program);
     }
