@@ -79,7 +79,7 @@ def functions(cubin: bytes) -> dict[str, Function]:
     return found
 
 
-def compare_library(before: Path, after: Path, totals: Counter[str]) -> None:
+def compare_library(before: Path, after: Path, is_for_k40: bool, totals: Counter[str]) -> None:
     old, new = (extract(library, "elf", library.with_name("cubins")) for library in (before, after))
     assert len(new) == len(tool("cuobjdump", "-lelf", after).splitlines())
     left = {sha256(path.read_bytes()).digest(): path for path in new}
@@ -87,7 +87,7 @@ def compare_library(before: Path, after: Path, totals: Counter[str]) -> None:
     changed = []
     for path in old:
         cubin = path.read_bytes()
-        is_relabelled = not kept[sha256(cubin).digest()] and cubin[48] == 37
+        is_relabelled = is_for_k40 and not kept[sha256(cubin).digest()] and cubin[48] == 37
         digest = sha256(relabelled(cubin) if is_relabelled else cubin).digest()
         totals[
             "cubins relabelled" if is_relabelled else "cubins kept" if kept[digest] else "cubins dropped"
@@ -123,9 +123,8 @@ def compare_wheels(original: Path, retargeted: Path) -> Counter[str]:
                 totals["members copied"] += 1
             elif "libtorch_python" not in member.filename:
                 with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-                    compare_library(
-                        Path(old.extract(member, first)), Path(new.extract(member.filename, second)), totals
-                    )
+                    pair = Path(old.extract(member, first)), Path(new.extract(member.filename, second))
+                    compare_library(*pair, "sm35" in retargeted.name, totals)
     return totals
 
 
