@@ -19,8 +19,9 @@ from hashlib import sha256
 from os import cpu_count
 from pathlib import Path
 
-# Disassembling is slow, so each library is sampled at even steps.
+# Disassembling a large cubin takes minutes, so the smaller ones of each library are sampled at even steps.
 DISASSEMBLED_PER_LIBRARY = 12
+MAX_DISASSEMBLED_BYTES = 1 << 19
 MAX_THREADS = 0x05
 TOOLS = Path(sys.argv[2]).resolve() if sys.argv[2:] else Path()
 
@@ -96,7 +97,8 @@ def compare_library(before: Path, after: Path, is_for_k40: bool, totals: Counter
         kept[digest] -= bool(kept[digest])
         if is_relabelled:
             totals["functions relabelled"] += len(functions(cubin))
-            changed.append((path, left[digest]))
+            if functions(cubin) and len(cubin) <= MAX_DISASSEMBLED_BYTES:
+                changed.append((path, left[digest]))
     for pair in changed[:: len(changed) // DISASSEMBLED_PER_LIBRARY + 1]:
         assert disassembly(pair[0].read_bytes()) == disassembly(pair[1].read_bytes()), pair
         totals["pairs with the same disassembly"] += 1
