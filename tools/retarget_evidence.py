@@ -45,7 +45,11 @@ def disassembly(cubin: bytes) -> str:
 def extract(library: Path, kind: str, folder: Path) -> list[Path]:
     folder.mkdir(parents=True)
     # It fails for a library that has no image of this kind.
-    subprocess.run([TOOLS / "cuobjdump", f"-x{kind}", "all", library], cwd=folder, capture_output=True)
+    for names in ("all", library.stem):
+        command: list[Path | str] = [TOOLS / "cuobjdump", f"-x{kind}", names, library]
+        # It crashes at an image whose name is too long for a file. Those named after the library are short.
+        if subprocess.run(command, cwd=folder, capture_output=True).returncode >= 0:
+            break
     return sorted(folder.iterdir())
 
 
@@ -82,7 +86,12 @@ def functions(cubin: bytes) -> dict[str, Function]:
 
 def compare_library(before: Path, after: Path, is_for_k40: bool, totals: Counter[str]) -> None:
     old, new = (extract(library, "elf", library.with_name("cubins")) for library in (before, after))
-    assert len(new) == len(tool("cuobjdump", "-lelf", after).splitlines())
+    missed = [
+        len(tool("cuobjdump", "-lelf", path).splitlines()) - len(got)
+        for path, got in ((before, old), (after, new))
+    ]
+    assert missed[0] == missed[1]
+    totals["cubins that cuobjdump lists but cannot extract, before and after"] += missed[0]
     left = {sha256(path.read_bytes()).digest(): path for path in new}
     kept = Counter(sha256(path.read_bytes()).digest() for path in new)
     changed = []
