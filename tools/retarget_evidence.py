@@ -3,7 +3,7 @@
   retarget_evidence.py wheel TOOLS ORIGINAL RETARGETED    every image, through cuobjdump and nvdisasm
   retarget_evidence.py ptxas TOOLS LIBRARY WORK           a relabel against ptxas's own sm_35, for all PTX
 
-The second takes half an hour of processor time on torch 1.3.1, and keeps its cubins in WORK.
+The second takes an hour of processor time on torch 1.3.1, and keeps its cubins in WORK.
 """
 
 import re
