@@ -218,18 +218,20 @@ impl Planner<'_> {
         notes.extend(torch.as_ref().and_then(|torch| self.torch_warning(torch)));
         notes.extend(recipe.notes.iter().map(|note| Finding::note(&project.name, note)));
         let setup = self.setup(&Choices { toolkit, cuda, host, python, torch, targets, recipe });
-        if let Some(free) = builder
-            .free_gb()
-            .filter(|free| *free < setup.disk_gb && !std::path::Path::new(&setup.folder).exists())
-        {
-            let message = format!(
-                "It needs about {} GB in {}, which has {free} GB free.",
-                setup.disk_gb, builder.cache
-            );
-            let finding = Finding::new(Code::BuildTool, Severity::Error, "disk", message);
-            return Err(Box::new(finding.fix("Point KERNELFIT_CACHE_DIR at a larger disk", None)));
-        }
+        notes.extend(self.disk_warning(&setup));
         Ok(setup)
+    }
+
+    /// No refusal: the need is an estimate, and a build that fills the disk resumes once there is room.
+    fn disk_warning(&self, setup: &Setup) -> Option<Finding> {
+        let is_new = !std::path::Path::new(&setup.folder).exists();
+        let free = self.builder.free_gb().filter(|free| is_new && *free < setup.disk_gb)?;
+        let message = format!(
+            "It needs about {} GB in {}, which has {free} GB free.",
+            setup.disk_gb, self.builder.cache
+        );
+        let finding = Finding::new(Code::BuildTool, Severity::Warning, "disk", message);
+        Some(finding.fix("Point KERNELFIT_CACHE_DIR at a larger disk", None))
     }
 
     /// An extension is of no use on a GPU that its torch leaves out.
