@@ -4,8 +4,10 @@
 //! out here and `emit` writes down for another machine.
 
 mod builder;
+mod copy;
 mod emit;
 mod finish;
+mod host_compiler;
 mod matrix;
 mod plan;
 mod project;
@@ -27,8 +29,10 @@ pub use self::emit::{Script, emit_builds};
 pub use self::matrix::plan_matrix;
 pub use self::plan::plan_build;
 pub(crate) use self::provision::ROOM as TOOLCHAINS;
-pub use self::step::{Stage, Step};
-use crate::{Compiler, ComputeCapability, Finding, JudgedGpu, Machine, Report};
+pub use self::step::Stage;
+use self::step::Step;
+use crate::flags::Compiler;
+use crate::{ComputeCapability, Finding, JudgedGpu, Machine, Report};
 
 /// What [`plan_build`] should take as given. Start from [`BuildRequest::default`].
 #[derive(Clone, Debug, Default)]

@@ -4,14 +4,15 @@ mod container;
 mod context;
 mod explain_code;
 mod explain_package;
+pub(crate) mod finding;
 mod judge;
 pub(crate) mod offer;
 pub(crate) mod report;
 pub(crate) mod scene;
 
 pub(crate) use context::driver_trouble;
-pub(crate) use explain_code::toolkit_range;
-pub(crate) use judge::judge;
+
+pub(crate) use judge::{judge, judge_alone};
 
 use std::ffi::OsStr;
 

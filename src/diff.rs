@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::check::judge;
 use crate::check::report::SCHEMA;
 use crate::error::Result;
-use crate::model::facts::{self, CAPABILITIES};
+use crate::model::facts;
 use crate::sources::target::{Sources, Target};
 use crate::words::list;
 use crate::{
@@ -115,8 +115,7 @@ pub fn diff(old: &OsStr, new: &OsStr, machines: &[Machine], options: &Options) -
         name: row.examples.unwrap_or(row.generation).to_owned(),
         cc: vec![row.cc],
     };
-    let every =
-        [Machine::new(CAPABILITIES.iter().filter(|row| on_arm || !row.tegra).map(gpu).collect(), None)];
+    let every = [Machine::new(facts::capabilities(on_arm).map(gpu).collect(), None)];
     let [old, new] =
         [old, new].map(|scenes| judge(&scenes, if machines.is_empty() { &every } else { machines }));
     let outcome = |report: &Report, gpu: usize| {

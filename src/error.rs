@@ -20,6 +20,14 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Refuses a stored file whose format is of a later release.
+    pub(crate) fn if_newer(what: impl fmt::Display, found: Option<u64>, known: u32) -> Result<()> {
+        let newer = found.filter(|version| *version > known.into());
+        newer.map_or(Ok(()), |version| {
+            Err(Self::new(format!("{what} of format {version}, which needs a newer kernelfit")))
+        })
+    }
+
     /// What the user could try instead.
     pub fn hint(&self) -> Option<&str> {
         self.hint.as_deref()

@@ -128,7 +128,7 @@ pub(crate) fn folders_in(name: &str) -> Vec<std::path::PathBuf> {
 }
 
 /// Every program of this name on `PATH`, in order.
-pub(crate) fn programs(name: &str) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+pub fn programs(name: &str) -> impl Iterator<Item = std::path::PathBuf> + use<> {
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
     folders_in("PATH").into_iter().map(move |folder| folder.join(&file)).filter(|path| path.is_file())
 }

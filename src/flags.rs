@@ -12,7 +12,9 @@ use crate::error::{Error, Result};
 use crate::model::facts::{self, TOOLKITS, Toolkit};
 use crate::model::torch_source;
 use crate::rules::targets::Targets;
+use crate::rules::toolkit::suits_torch;
 use crate::sources::target::Sources;
+use crate::words::toolkit_range;
 use crate::{Code, ComputeCapability, CudaVersion, Finding, JudgedGpu, Machine, Options, Severity};
 
 /// The tools that code is compiled with. What is `None` is taken from this machine, where it has it.
@@ -30,7 +32,7 @@ pub struct Compiler {
 impl Compiler {
     pub(crate) fn stated_toolkit(&self) -> Result<Option<&'static Toolkit>> {
         let exactly = |cuda: CudaVersion| {
-            let is_later = cuda > TOOLKITS[TOOLKITS.len() - 1].version;
+            let is_later = cuda > facts::newest_toolkit().version;
             facts::toolkit(cuda).filter(|toolkit| toolkit.version == cuda || is_later).ok_or_else(|| {
                 let known: Vec<_> = TOOLKITS.iter().map(|toolkit| toolkit.version.to_string()).collect();
                 Error::new(format!("CUDA {cuda} is no known toolkit"))
@@ -94,7 +96,7 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
         let preference = |toolkit: &&Toolkit| {
             (Some(toolkit.version) == torch_cuda, demand.is_exact(toolkit), demand.driver_accepts(toolkit))
         };
-        TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some()).max_by_key(preference)
+        demand.compiling().max_by_key(preference)
     });
     let mut flags = Flags {
         schema: SCHEMA,
@@ -113,8 +115,10 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
     };
     flags.findings.extend(demand.caveats(toolkit, &targets));
     if in_use.is_none() {
-        let message =
-            format!("No nvcc was found. These targets need {}.", demand::range_knowing(&targets.real));
+        let message = format!(
+            "No nvcc was found. These targets need {}.",
+            toolkit_range(&targets.real).unwrap_or_default()
+        );
         flags.findings.push(Finding::note("nvcc", message));
     } else if !demand.driver_accepts(toolkit) {
         flags.findings.push(Finding { severity: Severity::Warning, ..demand.driver_refusal(toolkit) });
@@ -146,7 +150,7 @@ fn unlisted(targets: &Targets, torch: Option<&Version>, has_list: bool) -> Optio
             "The extension builder of torch {version} does not take {} in TORCH_CUDA_ARCH_LIST. Put {flags} among the extension's own nvcc flags, or let `kernelfit build` do that. Only a build of torch itself takes the list.",
             targets.torch()
         ),
-        None if targets.real[0] < ComputeCapability::new(3, 5) => format!(
+        None if targets.real[0] < torch_source::OLDEST_LISTED_GPU => format!(
             "torch's extension builder rejects {} in TORCH_CUDA_ARCH_LIST. Give an extension the nvcc flags {flags} instead.",
             targets.real[0]
         ),
@@ -157,9 +161,9 @@ fn unlisted(targets: &Targets, torch: Option<&Version>, has_list: bool) -> Optio
 
 fn mismatch(torch: &Version, cuda: CudaVersion, toolkit: &Toolkit) -> Option<Finding> {
     let message = format!(
-        "torch {torch} is built with CUDA {cuda}, and refuses to build an extension with CUDA {}.",
+        "torch {torch} is built with CUDA {cuda}, so an extension cannot be built with CUDA {}.",
         toolkit.version
     );
-    (cuda.major != toolkit.version.major)
+    (!suits_torch(toolkit.version, cuda))
         .then(|| Finding::new(Code::ToolkitMismatch, Severity::Warning, "torch", message))
 }

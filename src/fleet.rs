@@ -12,8 +12,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-pub use self::builds::FleetBuild;
-pub use self::placement::Placement;
+use self::builds::FleetBuild;
+use self::placement::Placement;
 use crate::error::{Context, Error, Result};
 use crate::{Gpu, Machine, Options, Report, Verdict, files};
 

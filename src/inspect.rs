@@ -19,10 +19,10 @@ use crate::sources::bundle::Content;
 use crate::sources::target::{Sources, Target};
 use crate::{CudaVersion, Error, Machine, Options, Verdict};
 
-/// What [`inspect`] does beyond listing. Start from [`Detail::default`].
+/// What [`inspect`] does beyond listing. Start from [`InspectRequest::default`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Detail {
+pub struct InspectRequest {
     /// List the kernels whose name contains this text, in any letter case. An empty text lists all.
     pub kernels: Option<String>,
     /// Write every image into this folder, unpacked.
@@ -139,7 +139,7 @@ pub fn inspect(
     targets: &[impl AsRef<OsStr>],
     machines: &[Machine],
     options: &Options,
-    detail: &Detail,
+    detail: &InspectRequest,
 ) -> Result<Inspection> {
     let gpus = || machines.iter().flat_map(|machine| machine.gpus.iter().map(move |gpu| (machine, gpu)));
     let devices: Vec<Vec<_>> =
@@ -195,7 +195,7 @@ struct Scanned<'a> {
 fn inspect_file(
     path: &str,
     content: Content,
-    detail: &Detail,
+    detail: &InspectRequest,
     devices: &[Vec<Device>],
     writer: Option<&extract::Writer>,
 ) -> Result<Option<InspectedFile>, kernelfit_fatbin::Error> {

@@ -1,7 +1,10 @@
 //! Will this CUDA code run on this GPU? If not, why, and what is the shortest fix?
 //!
 //! kernelfit reads the real binaries of a file, wheel, requirement or Python environment, and applies CUDA's
-//! loading rules to them. It needs no GPU and no CUDA toolkit. Only a build runs the code that it is given.
+//! loading rules to them. It needs no GPU and no CUDA toolkit. It never runs the code that it reads.
+//!
+//! The library has four questions: [`check()`], [`inspect()`], [`resolve()`] and [`explain()`]. What is documented here
+//! stays in every later release. The other commands are stable on the command line, with `--json`.
 //!
 //! ```
 //! use kernelfit::{Gpu, Machine, Options, Verdict};
@@ -49,40 +52,44 @@ mod testing;
 mod verify;
 mod words;
 
-#[cfg(not(target_family = "wasm"))]
-pub use build::{
-    BuildPlan, BuildRequest, Built, Script, Setup, Stage, Step, Tool, emit_builds, plan_build, plan_matrix,
-};
 pub use catalog::builds::Channel;
-#[doc(hidden)]
-pub use catalog::measure::update_catalog;
 pub use check::check;
+pub use check::finding::{Code, Finding, Fix, Severity};
 pub use check::report::{
-    CheckedTarget, Code, FileResult, Finding, Fix, JudgedGpu, PackageReport, PackageResult, Report, Severity,
-    Support, TargetKind,
+    CheckedTarget, FileResult, JudgedGpu, PackageReport, PackageResult, Report, Support, TargetKind,
 };
-pub use diff::{Difference, GpuDifference, Trend, diff};
 pub use error::Error;
-pub use explain::{Clue, Diagnosis, Explanation, explain, report};
-pub use flags::{Compiler, Flags, flags};
-pub use fleet::{FleetBuild, FleetReport, Node, NodeGroup, Placement, fleet, save_nodes};
-pub use inspect::{Detail, FatbinGroup, ImageSize, InspectedFile, Inspection, Kernel, Tally, inspect};
-pub use lint::{Edit, Lint, LintFinding, lint};
+pub use explain::{Clue, Diagnosis, Explanation, explain};
+pub use inspect::{
+    FatbinGroup, ImageSize, InspectRequest, InspectedFile, Inspection, Kernel, Tally, inspect,
+};
 pub use model::inventory::Evidence;
 pub use model::machine::{Gpu, Machine};
 pub use model::platform::Platform;
 pub use model::version::{ComputeCapability, CudaVersion, DriverVersion, Release};
 pub use options::Options;
 pub use resolve::resolution::{
-    Barrier, BuildVerdict, Choice, Format, Limit, Request, Resolution, SourceBuild,
+    Barrier, BuildVerdict, Choice, InstallFormat, Limit, Resolution, ResolveRequest, SourceBuild,
 };
 pub use resolve::resolve;
-#[cfg(not(target_family = "wasm"))]
-pub use retarget::{
-    Change, PlannedFile, RetargetPlan, RetargetRequest, Retargeted, RewrittenFile, plan_retarget,
-};
 pub use rules::Verdict;
-pub use rules::retarget::Method;
-pub use site::{Addresses, ListedWheel, Site, index};
+
+/// What the command line needs for its other commands. It is no part of the API, and changes in any release.
+#[doc(hidden)]
 #[cfg(not(target_family = "wasm"))]
-pub use verify::{LoadFailure, Verification, VerifiedFile, verify};
+pub mod internal {
+    pub use crate::build::{
+        BuildPlan, BuildRequest, Built, Script, Stage, emit_builds, plan_build, plan_matrix,
+    };
+    pub use crate::catalog::measure::update_catalog;
+    pub use crate::diff::{Difference, GpuDifference, Trend, diff};
+    pub use crate::explain::report;
+    pub use crate::files::programs;
+    pub use crate::flags::{Compiler, flags};
+    pub use crate::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
+    pub use crate::lint::{Lint, LintFinding, lint};
+    pub use crate::retarget::{Change, RetargetPlan, RetargetRequest, Retargeted, plan_retarget};
+    pub use crate::rules::retarget::Method;
+    pub use crate::site::{Addresses, Site, index};
+    pub use crate::verify::{Verification, verify};
+}

@@ -18,9 +18,10 @@ use self::assess::Assessor;
 use self::text::{Language, Text};
 use crate::check::report::SCHEMA;
 use crate::error::{Context, Error, Result};
+use crate::flags::Compiler;
 use crate::flags::demand::Demand;
 use crate::sources::folder;
-use crate::{Compiler, CudaVersion, Finding, JudgedGpu, Machine, Severity, files};
+use crate::{CudaVersion, Finding, JudgedGpu, Machine, Severity, files};
 
 /// Build files are far smaller. Anything larger is data or generated.
 const MAX_FILE_LEN: u64 = 1 << 20;

@@ -46,6 +46,7 @@ impl Options {
     }
 
     /// Calls `report` with the title of a step of long work, the parts of it that are done, and their number or 0.
+    #[doc(hidden)]
     pub fn on_step(&mut self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) {
         self.steps = Some(Arc::new(report));
     }

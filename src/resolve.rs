@@ -33,7 +33,7 @@ pub fn resolve(
     packages: &[impl AsRef<str>],
     machines: &[Machine],
     options: &Options,
-    request: &Request,
+    request: &ResolveRequest,
 ) -> Result<Resolution> {
     let wanted = packages.iter().map(|text| parse_wanted(text.as_ref())).collect::<Result<Vec<_>>>()?;
     let sources = Sources::new(options, machines);
@@ -61,7 +61,7 @@ fn parse_wanted(text: &str) -> Result<(String, VersionSpecifiers)> {
 struct Resolver<'a> {
     search: Search<'a>,
     environment: Option<&'a Environment>,
-    format: Format,
+    format: InstallFormat,
     /// Whether the format was only inferred from the environment.
     may_change_format: bool,
     gpus: Vec<JudgedGpu>,
@@ -73,7 +73,7 @@ impl<'a> Resolver<'a> {
         wanted: Vec<(String, VersionSpecifiers)>,
         sources: &'a Sources<'a>,
         machines: &[Machine],
-        request: &Request,
+        request: &ResolveRequest,
     ) -> Result<Self> {
         let gpus = JudgedGpu::all_known(machines)?;
         let mut notes: Vec<_> = gpus.iter().filter(|gpu| gpu.cc.len() > 1).map(ambiguity).collect();
@@ -100,8 +100,8 @@ impl<'a> Resolver<'a> {
         );
 
         let environment = sources.environment()?;
-        let format = request.format.or(environment.map(Environment::installer)).unwrap_or(Format::Pip);
-        let mut search = Search::new(wanted, sources.installer()?, settled)?;
+        let format = request.format.or(environment.map(Environment::installer)).unwrap_or(InstallFormat::Pip);
+        let mut search = Search::new(wanted, sources.installer()?, settled);
         notes.extend(fresh::add_newer_release(&mut search));
         search.check_bounds()?;
         Ok(Self { search, environment, format, may_change_format: request.format.is_none(), gpus, notes })
@@ -109,7 +109,7 @@ impl<'a> Resolver<'a> {
 
     /// The channels that the pick comes from.
     fn is_at_home(&self, channel: Channel) -> bool {
-        if self.format == Format::Conda { channel.is_conda() } else { channel.is_official_wheel() }
+        if self.format == InstallFormat::Conda { channel.is_conda() } else { channel.is_official_wheel() }
     }
 
     fn best(&self, lifted: Lifted) -> Option<Choice> {
@@ -117,8 +117,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn pick(&mut self) -> Option<Choice> {
-        if self.format == Format::Conda && self.may_change_format && self.best(Lifted::NOTHING).is_none() {
-            self.format = Format::Pip;
+        if self.format == InstallFormat::Conda
+            && self.may_change_format
+            && self.best(Lifted::NOTHING).is_none()
+        {
+            self.format = InstallFormat::Pip;
         }
         self.best(Lifted::NOTHING)
     }

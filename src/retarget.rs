@@ -13,7 +13,8 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 pub use self::plan::plan_retarget;
-use crate::{Finding, JudgedGpu, Machine, Method, Verdict};
+use crate::rules::retarget::Method;
+use crate::{Finding, JudgedGpu, Machine, Verdict};
 
 /// What [`plan_retarget`] should do beyond making the code load. Start from [`RetargetRequest::default`].
 #[derive(Clone, Debug, Default)]

@@ -11,6 +11,7 @@ pub(crate) mod loads;
 pub(crate) mod package;
 pub(crate) mod retarget;
 pub(crate) mod targets;
+pub(crate) mod toolkit;
 
 use serde::Serialize;
 

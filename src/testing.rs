@@ -33,15 +33,15 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::Resolution>("resolve");
     assert_schema::<crate::Explanation>("explain");
     assert_schema::<crate::Inspection>("inspect");
-    assert_schema::<crate::Flags>("flags");
-    assert_schema::<crate::Lint>("lint");
-    assert_schema::<crate::BuildPlan>("build");
-    assert_schema::<crate::Built>("built");
-    assert_schema::<crate::Site>("index");
-    assert_schema::<crate::FleetReport>("fleet");
-    assert_schema::<crate::Difference>("diff");
-    assert_schema::<crate::RetargetPlan>("retarget");
-    assert_schema::<crate::Retargeted>("retargeted");
-    assert_schema::<crate::Verification>("verify");
+    assert_schema::<crate::flags::Flags>("flags");
+    assert_schema::<crate::lint::Lint>("lint");
+    assert_schema::<crate::build::BuildPlan>("build");
+    assert_schema::<crate::build::Built>("built");
+    assert_schema::<crate::site::Site>("index");
+    assert_schema::<crate::fleet::FleetReport>("fleet");
+    assert_schema::<crate::diff::Difference>("diff");
+    assert_schema::<crate::retarget::RetargetPlan>("retarget");
+    assert_schema::<crate::retarget::Retargeted>("retargeted");
+    assert_schema::<crate::verify::Verification>("verify");
     assert_schema::<crate::host::snapshot::Snapshot>("gpus");
 }

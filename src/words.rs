@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::ComputeCapability;
-use crate::model::facts::renamed;
+use crate::model::facts::{TOOLKITS, Toolkit, newest_toolkit, renamed};
+use crate::{ComputeCapability, DriverVersion};
 
 /// "a, b and c".
 pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
@@ -22,6 +22,33 @@ pub(crate) fn gpu_flags(capabilities: impl IntoIterator<Item = ComputeCapability
     distinct.iter().map(|cc| format!(" --gpu {cc}")).collect()
 }
 
+/// The flag for the oldest of these drivers, after a space.
+pub(crate) fn driver_flag<'a>(drivers: impl IntoIterator<Item = &'a DriverVersion>) -> String {
+    drivers.into_iter().min().map(|driver| format!(" --driver {driver}")).unwrap_or_default()
+}
+
+/// "CUDA 11.1 to 11.8": the toolkits that know all of `targets`.
+pub(crate) fn toolkit_range(targets: &[ComputeCapability]) -> Option<String> {
+    range_in_words(crate::rules::toolkit::knowing(targets))
+}
+
+/// "CUDA 10.2 or older", for toolkits in ascending order.
+pub(crate) fn range_in_words<'a>(toolkits: impl IntoIterator<Item = &'a Toolkit>) -> Option<String> {
+    let mut versions = toolkits.into_iter().map(|toolkit| toolkit.version);
+    let first = versions.next()?;
+    let last = versions.last().unwrap_or(first);
+    Some(match (first == TOOLKITS[0].version, last == newest_toolkit().version) {
+        _ if first == last => format!("CUDA {first}"),
+        (true, _) => format!("CUDA {last} or older"),
+        (_, true) => format!("CUDA {first} or newer"),
+        _ => format!("CUDA {first} to {last}"),
+    })
+}
+
+pub(crate) fn title(name: &str, version: Option<&impl Display>) -> String {
+    version.map_or_else(|| name.to_owned(), |version| format!("{name} {version}"))
+}
+
 /// One word of a printed command. Whatever a file or package is called, it stays one inert word.
 pub(crate) fn quote(word: &str) -> String {
     let inert = |c: char| c.is_ascii_alphanumeric() || "+-./:=@_,".contains(c);
@@ -32,6 +59,11 @@ pub(crate) fn quote(word: &str) -> String {
         () if word.chars().all(|c| inert(c) || " <>;[]()*~".contains(c)) => format!("\"{word}\""),
         () => format!("'{}'", word.replace('\'', r"'\''")),
     }
+}
+
+/// A path that starts with a dash would be an option.
+pub(crate) fn quote_path(path: &str) -> String {
+    quote(&if path.starts_with('-') { format!("./{path}") } else { path.to_owned() })
 }
 
 #[cfg(test)]

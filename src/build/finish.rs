@@ -45,7 +45,7 @@ impl Setup {
                 )
             }
         };
-        let (options, path) = (runner.options(), output.join(name.file_name()));
+        let (options, path) = (runner.options, output.join(name.file_name()));
         options.report_step("Check the wheel", 0, 0);
         let machines: Vec<_> = self.inner.machines.iter().map(Machine::as_target).collect();
         let package = bundle::Bundle::Wheel(Wheel::at(file.path())?).inventory(false)?;

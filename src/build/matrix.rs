@@ -60,12 +60,7 @@ pub fn plan_matrix(
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
         Error::new(format!("{}: line {line}: {}", file.display(), error.message()))
     })?;
-    if let Some(version) = top.schema.filter(|version| *version > VERSION) {
-        return Err(Error::new(format!(
-            "{}: a matrix of format {version}, which needs a newer kernelfit",
-            file.display()
-        )));
-    }
+    Error::if_newer(format_args!("{}: a matrix", file.display()), top.schema.map(u64::from), VERSION)?;
     let mut plans = Vec::new();
     for table in if top.build.is_empty() { std::slice::from_ref(&top) } else { &top.build } {
         let values =

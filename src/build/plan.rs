@@ -11,7 +11,7 @@ use super::python::{self, Python, Torch};
 use super::recipe::{Occasion, Recipe};
 use super::source::{self, Named, Source};
 use super::toolkit::{self, Located, Need, Refusal};
-use super::{BuildPlan, BuildRequest, Setup, Tool};
+use super::{BuildPlan, BuildRequest, Setup, Tool, host_compiler};
 use crate::catalog::lookup;
 use crate::check::report::SCHEMA;
 use crate::error::{Error, Result};
@@ -121,9 +121,7 @@ fn identify(
             .map(|build| &build.version)
             .filter(|version| lookup::within(&bounds, version))
             .collect();
-        let compiles = |version: &&&Version| {
-            toolkit::compiling_torch(version, demand).any(|toolkit| demand.driver_accepts(toolkit))
-        };
+        let compiles = |version: &&&Version| toolkit::can_build_torch(version, demand);
         (Kind::Torch, (*within.iter().find(compiles).or(within.first()).ok_or_else(unknown)?).clone())
     } else {
         let beside = torch.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
@@ -206,11 +204,15 @@ impl Planner<'_> {
             python.shared.clear();
         }
         let host = match builder.is_windows() {
-            false => need.gcc(toolkit, &recipe, self.request)?,
+            false => host_compiler::gcc(builder, toolkit, &recipe, self.request)?,
             true => {
-                let for_script = || Ok(Tool::new("MSVC", toolkit::toolset(toolkit), "must be installed"));
-                let tool =
-                    if builder.is_here { toolkit::msvc(toolkit, builder.prompt()) } else { for_script() }?;
+                let for_script =
+                    || Ok(Tool::new("MSVC", host_compiler::toolset(toolkit), "must be installed"));
+                let tool = if builder.is_here {
+                    host_compiler::msvc(toolkit, builder.prompt())
+                } else {
+                    for_script()
+                }?;
                 Located { path: "cl".into(), tool, provision: None }
             }
         };

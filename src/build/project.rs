@@ -70,7 +70,7 @@ impl Project {
     }
 
     pub fn title(&self) -> String {
-        self.version.as_ref().map_or_else(|| self.name.clone(), |version| format!("{} {version}", self.name))
+        crate::words::title(&self.name, self.version.as_ref())
     }
 
     pub fn is_built_against_torch(&self) -> bool {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::copy::copy_tree;
 use super::provision::HELPER;
 use super::step::{Action, Stage, Step, render};
 use super::watch::Watch;
-use super::{BuildPlan, Built, Setup, project};
+use super::{BuildPlan, Built, Setup};
 use crate::error::{Context, Error, Result};
 use crate::{Code, Finding, Machine, Options, Severity, files};
 
@@ -21,7 +22,7 @@ const MAX_LINE_LEN: u64 = 1 << 16;
 
 /// Runs steps, with their output in one log.
 pub(super) struct Runner<'a> {
-    options: &'a Options,
+    pub options: &'a Options,
     machines: &'a [Machine],
     variables: BTreeMap<String, String>,
     log: File,
@@ -97,8 +98,8 @@ impl<'a> Runner<'a> {
             }
             Action::Copy { from, to } => copy_tree(from, to.as_ref()).map(|()| true)?,
             Action::Lint { folder, cuda } => {
-                let compiler = crate::Compiler { cuda: Some(*cuda), ..Default::default() };
-                crate::lint(folder.as_ref(), self.machines, &compiler)?.apply().map(|()| true)?
+                let compiler = crate::flags::Compiler { cuda: Some(*cuda), ..Default::default() };
+                crate::lint::lint(folder.as_ref(), self.machines, &compiler)?.apply().map(|()| true)?
             }
             Action::Run { ways, folder } => {
                 let lock = lock.as_ref().unwrap_or(&self.lock);
@@ -228,61 +229,6 @@ fn progress(line: &[u8]) -> Option<(u64, u64)> {
     Some((done.parse().ok()?, total.parse().ok()?))
 }
 
-/// Copies what has changed since the last run, and removes what has gone. What the build made or edited stays.
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    type Stamps = BTreeMap<PathBuf, (u64, Option<std::time::SystemTime>)>;
-    let list = to.with_extension("json");
-    let before: Stamps =
-        std::fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-    let mut now = Stamps::new();
-    let wanted = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0
-            || !project::is_left_out(entry.path(), entry.depth()) && !to.starts_with(entry.path())
-    };
-    for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(wanted) {
-        let entry = entry.about(from.display())?;
-        let name = entry.path().strip_prefix(from).unwrap_or(entry.path());
-        let (metadata, copy) = (entry.metadata().about(entry.path().display())?, to.join(name));
-        let stamp = (metadata.len(), metadata.modified().ok());
-        if metadata.is_dir() {
-            std::fs::create_dir_all(&copy).about(copy.display())?;
-            continue;
-        }
-        if before.get(name) != Some(&stamp) || copy.symlink_metadata().is_err() {
-            let _ = std::fs::remove_file(&copy);
-            copy_file(entry.path(), &copy, &metadata).about(entry.path().display())?;
-        }
-        now.insert(name.to_owned(), stamp);
-    }
-    let gone =
-        before.keys().filter(|name| !now.contains_key(*name) && files::stays_inside(&name.to_string_lossy()));
-    gone.for_each(|name| drop(std::fs::remove_file(to.join(name))));
-    files::write_atomically(&list, &serde_json::to_vec(&now).unwrap_or_default()).about(list.display())
-}
-
-fn copy_file(from: &Path, to: &Path, metadata: &std::fs::Metadata) -> io::Result<()> {
-    #[cfg(unix)]
-    if metadata.is_symlink() {
-        // A link out of the tree would dangle in the copy.
-        let target = std::fs::read_link(from)?;
-        std::os::unix::fs::symlink(&target, to)?;
-        let depth = target.components().take_while(|part| *part == std::path::Component::ParentDir).count();
-        let is_outside = depth > 0
-            && !to
-                .ancestors()
-                .nth(depth + 1)
-                .is_some_and(|above| above.ancestors().any(|folder| folder.ends_with("source")));
-        return match from.canonicalize() {
-            Ok(real) if is_outside => {
-                std::fs::remove_file(to).and_then(|()| std::os::unix::fs::symlink(real, to))
-            }
-            _ => Ok(()),
-        };
-    }
-    // Opening a named pipe would wait for ever.
-    if metadata.is_file() || from.is_file() { std::fs::copy(from, to).map(drop) } else { Ok(()) }
-}
-
 impl BuildPlan {
     /// Builds the wheel into `output`, or stops after the stage `until`. A second run resumes the first.
     ///
@@ -336,12 +282,6 @@ impl Setup {
             }
         }
         if until.is_some() { Ok(Built::default()) } else { self.finish(runner, output) }
-    }
-}
-
-impl Runner<'_> {
-    pub(super) fn options(&self) -> &Options {
-        self.options
     }
 }
 

@@ -1,24 +1,24 @@
-//! Chooses the CUDA toolkit and the host compiler, or says why none will do.
+//! Chooses the CUDA toolkit , or says why none will do.
 
 use std::path::{Path, PathBuf};
 
 use pep440_rs::Version;
 
-use super::builder::{Builder, Prompt, gcc_major};
+use super::Tool;
+use super::builder::Builder;
 use super::project::{Kind, Project};
 use super::provision::Provision;
 use super::python::{Torch, releases};
-use super::recipe::Recipe;
-use super::{BuildRequest, Tool};
 use crate::catalog::cuda_of_variant;
 use crate::error::{Error, Result};
-use crate::files::name_of;
+
 use crate::flags::demand::Demand;
 use crate::host::toolkits;
-use crate::model::facts::{self, TOOLKITS, Toolkit, range_in_words};
+use crate::model::facts::{self, TOOLKITS, Toolkit};
 use crate::model::torch_source;
-use crate::words::gpu_flags;
-use crate::{Code, CudaVersion, Finding, Severity};
+use crate::rules::toolkit::{compiling_torch, suits_torch};
+use crate::words::{gpu_flags, range_in_words};
+use crate::{Code, Finding, Severity};
 
 pub(super) type Refusal = Box<Finding>;
 
@@ -30,7 +30,7 @@ pub(super) struct Located {
 }
 
 impl Located {
-    fn found(name: &str, version: impl ToString, path: &Path) -> Self {
+    pub fn found(name: &str, version: impl ToString, path: &Path) -> Self {
         Self {
             path: path.display().to_string(),
             tool: Tool::new(name, version, path.display()),
@@ -38,7 +38,7 @@ impl Located {
         }
     }
 
-    fn fetched(name: &str, version: impl ToString, within: &str, provision: Provision) -> Self {
+    pub fn fetched(name: &str, version: impl ToString, within: &str, provision: Provision) -> Self {
         let tool = Tool::new(name, version, provision.origin());
         Self { path: format!("{}{within}", provision.folder), tool, provision: Some(provision) }
     }
@@ -63,30 +63,18 @@ pub(super) struct Need<'a> {
     pub builder: &'a Builder,
 }
 
-/// Whether torch's extension builder takes this toolkit. Before 11 the runtime's name changed with every release.
-fn suits_torch(toolkit: &Toolkit, cuda: CudaVersion) -> bool {
-    toolkit.version.major == cuda.major && (cuda.major >= 11 || toolkit.version == cuda)
-}
-
-/// The toolkits that compile this release of torch for the GPUs.
-pub(super) fn compiling_torch<'a>(
-    release: &'a Version,
-    demand: &'a Demand,
-) -> impl Iterator<Item = &'static Toolkit> {
-    let has_kernels = demand.capabilities()[0] >= torch_source::OLDEST_GPU;
-    let accepted = torch_source::toolkits(release);
-    TOOLKITS.iter().filter(move |toolkit| {
-        has_kernels && accepted.contains(&toolkit.version) && demand.targets(toolkit).is_some()
-    })
+/// Whether some toolkit compiles this release for the GPUs and suits their drivers.
+pub(super) fn can_build_torch(release: &Version, demand: &Demand) -> bool {
+    compiling_torch(release, &demand.capabilities()).iter().any(|toolkit| demand.driver_accepts(toolkit))
 }
 
 impl Need<'_> {
     fn project_accepts(&self, toolkit: &Toolkit) -> bool {
         match (self.project.kind, &self.project.version, self.torch) {
-            (Kind::Torch, Some(release), _) => {
-                compiling_torch(release, self.demand).any(|other| other.version == toolkit.version)
-            }
-            (_, _, Some(torch)) => suits_torch(toolkit, torch.cuda),
+            (Kind::Torch, Some(release), _) => compiling_torch(release, &self.demand.capabilities())
+                .iter()
+                .any(|other| other.version == toolkit.version),
+            (_, _, Some(torch)) => suits_torch(toolkit.version, torch.cuda),
             _ => true,
         }
     }
@@ -97,13 +85,13 @@ impl Need<'_> {
         stated: Option<(&'static Toolkit, Option<PathBuf>)>,
     ) -> Result<(&'static Toolkit, Located), Refusal> {
         let (demand, only) = (self.demand, stated.as_ref().map(|(toolkit, _)| *toolkit));
-        let considered =
-            TOOLKITS.iter().filter(|toolkit| only.is_none_or(|only| only.version == toolkit.version));
-        let mut fitting: Vec<_> = considered.filter(|toolkit| demand.targets(toolkit).is_some()).collect();
+        let mut fitting: Vec<_> = demand
+            .compiling()
+            .filter(|toolkit| only.is_none_or(|only| only.version == toolkit.version))
+            .collect();
         if fitting.is_empty() {
             // Naming the toolkits that know the GPUs would mislead if the project takes none of them.
-            let knowing: Vec<_> =
-                TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some()).collect();
+            let knowing: Vec<_> = demand.compiling().collect();
             let mut finding = demand.refusal(only);
             if !knowing.is_empty() && !knowing.iter().any(|toolkit| self.project_accepts(toolkit)) {
                 let deeper = self.project_refusal(None);
@@ -118,11 +106,7 @@ impl Need<'_> {
         if fitting.is_empty() {
             let finding = demand.driver_refusal(oldest);
             // The older toolkits that it names are of no use to a project that takes none of them.
-            let has_other = TOOLKITS.iter().any(|toolkit| {
-                demand.targets(toolkit).is_some()
-                    && demand.driver_accepts(toolkit)
-                    && self.project_accepts(toolkit)
-            });
+            let has_other = demand.serving().any(|toolkit| self.project_accepts(toolkit));
             return Err(Box::new(if has_other {
                 finding
             } else {
@@ -186,7 +170,7 @@ impl Need<'_> {
     /// The project or its torch rules out every toolkit that knows the GPUs, or the stated one.
     fn project_refusal(&self, stated: Option<&Toolkit>) -> Finding {
         let (demand, gpus) = (self.demand, self.demand.names(|_| true));
-        let knowing = || TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some());
+
         let subject = match self.torch {
             Some(torch) => format!(
                 "torch {} is built with CUDA {} and needs extensions to match",
@@ -202,7 +186,7 @@ impl Need<'_> {
         };
         let error = |code, message| Finding::new(code, Severity::Error, &self.project.name, message);
         if let (Some(stated), Some(usable)) =
-            (stated, range_in_words(knowing().filter(|toolkit| self.project_accepts(toolkit))))
+            (stated, range_in_words(demand.compiling().filter(|toolkit| self.project_accepts(toolkit))))
         {
             return error(
                 Code::ToolkitMismatch,
@@ -217,7 +201,7 @@ impl Need<'_> {
                 format!("No release of torch compiles for compute capability {oldest}."),
             );
         }
-        let needed = range_in_words(knowing()).unwrap_or_default();
+        let needed = range_in_words(demand.compiling()).unwrap_or_default();
         let finding = error(Code::ToolkitLacksArch, format!("{subject}, and {gpus} needs {needed}."));
         self.add_nearest(finding)
     }
@@ -225,13 +209,8 @@ impl Need<'_> {
     /// Names the nearest torch that serves the GPUs and their drivers.
     fn add_nearest(&self, finding: Finding) -> Finding {
         let demand = self.demand;
-        let knowing = || {
-            TOOLKITS
-                .iter()
-                .filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit))
-        };
         let flags = gpu_flags(demand.capabilities());
-        let suits = |cuda| knowing().any(|toolkit| suits_torch(toolkit, cuda));
+        let suits = |cuda| demand.serving().any(|toolkit| suits_torch(toolkit.version, cuda));
         match self.torch {
             Some(_) => match releases().find(|build| cuda_of_variant(&build.variant).is_some_and(suits)) {
                 Some(build) => finding
@@ -240,7 +219,7 @@ impl Need<'_> {
                 None => finding,
             },
             None if self.project.kind != Kind::Torch => finding,
-None => { let possible: Vec<_> = releases().filter(|build| compiling_torch(&build.version, demand).any(|toolkit| demand.driver_accepts(toolkit))).collect();
+None => { let possible: Vec<_> = releases().filter(|build| can_build_torch(&build.version, demand)).collect();
                 let nearest = possible.iter().find(|build| Some(&build.version) < self.project.version.as_ref()).or(possible.last());
                 match nearest.map(|build| &build.version) {
                     Some(version) => finding.fix(
@@ -251,116 +230,5 @@ None => { let possible: Vec<_> = releases().filter(|build| compiling_torch(&buil
                 }
             }
         }
-    }
-
-    pub fn gcc(
-        &self,
-        toolkit: &Toolkit,
-        recipe: &Recipe,
-        request: &BuildRequest,
-    ) -> Result<Located, Refusal> {
-        let newest = recipe.newest_gcc.min(toolkit.newest_gcc);
-        let accepted = recipe.oldest_gcc.min(newest)..=newest;
-        let range =
-            format!("With CUDA {}, this build takes gcc {} to {newest}", toolkit.version, accepted.start());
-        let error = |message: String| Finding::new(Code::HostCompiler, Severity::Error, "g++", message);
-        if let Some(named) = &request.host_compiler {
-            let is_bare_name = named.components().count() == 1;
-            let path = self
-                .builder
-                .program(&named.to_string_lossy())
-                .filter(|_| is_bare_name)
-                .or_else(|| std::path::absolute(named).ok());
-            let path = path.unwrap_or_else(|| named.clone());
-            return match gcc_major(&path) {
-                _ if self.builder.is_here && !path.is_file() => {
-                    Err(Box::new(error(format!("{} does not exist.", named.display()))))
-                }
-                Some(major) if !accepted.contains(&major) => Err(Box::new(
-                    error(format!("{range}, and {} is gcc {major}.", named.display()))
-                        .fix("Leave the choice to kernelfit", None),
-                )),
-                // Whether nvcc takes another compiler, such as clang, is for the preflight to find out.
-                major => Ok(Located::found(
-                    "g++",
-                    major.map_or("unknown".into(), |major| major.to_string()),
-                    &path,
-                )),
-            };
-        }
-        if let Some((major, path)) = self.builder.compilers().find(|(major, _)| accepted.contains(major)) {
-            return Ok(Located::found("g++", major, &path));
-        }
-        match Provision::gcc(self.builder, accepted, toolkit.version) {
-            Some((major, provision)) => Ok(Located::fetched("g++", major, "/bin/g++", provision)),
-            None => Err(Box::new(
-                error(format!("{range}, and this machine has none of them."))
-                    .fix(format!("Install g++-{newest}, or micromamba for kernelfit to fetch it with"), None),
-            )),
-        }
-    }
-}
-
-/// The C compiler beside a C++ one.
-pub(super) fn c_compiler(cxx: &str) -> String {
-    let name = name_of(Path::new(cxx));
-    let renamed = name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc");
-    format!("{}{renamed}", &cxx[..cxx.len() - name.len()])
-}
-
-/// The newest toolset of Visual Studio that a toolkit takes, as `vcvarsall.bat` names it.
-pub(super) fn toolset(toolkit: &Toolkit) -> &'static str {
-    // From 14.40 on the library's headers refuse any CUDA before 12.4, so older ones stay with Visual Studio 2019's.
-    match toolkit.msvc.end() {
-        ..1920 => "14.16",
-        ..1940 => "14.29",
-        _ => "14.4",
-    }
-}
-
-pub(super) fn msvc(toolkit: &Toolkit, prompt: Option<Prompt>) -> Result<Tool, Refusal> {
-    let (oldest, newest) = (toolkit.msvc.start(), toolkit.msvc.end());
-    let (code, message) = match prompt {
-        None => (
-            Code::BuildTool,
-            "This is not a Visual Studio developer prompt, so the build would not find cl.exe.".to_owned(),
-        ),
-        Some(Prompt { target, .. }) if target != "x64" => {
-            (Code::BuildTool, format!("This developer prompt compiles for {target}, and CUDA needs x64."))
-        }
-        Some(Prompt { compiler, .. }) if !toolkit.msvc.contains(&compiler) => (
-            Code::HostCompiler,
-            format!(
-                "CUDA {} takes MSVC {oldest} to {newest}, and this prompt has {compiler}.",
-                toolkit.version
-            ),
-        ),
-        Some(Prompt { compiler, .. }) => return Ok(Tool::new("MSVC", compiler, "this developer prompt")),
-    };
-    let fix = format!(
-        "Install the C++ tools {} and the Windows SDK in the Visual Studio installer, and select them",
-        toolset(toolkit)
-    );
-    let command = format!("vcvarsall.bat x64 -vcvars_ver={}", toolset(toolkit));
-    Err(Box::new(Finding::new(code, Severity::Error, "msvc", message).fix(fix, command)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_developer_prompt_must_suit_the_toolkit() {
-        let outcome = |cuda: &str, toolset: &str, target: &str| {
-            let toolkit = facts::toolkit(cuda.parse().unwrap()).unwrap();
-            msvc(toolkit, Prompt::new(toolset, target.into()))
-                .map(|tool| tool.version)
-                .map_err(|finding| finding.code)
-        };
-        assert_eq!(outcome("11.8", "14.29.30133", "x64"), Ok("1929".into()));
-        assert_eq!(outcome("11.8", "14.41.34120", "x64"), Err(Code::HostCompiler));
-        assert_eq!(outcome("12.4", "14.41.34120", "x64"), Ok("1941".into()));
-        assert_eq!(outcome("12.4", "14.41.34120", "x86"), Err(Code::BuildTool));
-        assert_eq!(outcome("12.4", "", ""), Err(Code::BuildTool));
     }
 }

@@ -7,9 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Built;
-use crate::check::judge;
-use crate::check::report::TargetKind;
-use crate::check::scene::Scene;
+use crate::check::judge_alone;
 use crate::files::name_of;
 use crate::model::inventory::{Library, Package};
 use crate::rules::library::Plan;
@@ -44,7 +42,7 @@ impl<'a> Watch<'a> {
         let package = Package { name: library.path.clone(), libraries: vec![library], ..Package::default() };
         // A machine that builds for a card need not have its driver working.
         let machines: Vec<_> = self.machines.iter().map(Machine::as_target).collect();
-        Some(judge(&[Scene::new("", TargetKind::File, vec![package])], &machines))
+        Some(judge_alone(package, &machines))
     }
 
     fn objects(&self) -> impl Iterator<Item = Object> {

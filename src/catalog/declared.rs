@@ -102,13 +102,12 @@ pub(crate) fn vendor_library(
     library
 }
 
-/// The oldest capability that a release of cuDNN supports, where that is above its toolkit's.
-pub(crate) fn cudnn_floor(cudnn: Release) -> Option<ComputeCapability> {
-    let floors = [
-        (Release::new(9, 11), ComputeCapability::new(7, 5)),
-        (Release::new(9, 0), ComputeCapability::new(5, 0)),
-    ];
-    floors.into_iter().find(|(since, _)| cudnn >= *since).map(|(_, floor)| floor)
+/// The releases of cuDNN that dropped GPUs ahead of their toolkit, newest first, with their oldest capability.
+pub(crate) const CUDNN_FLOORS: [(Release, ComputeCapability); 2] =
+    [(Release::new(9, 11), ComputeCapability::new(7, 5)), (Release::new(9, 0), ComputeCapability::new(5, 0))];
+
+fn cudnn_floor(cudnn: Release) -> Option<ComputeCapability> {
+    CUDNN_FLOORS.into_iter().find(|(since, _)| cudnn >= *since).map(|(_, floor)| floor)
 }
 
 /// Declares the core libraries that `package` is installed with, as its own.

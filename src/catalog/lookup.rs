@@ -24,10 +24,14 @@ pub(crate) fn variant_at(index: &Url) -> Option<String> {
     is_variant(variant).then(|| variant.to_owned())
 }
 
+/// Whether `bounds` name one version.
+pub(crate) fn is_exact(bounds: &VersionSpecifiers) -> bool {
+    bounds.iter().any(|bound| matches!(bound.operator(), Operator::Equal | Operator::ExactEqual))
+}
+
+/// The same, or one series, as `==9.1.*` does.
 pub(crate) fn is_pinned(bounds: &VersionSpecifiers) -> bool {
-    bounds
-        .iter()
-        .any(|bound| matches!(bound.operator(), Operator::Equal | Operator::ExactEqual | Operator::EqualStar))
+    is_exact(bounds) || bounds.iter().any(|bound| *bound.operator() == Operator::EqualStar)
 }
 
 /// The variant in `==2.7.1+cu118`.

@@ -44,9 +44,6 @@ pub(super) struct Surveyor<'a> {
 }
 
 /// Adds what is missing to the catalog at `path`: the given requirements, or else the standard set.
-///
-/// This serves the project's maintainers. Its form may change in any release.
-#[doc(hidden)]
 pub fn update_catalog(
     path: &Path,
     requirements: &[String],

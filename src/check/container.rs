@@ -1,6 +1,6 @@
 //! A package's verdict inside a container, whose runtime may refuse to start it or lend it a newer driver library.
 
-use super::report::{Code, Finding, Severity};
+use super::finding::{Code, Finding, Severity};
 use crate::model::facts;
 use crate::rules::container::{Certainty, Container, Start};
 use crate::rules::driver::Device;
@@ -17,19 +17,18 @@ pub(super) struct Inside {
 }
 
 pub(super) fn inside(container: &Container, subject: &Subject, gpu: &Gpu, host: &Device) -> Inside {
-    let mut starts = container.starts(gpu, host);
-    let outcome = |start: &Start| {
-        let own = subject.assess(&start.device).verdict;
-        match start.refusal {
-            Some((_, Certainty::Sure)) => Verdict::Fails,
-            Some((_, Certainty::Doubt)) => own.max(Verdict::Unknown),
-            None => own,
-        }
+    let outcome = |start: &Start| match start.refusal {
+        Some((_, Certainty::Sure)) => Verdict::Fails,
+        Some((_, Certainty::Doubt)) => subject.assess(&start.device).verdict.max(Verdict::Unknown),
+        None => subject.assess(&start.device).verdict,
     };
-    let verdict = Verdict::either(starts.iter().map(outcome));
-    let is_split = starts.iter().all(|start| outcome(start) != verdict);
-    starts.sort_by_key(outcome);
-    let start = starts.swap_remove(starts.iter().position(|start| outcome(start) == verdict).unwrap_or(0));
+    let mut starts: Vec<_> =
+        container.starts(gpu, host).into_iter().map(|start| (outcome(&start), start)).collect();
+    starts.sort_by_key(|(outcome, _)| *outcome);
+    let verdict = Verdict::either(starts.iter().map(|(outcome, _)| *outcome));
+    let place = starts.iter().position(|(outcome, _)| *outcome == verdict);
+    let (is_split, (_, start)) = (place.is_none(), starts.swap_remove(place.unwrap_or(0)));
+
     let error = |code, culprit: &str, message: String| Finding::new(code, Severity::Error, culprit, message);
     let compat = container.compat.as_ref().map(ToString::to_string).unwrap_or_default();
     let finding = match start.refusal {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::report::{Code, Finding, Severity};
+use super::finding::{Code, Finding, Severity};
 use super::scene::{Copy, Scene, Shadow, Sighting};
 use crate::model::inventory::Package;
 use crate::model::machine::{Gpu, Machine};
@@ -10,7 +10,8 @@ use crate::model::{facts, known};
 use crate::rules::driver;
 use crate::rules::loads::required_name;
 use crate::rules::package::{Nature, Subject, cuda_of};
-use crate::words::{list, quote};
+use crate::rules::toolkit::suits_torch;
+use crate::words::{list, quote, title};
 
 pub(super) fn no_gpu(machines: &[Machine]) -> Finding {
     let hidden: Vec<_> =
@@ -149,13 +150,7 @@ pub(super) fn setup(scene: &Scene, subjects: &[Subject]) -> Vec<Finding> {
 }
 
 fn shadow(Shadow { name, seen, hidden }: &Shadow) -> Finding {
-    let describe = |copy: &Copy| {
-        format!(
-            "{} in {}",
-            copy.version.as_ref().map_or(name.clone(), |version| format!("{name} {version}")),
-            copy.folder
-        )
-    };
+    let describe = |copy: &Copy| format!("{} in {}", title(name, copy.version.as_ref()), copy.folder);
     let message = format!(
         "Python imports {}, which hides {}. The verdict is for the first.",
         describe(seen),
@@ -179,18 +174,18 @@ fn disagreeing_toolkits(toolkits: &[Sighting]) -> Option<Finding> {
     })
 }
 
-/// torch builds extensions with CUDA_HOME, or else the nvcc on PATH, and refuses another major version.
+/// torch builds extensions with CUDA_HOME, or else the nvcc on PATH.
 fn compiler_against_torch(scene: &Scene) -> Option<Finding> {
     let torch = torch(scene)?;
     let cuda = cuda_of(torch)?;
     let nvcc = scene.toolkits.iter().find(|toolkit| toolkit.variable != "LD_LIBRARY_PATH")?;
-    (nvcc.version.major != cuda.major).then(|| {
+    (!suits_torch(nvcc.version, cuda)).then(|| {
         let message = format!(
             "The nvcc that {} leads to is CUDA {}, and {} is built with CUDA {cuda}. That matters only when you compile an extension.",
             nvcc.variable, nvcc.version, torch.title()
         );
         Finding::new(Code::ToolkitMismatch, Severity::Warning, "nvcc", message)
             .symptom(&format!("The detected CUDA version ({}) mismatches the version that was used to compile PyTorch ({cuda})", nvcc.version))
-            .fix(format!("Before compiling one, point CUDA_HOME at a CUDA {} toolkit", cuda.major), None)
+            .fix(format!("Before compiling one, point CUDA_HOME at a CUDA {cuda} toolkit"), None)
     })
 }

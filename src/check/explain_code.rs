@@ -3,17 +3,18 @@
 use kernelfit_fatbin::ImageKind;
 
 use super::explain_package::{Question, is_torch_family};
-use super::report::{Code, Finding, Severity};
+use super::finding::{Code, Finding, Severity};
+use crate::Verdict;
+use crate::model::facts;
 use crate::model::inventory::{Image, Linkage};
 use crate::model::known::{self, Role};
 use crate::model::machine::Jit;
-use crate::model::{facts, torch_source};
-use crate::rules::driver::Device;
+use crate::rules::driver::{Device, FIRST_WITH_ZSTD};
 use crate::rules::image::{Load, Obstacle};
 use crate::rules::package::{Assessment, FileFit, Part};
 use crate::rules::targets::gencode;
-use crate::words::{list, quote};
-use crate::{ComputeCapability, Verdict};
+use crate::rules::toolkit::compiling_torch;
+use crate::words::{gpu_flags, list, quote, toolkit_range};
 
 const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the device";
 
@@ -99,7 +100,9 @@ impl Fault<'_> {
                 return None;
             }
             Obstacle::Zstd => {
-                let message = format!("{who} are packed with zstd, which drivers before 550 cannot unpack.");
+                let message = format!(
+                    "{who} are packed with zstd, which drivers before {FIRST_WITH_ZSTD} cannot unpack."
+                );
                 self.add_driver_fixes(
                     error(Code::DriverTooOld, message).symptom("device kernel image is invalid"),
                 )
@@ -214,19 +217,22 @@ impl Fault<'_> {
         {
             return finding;
         }
-        let Some(toolkits) = toolkit_range(cc) else { return finding };
+        let Some(toolkits) = toolkit_range(&[cc]) else { return finding };
         let uses_torch =
             owner.requires.iter().any(|text| crate::rules::loads::required_name(text) == "torch");
-        let build = |source: &str| format!("kernelfit build {} --gpu {cc}", quote(source));
+        let build = |source: &str| format!("kernelfit build {}{}", quote(source), gpu_flags([cc]));
         let release = owner
             .version
             .as_deref()
             .and_then(|version| version.parse::<pep440_rs::Version>().ok())
             .map(|version| pep440_rs::Version::new(version.release()));
         match release {
-            Some(release) if owner.is("torch") => match torch_source::toolkit(&release, &[cc]) {
-                Some(cuda) => finding.fix(
-                    format!("Keep this version and build it from source with CUDA {cuda}, which takes hours"),
+            Some(release) if owner.is("torch") => match compiling_torch(&release, &[cc]).last() {
+                Some(toolkit) => finding.fix(
+                    format!(
+                        "Keep this version and build it from source with CUDA {}, which takes hours",
+                        toolkit.version
+                    ),
                     build(&format!("torch=={release}")),
                 ),
                 None => finding,
@@ -247,9 +253,4 @@ impl Fault<'_> {
             }
         }
     }
-}
-
-/// "CUDA 10.2 or older": the toolkits that compile for `cc`.
-pub(crate) fn toolkit_range(cc: ComputeCapability) -> Option<String> {
-    facts::range_in_words(facts::TOOLKITS.iter().filter(|toolkit| toolkit.targets.contains(&cc)))
 }

@@ -1,7 +1,8 @@
 //! Words for a package's verdict on one GPU.
 
-use super::explain_code::{self, toolkit_range};
-use super::report::{Code, Finding, JudgedGpu, Severity};
+use super::explain_code;
+use super::finding::{Code, Finding, Severity};
+use super::report::JudgedGpu;
 use crate::model::facts;
 use crate::model::inventory::{Package, runtime_version};
 use crate::model::known::{self, Role};
@@ -9,7 +10,7 @@ use crate::model::machine::{Gpu, Machine};
 use crate::model::version::Release;
 use crate::rules::driver::Device;
 use crate::rules::package::{Assessment, Nature, Subject};
-use crate::words::{list, quote};
+use crate::words::{gpu_flags, list, quote, toolkit_range};
 use crate::{ComputeCapability, Verdict};
 
 const MAX_UNREADABLE_FINDINGS: usize = 5;
@@ -154,14 +155,18 @@ impl Question<'_> {
         let (which, bound) =
             if finding.code == Code::GpuTooNew { ("a newer", '>') } else { ("an older", '<') };
         let made_with =
-            toolkit_range(cc).filter(|_| matches!(finding.code, Code::GpuTooOld | Code::GpuTooNew));
+            toolkit_range(&[cc]).filter(|_| matches!(finding.code, Code::GpuTooOld | Code::GpuTooNew));
         let summary = format!(
             "Look for {which} build{}",
             made_with.map(|range| format!(", made with {range}")).unwrap_or_default()
         );
         finding.fix(
             summary,
-            format!("kernelfit check --gpu {cc} {}", quote(&format!("{}{bound}{public}", owner.name))),
+            format!(
+                "kernelfit check{} {}",
+                gpu_flags([cc]),
+                quote(&format!("{}{bound}{public}", owner.name))
+            ),
         )
     }
 }
@@ -269,6 +274,6 @@ pub(super) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
     Some(
         finding
             .symptom("invalid value for --gpu-architecture (-arch)")
-            .fix(format!("Install its build for {}", toolkit_range(newest)?), None),
+            .fix(format!("Install its build for {}", toolkit_range(&[newest])?), None),
     )
 }

@@ -3,10 +3,12 @@
 use super::container::{self, Inside};
 use super::context;
 use super::explain_package::{self, Question};
+use super::finding::{Finding, Severity};
 use super::offer;
 use super::report::*;
 use super::scene::Scene;
 use crate::Verdict;
+use crate::model::inventory::Package;
 use crate::model::machine::{Gpu, Machine};
 use crate::rules::driver::Device;
 use crate::rules::loads::is_library_package;
@@ -40,6 +42,11 @@ pub(crate) fn judge(scenes: &[Scene], machines: &[Machine]) -> Report {
     }
     report.findings.sort_by_key(|finding| finding.severity);
     report
+}
+
+/// The report on one package, without the libraries that it loads.
+pub(crate) fn judge_alone(package: Package, machines: &[Machine]) -> Report {
+    judge(&[Scene::new("", TargetKind::Requirements, vec![package])], machines)
 }
 
 /// The packages that get a verdict. Libraries get theirs through the packages that load them.

@@ -1,13 +1,15 @@
 //! `retarget` in reports: as a fix where the rules say that it would work, and as a note where it was used.
 
-use super::report::{Code, Finding, Fix, Severity, TargetKind};
+use super::finding::{Code, Finding, Fix, Severity};
+use super::report::TargetKind;
 use super::scene::Scene;
+use crate::Machine;
 use crate::catalog::{PYTORCH_INDEX, cuda_of_variant};
 use crate::model::inventory::Package;
 use crate::rules::driver::Device;
 use crate::rules::retarget::Means;
-use crate::words::{list, quote};
-use crate::{Machine, Method};
+use crate::rules::retarget::Method;
+use crate::words::{driver_flag, gpu_flags, list, quote, quote_path};
 
 /// The words that name a published package to `retarget`.
 pub(crate) fn requirement(package: &Package) -> Option<String> {
@@ -37,30 +39,32 @@ pub(super) fn add_retarget(
     device: &Device,
     machine: &Machine,
 ) {
-    let is_curable = |finding: &&mut Finding| {
+    let is_curable = |finding: &Finding| {
         use Code::*;
         finding.severity == Severity::Error
             && matches!(finding.code, GpuTooOld | GpuTooNew | ArchMissing | PtxTooNew | DriverTooOld)
     };
-    let means = Means { devices: std::slice::from_ref(device), installed: &[] };
-    let Some((methods, with_dependencies)) = means.offer(package, &scene.packages) else { return };
     let target = match scene.kind {
+        _ if !findings.iter().any(is_curable) => return,
         TargetKind::Archive if crate::sources::target::is_conda_name(&scene.name) => return,
-        TargetKind::Archive | TargetKind::File => Some(quote(&scene.name)),
+        TargetKind::Archive | TargetKind::File => Some(quote_path(&scene.name)),
         _ => requirement(package),
     };
-    let driver = machine.driver.as_ref().map(|driver| format!(" --driver {driver}")).unwrap_or_default();
-    let flags = format!("--gpu {}{driver}{}", device.cc, if with_dependencies { " --with-deps" } else { "" });
+    let means = Means { devices: std::slice::from_ref(device), installed: &[] };
+    let Some((methods, with_dependencies)) = means.offer(package, &scene.packages) else { return };
+    let flags = gpu_flags([device.cc])
+        + &driver_flag(&machine.driver)
+        + if with_dependencies { " --with-deps" } else { "" };
     let fix = Fix {
         summary: format!("Keep this version and {}, which no GPU has confirmed yet", in_words(&methods)),
         command: Some(format!(
-            "kernelfit retarget {} {flags}",
+            "kernelfit retarget {}{flags}",
             target.as_deref().unwrap_or("WHEEL_OR_LIBRARY")
         )),
     };
-    for finding in findings.iter_mut().filter(is_curable) {
+    for finding in findings.iter_mut().filter(|finding| is_curable(finding)) {
         // A newer driver is less effort, and a build more.
-        let place = finding.fixes.iter().take_while(|fix| fix.summary.starts_with("Update")).count();
+        let place = finding.fixes.iter().take_while(|fix| fix.updates_the_driver()).count();
         finding.fixes.insert(place, fix.clone());
     }
 }

@@ -89,6 +89,7 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
             message,
         )
     };
+    let (cudnn, floor) = crate::catalog::declared::CUDNN_FLOORS[0];
     vec![match symptom {
         Symptom::NoImage | Symptom::LibraryError | Symptom::InvalidImage => return kernels::diagnose(case, symptom, subject == "torch"),
         Symptom::CpuOnly => kernels::cpu_only(case, subject),
@@ -98,8 +99,8 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
         },
         Symptom::NeedsNewerGpu => error(Code::GpuTooOld, case.raiser().unwrap_or("the package"), "The package, or the feature of it that is in use, says that it needs a newer GPU.")
             .fix("Turn that feature off (use float16 for bfloat16, or ordinary attention), or use an older release", None),
-        Symptom::OldCudnn => error(Code::GpuTooOld, "cudnn", "cuDNN 9.11 and later start at compute capability 7.5, and an older GPU is visible.")
-            .fix("Install the last cuDNN for it", "pip install \"nvidia-cudnn-cu12<9.11\"".to_owned()),
+        Symptom::OldCudnn => error(Code::GpuTooOld, "cudnn", format!("cuDNN {cudnn} and later start at compute capability {floor}, and an older GPU is visible."))
+            .fix("Install the last cuDNN for it", format!("pip install \"nvidia-cudnn-cu12<{cudnn}\"")),
         Symptom::OldForTriton => error(Code::GpuTooOld, "triton", "Triton does not support this GPU. Only torch.compile needs it.")
             .fix("Run without torch.compile", "export TORCHDYNAMO_DISABLE=1".to_owned()),
         Symptom::Ptx => ptx_too_new(case, detail),
@@ -199,6 +200,13 @@ fn driver_too_old(case: &Case, required: &str) -> Finding {
     }
 }
 
+pub(super) fn other_maker(case: &Case) -> Option<Finding> {
+    (case.machine().gpus.is_empty() && case.has(&Fact::OtherMaker)).then(|| {
+        error(Code::NoGpu, "hardware", "That GPU is not NVIDIA's, and CUDA runs on no other.")
+            .fix("Run on the CPU, or use a build for that maker's GPUs", None)
+    })
+}
+
 fn no_gpu_in_sight(case: &Case, symptom: Symptom) -> Finding {
     let machine = case.machine();
     if let Some(trouble) = machine.gpus.iter().find_map(|gpu| driver_trouble(&machine, gpu)) {
@@ -214,10 +222,7 @@ fn no_gpu_in_sight(case: &Case, symptom: Symptom) -> Finding {
         .fix("In Docker, start the container with --gpus all. With Secure Boot, sign the kernel module", None)
     };
     match symptom {
-        _ if machine.gpus.is_empty() && case.has(&Fact::OtherMaker) => {
-            error(Code::NoGpu, "hardware", "That GPU is not NVIDIA's, and CUDA runs on no other.")
-                .fix("Run on the CPU, or use a build for that maker's GPUs", None)
-        }
+        _ if let Some(finding) = other_maker(case) => finding,
         Symptom::Unavailable => ask(
             "torch sees no GPU. A CPU-only build, an old driver and a missing driver all look like this.",
             case,

@@ -2,18 +2,20 @@
 
 use super::attachment::Attached;
 use super::case::Case;
-use super::diagnose::{ask, error};
+use super::diagnose::{ask, error, other_maker};
 use super::facts::{Fact, Symptom};
 use super::toolchain::add_rebuild_fix;
 use crate::catalog::builds::{BUILDS, Channel};
 use crate::catalog::{declared, variant_of};
-use crate::check::judge;
-use crate::check::scene::Scene;
+use crate::check::{judge, judge_alone};
+use crate::model::facts::{self, TOOLKITS};
 use crate::model::inventory::{Group, Image, Library, Package};
-use crate::model::{facts, torch_source};
 use crate::resolve::advise::{self, Destination};
+use crate::rules::driver::{Device, FIRST_WITH_ZSTD};
+use crate::rules::targets::closest;
+use crate::rules::toolkit::{knowing, newest_torch};
 use crate::words::list;
-use crate::{Code, ComputeCapability, Finding, Machine, Options, Report, Severity, TargetKind};
+use crate::{Code, ComputeCapability, Finding, Machine, Options, Report, Severity};
 
 /// The oldest GPU of each age's prebuilt packages, by the newest CUDA that the machine shows.
 const USUAL_FLOORS: [(u16, u16); 3] = [(10, 37), (11, 50), (u16::MAX, 75)];
@@ -47,10 +49,6 @@ fn errors(report: Report) -> Vec<Finding> {
 fn advised(mut report: Report, case: &Case, machine: &Machine) -> Vec<Finding> {
     advise::add_fixes(&mut report, &[Destination::default()], std::slice::from_ref(machine), &options(case));
     errors(report)
-}
-
-fn judged(package: Package, machine: &Machine) -> Report {
-    judge(&[Scene::new("", TargetKind::Requirements, vec![package])], std::slice::from_ref(machine))
 }
 
 pub(super) fn judge_attached(case: &Case, attached: &Attached) -> Vec<Finding> {
@@ -122,7 +120,8 @@ fn judge_torch(case: &Case, hurts: bool) -> (Vec<Finding>, bool) {
     if machine.gpus.is_empty() || candidates.is_empty() {
         return (Vec::new(), false);
     }
-    let reports: Vec<_> = candidates.into_iter().map(|package| judged(package, &machine)).collect();
+    let reports: Vec<_> =
+        candidates.into_iter().map(|package| judge_alone(package, std::slice::from_ref(&machine))).collect();
     let (all_fail, all_run) = (
         reports.iter().all(|report| report.verdict.is_no()),
         reports.iter().all(|report| report.verdict.runs()),
@@ -156,10 +155,7 @@ pub(super) fn cpu_only(case: &Case, subject: &str) -> Finding {
     );
     let command = |command: &str| command.to_owned();
     match culprit {
-        _ if case.machine().gpus.is_empty() && case.has(&Fact::OtherMaker) => {
-            error(Code::NoGpu, "hardware", "That machine has no NVIDIA GPU, and CUDA runs on no other.")
-                .fix("Make the program use the CPU or that maker's backend", None)
-        }
+        _ if let Some(finding) = other_maker(case) => finding,
         "torch" | "torchvision" => add_torch_fixes(finding, case),
         "jaxlib" => finding.fix("Install its CUDA plugin", command("pip install --upgrade \"jax[cuda12]\"")),
         "tensorflow" => finding
@@ -191,7 +187,10 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
     }
     let own = case.raiser().filter(|name| *name != "cudacheckerror").unwrap_or("the project's own code");
     for (name, images) in case.targets().into_iter().filter(|(name, _)| *name != "torch") {
-        let report = judged(listed(if name.is_empty() { own } else { name }, images, case), &machine);
+        let report = judge_alone(
+            listed(if name.is_empty() { own } else { name }, images, case),
+            std::slice::from_ref(&machine),
+        );
         if report.verdict.is_no() {
             let rebuild = |finding: Finding| {
                 if finding.code == Code::ArchMissing {
@@ -215,8 +214,9 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
         return vec![Finding::new(Code::NotCompatibility, Severity::Note, "torch", message)];
     }
     let cuda = case.runtime().or(case.toolkit());
+    let first_toolkit = knowing(&[newest]).next().map(|toolkit| toolkit.version);
     let predates = |cuda| {
-        facts::toolkits_for(newest).is_some_and(|(first, _)| cuda < first)
+        first_toolkit.is_some_and(|first| cuda < first)
             && facts::toolkit(cuda).is_some_and(|toolkit| {
                 toolkit.targets.iter().all(|cc| cc.major < newest.major || cuda.major < 10)
             })
@@ -225,8 +225,8 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
         case.has(&Fact::SelfBuilt { torch: false }) || case.raiser() == Some("cudacheckerror");
     vec![match () {
         () if symptom == Symptom::InvalidImage
-            && Some(crate::CudaVersion::new(12, 4)) > machine.driver_cuda
-            && machine.driver_cuda.is_some_and(|cuda| cuda.major >= 11) =>
+            && machine.driver_cuda.is_some_and(|cuda| cuda.major >= 11)
+            && !Device::on(&machine, newest).unpacks_zstd() =>
         {
             error(
                 Code::DriverTooOld,
@@ -234,7 +234,7 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
                 "The kernels are packed or built in a way that this driver is too old to read.",
             )
             .likely()
-            .fix("Update the NVIDIA driver to 550 or newer", None)
+            .fix(format!("Update the NVIDIA driver to {FIRST_WITH_ZSTD} or newer"), None)
         }
         () if let Some(cuda) = cuda.filter(|&cuda| predates(cuda) && !torch_fits) => prebuilt(
             case,
@@ -246,11 +246,16 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_torch: bool) -> Vec<Fin
         }
         () if case.built_torch() => self_built_torch(&capabilities),
         () if torch_fits || is_self_built && !by_torch => own_code(case, own, torch_fits),
-        () if newest.major >= 10 => prebuilt(
-            case,
-            Code::GpuTooNew,
-            "Only builds made with CUDA 12.8 or newer have code for this GPU.".into(),
-        ),
+        () if let Some(first) = TOOLKITS
+            .iter()
+            .find(|toolkit| newest.major >= 10 && closest(newest, &toolkit.targets).is_some()) =>
+        {
+            prebuilt(
+                case,
+                Code::GpuTooNew,
+                format!("Only builds made with CUDA {} or newer have code for this GPU.", first.version),
+            )
+        }
         () if oldest.number() < usual_floor(case) => prebuilt(
             case,
             Code::GpuTooOld,
@@ -321,7 +326,7 @@ fn self_built_torch(capabilities: &[ComputeCapability]) -> Finding {
     let message = format!(
         "Either the source build left out {arch_list}, or an installed binary torch hides it. Editing cpp_extension.py changes extensions only, never torch's own build."
     );
-    let last = torch_source::newest(capabilities)
+    let last = newest_torch(capabilities)
         .map(|(torch, cuda)| format!(", up to torch {torch} with CUDA {cuda}"))
         .unwrap_or_default();
     error(Code::ArchMissing, "torch", message)

@@ -4,19 +4,23 @@ use super::case::Case;
 use super::diagnose::error;
 use super::facts::{Fact, Symptom};
 use super::kernels::add_torch_fixes;
-use crate::check::toolkit_range;
+
 use crate::model::facts;
 use crate::model::inventory::runtime_version;
 use crate::model::platform::Os;
-use crate::words::gpu_flags;
+use crate::rules::targets::gencode;
+use crate::rules::toolkit::knowing;
+use crate::words::{gpu_flags, toolkit_range};
 use crate::{Code, ComputeCapability, Finding};
 
 /// Adds the flags that compile for the case's GPUs.
 pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Finding {
     let capabilities = case.capabilities();
-    let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(cc)) else { return finding };
-    let flags: Vec<_> =
-        capabilities.iter().map(|cc| format!("-gencode arch=compute_{0},code=sm_{0}", cc.number())).collect();
+    let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(&[cc])) else { return finding };
+    let flags: Vec<_> = capabilities
+        .iter()
+        .map(|&cc| format!("-gencode {}", gencode(cc, kernelfit_fatbin::ImageKind::Cubin)))
+        .collect();
     let gpus = gpu_flags(capabilities.iter().copied());
     let command = case.has(&Fact::UsesTorch).then(|| format!("kernelfit build .{gpus}"));
     let ending =
@@ -87,8 +91,8 @@ fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding {
     let is_foreign =
         named.is_some_and(|cc| !case.capabilities().is_empty() && !case.capabilities().contains(&cc));
     let is_dropped = target
-        .and_then(facts::toolkits_for)
-        .is_some_and(|(_, last)| cuda.is_none_or(|cuda| cuda > last) && last.major < 13);
+        .and_then(|cc| Some(knowing(&[cc]).next_back()?.version))
+        .is_some_and(|last| cuda.is_none_or(|cuda| cuda > last) && last < facts::newest_toolkit().version);
     let finding = match () {
         () if is_foreign => add_rebuild_fix(
             finding,
@@ -101,7 +105,7 @@ fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding {
         ),
         () => finding,
     };
-    match target.and_then(toolkit_range) {
+    match target.and_then(|cc| toolkit_range(&[cc])) {
         Some(range) if !is_foreign => finding.fix(
             format!("Use {range}. nvidia-smi's CUDA version is the driver's; the compiler's is"),
             "nvcc --version".to_owned(),

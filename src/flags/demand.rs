@@ -1,11 +1,11 @@
 //! The GPUs that something is to be compiled for, and the words for a toolkit that cannot serve them.
 
-use crate::check::toolkit_range;
 use crate::error::Result;
 use crate::model::facts::{self, TOOLKITS, Toolkit};
 use crate::rules::driver::Device;
 use crate::rules::targets::{Targets, closest};
-use crate::words::list;
+use crate::rules::toolkit::knowing;
+use crate::words::{list, range_in_words, toolkit_range};
 use crate::{Code, ComputeCapability, Finding, JudgedGpu, Machine, Platform, Severity};
 
 pub(crate) struct Demand {
@@ -14,12 +14,6 @@ pub(crate) struct Demand {
     pub devices: Vec<Device>,
     platform: Platform,
     ptx: bool,
-}
-
-/// "CUDA 11.1 to 11.8": the toolkits that know all of `targets`.
-pub(crate) fn range_knowing(targets: &[ComputeCapability]) -> String {
-    let knowing = TOOLKITS.iter().filter(|toolkit| targets.iter().all(|cc| toolkit.targets.contains(cc)));
-    facts::range_in_words(knowing).unwrap_or_default()
 }
 
 impl Demand {
@@ -58,6 +52,16 @@ impl Demand {
         self.devices.iter().all(|device| device.accepts_runtime(toolkit.version, self.platform.os()))
     }
 
+    /// The toolkits that compile for all the GPUs, oldest first.
+    pub fn compiling(&self) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
+        TOOLKITS.iter().filter(|toolkit| self.targets(toolkit).is_some())
+    }
+
+    /// Those of them whose programs the drivers accept.
+    pub fn serving(&self) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
+        self.compiling().filter(|toolkit| self.driver_accepts(toolkit))
+    }
+
     /// The GPUs that pass `test`, each kind once.
     pub fn names(&self, test: impl Fn(&Device) -> bool) -> String {
         let mut names: Vec<_> = Vec::new();
@@ -70,10 +74,8 @@ impl Demand {
     /// Why `toolkit`, or else every toolkit, cannot compile for all the GPUs.
     pub fn refusal(&self, toolkit: Option<&Toolkit>) -> Finding {
         let error = |message| Finding::new(Code::ToolkitLacksArch, Severity::Error, "nvcc", message);
-        let serving = facts::range_in_words(TOOLKITS.iter().filter(|toolkit| self.is_exact(toolkit)))
-            .or_else(|| {
-                facts::range_in_words(TOOLKITS.iter().filter(|toolkit| self.targets(toolkit).is_some()))
-            });
+        let serving = range_in_words(TOOLKITS.iter().filter(|toolkit| self.is_exact(toolkit)))
+            .or_else(|| range_in_words(self.compiling()));
         if let (Some(toolkit), Some(serving)) = (toolkit, serving) {
             let lacking = self.names(|device| closest(device.cc, &toolkit.targets).is_none());
             return error(format!("CUDA {} cannot compile for {lacking}.", toolkit.version))
@@ -83,13 +85,14 @@ impl Demand {
         let all = self.capabilities();
         let (oldest, newest) = (all[0], all[all.len() - 1]);
         let needs = |cc| {
-            let range = toolkit_range(cc).unwrap_or_else(|| format!("a CUDA before {}", TOOLKITS[0].version));
+            let range =
+                toolkit_range(&[cc]).unwrap_or_else(|| format!("a CUDA before {}", TOOLKITS[0].version));
             format!("{} needs {range}", self.names(|device| device.cc == cc))
         };
-        let Some((_, last)) = facts::toolkits_for(oldest).filter(|_| oldest != newest) else {
+        let Some(last) = knowing(&[oldest]).next_back().filter(|_| oldest != newest) else {
             return error(format!("No known toolkit serves: {}.", needs(oldest)));
         };
-        let reach = facts::toolkit(last).and_then(|toolkit| toolkit.targets.last()).unwrap_or(&oldest);
+        let (reach, last) = (last.targets.last().unwrap_or(&oldest), last.version);
         error(format!("No single toolkit compiles for all of these GPUs: {}, and {}.", needs(oldest), needs(newest)))
             .fix("Make one build for the old GPUs and one for the new", None)
             .fix(
@@ -107,9 +110,7 @@ impl Demand {
         );
         let finding = Finding::new(Code::DriverTooOld, Severity::Error, "driver", message)
             .symptom("CUDA driver version is insufficient for CUDA runtime version");
-        let usable =
-            TOOLKITS.iter().filter(|other| self.targets(other).is_some() && self.driver_accepts(other));
-        match facts::range_in_words(usable) {
+        match range_in_words(self.serving()) {
             Some(range) => finding.fix(format!("Update the driver, or use {range}"), None),
             None => finding.fix("Update the driver", None),
         }

@@ -7,10 +7,10 @@ use serde::Serialize;
 use crate::catalog::TORCH_FAMILY;
 use crate::error::Result;
 use crate::flags::demand::Demand;
-use crate::model::facts::TOOLKITS;
+
 use crate::model::known;
-use crate::words::gpu_flags;
-use crate::{Choice, Fix, Machine, Options, Report, Request};
+use crate::words::{gpu_flags, range_in_words};
+use crate::{Choice, Fix, Machine, Options, Report, ResolveRequest};
 
 /// One build, and the groups of nodes that it is for.
 #[derive(Clone, Debug, Serialize)]
@@ -60,7 +60,12 @@ pub(super) fn fewest(report: &Report, machines: &[Machine], options: &Options) -
         .collect();
     let options = Options { offline: true, ..options.clone() };
     let resolve = |members: &Members, all| {
-        crate::resolve(&names, &of(members), &options, &Request { all, format: Some(crate::Format::Pip) })
+        crate::resolve(
+            &names,
+            &of(members),
+            &options,
+            &ResolveRequest { all, format: Some(crate::InstallFormat::Pip) },
+        )
     };
 
     let mut offers: BTreeMap<String, Members> = BTreeMap::new();
@@ -68,11 +73,7 @@ pub(super) fn fewest(report: &Report, machines: &[Machine], options: &Options) -
         let alone = Members::from([place]);
         let serving: Vec<_> = if names.is_empty() {
             let demand = Demand::new(&of(&alone), false)?;
-            TOOLKITS
-                .iter()
-                .filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit))
-                .map(|toolkit| toolkit.version.to_string())
-                .collect()
+            demand.serving().map(|toolkit| toolkit.version.to_string()).collect()
         } else {
             let builds = resolve(&alone, true)
                 .ok()
@@ -122,17 +123,11 @@ fn published(resolution: Option<crate::Resolution>) -> (Option<Choice>, Fix) {
 
 fn from_source(machines: &[Machine]) -> Result<Fix> {
     let demand = Demand::new(machines, false)?;
-    let serving =
-        TOOLKITS.iter().filter(|toolkit| demand.targets(toolkit).is_some() && demand.driver_accepts(toolkit));
     let gpus = gpu_flags(demand.capabilities());
-    let driver = machines
-        .iter()
-        .filter_map(|machine| machine.driver.as_ref())
-        .min()
-        .map(|driver| format!(" --driver {driver}"));
-    Ok(match serving.clone().next_back().zip(crate::model::facts::range_in_words(serving)) {
+    let knows_a_driver = machines.iter().any(|machine| machine.driver.is_some());
+    Ok(match demand.serving().next_back().zip(range_in_words(demand.serving())) {
         Some((newest, range)) => {
-            let toolkit = driver.map(|_| format!(" --cuda {}", newest.version)).unwrap_or_default();
+            let toolkit = if knows_a_driver { format!(" --cuda {}", newest.version) } else { String::new() };
             Fix {
                 summary: format!("Build it with {range}"),
                 command: Some(format!("kernelfit build SOURCE{gpus}{toolkit}")),

@@ -45,15 +45,14 @@ impl Machine {
 
         let document: serde_json::Value =
             serde_json::from_str(text).map_err(|error| not_one(error.to_string()))?;
-        match document["schema"].as_u64() {
-            Some(version) if version > VERSION.into() => Err(Error::new(format!(
-                "{}: a snapshot of format {version}, which needs a newer kernelfit",
-                path.display()
-            ))),
-            _ if !document["gpus"].is_array() || !document["verdict"].is_null() => {
-                Err(not_one("it lists no machine's GPUs".into()))
-            }
-            _ => Ok(Snapshot::deserialize(document).map_err(|error| not_one(error.to_string()))?.machine),
+        Error::if_newer(
+            format_args!("{}: a snapshot", path.display()),
+            document["schema"].as_u64(),
+            VERSION,
+        )?;
+        if !document["gpus"].is_array() || !document["verdict"].is_null() {
+            return Err(not_one("it lists no machine's GPUs".into()));
         }
+        Ok(Snapshot::deserialize(document).map_err(|error| not_one(error.to_string()))?.machine)
     }
 }

@@ -202,7 +202,11 @@ impl<'a> Assessor<'a> {
         let mut known = toolkit.targets.clone();
         if setting.spelling == Spelling::Torch {
             let accepted = self.torch.as_ref().map(torch_source::extension_targets);
-            known.retain(|cc| accepted.as_ref().map_or(cc.number() >= 35, |accepted| accepted.contains(cc)));
+            known.retain(|cc| {
+                accepted
+                    .as_ref()
+                    .map_or(*cc >= torch_source::OLDEST_LISTED_GPU, |accepted| accepted.contains(cc))
+            });
         }
         let remove = rejected(setting, Some(toolkit));
         let is_replaced = setting.is_single || remove.len() == setting.items.len();

@@ -51,6 +51,11 @@ pub(crate) fn renamed(cc: ComputeCapability) -> ComputeCapability {
     if cc.number() == 101 { ComputeCapability::new(11, 0) } else { cc }
 }
 
+/// The capabilities that code may meet. A Jetson's matter to Arm code alone.
+pub(crate) fn capabilities(on_arm: bool) -> impl Iterator<Item = &'static Capability> {
+    CAPABILITIES.iter().filter(move |row| on_arm || !row.tegra)
+}
+
 pub(crate) fn is_tegra(cc: ComputeCapability) -> bool {
     capability(cc).is_some_and(|row| row.tegra)
 }
@@ -126,30 +131,13 @@ pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
         .collect()
 });
 
+pub(crate) fn newest_toolkit() -> &'static Toolkit {
+    &TOOLKITS[TOOLKITS.len() - 1]
+}
+
 /// The toolkit of this version, or the nearest older one of the same major version.
 pub(crate) fn toolkit(version: CudaVersion) -> Option<&'static Toolkit> {
     TOOLKITS.iter().rfind(|toolkit| toolkit.version <= version && toolkit.version.major == version.major)
-}
-
-/// "CUDA 10.2 or older", for toolkits in ascending order.
-pub(crate) fn range_in_words<'a>(toolkits: impl IntoIterator<Item = &'a Toolkit>) -> Option<String> {
-    let mut versions = toolkits.into_iter().map(|toolkit| toolkit.version);
-    let first = versions.next()?;
-    let last = versions.last().unwrap_or(first);
-    Some(match (first == TOOLKITS[0].version, last == TOOLKITS[TOOLKITS.len() - 1].version) {
-        _ if first == last => format!("CUDA {first}"),
-        (true, _) => format!("CUDA {last} or older"),
-        (_, true) => format!("CUDA {first} or newer"),
-        _ => format!("CUDA {first} to {last}"),
-    })
-}
-
-/// The first and last toolkit that compile for `cc`.
-pub(crate) fn toolkits_for(cc: ComputeCapability) -> Option<(CudaVersion, CudaVersion)> {
-    let mut versions =
-        TOOLKITS.iter().filter(|toolkit| toolkit.targets.contains(&cc)).map(|toolkit| toolkit.version);
-    let first = versions.next()?;
-    Some((first, versions.next_back().unwrap_or(first)))
 }
 
 #[cfg(test)]

@@ -318,7 +318,7 @@ pub(crate) struct Package {
 
 impl Package {
     pub fn title(&self) -> String {
-        self.version.as_ref().map_or_else(|| self.name.clone(), |version| format!("{} {version}", self.name))
+        crate::words::title(&self.name, self.version.as_ref())
     }
 
     pub fn is(&self, name: &str) -> bool {

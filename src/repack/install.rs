@@ -9,8 +9,8 @@ use crate::sources::index::tags::Want;
 use crate::sources::requirements::{self, bounds};
 use crate::sources::target::Sources;
 use crate::sources::wheel::Wheel;
-use crate::words::quote;
-use crate::{Finding, Format, Options};
+use crate::words::{quote, quote_path};
+use crate::{Finding, InstallFormat, Options};
 
 /// The command, and a note for each installed package whose pin the wheel does not meet.
 pub(crate) fn advice(wheel: &Path, options: &Options) -> Result<(String, Vec<Finding>)> {
@@ -22,7 +22,7 @@ pub(crate) fn advice(wheel: &Path, options: &Options) -> Result<(String, Vec<Fin
         .flat_map(|environment| environment.installed())
         .map(|(package, _)| package)
         .collect();
-    let pip = if environment.is_some_and(|environment| environment.installer() == Format::Uv) {
+    let pip = if environment.is_some_and(|environment| environment.installer() == InstallFormat::Uv) {
         "uv pip"
     } else {
         "pip"
@@ -42,12 +42,8 @@ pub(crate) fn advice(wheel: &Path, options: &Options) -> Result<(String, Vec<Fin
         });
     let missing = missing.collect::<Vec<_>>().join(" ");
     let first = if missing.is_empty() { String::new() } else { format!("{pip} install {missing} && ") };
-    // A path that starts with a dash would be an option.
-    let path =
-        Path::new(if wheel.starts_with("-") || wheel.to_string_lossy().starts_with('-') { "." } else { "" })
-            .join(wheel);
     let command =
-        format!("{first}{pip} install --no-deps --force-reinstall {}", quote(&path.to_string_lossy()));
+        format!("{first}{pip} install --no-deps --force-reinstall {}", quote_path(&wheel.to_string_lossy()));
 
     let version = package.version.as_ref().and_then(|version| version.parse().ok());
     let broken_pin = |other: &Package| {

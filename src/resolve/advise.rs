@@ -3,7 +3,7 @@
 use pep440_rs::VersionSpecifiers;
 
 use super::limits::python_range;
-use super::{JETSON_WHEELS, Request, Resolver};
+use super::{JETSON_WHEELS, ResolveRequest, Resolver};
 use crate::catalog::TORCH_FAMILY;
 use crate::model::known;
 use crate::sources::target::Sources;
@@ -75,7 +75,7 @@ pub(crate) fn fixes_for(names: &[String], machines: &[Machine], options: &Option
     let options = Options { offline: true, ..options.clone() };
     let sources = Sources::new(&options, machines);
     let wanted = names.iter().map(|name| (name.clone(), VersionSpecifiers::empty())).collect();
-    match Resolver::new(wanted, &sources, machines, &Request::default())
+    match Resolver::new(wanted, &sources, machines, &ResolveRequest::default())
         .and_then(|resolver| resolver.resolution(false))
     {
         Ok(resolution) => fixes(&resolution),

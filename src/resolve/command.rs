@@ -8,17 +8,16 @@ use std::ffi::OsString;
 use pep440_rs::Version;
 
 use super::Resolver;
-use super::resolution::{Choice, Format};
+use super::resolution::{Choice, InstallFormat};
 use super::search::{Found, Lifted};
 use crate::catalog::builds::{Build, Channel, conda_cudnn};
-use crate::catalog::declared::cudnn_floor;
+use crate::catalog::declared::CUDNN_FLOORS;
 use crate::catalog::{PYTORCH_INDEX, cuda_of_variant};
 use crate::model::platform::Os;
 use crate::words::quote;
 use crate::{ComputeCapability, Release};
 
 const COMMUNITY_LINKS: &str = "https://nelsonliu.me/files/pytorch/whl/torch_stable.html";
-const CUDNN_WITHOUT_OLD_GPUS: Release = Release::new(9, 11);
 
 struct Install<'a> {
     build: &'a Build,
@@ -46,15 +45,17 @@ impl Resolver<'_> {
             python: wanted_python.or(pythons.last().copied()),
             oldest_gpu: self.gpus.iter().filter_map(|gpu| gpu.cc.last().copied()).min(),
         };
-        let needs_own_environment = self.format != Format::Conda || wanted_python.is_none();
+        let needs_own_environment = self.format != InstallFormat::Conda || wanted_python.is_none();
         let words = match self.format {
             _ if build.channel.is_conda() => install.conda(needs_own_environment),
-            Format::Uv => install.pip(true),
+            InstallFormat::Uv => install.pip(true),
             _ => install.pip(false),
         };
         let (command, program) = match self.format {
-            Format::Requirements if !build.channel.is_conda() => (install.requirements_txt(), Vec::new()),
-            Format::Pyproject if !build.channel.is_conda() => (install.pyproject(), Vec::new()),
+            InstallFormat::Requirements if !build.channel.is_conda() => {
+                (install.requirements_txt(), Vec::new())
+            }
+            InstallFormat::Pyproject if !build.channel.is_conda() => (install.pyproject(), Vec::new()),
             _ => (words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "), self.program(&words)),
         };
         Choice {
@@ -240,9 +241,9 @@ impl Install<'_> {
 
     /// The solver would take the newest cuDNN that the build allows, which may have dropped the GPU.
     fn cudnn_pin(&self) -> Option<String> {
-        let is_open = conda_cudnn(&self.build.package("torch")?)
-            .is_none_or(|oldest| oldest.major == CUDNN_WITHOUT_OLD_GPUS.major);
-        (is_open && self.oldest_gpu < cudnn_floor(CUDNN_WITHOUT_OLD_GPUS))
-            .then(|| format!("cudnn<{CUDNN_WITHOUT_OLD_GPUS}"))
+        let (cudnn, floor) = CUDNN_FLOORS[0];
+        let is_open =
+            conda_cudnn(&self.build.package("torch")?).is_none_or(|oldest| oldest.major == cudnn.major);
+        (is_open && self.oldest_gpu < Some(floor)).then(|| format!("cudnn<{cudnn}"))
     }
 }

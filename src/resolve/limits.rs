@@ -5,8 +5,8 @@ use super::resolution::{Barrier, Choice, Limit, SourceBuild};
 use super::search::Lifted;
 use crate::Fix;
 use crate::check::offer;
-use crate::model::torch_source;
-use crate::words::{gpu_flags, list};
+use crate::rules::toolkit::newest_torch;
+use crate::words::{driver_flag, gpu_flags, list};
 
 const NONE: Lifted = Lifted::NOTHING;
 /// Single changes come before combined ones.
@@ -115,13 +115,7 @@ impl Resolver<'_> {
     pub(super) fn by_retargeting(&self, choice: Option<&Choice>) -> Option<Fix> {
         let floor = choice.and_then(|choice| choice.packages["torch"].parse().ok());
         let (torch, methods) = self.search.retargetable(floor.as_ref())?;
-        let driver = self
-            .gpus
-            .iter()
-            .filter_map(|gpu| gpu.driver.as_ref())
-            .min()
-            .map(|driver| format!(" --driver {driver}"))
-            .unwrap_or_default();
+        let driver = driver_flag(self.gpus.iter().filter_map(|gpu| gpu.driver.as_ref()));
         let declared =
             if torch.evidence == crate::Evidence::CatalogDeclared { " (declared, not measured)" } else { "" };
         Some(Fix {
@@ -142,7 +136,7 @@ impl Resolver<'_> {
         let mut gpus: Vec<_> = self.gpus.iter().filter_map(|gpu| gpu.cc.last().copied()).collect();
         gpus.sort();
         gpus.dedup();
-        let (torch, cuda) = torch_source::newest(&gpus)?;
+        let (torch, cuda) = newest_torch(&gpus)?;
         Some(SourceBuild {
             command: format!("kernelfit build torch=={torch}{}", self.gpu_flags()),
             torch: torch.to_string(),

@@ -10,7 +10,7 @@ use crate::{Channel, CudaVersion, DriverVersion, Evidence, JudgedGpu, Platform, 
 /// The form of the install instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Format {
+pub enum InstallFormat {
     /// A pip command.
     Pip,
     /// A `uv pip` command.
@@ -23,12 +23,12 @@ pub enum Format {
     Pyproject,
 }
 
-/// What [`resolve`](crate::resolve()) should produce. Start from [`Request::default`].
+/// What [`resolve`](crate::resolve()) should produce. Start from [`ResolveRequest::default`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Request {
+pub struct ResolveRequest {
     /// The form of the instructions. By default, that of the tool that made the environment.
-    pub format: Option<Format>,
+    pub format: Option<InstallFormat>,
     /// Also judge every known build.
     pub all: bool,
 }
@@ -93,6 +93,7 @@ pub struct Choice {
     /// The oldest glibc that it runs on.
     pub glibc: Option<Release>,
     /// The program and arguments that install it into `environment` without a shell. Empty if there are none.
+    #[doc(hidden)]
     #[serde(skip)]
     pub program: Vec<std::ffi::OsString>,
 }

@@ -15,9 +15,10 @@ use crate::model::inventory::Package;
 use crate::rules::driver::Device;
 use crate::rules::package::Subject;
 use crate::rules::retarget::Means;
+use crate::rules::retarget::Method;
 use crate::sources::installer::Installer;
 use crate::words::list;
-use crate::{DriverVersion, Evidence, Machine, Method, Release, Verdict};
+use crate::{DriverVersion, Evidence, Machine, Release, Verdict};
 
 /// The constraints that a search leaves aside, to learn what each costs.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,14 +65,14 @@ impl<'a> Search<'a> {
         wanted: Vec<(String, VersionSpecifiers)>,
         installer: Installer<'a>,
         machines: Vec<Machine>,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut updated = machines.clone();
         updated.iter_mut().for_each(|machine| machine.set_driver(None));
         let for_platform =
             BUILDS.iter().filter(|build| build.platform == installer.want.platform && build.variant != "cpu");
         let entries =
             for_platform.map(|build| Entry { build: build.clone(), outcomes: Default::default() }).collect();
-        Ok(Self { wanted, installer, machines: [machines, updated], entries })
+        Self { wanted, installer, machines: [machines, updated], entries }
     }
 
     pub fn add_newest(&mut self, build: Build) {
@@ -158,11 +159,8 @@ impl<'a> Search<'a> {
     fn judge_packages(&self, packages: Vec<Package>, machines: &[Machine]) -> Outcome {
         let evidence = packages.iter().map(|package| package.evidence).max().unwrap_or_default();
         // Most builds fail on torch's own kernels, and then its libraries need not be looked up.
-        let mut devices = machines.iter().flat_map(|machine| {
-            machine.gpus.iter().flat_map(|gpu| &gpu.cc).map(|&cc| Device::on(machine, cc))
-        });
         let torch = Subject::new(&packages[0], &packages);
-        if devices.any(|device| torch.assess(&device).verdict == Verdict::Fails) {
+        if Device::all(machines).iter().any(|device| torch.assess(device).verdict == Verdict::Fails) {
             return Outcome { verdict: Verdict::Fails, evidence, oldest_driver: None };
         }
         let mut scene = Scene::new("", TargetKind::Requirements, packages);
@@ -202,12 +200,7 @@ impl<'a> Search<'a> {
     /// The newest official torch above `floor` that runs once it is retargeted, beside companions that run as they are.
     pub fn retargetable(&self, floor: Option<&pep440_rs::Version>) -> Option<(Package, Vec<Method>)> {
         let machines = &self.machines[0];
-        let devices: Vec<_> = machines
-            .iter()
-            .flat_map(|machine| {
-                machine.gpus.iter().flat_map(|gpu| &gpu.cc).map(|&cc| Device::on(machine, cc))
-            })
-            .collect();
+        let devices = Device::all(machines);
         let means = Means { devices: &devices, installed: &[] };
         let is_eligible = |build: &&Build| {
             build.channel.is_official_wheel()

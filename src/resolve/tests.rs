@@ -8,8 +8,8 @@ use super::limits::python_range;
 use super::resolve;
 use crate::model::facts::{BRANCHES, CAPABILITIES};
 use crate::{
-    Channel, Choice, DriverVersion, Evidence, Format, Gpu, Machine, Options, Platform, Release, Request,
-    Resolution, Verdict,
+    Channel, Choice, DriverVersion, Evidence, Gpu, InstallFormat, Machine, Options, Platform, Release,
+    Resolution, ResolveRequest, Verdict,
 };
 
 fn offline(platform: Platform, python: Option<Release>) -> Options {
@@ -22,8 +22,8 @@ fn offline(platform: Platform, python: Option<Release>) -> Options {
     }
 }
 
-fn request(all: bool) -> Request {
-    Request { format: Some(Format::Pip), all }
+fn request(all: bool) -> ResolveRequest {
+    ResolveRequest { format: Some(InstallFormat::Pip), all }
 }
 
 /// What the printed command asks the installer for.

@@ -18,9 +18,10 @@ use crate::model::inventory::{Image, Library, Section};
 use crate::model::known;
 use crate::rules::driver::Device;
 use crate::rules::image::{self, Load};
+use crate::rules::retarget::Method;
 use crate::rules::retarget::{Means, Remedy};
 use crate::sources::cache::Cache;
-use crate::{CudaVersion, Method, Options};
+use crate::{CudaVersion, Options};
 
 /// Why a library is not written.
 pub(super) enum Stop {

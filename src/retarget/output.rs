@@ -8,19 +8,21 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::library::{Rewriter, Stop};
-use super::plan::{Input, devices};
+use super::plan::Input;
 use super::ptxas::{self, Assembler};
 use super::{RetargetPlan, Retargeted, RewrittenFile};
 use crate::error::{Context, Error, Result};
 use crate::model::known;
 use crate::repack::{self, Packed, RECORD_NAME, RECORD_VERSION, install, with_local};
+use crate::rules::driver::Device;
 use crate::rules::retarget::Means;
+use crate::rules::retarget::Method;
 use crate::sources::cache::Cache;
 use crate::sources::metadata::WheelName;
 use crate::sources::target::Sources;
 use crate::sources::wheel::Wheel;
 use crate::words::list;
-use crate::{Code, Finding, Method, Options, Severity, files};
+use crate::{Code, Finding, Options, Severity, files};
 
 /// The library in which torch keeps the list that its start-up warning goes by.
 const TORCH_BINDINGS: [&str; 2] = ["torch/lib/libtorch_python.so", "torch/lib/torch_python.dll"];
@@ -48,7 +50,7 @@ impl RetargetPlan {
         if !self.possible {
             return Err(Error::new(format!("{} cannot be retargeted", self.title)));
         }
-        let (devices, installed) = (devices(&self.machines), ptxas::installed(options));
+        let (devices, installed) = (Device::all(&self.machines), ptxas::installed(options));
         let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
         let mut run = Run {
             plan: self,
@@ -114,10 +116,7 @@ impl Run<'_> {
             }
         };
         package.name.clone_from(&input.package.name);
-        let report = crate::check::judge(
-            &[crate::check::scene::Scene::new("", crate::TargetKind::Archive, vec![package])],
-            &self.plan.machines,
-        );
+        let report = crate::check::judge_alone(package, &self.plan.machines);
         match report.findings.iter().find(|finding| finding.severity == Severity::Error) {
             Some(cause) if !input.is_dependency || cause.code == Code::UnreadableFile => Err(Stop::Refused(
                 format!("The result did not pass its check. {}", cause.message.trim_end_matches('.')),

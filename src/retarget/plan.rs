@@ -6,20 +6,21 @@ use std::path::PathBuf;
 use kernelfit_fatbin::ImageKind;
 
 use super::{Change, PlannedFile, RetargetPlan, RetargetRequest, count, library, ptxas};
-use crate::check::judge;
 use crate::check::report::{SCHEMA, TargetKind};
 use crate::check::scene::Scene;
+use crate::check::{judge, judge_alone};
 use crate::error::{Error, Result};
 use crate::model::inventory::{Library, Package, Section};
 use crate::rules::driver::Device;
 use crate::rules::package::Subject;
+use crate::rules::retarget::Method;
 use crate::rules::retarget::{Means, can_be_rewritten};
 use crate::sources::http;
 use crate::sources::remote::Link;
 use crate::sources::requirements;
 use crate::sources::target::{Sources, Target, is_conda_name};
-use crate::words::{gpu_flags, list, quote};
-use crate::{Code, Finding, JudgedGpu, Machine, Method, Options, Severity, Verdict};
+use crate::words::{gpu_flags, list, quote, quote_path};
+use crate::{Code, Finding, JudgedGpu, Machine, Options, Severity, Verdict};
 
 /// Measured rates, in bytes of fatbins a second. Rewriting is mostly deflating, on one core; assembling is per core.
 const REWRITING: f64 = 15e6;
@@ -37,13 +38,6 @@ pub(super) struct Input {
     pub is_dependency: bool,
 }
 
-pub(super) fn devices(machines: &[Machine]) -> Vec<Device> {
-    machines
-        .iter()
-        .flat_map(|machine| machine.gpus.iter().flat_map(|gpu| &gpu.cc).map(|&cc| Device::on(machine, cc)))
-        .collect()
-}
-
 /// Decides how to make `target` run on every GPU of `machines`.
 ///
 /// `target` is a wheel, its address, a requirement such as `torch==1.13.1`, or one library.
@@ -57,14 +51,13 @@ pub fn plan_retarget(
     let sources = Sources::new(options, machines);
     let machines: Vec<_> = machines.iter().map(Machine::as_target).collect();
     let (link, is_wheel, package) = read(target, &sources)?;
-    let (devices, installed) = (devices(&machines), ptxas::installed(options));
+    let (devices, installed) = (Device::all(&machines), ptxas::installed(options));
     let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
     let planner =
         Planner { means: Means { devices: &devices, installed: &versions }, machines: &machines, request };
 
     let (predicted, _) = planner.means.predict(&package);
-    let alone =
-        judge(&[Scene::new("", TargetKind::Archive, vec![predicted.clone().into_owned()])], &machines);
+    let alone = judge_alone(predicted.clone().into_owned(), &machines);
     let mut plan = RetargetPlan {
         schema: SCHEMA,
         title: package.title(),
@@ -212,7 +205,7 @@ impl Planner<'_> {
         };
         let explain = |mut finding: Finding| {
             finding.message += reason(finding.code);
-            finding.fixes.retain(|fix| fix.summary.starts_with("Update"));
+            finding.fixes.retain(crate::Fix::updates_the_driver);
             self.other_ways(Finding { symptom: None, package: None, ..finding }, package)
         };
         causes.into_iter().map(explain).collect()
@@ -270,7 +263,7 @@ impl Planner<'_> {
             let message = format!("Its dependency {} lacks {gpus} too", dependency.title());
             let again = format!(
                 "kernelfit retarget {}{} --with-deps",
-                quote(&target.to_string_lossy()),
+                quote_path(&target.to_string_lossy()),
                 self.flags()
             );
             plan.findings.extend(match () {

@@ -7,8 +7,8 @@ use crate::model::machine::{Jit, Machine};
 use crate::model::platform::Os;
 use crate::model::version::{ComputeCapability, CudaVersion, DriverVersion, PtxVersion};
 
-/// The driver that first unpacked zstd implements this CUDA.
-const FIRST_WITH_ZSTD: CudaVersion = CudaVersion::new(12, 4);
+/// The first branch that unpacks zstd.
+pub(crate) const FIRST_WITH_ZSTD: u32 = 550;
 
 /// One capability under one driver: what every rule is asked about.
 #[derive(Clone, Debug)]
@@ -74,6 +74,14 @@ impl Device {
         Self { jit: machine.jit, ..device }
     }
 
+    /// Every capability that a GPU of `machines` may have.
+    pub fn all(machines: &[Machine]) -> Vec<Self> {
+        machines
+            .iter()
+            .flat_map(|machine| machine.gpus.iter().flat_map(|gpu| &gpu.cc).map(|&cc| Self::on(machine, cc)))
+            .collect()
+    }
+
     /// Whether the driver accepts programs built with this CUDA release.
     pub fn accepts_runtime(&self, cuda: CudaVersion, os: Os) -> bool {
         match (&self.version, facts::toolkit(cuda)) {
@@ -85,7 +93,7 @@ impl Device {
     }
 
     pub fn unpacks_zstd(&self) -> bool {
-        self.cuda >= FIRST_WITH_ZSTD
+        self.cuda >= facts::last_branch(|branch| branch.number <= FIRST_WITH_ZSTD).cuda
     }
 }
 

@@ -7,7 +7,7 @@ use super::driver::{self, Device};
 use super::image::Load;
 use super::library::{Fit, Plan};
 use super::loads::{self, Loaded};
-use crate::model::facts::CAPABILITIES;
+use crate::model::facts;
 use crate::model::inventory::{Library, Linkage, Package};
 use crate::model::known::{self, KnownPackage, Role, Vendor};
 use crate::model::platform::Os;
@@ -280,8 +280,9 @@ impl<'a> Subject<'a> {
     /// Its verdict on every known capability, each under its newest driver.
     pub fn survey(&self) -> Vec<(ComputeCapability, Verdict)> {
         let on_arm = self.package.libraries.iter().any(|library| library.cpu.as_deref() == Some("aarch64"));
-        let rows = CAPABILITIES.iter().filter(|row| on_arm || !row.tegra);
-        rows.map(|row| (row.cc, self.assess(&Device::newest(row.cc)).verdict)).collect()
+        facts::capabilities(on_arm)
+            .map(|row| (row.cc, self.assess(&Device::newest(row.cc)).verdict))
+            .collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Listing;
 use super::pages::{GENERATOR, escaped};
 use crate::Verdict;
-use crate::model::facts::{CAPABILITIES, Capability};
+use crate::model::facts::{Capability, capabilities};
 
 /// Stands for the site's address until the browser knows it.
 const UNKNOWN_ADDRESS: &str = "https://THIS-SITE";
@@ -12,7 +12,7 @@ pub(super) fn render(listings: &[Listing], address: Option<&str>) -> String {
     let has_arm = listings.iter().any(|listing| listing.name.platform.contains("aarch64"));
     let is_served =
         |row: &&Capability| listings.iter().any(|listing| listing.runs_on().any(|cc| cc == row.cc));
-    let columns: Vec<_> = CAPABILITIES.iter().filter(|row| has_arm || !row.tegra).filter(is_served).collect();
+    let columns: Vec<_> = capabilities(has_arm).filter(is_served).collect();
     let generations: String = columns
         .chunk_by(|a, b| a.generation == b.generation)
         .map(|rows| format!("<th colspan=\"{}\" scope=\"colgroup\">{}</th>", rows.len(), rows[0].generation))

@@ -86,13 +86,7 @@ impl State {
             };
         };
         let document: serde_json::Value = serde_json::from_str(&text).about(path.display())?;
-        if document["schema"].as_u64().is_some_and(|version| version > VERSION.into()) {
-            return Err(Error::new(format!(
-                "{}: a site of format {}, which needs a newer kernelfit",
-                site.display(),
-                document["schema"]
-            )));
-        }
+        Error::if_newer(format_args!("{}: a site", site.display()), document["schema"].as_u64(), VERSION)?;
         let mut state = Self::deserialize(document).about(path.display())?;
         state.files.retain(|name| files::stays_inside(name));
         state.wheels.retain(|_, entry| {

@@ -17,7 +17,7 @@ use crate::check::scene::{Copy, Scene, Shadow};
 use crate::error::Result;
 use crate::model::inventory::Package;
 use crate::model::known;
-use crate::{Format, Release};
+use crate::{InstallFormat, Release};
 
 pub(crate) struct Environment {
     pub root: PathBuf,
@@ -35,12 +35,12 @@ pub(crate) struct Contents {
 
 impl Environment {
     /// The tool that made it, which is the one to install with.
-    pub fn installer(&self) -> Format {
+    pub fn installer(&self) -> InstallFormat {
         let config = crate::files::read_text(&self.root.join("pyvenv.cfg")).unwrap_or_default();
         match () {
-            () if self.root.join("conda-meta").is_dir() => Format::Conda,
-            () if config.lines().any(|line| line.starts_with("uv =")) => Format::Uv,
-            () => Format::Pip,
+            () if self.root.join("conda-meta").is_dir() => InstallFormat::Conda,
+            () if config.lines().any(|line| line.starts_with("uv =")) => InstallFormat::Uv,
+            () => InstallFormat::Pip,
         }
     }
 

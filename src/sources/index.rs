@@ -84,9 +84,7 @@ impl<'a> Index<'a> {
         want: &Want,
     ) -> Result<(Candidate, Option<String>)> {
         let all = self.wheels(name)?;
-        let pinned = bounds.iter().any(|bound| {
-            matches!(bound.operator(), pep440_rs::Operator::Equal | pep440_rs::Operator::ExactEqual)
-        });
+        let pinned = crate::catalog::lookup::is_exact(bounds);
         let mut wheels: Vec<_> = all
             .iter()
             .filter(|wheel| bounds.contains(&wheel.name.version) && (pinned || !wheel.yanked))

@@ -93,7 +93,7 @@ impl Installer<'_> {
     fn read(&self, requirement: &Requirement) -> Result<(Package, Option<String>)> {
         let Some(catalogued) = self.catalogued(requirement) else { return self.measure(requirement) };
         let bounds = bounds(requirement);
-        let could_be_newer = !lookup::is_pinned(&bounds) || bounds.to_string().contains('*');
+        let could_be_newer = !lookup::is_exact(&bounds);
         match could_be_newer
             .then(|| freshness::newer_release(self.index, requirement.name.as_ref()))
             .flatten()

@@ -27,7 +27,9 @@ mod scan;
 mod search;
 mod source;
 mod stream;
+// It serves `kernelfit retarget` alone, and may change in any release.
 #[cfg(feature = "write")]
+#[doc(hidden)]
 pub mod write;
 
 pub use arch::{Arch, Suffix};

@@ -4,7 +4,7 @@ mod html;
 
 use std::cell::RefCell;
 
-use kernelfit::{Error, Gpu, Machine, Options, Request};
+use kernelfit::{Error, Gpu, Machine, Options, ResolveRequest};
 
 thread_local! {
     /// The fields on the way in, and the HTML on the way out.
@@ -43,7 +43,7 @@ fn page(form: &str) -> Result<String, Error> {
     );
     let mut options = Options::default();
     (options.offline, options.python, options.platform) = (true, optional(python)?, optional(platform)?);
-    let mut request = Request::default();
+    let mut request = ResolveRequest::default();
     request.all = true;
 
     let mut page = String::new();

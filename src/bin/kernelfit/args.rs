@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use kernelfit::{Detail, Format, Options, Platform, Release, Request};
+use kernelfit::{InspectRequest, InstallFormat, Options, Platform, Release, ResolveRequest};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -177,15 +177,15 @@ enum FormatArg {
 }
 
 impl ResolveArgs {
-    pub fn request(&self) -> Request {
-        let mut request = Request::default();
+    pub fn request(&self) -> ResolveRequest {
+        let mut request = ResolveRequest::default();
         request.all = self.all;
         request.format = self.format.map(|format| match format {
-            FormatArg::Pip => Format::Pip,
-            FormatArg::Uv => Format::Uv,
-            FormatArg::Conda => Format::Conda,
-            FormatArg::Requirements => Format::Requirements,
-            FormatArg::Pyproject => Format::Pyproject,
+            FormatArg::Pip => InstallFormat::Pip,
+            FormatArg::Uv => InstallFormat::Uv,
+            FormatArg::Conda => InstallFormat::Conda,
+            FormatArg::Requirements => InstallFormat::Requirements,
+            FormatArg::Pyproject => InstallFormat::Pyproject,
         });
         request
     }
@@ -319,8 +319,8 @@ impl Cli {
 }
 
 impl InspectArgs {
-    pub fn detail(&self) -> Detail {
-        let mut detail = Detail::default();
+    pub fn detail(&self) -> InspectRequest {
+        let mut detail = InspectRequest::default();
         detail.kernels = self.filter.clone().or(self.kernels.then(String::new));
         (detail.extract, detail.images, detail.embedded) =
             (self.extract.clone(), self.images.clone(), self.embedded);

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::CommandFactory;
-use kernelfit::{Error, Trend, Verdict};
+use kernelfit::internal::Trend;
+use kernelfit::{Error, Verdict};
 use show::Page;
 
 const YES: u8 = 0;
@@ -82,14 +83,14 @@ fn run(cli: &Cli) -> Answer {
         }
         Command::Fleet { targets, save } => {
             let nodes = cli.nodes(&options)?;
-            save.iter().try_for_each(|folder| kernelfit::save_nodes(&nodes, folder))?;
-            let fleet = kernelfit::fleet(targets, &nodes, &options)?;
+            save.iter().try_for_each(|folder| kernelfit::internal::save_nodes(&nodes, folder))?;
+            let fleet = kernelfit::internal::fleet(targets, &nodes, &options)?;
             page.json_or(cli.json, &fleet, |page| show::fleet::fleet(page, &fleet));
             exit_code(fleet.report.verdict)
         }
         Command::Diff { old, new, fail_on_loss, format } => {
             let machines = if cli.names_a_machine() { cli.machines(&options)? } else { Vec::new() };
-            let difference = kernelfit::diff(old, new, &machines, &options)?;
+            let difference = kernelfit::internal::diff(old, new, &machines, &options)?;
             let has =
                 |test: fn(Trend) -> bool| *fail_on_loss && difference.gpus.iter().any(|gpu| test(gpu.change));
             let code = match () {
@@ -135,7 +136,7 @@ fn run(cli: &Cli) -> Answer {
                 .into());
         }
         Command::Verify { targets } => {
-            let verification = kernelfit::verify(targets, &options)?;
+            let verification = kernelfit::internal::verify(targets, &options)?;
             page.json_or(cli.json, &verification, |page| show::retarget::verification(page, &verification));
             if verification.loads { YES } else { NO }
         }
@@ -174,7 +175,7 @@ fn run(cli: &Cli) -> Answer {
             code
         }
         Command::Report => {
-            let text = kernelfit::report(&cli.one_machine(&options)?, &options)?;
+            let text = kernelfit::internal::report(&cli.one_machine(&options)?, &options)?;
             return Ok((
                 if cli.json {
                     format!("{:#}\n", serde_json::json!({"schema": 1, "report": text}))
@@ -192,7 +193,13 @@ fn run(cli: &Cli) -> Answer {
         }
         Command::Catalog { file, requirements, conda_channel } => {
             let log = |name: &str| eprintln!("Measuring {}", show::plain(name));
-            kernelfit::update_catalog(file, requirements, conda_channel.as_deref(), &options, &log)?;
+            kernelfit::internal::update_catalog(
+                file,
+                requirements,
+                conda_channel.as_deref(),
+                &options,
+                &log,
+            )?;
             YES
         }
         Command::Gpus { save } => {

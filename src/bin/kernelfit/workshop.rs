@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use kernelfit::{BuildPlan, Finding, Options};
+use kernelfit::internal::BuildPlan;
+use kernelfit::{Finding, Options};
 use serde_json::json;
 
 use crate::args::Cli;
@@ -24,7 +25,8 @@ fn findings_aside<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
 }
 
 pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
-    let flags = kernelfit::flags(&cli.machines(options)?, options, &args.compiler.compiler(args.ptx))?;
+    let flags =
+        kernelfit::internal::flags(&cli.machines(options)?, options, &args.compiler.compiler(args.ptx))?;
     let code = if flags.targets.is_empty() { NO } else { YES };
     if cli.json {
         return Ok((show::json(&flags), code));
@@ -58,11 +60,11 @@ pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
 
 pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
     let (machines, compiler) = (cli.machines(options)?, args.compiler.compiler(false));
-    let mut lint = kernelfit::lint(&args.folder, &machines, &compiler)?;
+    let mut lint = kernelfit::internal::lint(&args.folder, &machines, &compiler)?;
     if args.fix {
         lint.apply()?;
         let made = lint.edits;
-        lint = kernelfit::lint(&args.folder, &machines, &compiler)?;
+        lint = kernelfit::internal::lint(&args.folder, &machines, &compiler)?;
         lint.edits = made;
     }
     let code = if lint.has_errors() { NO } else { YES };
@@ -78,7 +80,7 @@ pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
 }
 
 pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
-    let site = kernelfit::index(&args.wheels, &args.output, &args.addresses(), options)?;
+    let site = kernelfit::internal::index(&args.wheels, &args.output, &args.addresses(), options)?;
     findings_aside(&site.findings);
     let mut page = Page::new();
     page.json_or(cli.json, &site, |page| show::index::site(page, &site, args.addresses().site.is_some()));
@@ -88,8 +90,8 @@ pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
 pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
     let (machines, request) = (cli.machines(options)?, args.request());
     let plans = match &args.matrix {
-        Some(file) => kernelfit::plan_matrix(file, &machines, options, &request)?,
-        None => vec![kernelfit::plan_build(
+        Some(file) => kernelfit::internal::plan_matrix(file, &machines, options, &request)?,
+        None => vec![kernelfit::internal::plan_build(
             args.source.as_deref().unwrap_or_default(),
             &machines,
             options,
@@ -105,7 +107,8 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
         let open: Vec<_> =
             plans.into_iter().filter(|plan| plan.setup.is_some() && done(plan).is_none()).collect();
         findings_aside(open.iter().take(1).flat_map(|plan| &plan.findings));
-        let script = if open.is_empty() { String::new() } else { kernelfit::emit_builds(&open, form)? };
+        let script =
+            if open.is_empty() { String::new() } else { kernelfit::internal::emit_builds(&open, form)? };
         if open.is_empty() && code == YES {
             aside(|page| page.prose(("✓ ", GOOD), "Everything is built already.", BOLD));
         }
@@ -141,7 +144,8 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
 }
 
 pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
-    let plan = kernelfit::plan_retarget(&args.target, &cli.machines(options)?, options, &args.request())?;
+    let plan =
+        kernelfit::internal::plan_retarget(&args.target, &cli.machines(options)?, options, &args.request())?;
     let (mut page, mut document, mut runs) = (Page::new(), json!(plan), plan.verdict.runs());
     if args.plan || plan.files.is_empty() {
         show::retarget::plan(&mut page, &plan, true);

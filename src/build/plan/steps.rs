@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Planner;
+use crate::build::host_compiler::{c_compiler, toolset};
 use crate::build::project::Kind;
 use crate::build::provision::{Provision, helper_path};
 use crate::build::python::{Python, Torch};
 use crate::build::recipe::Recipe;
 use crate::build::source::{Origin, checkout, shown_repository};
 use crate::build::step::{Action, Stage, Step, shown, variable, words};
-use crate::build::toolkit::{Located, c_compiler};
+use crate::build::toolkit::Located;
 use crate::build::{Inner, Setup, Tool};
 use crate::catalog::variant_of;
 use crate::model::facts::Toolkit;
@@ -213,7 +214,7 @@ impl Planner<'_> {
                 helper: places.helper.clone(),
                 work: places.work.clone(),
                 gb_per_job: recipe.gb_per_job,
-                toolset: crate::build::toolkit::toolset(toolkit),
+                toolset: toolset(toolkit),
             },
         }
     }

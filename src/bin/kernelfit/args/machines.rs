@@ -4,7 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use kernelfit::{DriverVersion, Error, Gpu, Machine, Node, Options};
+use kernelfit::internal::Node;
+use kernelfit::{DriverVersion, Error, Gpu, Machine, Options};
 
 use super::{Cli, Command};
 use crate::Failure;
@@ -43,9 +44,7 @@ fn with_hint<T: std::str::FromStr<Err = Error>>(text: &str) -> Result<T, String>
 }
 
 fn is_on_path(program: &str) -> bool {
-    let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
-    std::env::var_os("PATH")
-        .is_some_and(|path| std::env::split_paths(&path).any(|folder| folder.join(&file).is_file()))
+    kernelfit::internal::programs(program).next().is_some()
 }
 
 impl Cli {

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use kernelfit::{Addresses, BuildRequest, Compiler, CudaVersion, Script, Stage};
+use kernelfit::CudaVersion;
+use kernelfit::internal::{Addresses, BuildRequest, Compiler, Script, Stage};
 
 #[derive(Args)]
 pub struct CompilerArgs {
@@ -204,8 +205,8 @@ pub struct RetargetArgs {
 }
 
 impl RetargetArgs {
-    pub fn request(&self) -> kernelfit::RetargetRequest {
-        let mut request = kernelfit::RetargetRequest::default();
+    pub fn request(&self) -> kernelfit::internal::RetargetRequest {
+        let mut request = kernelfit::internal::RetargetRequest::default();
         (request.slim, request.keep_all, request.with_dependencies) =
             (self.slim, self.keep_all, self.with_deps);
         request

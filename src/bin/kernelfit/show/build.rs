@@ -1,6 +1,6 @@
 //! A build's plan and its outcome as text.
 
-use kernelfit::{BuildPlan, Built};
+use kernelfit::internal::{BuildPlan, Built};
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, gpu_names, joined};
 

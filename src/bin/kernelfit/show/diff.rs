@@ -1,6 +1,7 @@
 //! The difference between two releases, as text and as Markdown.
 
-use kernelfit::{Difference, DriverVersion, Evidence, GpuDifference, Trend, Verdict};
+use kernelfit::internal::{Difference, GpuDifference, Trend};
+use kernelfit::{DriverVersion, Evidence, Verdict};
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE, joined, markdown};
 

@@ -1,6 +1,7 @@
 //! A fleet as text: the table, how to place jobs, and the builds that serve it.
 
-use kernelfit::{FleetReport, NodeGroup, Severity, Verdict};
+use kernelfit::internal::{FleetReport, NodeGroup};
+use kernelfit::{Severity, Verdict};
 
 use super::{BOLD, DIM, PLAIN, Page, counted, joined, mark};
 

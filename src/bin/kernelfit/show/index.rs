@@ -1,6 +1,6 @@
 //! A written site as text.
 
-use kernelfit::Site;
+use kernelfit::internal::Site;
 
 use super::{BOLD, DIM, GOOD, PLAIN, Page, counted, joined};
 

@@ -2,7 +2,7 @@
 
 use kernelfit::{InspectedFile, Inspection, JudgedGpu, Tally, Verdict};
 
-use super::{BAD, BOLD, DIM, PLAIN, Page, joined};
+use super::{BAD, BOLD, DIM, PLAIN, Page, counted, joined};
 
 fn size(bytes: u64) -> String {
     match bytes {
@@ -10,10 +10,6 @@ fn size(bytes: u64) -> String {
         1_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
         _ => format!("{:.1} MB", bytes as f64 / 1e6),
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn outcome(verdict: Verdict) -> &'static str {

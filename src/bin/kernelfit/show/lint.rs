@@ -1,6 +1,7 @@
 //! Lint's findings as text, each at its line.
 
-use kernelfit::{Lint, LintFinding, Severity};
+use kernelfit::Severity;
+use kernelfit::internal::{Lint, LintFinding};
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE, counted, gpu_names, plain};
 

@@ -1,6 +1,7 @@
 //! A retargeting's plan and outcome, and a verification, as text.
 
-use kernelfit::{Change, Method, RetargetPlan, Retargeted, Severity, Verification};
+use kernelfit::Severity;
+use kernelfit::internal::{Change, Method, RetargetPlan, Retargeted, Verification};
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, counted, gpu_names, joined, mark};
 
