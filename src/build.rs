@@ -8,6 +8,7 @@ mod copy;
 mod emit;
 mod finish;
 mod host_compiler;
+mod leftovers;
 mod matrix;
 mod plan;
 mod project;
@@ -15,6 +16,7 @@ mod provision;
 mod python;
 mod recipe;
 mod run;
+mod sdist;
 mod source;
 mod step;
 mod toolkit;
@@ -77,7 +79,7 @@ pub struct Setup {
     /// The kind of project.
     pub recipe: String,
     /// The machine code to compile.
-    pub targets: Vec<ComputeCapability>,
+    pub capabilities: Vec<ComputeCapability>,
     /// The wheel's local version, such as `cu118.sm35`.
     pub label: String,
     /// The toolkit, the host compiler, Python and what else is used.

@@ -32,6 +32,6 @@ pub(crate) fn variant_of(cuda: Option<CudaVersion>) -> String {
 }
 
 /// Whether a word names a variant on PyTorch's index: `cu126` or `cpu`.
-fn is_variant(word: &str) -> bool {
+pub(crate) fn is_variant(word: &str) -> bool {
     word == "cpu" || cuda_of_variant(word).is_some()
 }

@@ -19,7 +19,7 @@ use std::ffi::OsStr;
 use crate::error::Result;
 use crate::resolve::advise::Destination;
 use crate::sources::target::{Sources, Target};
-use crate::{Machine, Options, Report};
+use crate::{Code, Finding, Machine, Options, Report, Severity, Verdict};
 
 /// Says whether `targets` run on every GPU of `machines`.
 ///
@@ -43,4 +43,15 @@ pub fn check(targets: &[impl AsRef<OsStr>], machines: &[Machine], options: &Opti
     let mut report = judge(&scenes, machines);
     crate::resolve::advise::add_fixes(&mut report, &destinations, machines, options);
     Ok(report)
+}
+
+/// Why `check --native` fails, if it does.
+pub fn only_ptx(report: &Report) -> Option<Finding> {
+    let needs_jit =
+        |gpu: &usize| report.packages.iter().any(|package| package.results[*gpu].verdict == Verdict::RunsJit);
+    let gpus: Vec<_> = (0..report.gpus.len()).filter(needs_jit).collect();
+    let names = crate::words::list(gpus.iter().map(|&gpu| &report.gpus[gpu]), "and");
+    let message = format!("--native asks for machine code, and there is only PTX for {names}");
+    (!gpus.is_empty())
+        .then(|| Finding { gpus, ..Finding::new(Code::ArchMissing, Severity::Error, "--native", message) })
 }

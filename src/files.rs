@@ -1,12 +1,14 @@
-//! Reading text as people save it, and writing without ever leaving half a file.
+//! Reading text as people save it, and finding files and programs.
 
-use std::io::{self, Read, Write};
+mod write;
+
+use std::io::{self, Read};
 use std::path::Path;
+
+pub(crate) use self::write::{keep_as, lock, sweep, temporary_beside, temporary_folder, write_atomically};
 
 /// Settings, metadata and snapshots are far smaller. The largest are conda's file lists, at about 20 MB.
 pub(crate) const MAX_TEXT_LEN: u64 = 128 << 20;
-
-const TEMPORARY_PREFIX: &str = ".kernelfit-part-";
 
 /// How to read the code units of a text that starts like UTF-16.
 pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
@@ -19,6 +21,7 @@ pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
 
 /// Decodes UTF-8, UTF-16 or Latin-1, with or without a byte-order mark, and ends every line with `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> String {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let text = match (utf16_order(bytes), std::str::from_utf8(bytes)) {
         (Some(unit), _) => {
             String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
@@ -40,62 +43,32 @@ pub(crate) fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
     }
 }
 
+/// Opens a regular file alone: a pipe would make it wait for ever, and a device may never end.
+pub(crate) fn open(path: &Path) -> io::Result<std::fs::File> {
+    if path.metadata()?.is_file() {
+        std::fs::File::open(path)
+    } else {
+        Err(io::Error::other("not a regular file"))
+    }
+}
+
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    Ok(decode(&read_limited(open(path)?)?))
+}
+
+/// For a file that the user named, which may be the pipe of a shell's `<(...)`.
+pub(crate) fn read_named_text(path: &Path) -> io::Result<String> {
     Ok(decode(&read_limited(std::fs::File::open(path)?)?))
 }
 
-pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Renaming over /dev/stdout or a link would replace it.
-    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return std::fs::write(path, bytes);
-    }
-    let mut file = temporary_beside(path)?;
-    file.write_all(bytes)?;
-    keep_as(file, path)
-}
-
-/// A file that is removed unless [`keep_as`] gives it its name.
-pub(crate) fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(TEMPORARY_PREFIX);
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let file = builder.tempfile_in(folder)?;
-    // The lock tells it from the leftover of a killed run.
-    let _ = file.as_file().try_lock();
-    Ok(file)
-}
-
-/// A file that it replaces passes its permissions on.
-pub(crate) fn keep_as(file: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
-    if let Ok(replaced) = path.metadata() {
-        file.as_file().set_permissions(replaced.permissions())?;
-    }
-    file.persist(path)?;
-    Ok(())
-}
-
-/// Removes the temporary files that killed runs left in a folder.
-pub(crate) fn sweep(folder: &Path) {
-    for path in children(folder).iter().filter(|path| name_of(path).starts_with(TEMPORARY_PREFIX)) {
-        let is_abandoned =
-            |file: std::fs::File| file.try_lock().is_ok() && file.metadata().is_ok_and(|data| data.len() > 0);
-        if std::fs::File::open(path).is_ok_and(is_abandoned) {
-            let _ = std::fs::remove_file(path);
-        }
-    }
-}
-
-/// Waits until no other process holds this file's lock, which lasts as long as the result.
-pub(crate) fn lock(path: &Path) -> io::Result<std::fs::File> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let file = std::fs::File::options().read(true).append(true).create(true).open(path)?;
-    // Some clusters' file systems have no locks, and one run at a time is still the usual case there.
-    let _ = file.lock();
-    Ok(file)
+/// The error gives the line's number. The parser's own would quote the line, which may hold a password.
+pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    toml::from_str(text).map_err(|error| {
+        let line = error
+            .span()
+            .map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
+        format!("line {line}: {}", error.message())
+    })
 }
 
 /// Whether a name from an archive or a state file stays inside the folder that it is joined to.

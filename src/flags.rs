@@ -68,7 +68,7 @@ pub struct Flags {
     /// The toolkit in use, or else the newest that serves.
     pub cuda: Option<CudaVersion>,
     /// The machine code to compile. Empty when the toolkit cannot target all the GPUs.
-    pub targets: Vec<ComputeCapability>,
+    pub capabilities: Vec<ComputeCapability>,
     /// The value of `TORCH_CUDA_ARCH_LIST`. Without one, torch's extension builder needs `nvcc`'s flags.
     pub torch: Option<String>,
     /// The value of `CMAKE_CUDA_ARCHITECTURES`.
@@ -94,7 +94,14 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
     let in_use = compiler.toolkit()?;
     let toolkit = in_use.or_else(|| {
         let preference = |toolkit: &&Toolkit| {
-            (Some(toolkit.version) == torch_cuda, demand.is_exact(toolkit), demand.driver_accepts(toolkit))
+            let is_of_its_time =
+                torch.as_ref().is_some_and(|torch| torch_source::toolkits(torch).contains(&toolkit.version));
+            (
+                Some(toolkit.version) == torch_cuda,
+                is_of_its_time,
+                demand.is_exact(toolkit),
+                demand.driver_accepts(toolkit),
+            )
         };
         demand.compiling().max_by_key(preference)
     });
@@ -102,7 +109,7 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
         schema: SCHEMA,
         gpus: demand.gpus.clone(),
         cuda: toolkit.map(|toolkit| toolkit.version),
-        targets: Vec::new(),
+        capabilities: Vec::new(),
         torch: None,
         cmake: None,
         nvcc: None,
@@ -132,7 +139,7 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
     };
     flags.findings.extend(unlisted(&targets, torch.as_ref(), flags.torch.is_some()));
     (flags.cmake, flags.nvcc) = (Some(targets.cmake()), Some(targets.nvcc().join(" ")));
-    flags.targets = targets.real;
+    flags.capabilities = targets.real;
     Ok(flags)
 }
 

@@ -49,7 +49,7 @@ impl Node {
         if path.is_dir() {
             let snapshots = files::children(path)
                 .into_iter()
-                .filter(|file| file.extension().is_some_and(|suffix| suffix == "json") && file.is_file());
+                .filter(|file| is_snapshot_name(&files::name_of(file)) && file.is_file());
             // A node that did not answer leaves an empty or broken file.
             let or_unknown = |file: std::path::PathBuf| {
                 Self::load(&file).unwrap_or_else(|error| {
@@ -66,7 +66,7 @@ impl Node {
                 Ok(nodes)
             };
         }
-        let text = files::read_text(path).about(path.display())?;
+        let text = files::read_named_text(path).about(path.display())?;
         match kubernetes::is_listing(&text) {
             true => kubernetes::nodes(&text).about(path.display()),
             false => {
@@ -125,6 +125,11 @@ impl Node {
             self.unknown.as_deref(),
         )
     }
+}
+
+/// Notepad adds .txt to the name that it is given.
+fn is_snapshot_name(name: &str) -> bool {
+    name.to_ascii_lowercase().trim_end_matches(".txt").ends_with(".json")
 }
 
 /// The first node of each kind, with all of them.

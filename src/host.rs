@@ -11,6 +11,7 @@ pub(crate) mod toolkits;
 mod visible;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::files::variable;
 use crate::model::machine::Jit;
@@ -22,6 +23,8 @@ struct Reading {
     cards: Vec<Card>,
     driver: Option<DriverVersion>,
     cuda: Option<CudaVersion>,
+    /// Why no program could use the cards that it found.
+    problem: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +49,23 @@ impl Card {
 type Attempt = Result<Option<Reading>, String>;
 type Way = (&'static str, fn() -> Attempt);
 
+/// A wedged driver never returns from a call, and then no other way of asking it does either.
+fn patiently(attempt: fn() -> Attempt) -> Attempt {
+    static IS_WEDGED: AtomicBool = AtomicBool::new(false);
+    let silent = || Err("the driver gives no answer within 20 seconds".into());
+    if IS_WEDGED.load(Ordering::Relaxed) {
+        return silent();
+    }
+    let (sender, receiver) = std::sync::mpsc::channel();
+    if std::thread::Builder::new().spawn(move || sender.send(attempt())).is_err() {
+        return attempt();
+    }
+    receiver.recv_timeout(command::PATIENCE).unwrap_or_else(|_| {
+        IS_WEDGED.store(true, Ordering::Relaxed);
+        silent()
+    })
+}
+
 impl Machine {
     /// This machine. Finding no GPU is no error.
     pub fn detect() -> Self {
@@ -59,14 +79,14 @@ impl Machine {
         }
         let mut complaint = None;
         let mut by_driver = ways.into_iter().filter_map(|(way, attempt)| {
-            let reading = attempt().unwrap_or_else(|problem| {
+            let reading = patiently(attempt).unwrap_or_else(|problem| {
                 complaint.get_or_insert(problem);
                 None
             });
             reading.filter(|reading| !reading.cards.is_empty()).map(|reading| (way, reading))
         });
         let (problem, (way, mut reading)) = match (by_driver.next(), tegra) {
-            (Some(found), _) => (None, found),
+            (Some((way, reading)), _) => (reading.problem.clone(), (way, reading)),
             (None, Some(reading)) => (None, ("the device tree", reading)),
             (None, None) => {
                 let (reading, problem) = sysfs::pci(root, complaint);

@@ -82,6 +82,7 @@ pub mod internal {
         BuildPlan, BuildRequest, Built, Script, Stage, emit_builds, plan_build, plan_matrix,
     };
     pub use crate::catalog::measure::update_catalog;
+    pub use crate::check::only_ptx;
     pub use crate::diff::{Difference, GpuDifference, Trend, diff};
     pub use crate::explain::report;
     pub use crate::files::programs;
@@ -92,4 +93,5 @@ pub mod internal {
     pub use crate::rules::retarget::Method;
     pub use crate::site::{Addresses, Site, index};
     pub use crate::verify::{Verification, verify};
+    pub use crate::words::acts_on_a_terminal;
 }

@@ -38,9 +38,9 @@ pub struct Lint {
     /// The toolkit that must accept the targets, if one is known.
     pub cuda: Option<CudaVersion>,
     /// How many build files were read.
-    pub files: usize,
+    pub files_read: usize,
     /// How many lists of targets they hold.
-    pub lists: usize,
+    pub lists_read: usize,
     /// What is wrong, in the order of the files.
     pub findings: Vec<LintFinding>,
     /// The changes that [`Lint::apply`] makes.
@@ -96,7 +96,7 @@ impl Lint {
             if std::fs::read(&edit.path).about(edit.path.display())? != edit.before {
                 return Err(Error::new(format!("{}: it has changed since it was read", edit.path.display())));
             }
-            edit.path.parent().into_iter().for_each(files::sweep);
+
             files::write_atomically(&edit.path, &edit.after).about(edit.path.display())
         })
     }
@@ -137,8 +137,8 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
         schema: SCHEMA,
         gpus: JudgedGpu::all(machines),
         cuda: toolkit.map(|toolkit| toolkit.version),
-        files: 0,
-        lists: 0,
+        files_read: 0,
+        lists_read: 0,
         findings: assessor
             .impossible()
             .map(|finding| LintFinding::unplaced(finding, None))
@@ -190,15 +190,15 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
 impl Lint {
     fn add_file(&mut self, name: &str, path: &Path, text: Text, before: Vec<u8>, assessor: &Assessor) {
         let settings = find::settings(&text);
-        self.files += 1;
-        self.lists += settings.iter().filter(|setting| !setting.items.is_empty()).count();
-        let mut is_fixable = false;
-        for setting in &settings {
-            let fixable = edit::next(&text, setting, assessor).is_some();
-            is_fixable |= fixable;
+        self.files_read += 1;
+        self.lists_read += settings.iter().filter(|setting| !setting.items.is_empty()).count();
+        let has_edit: Vec<_> =
+            settings.iter().map(|setting| edit::next(&text, setting, assessor).is_some()).collect();
+        let mended = has_edit.contains(&true).then(|| edit::mend(&text, assessor)).flatten();
+        for (setting, has_edit) in settings.iter().zip(has_edit) {
             for (span, finding) in assessor.findings(setting, name) {
                 let (line, shown, column, width) = text.place(&span);
-                let fixable = fixable && finding.severity == Severity::Error;
+                let fixable = has_edit && mended.is_some() && finding.severity == Severity::Error;
                 self.findings.push(LintFinding {
                     finding,
                     path: Some(path.to_owned()),
@@ -210,8 +210,7 @@ impl Lint {
                 });
             }
         }
-        if is_fixable {
-            let mended = edit::mend(&text, assessor);
+        if let Some(mended) = mended {
             let (old, new) = (text.readable(), mended.readable());
             let diff = similar::TextDiff::from_lines(&old, &new)
                 .unified_diff()

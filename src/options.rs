@@ -35,6 +35,8 @@ pub struct Options {
     pub no_index: bool,
     /// Where results are kept. By default `KERNELFIT_CACHE_DIR`, or else the user's cache folder.
     pub cache_dir: Option<PathBuf>,
+    /// A requirements file has asked for them with `--pre`.
+    pub(crate) prereleases: bool,
     pub(crate) progress: Option<Arc<Callback>>,
     pub(crate) steps: Option<Arc<Callback>>,
 }

@@ -85,7 +85,7 @@ impl<'a> Resolver<'a> {
                 machine.gpus.iter().find_map(|gpu| crate::check::driver_trouble(machine, gpu))
             {
                 notes.push(format!(
-                    "{} {}. The answer assumes that.",
+                    "{} {}. The answer assumes the newest driver for it.",
                     trouble.message, trouble.fixes[0].summary
                 ));
                 machine.set_driver(None);

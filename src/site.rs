@@ -114,8 +114,10 @@ impl Listing<'_> {
             .filter(|host| !["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str()))
             .map(|host| format!(" --trusted-host {}", quote(&host)))
             .unwrap_or_default();
+        // `==1.0` would take 1.0+cu118 too.
+        let equals = if self.name.version.is_local() { "==" } else { "===" };
         let (name, pin) =
-            (quote(&self.name.name), quote(&format!("{}=={}", self.name.name, self.name.version)));
+            (quote(&self.name.name), quote(&format!("{}{equals}{}", self.name.name, self.name.version)));
         // Only a label of ours is sure to be on no other index, and to differ from an installed copy.
         let pip = match self.name.version.to_string().contains(".sm")
             || self.name.version.to_string().contains("+sm")
@@ -133,7 +135,12 @@ impl Listing<'_> {
 
 fn checked(address: Option<&String>) -> Result<Option<String>> {
     let check = |address: &String| match http::parse_location(address) {
-        Ok(url) if address.contains("://") && url.password().is_none() && url.query().is_none() => {
+        Ok(url)
+            if address.contains("://")
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().is_none() =>
+        {
             Ok(url.as_str().trim_end_matches('/').to_owned())
         }
         Ok(url) => Err(Error::new(format!(

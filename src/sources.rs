@@ -9,6 +9,7 @@ pub(crate) mod http;
 pub(crate) mod image;
 pub(crate) mod index;
 pub(crate) mod installer;
+pub(crate) mod limits;
 mod manifest;
 pub(crate) mod metadata;
 pub(crate) mod remote;

@@ -89,6 +89,9 @@ pub fn verify(targets: &[impl AsRef<OsStr>], options: &Options) -> Result<Verifi
             (!gpu.cc.is_empty() && gpus.iter().all(|(_, other)| *other != gpu)).then_some((index, gpu)),
         );
     }
+    for (index, gpu) in &gpus {
+        driver.enter(*index).map_err(|cause| no_gpu(format!("{}: {cause}", gpu.name)))?;
+    }
     let here = Machine::detect();
     let machine = Machine {
         gpus: gpus.iter().map(|(_, gpu)| gpu.clone()).collect(),

@@ -49,10 +49,16 @@ pub(crate) fn title(name: &str, version: Option<&impl Display>) -> String {
     version.map_or_else(|| name.to_owned(), |version| format!("{name} {version}"))
 }
 
+/// Control characters, and those that reorder text.
+pub fn acts_on_a_terminal(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// One word of a printed command. Whatever a file or package is called, it stays one inert word.
 pub(crate) fn quote(word: &str) -> String {
     let inert = |c: char| c.is_ascii_alphanumeric() || "+-./:=@_,".contains(c);
-    let word: String = word.chars().filter(|c| !c.is_control()).collect();
+    let word: String = word.chars().filter(|&c| !acts_on_a_terminal(c)).collect();
     match () {
         () if !word.is_empty() && word.chars().all(inert) => word,
         // Double quotes also work in cmd and PowerShell.
@@ -61,9 +67,18 @@ pub(crate) fn quote(word: &str) -> String {
     }
 }
 
+/// A package's name with any bounds. No real one starts with a dash, which would make it an option.
+pub(crate) fn quote_package(requirement: &str) -> String {
+    quote(requirement.trim_start_matches(|c| c == '-' || acts_on_a_terminal(c)))
+}
+
 /// A path that starts with a dash would be an option.
 pub(crate) fn quote_path(path: &str) -> String {
-    quote(&if path.starts_with('-') { format!("./{path}") } else { path.to_owned() })
+    quote(&if path.starts_with(|c| c == '-' || acts_on_a_terminal(c)) {
+        format!("./{path}")
+    } else {
+        path.to_owned()
+    })
 }
 
 #[cfg(test)]

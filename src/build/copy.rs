@@ -14,7 +14,7 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     let list = to.with_extension("json");
     let before: Stamps =
         std::fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-    let mut now = Stamps::new();
+    let (mut now, mut changed) = (Stamps::new(), Vec::new());
     let wanted = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
             || !project::is_left_out(entry.path(), entry.depth()) && !to.starts_with(entry.path())
@@ -29,15 +29,29 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
             continue;
         }
         if before.get(name) != Some(&stamp) || copy.symlink_metadata().is_err() {
-            let _ = std::fs::remove_file(&copy);
-            copy_file(entry.path(), &copy, &metadata).about(entry.path().display())?;
+            changed.push((name.to_owned(), metadata));
         }
         now.insert(name.to_owned(), stamp);
+    }
+    let save = |stamps: &Stamps| {
+        files::write_atomically(&list, &serde_json::to_vec(stamps).unwrap_or_default()).about(list.display())
+    };
+    // If the run is killed, the next one knows which files may be there in part.
+    let unsure = changed.iter().map(|(name, _)| (name.clone(), (u64::MAX, None)));
+    save(&before.clone().into_iter().chain(unsure).collect())?;
+    for (name, metadata) in &changed {
+        let (original, copy) = (from.join(name), to.join(name));
+        let _ = std::fs::remove_file(&copy);
+        copy_file(&original, &copy, metadata).about(format_args!(
+            "copying {} to {}",
+            original.display(),
+            copy.display()
+        ))?;
     }
     let gone =
         before.keys().filter(|name| !now.contains_key(*name) && files::stays_inside(&name.to_string_lossy()));
     gone.for_each(|name| drop(std::fs::remove_file(to.join(name))));
-    files::write_atomically(&list, &serde_json::to_vec(&now).unwrap_or_default()).about(list.display())
+    save(&now)
 }
 
 fn copy_file(from: &Path, to: &Path, metadata: &std::fs::Metadata) -> io::Result<()> {

@@ -179,7 +179,7 @@ impl Setup {
             &inner.project.name.replace('-', "_"),
             &version,
         ]));
-        let gpus = gpu_flags(self.targets.iter().copied());
+        let gpus = gpu_flags(self.capabilities.iter().copied());
         let wheel = format!("{}/*.whl", word(&format!("{work}/wheel")));
         text + &format!(
             "\nif command -v kernelfit >/dev/null; then kernelfit check{gpus} {wheel}; else\n  \

@@ -55,11 +55,8 @@ pub fn plan_matrix(
     options: &Options,
     request: &BuildRequest,
 ) -> Result<Vec<BuildPlan>> {
-    let text = files::read_text(file).about(file.display())?;
-    let top: Table = toml::from_str(&text).map_err(|error| {
-        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        Error::new(format!("{}: line {line}: {}", file.display(), error.message()))
-    })?;
+    let text = files::read_named_text(file).about(file.display())?;
+    let top: Table = files::parse_toml(&text).about(file.display())?;
     Error::if_newer(format_args!("{}: a matrix", file.display()), top.schema.map(u64::from), VERSION)?;
     let mut plans = Vec::new();
     for table in if top.build.is_empty() { std::slice::from_ref(&top) } else { &top.build } {

@@ -44,6 +44,11 @@ pub fn plan_build(
         .find(|package| package.is("torch"));
     let mut torch = request.compiler.stated_torch()?;
     let (source, project) = identify(source, options, &demand, &mut torch, installed.as_ref())?;
+    // So do the project's requirements, and every path: a link or an index may lead to any name.
+    let folders = environment.iter().flat_map(|found| found.sites.iter().chain([&found.root]));
+    let paths = folders.chain(&source.files).chain(&request.cuda_home).chain(&request.host_compiler);
+    let texts: Vec<_> = paths.map(|path| path.display().to_string()).chain([source.label()]).collect();
+    check_text(texts.iter().chain(&project.requires).map(String::as_str))?;
     let stated = match (
         request.cuda_home.as_deref().map(toolkit::named).transpose()?,
         request.compiler.stated_toolkit()?,
@@ -73,7 +78,6 @@ pub fn plan_build(
     })
 }
 
-/// These words end up in scripts, where a control character could start a command of its own.
 fn check_words(source: &str, request: &BuildRequest) -> Result<()> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| !c.is_ascii_digit())
@@ -82,16 +86,13 @@ fn check_words(source: &str, request: &BuildRequest) -> Result<()> {
     if let Some(name) = request.settings.keys().find(|name| !is_name(name)) {
         return Err(Error::new(format!("\"{name}\" is not the name of a variable")));
     }
-    match request
-        .settings
-        .values()
-        .map(String::as_str)
-        .chain([source])
-        .find(|word| word.contains(char::is_control))
-    {
-        Some(word) => Err(Error::new(format!("\"{word}\" holds a control character"))),
-        None => Ok(()),
-    }
+    check_text(request.settings.values().map(String::as_str).chain([source]))
+}
+
+/// These words end up in scripts, where a control character could start a command of its own.
+fn check_text<'w>(words: impl IntoIterator<Item = &'w str>) -> Result<()> {
+    let acting = words.into_iter().find(|word| word.contains(crate::words::acts_on_a_terminal));
+    acting.map_or(Ok(()), |word| Err(Error::new(format!("\"{word}\" holds a control character"))))
 }
 
 /// A torchvision also settles which torch it is built against.

@@ -6,7 +6,7 @@ use pep440_rs::Version;
 use regex::bytes::RegexBuilder;
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::files::{self, name_of};
 use crate::model::known;
 use crate::rules::loads::required_name;
@@ -81,9 +81,8 @@ impl Project {
     pub fn read(root: &Path, label: &str, hint: &str) -> Result<Self> {
         let text = |name: &str| files::read_text(&root.join(name)).unwrap_or_default();
         let (setup, lists, pyproject) = (text("setup.py"), text("CMakeLists.txt"), text("pyproject.toml"));
-        let table: toml::Table = pyproject.parse().map_err(|error: toml::de::Error| {
-            Error::new(format!("{label}: pyproject.toml: {}", error.message()))
-        })?;
+        let table: toml::Table =
+            files::parse_toml(&pyproject).about(format_args!("{label}: pyproject.toml"))?;
         let value = |section: &str, key: &str| table.get(section)?.get(key);
         let requires =
             value("build-system", "requires").and_then(toml::Value::as_array).into_iter().flatten();
@@ -125,7 +124,7 @@ impl Project {
             _ => (
                 tidy(&described.name)
                     .or_else(|| stated("name"))
-                    .or_else(|| first(r#"(?s)\bsetup\(.{0,200}?\bname\s*=\s*["']([\w.-]+)["']"#, &setup)),
+                    .or_else(|| first(r#"(?s)\bsetup\s*\(.{0,200}?\bname\s*=\s*["']([\w.-]+)["']"#, &setup)),
                 described.version.or_else(|| stated("version")),
             ),
         };

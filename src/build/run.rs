@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::copy::copy_tree;
 use super::provision::HELPER;
 use super::step::{Action, Stage, Step, render};
 use super::watch::Watch;
-use super::{BuildPlan, Built, Setup};
+use super::{BuildPlan, Built, Setup, leftovers};
 use crate::error::{Context, Error, Result};
 use crate::{Code, Finding, Machine, Options, Severity, files};
 
 /// These would send flags past the plan.
 const UNSET: [&str; 4] = ["NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN", "CUDAFLAGS"];
+const FULL: &str = "No space left on device";
 const MAX_ERROR_LINES: usize = 8;
 const MAX_LINE_LEN: u64 = 1 << 16;
 
@@ -43,6 +44,8 @@ impl<'a> Runner<'a> {
     /// Waits for any other run in `folder`.
     pub fn new(folder: &Path, helper: &str, machines: &'a [Machine], options: &'a Options) -> Result<Self> {
         let lock = files::lock(&folder.join("lock")).about(folder.display())?;
+        leftovers::kill_orphans(folder);
+        leftovers::unlock_git(&folder.join("source"));
         if !Path::new(helper).exists() {
             files::write_atomically(helper.as_ref(), HELPER.as_bytes()).about(helper)?;
         }
@@ -55,7 +58,7 @@ impl<'a> Runner<'a> {
             .open(&log_path)
             .about(log_path.display())?;
         let joined = |values: &[String]| Some(values.join(" ")).filter(|value| !value.is_empty());
-        let pip = [
+        let variables = [
             ("PIP_INDEX_URL", options.index_url.clone()),
             ("PIP_EXTRA_INDEX_URL", joined(&options.extra_index_urls)),
             ("PIP_FIND_LINKS", joined(&options.find_links)),
@@ -65,8 +68,10 @@ impl<'a> Runner<'a> {
             ("PIP_REQUIRE_VIRTUALENV", Some("0".into())),
             ("PIP_DISABLE_PIP_VERSION_CHECK", Some("1".into())),
             ("GIT_TERMINAL_PROMPT", Some("0".into())),
+            (leftovers::FOLDER_VARIABLE, Some(folder.display().to_string())),
         ];
-        let variables = pip.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
+        let variables =
+            variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
         Ok(Self { options, machines, variables, log, log_path, since: 0, lock })
     }
 
@@ -134,8 +139,7 @@ impl<'a> Runner<'a> {
         let (output, input) = io::pipe()?;
         let mut command = Command::new(&words[0]);
         UNSET.iter().fold(&mut command, |command, name| command.env_remove(name));
-        // A child that outlives a killed run holds the lock through its empty input, so the next run waits for it.
-        let stdin = if cfg!(unix) { lock.try_clone()?.into() } else { Stdio::null() };
+        let stdin = leftovers::holding(lock)?;
         command.args(&words[1..]).envs(&self.variables).stdin(stdin).stdout(input.try_clone()?).stderr(input);
         if let Some(folder) = folder {
             std::fs::create_dir_all(folder)?;
@@ -217,7 +221,21 @@ impl<'a> Runner<'a> {
                 None,
             )];
         }
-        Built { failed: Some(step.title.clone()), errors: self.errors(), findings, ..Built::default() }
+        // Few tools say so when the disk is full, and the log may have had no room for their words.
+        let errors = self.errors();
+        let probe =
+            files::temporary_beside(&self.log_path).and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
+        if probe.is_err_and(|error| {
+            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        }) || errors.iter().any(|line| line.contains(FULL))
+        {
+            let message = format!("{}: {FULL}.", self.log_path.with_file_name("").display());
+            findings = vec![
+                Finding::new(Code::BuildTool, Severity::Error, "disk", message)
+                    .fix("Make room, or point KERNELFIT_CACHE_DIR at a larger disk, and run it again", None),
+            ];
+        }
+        Built { failed: Some(step.title.clone()), errors, findings, ..Built::default() }
     }
 }
 

@@ -1,13 +1,14 @@
 //! What the SOURCE word names, and a folder with its files to plan from.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::VersionOrUrl;
 
+use super::leftovers;
+use super::sdist::unpack;
 use super::step::words;
 use crate::Options;
 use crate::error::{Context, Error, Result};
@@ -17,12 +18,9 @@ use crate::sources::cache::{Cache, digest, fingerprint};
 use crate::sources::http::{self, shown};
 use crate::sources::index::Index;
 use crate::sources::remote::Link;
-use crate::sources::zip::{self, LocalFile};
-use crate::sources::{bundle, requirements};
+use crate::sources::requirements;
 
 const ROOM: &str = "sources-v1";
-/// PyTorch's source with all its submodules is under 3 GB.
-const MAX_UNPACKED_LEN: u64 = 8 << 30;
 
 pub(super) enum Origin {
     Folder(PathBuf),
@@ -123,15 +121,16 @@ impl Source {
             return Err(Error::new(format!("{label}: not a repository and revision")));
         }
         let folder = Cache::new(options).room(ROOM)?.join(format!("git-{}", fingerprint(&label)));
-        let _lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
+        let lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
         std::fs::create_dir_all(&folder).about(folder.display())?;
+        leftovers::unlock_git(&folder);
         let git = |words: &[String]| {
             let mut command = Command::new(&words[0]);
             command
                 .args(&words[1..])
                 .current_dir(&folder)
                 .env("GIT_TERMINAL_PROMPT", "0")
-                .stdin(Stdio::null());
+                .stdin(leftovers::holding(&lock).about(folder.display())?);
             let output = command.output().about(format_args!("{label}: git"))?;
             let complaint = || {
                 files::decode(&output.stderr)
@@ -173,7 +172,7 @@ impl Source {
         }
         let path = Index::new(options)?.fetcher.keep(&link)?;
         let (_, sha256) =
-            File::open(&path).and_then(|file| digest(file, io::sink())).about(path.display())?;
+            files::open(&path).and_then(|file| digest(file, io::sink())).about(path.display())?;
         let sha256 = crate::sources::cache::hex(&sha256);
         let folder = Cache::new(options).room(ROOM)?.join(&sha256[..12]);
         let _lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
@@ -192,39 +191,4 @@ impl Source {
         link.sha256 = Some(sha256.clone());
         Ok(Self { origin: Origin::Sdist(link), files: Some(root), identity: Some(sha256) })
     }
-}
-
-fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let (file, head) = (File::open(archive)?, bundle::read_head(File::open(archive)?)?);
-    let limit =
-        file.metadata()?.len().saturating_mul(zip::MAX_RATIO).clamp(zip::RATIO_FROM_LEN, MAX_UNPACKED_LEN);
-    let past_limit =
-        || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 8 GiB");
-    let reader: Box<dyn Read> = match head[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        [b'B', b'Z', b'h', ..] => Box::new(bzip2::read::MultiBzDecoder::new(file)),
-        [b'P', b'K', ..] => {
-            let blob = LocalFile::new(file)?;
-            let members = zip::members(&blob)?;
-            if members.iter().map(|member| member.len).sum::<u64>() > limit {
-                return Err(past_limit());
-            }
-            return members.iter().filter(|member| !member.path.ends_with('/')).try_for_each(|member| {
-                if !files::stays_inside(&member.path) {
-                    return Err(io::Error::other(format!("the path {} leads out of it", member.path)));
-                }
-                let path = folder.join(&member.path);
-                path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-                io::copy(&mut member.open(&blob)?, &mut File::create(path)?).map(drop)
-            });
-        }
-        _ => return Err(io::Error::other("not a .tar.gz, .tar.bz2 or .zip file")),
-    };
-    // The tar crate keeps every entry inside the folder, links included.
-    let mut archive = tar::Archive::new(reader.take(limit));
-    let unpacked = archive.unpack(folder);
-    let mut rest = archive.into_inner();
-    let result = unpacked.and_then(|()| io::copy(&mut rest, &mut io::sink()).map(drop));
-    if rest.limit() == 0 { Err(past_limit()) } else { result }
 }

@@ -30,7 +30,7 @@ once() {
 # fetch URL SHA256 FILE: resumes a download, and keeps it only if the hash matches. "-" is an unknown hash.
 fetch() {
   [ ! -e "$3" ] || return 0
-  get="curl --fail --location --silent --show-error --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 60"
+  get="curl --fail --location --silent --show-error --retry 3 --retry-max-time 120 --connect-timeout 30 --speed-limit 1 --speed-time 60"
   $get --continue-at - --output "$3.part" "$1" || $get --output "$3.part" "$1"
   if [ "$2" != - ] && [ "$(sha256sum <"$3.part" | cut -d' ' -f1)" != "$2" ]; then
     rm "$3.part"

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Built;
+use super::leftovers::kill_tree;
 use crate::check::judge_alone;
 use crate::files::name_of;
 use crate::model::inventory::{Library, Package};
@@ -115,24 +116,4 @@ pub(super) fn causes(report: &Report) -> Vec<crate::Finding> {
         crate::Finding { fixes: Vec::new(), ..finding.clone() }.fix(fix, "kernelfit lint".to_owned())
     };
     report.findings.iter().map(advise).collect()
-}
-
-fn kill_tree(root: u32) {
-    let Ok(mut system) = sysinfo::System::new() else { return };
-    system.refresh_processes_specifics(
-        sysinfo::ProcessesToUpdate::All,
-        true,
-        sysinfo::ProcessRefreshKind::nothing(),
-    );
-    let mut doomed = vec![sysinfo::Pid::from_u32(root)];
-    while let Some(id) = doomed.pop() {
-        system.process(id).map(sysinfo::Process::kill);
-        doomed.extend(
-            system
-                .processes()
-                .values()
-                .filter(|process| process.parent() == Some(id))
-                .map(sysinfo::Process::pid),
-        );
-    }
 }

@@ -65,6 +65,17 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
         .max()
 }
 
+/// The release of `name` that goes with this release of `other`, within PyTorch's family.
+pub(crate) fn paired(name: &str, other: &str, version: &Version) -> Option<Version> {
+    let has_it =
+        |build: &&Build| build.version_of(other).is_some_and(|own| own.release() == version.release());
+    BUILDS
+        .iter()
+        .filter(|build| build.channel.is_official_wheel())
+        .filter(has_it)
+        .find_map(|build| build.version_of(name))
+}
+
 pub(crate) fn find(name: &str, bounds: &VersionSpecifiers, want: &Want, reach: &Reach) -> Option<Package> {
     if TORCH_FAMILY.contains(&name) {
         return find_in_family(name, bounds, want, reach);

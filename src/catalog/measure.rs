@@ -180,7 +180,8 @@ impl Surveyor<'_> {
                 || known::vendor_of_wheel(name)
                     .is_some_and(|vendor| MEASURED_LIBRARIES.contains(&vendor.name.as_str()))
         };
-        let needs = needs.iter().filter(|_| with_libraries).filter_map(|text| requirements::parse(text).ok());
+        let needs =
+            needs.iter().filter(|_| with_libraries).filter_map(|text| requirements::parse_declared(text));
         let mut needs = needs.filter(|need| {
             is_wanted(need.name.as_ref()) && need.evaluate_markers(&want.markers(), &requirement.extras)
         });

@@ -11,7 +11,7 @@ use crate::rules::driver;
 use crate::rules::loads::required_name;
 use crate::rules::package::{Nature, Subject, cuda_of};
 use crate::rules::toolkit::suits_torch;
-use crate::words::{list, quote, title};
+use crate::words::{list, quote, quote_package, title};
 
 pub(super) fn no_gpu(machines: &[Machine]) -> Finding {
     let hidden: Vec<_> =
@@ -158,7 +158,7 @@ fn shadow(Shadow { name, seen, hidden }: &Shadow) -> Finding {
     );
     Finding::new(Code::ShadowedPackage, Severity::Warning, name, message).fix(
         "If you meant the second, uninstall the first or take its folder off the path",
-        format!("python -m pip show --files {}", quote(name)),
+        format!("python -m pip show --files {}", quote_package(name)),
     )
 }
 

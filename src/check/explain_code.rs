@@ -197,7 +197,7 @@ impl Fault<'_> {
         let others_load = self.file.plan.loads(self.device).iter().any(|(_, load)| load.verdict().runs());
         if self.file.fit.verdict == Verdict::Fails && others_load {
             message += &format!(
-                " The code for {cc} that {} also holds is not its general code.",
+                " {} also holds code for {cc}, but not for the kernels that it always needs.",
                 known::file_name(path)
             );
         }

@@ -2,7 +2,7 @@
 
 use super::explain_code;
 use super::finding::{Code, Finding, Severity};
-use super::report::JudgedGpu;
+use super::report::{JudgedGpu, TargetKind};
 use crate::model::facts;
 use crate::model::inventory::{Package, runtime_version};
 use crate::model::known::{self, Role};
@@ -10,7 +10,7 @@ use crate::model::machine::{Gpu, Machine};
 use crate::model::version::Release;
 use crate::rules::driver::Device;
 use crate::rules::package::{Assessment, Nature, Subject};
-use crate::words::{gpu_flags, list, quote, toolkit_range};
+use crate::words::{gpu_flags, list, quote_package, quote_path, toolkit_range};
 use crate::{ComputeCapability, Verdict};
 
 const MAX_UNREADABLE_FINDINGS: usize = 5;
@@ -165,7 +165,7 @@ impl Question<'_> {
             format!(
                 "kernelfit check{} {}",
                 gpu_flags([cc]),
-                quote(&format!("{}{bound}{public}", owner.name))
+                quote_package(&format!("{}{bound}{public}", owner.name))
             ),
         )
     }
@@ -181,7 +181,7 @@ pub(super) fn unreadable(package: &Package, severity: Severity) -> impl Iterator
         );
         match &package.version {
             Some(version) => {
-                let pin = quote(&format!("{}=={version}", package.name));
+                let pin = quote_package(&format!("{}=={version}", package.name));
                 finding.fix(
                     "Install it again",
                     format!("pip install --force-reinstall --no-deps --no-cache-dir {pin}"),
@@ -193,7 +193,7 @@ pub(super) fn unreadable(package: &Package, severity: Severity) -> impl Iterator
 }
 
 /// Findings that hold on every GPU.
-pub(super) fn whatever_the_gpu(subject: &Subject) -> Vec<Finding> {
+pub(super) fn whatever_the_gpu(subject: &Subject, kind: TargetKind) -> Vec<Finding> {
     let package = subject.package;
     let error = |code, message: String| Finding::new(code, Severity::Error, &package.name, message);
     if !package.unreadable.is_empty() {
@@ -208,7 +208,7 @@ pub(super) fn whatever_the_gpu(subject: &Subject) -> Vec<Finding> {
                 );
                 error(Code::ToolkitMismatch, message).fix(
                     "Install a release that knows this CUDA",
-                    format!("pip install --upgrade {}", quote(&package.name)),
+                    format!("pip install --upgrade {}", quote_package(&package.name)),
                 )
             }
             _ => return Vec::new(),
@@ -231,6 +231,12 @@ pub(super) fn whatever_the_gpu(subject: &Subject) -> Vec<Finding> {
             } else {
                 finding.fix("Install a CUDA build in its place", None)
             }
+        }
+        Nature::Ordinary if kind == TargetKind::Folder => {
+            error(Code::NoGpuCode, "It holds no compiled GPU code.".into()).fix(
+                "If it is a project's source, check its requirements or lock file, and its build files with",
+                format!("kernelfit lint {}", quote_path(&package.name)),
+            )
         }
         Nature::Ordinary => error(Code::NoGpuCode, "It holds no GPU code and does not call CUDA.".into()),
     }]

@@ -110,7 +110,7 @@ impl Report {
         self.add_findings(
             mismatch
                 .into_iter()
-                .chain(explain_package::whatever_the_gpu(subject))
+                .chain(explain_package::whatever_the_gpu(subject, scene.kind))
                 .chain(offer::retargeted(package)),
             place,
             None,

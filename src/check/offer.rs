@@ -9,7 +9,7 @@ use crate::model::inventory::Package;
 use crate::rules::driver::Device;
 use crate::rules::retarget::Means;
 use crate::rules::retarget::Method;
-use crate::words::{driver_flag, gpu_flags, list, quote, quote_path};
+use crate::words::{driver_flag, gpu_flags, list, quote_package, quote_path};
 
 /// The words that name a published package to `retarget`.
 pub(crate) fn requirement(package: &Package) -> Option<String> {
@@ -19,7 +19,7 @@ pub(crate) fn requirement(package: &Package) -> Option<String> {
     let index = variant
         .filter(|_| super::explain_package::is_torch_family(package))
         .map(|variant| format!(" --extra-index-url {PYTORCH_INDEX}/{variant}"));
-    Some(quote(&format!("{}=={version}", package.name)) + &index.unwrap_or_default())
+    Some(quote_package(&format!("{}=={version}", package.name)) + &index.unwrap_or_default())
 }
 
 /// "relabel its sm_37 code".

@@ -47,10 +47,13 @@ pub fn report(machine: &Machine, options: &Options) -> Result<String> {
         .and_then(|()| packer.finish())
         .expect("writing to memory does not fail");
 
-    let mut text =
-        anonymous(&lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect::<String>())
-            + START
-            + "\n";
+    let mut text = anonymous(
+        &lines
+            .iter()
+            .map(|line| line.replace(crate::words::acts_on_a_terminal, " ") + "\n")
+            .collect::<String>(),
+    ) + START
+        + "\n";
     text.extend(
         BASE64
             .encode(packed)
@@ -81,11 +84,17 @@ fn anonymous(text: &str) -> String {
 pub(super) struct Reader {
     collected: Option<String>,
     is_done: bool,
+    /// The highest that a marker has named.
+    version: Option<u64>,
 }
 
 impl Reader {
     /// Whether the line belongs to the report.
     pub fn take(&mut self, line: &str) -> bool {
+        let version = line
+            .split_once(&START[..START.len() - 1])
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        self.version = self.version.max(version);
         let rest = match (&self.collected, line.split_once(START)) {
             _ if self.is_done => return false,
             (None, Some((_, rest))) => rest,
@@ -105,6 +114,7 @@ impl Reader {
     }
 
     pub fn finish(self) -> Result<Option<Attached>> {
+        Error::if_newer("the text holds a report", self.version, 1)?;
         let unpack = |text: String| {
             let packed = BASE64.decode(text).ok()?;
             serde_json::from_reader(std::io::BufReader::new(

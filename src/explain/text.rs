@@ -19,7 +19,7 @@ static COLOUR: LazyLock<Regex> =
 /// Quoting, and what loggers, launchers and containers put before each line.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"^(?:[ >]+|\[[^\]]{0,40}\d\][:]?|\[(?:info|warn\w*|error|debug) ?\]|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ ",
+        r"^(?:[ >]+|\[[^\]]{0,40}\d\][:]?|\[(?:info|warn\w*|error|debug) ?\]|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ |\d{1,4}: ",
         r"|\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.,]*z?:?|(?:info|warning|error) \d\d-\d\d [\d:]{8}|[a-z][\w.-]*[-_]\d+ +\| )+"
     ))
 });
@@ -85,7 +85,8 @@ fn plain(line: &str) -> String {
         '“' | '”' => Some('"'),
         '‐'..='―' | '−' => Some('-'),
         '！'..='～' => char::from_u32(c as u32 - 0xfee0),
-        '`' | '*' | '\u{200b}' | '\u{feff}' | '\u{ad}' => None,
+        // PowerShell's >> adds UTF-16 to a file of any encoding.
+        '\0' | '`' | '*' | '\u{200b}' | '\u{feff}' | '\u{ad}' => None,
         _ if c.is_ascii_graphic() => Some(c),
         _ => Some(' '),
     };
@@ -122,7 +123,8 @@ fn decoded<'a>(mut reader: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut head = Vec::new();
     (&mut reader).take(4096).read_to_end(&mut head).about("the text")?;
     let unit = crate::files::utf16_order(&head);
-    let controls = head.iter().filter(|byte| matches!(byte, 0..=6 | 14..=25 | 28..=31)).count();
+    let controls = head.iter().filter(|byte| matches!(byte, 1..=6 | 14..=25 | 28..=31)).count()
+        + head.windows(2).filter(|pair| *pair == [0, 0]).count();
     if unit.is_none() && controls * 20 > head.len() {
         return Err(Error::new("this is binary data, not text")
             .with_hint("for a library or a wheel, use: kernelfit check FILE"));
@@ -146,13 +148,14 @@ pub(super) fn read_blocks(
         let has_returns_alone = !bytes.ends_with(b"\n") && bytes.contains(&b'\r');
         // A lone carriage return ends a line too, and progress bars leave many.
         for piece in String::from_utf8_lossy(&bytes).split('\r') {
-            let mut line = plain(piece);
+            let plain = plain(piece);
             is_empty &= piece.chars().all(|c| c.is_whitespace() || c == '\u{feff}');
-            if claim(&line) {
+            let lower = plain.to_ascii_lowercase();
+            let start = PREFIX.find(&lower).map_or(0, |prefix| prefix.end());
+            if claim(&plain[start..]) {
                 continue;
             }
-            line.make_ascii_lowercase();
-            let line = line[PREFIX.find(&line).map_or(0, |prefix| prefix.end())..].trim();
+            let line = lower[start..].trim();
             if let Some(found) = (line.len() < 200 || line.starts_with(['@', 'u', 'r']))
                 .then(|| SPEAKER.captures(line))
                 .flatten()

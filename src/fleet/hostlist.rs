@@ -7,7 +7,8 @@ pub(super) fn compress<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let split = |name: &'a str| {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = &name[stem.len()..];
-        digits.parse::<u32>().map_or((name, None), |number| (stem, Some((digits.len(), number))))
+        let number = digits.parse::<u32>().ok().filter(|_| digits.len() <= 10);
+        number.map_or((name, None), |number| (stem, Some((digits.len(), number))))
     };
     let sorted: Vec<_> = names.map(split).collect::<BTreeSet<_>>().into_iter().collect();
     let families = sorted.chunk_by(|a, b| a.0 == b.0 && a.1.is_some()).map(|family| {

@@ -90,10 +90,11 @@ fn node(
     let stated = joined("gpu.compute", &["major", "minor"])
         .and_then(|cc| cc.parse().ok())
         .map(crate::model::facts::renamed);
-    let has_capacity = status
-        .capacity
-        .iter()
-        .any(|(resource, count)| resource.starts_with("nvidia.com/") && *count != "0" && *count != 0);
+    let has_capacity = status.capacity.iter().any(|(resource, count)| {
+        ["nvidia.com/gpu", "nvidia.com/mig-"].iter().any(|start| resource.starts_with(start))
+            && *count != "0"
+            && *count != 0
+    });
     let has_gpu = stated.is_some()
         || named.is_some()
         || has_capacity
@@ -121,7 +122,7 @@ fn node(
         PRODUCT_LABELS.iter().chain(&DRIVER_LABELS).chain([&HOST_LABEL]).any(|known| known == key)
     });
     Node {
-        unknown: (!is_ready).then(|| "not ready".to_owned()),
+        unknown: (!is_ready && has_gpu).then(|| "not ready".to_owned()),
         scheduler: Some(Scheduler::Kubernetes),
         tags: labels,
         ..Node::new(name, machine)

@@ -17,6 +17,9 @@ use crate::{Gpu, Machine, Options};
 const FORMAT: &str = "%N|%T|%G|%f|%R";
 /// The states in which a node tells nothing about itself. `*` after any state means that it does not respond.
 const SILENT: [&str; 5] = ["down", "fail", "future", "inval", "unknown"];
+/// What a probe needs in order to reach the controller and be allowed to run.
+const PROBE_SETTINGS: [&str; 6] =
+    ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ACCOUNT", "SLURM_QOS", "SLURM_CLUSTERS"];
 /// Each probe mostly waits, and a controller should not get thousands at once.
 const PROBES_AT_ONCE: usize = 32;
 
@@ -31,10 +34,8 @@ static GPU_FEATURE: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(super) fn gpu_in_feature(feature: &str) -> Option<Gpu> {
     let feature = feature.to_ascii_lowercase();
-    Gpu::named(&feature)
-        .or_else(|_| Gpu::named(&GPU_FEATURE.replace(&feature, "$1")))
-        .ok()
-        .filter(|_| GPU_FEATURE.is_match(&feature))
+    let model = GPU_FEATURE.captures(&feature)?;
+    Gpu::named(&feature).or_else(|_| Gpu::named(&model[1])).ok()
 }
 
 /// The types in `gpu:k40:2(S:0,1),gpu:1,mps:100`, where `gpu:1` has none.
@@ -90,11 +91,11 @@ fn gpus(gres: &str, features: &str) -> Vec<Gpu> {
     gpu_types(gres).into_iter().map(one).collect()
 }
 
-/// A node, with its GRES and a partition to reach it by.
+/// A node, with its GRES and the partitions to reach it by.
 struct Listed<'a> {
     node: Node,
     gres: &'a str,
-    partition: &'a str,
+    partitions: Vec<&'a str>,
 }
 
 fn parse(listing: &str) -> Result<Vec<Listed<'_>>> {
@@ -121,7 +122,7 @@ fn parse(listing: &str) -> Result<Vec<Listed<'_>>> {
             ..Node::new(name, Machine::new(gpus.clone(), None))
         };
         // A node has a line for each of its partitions.
-        nodes.entry(name).or_insert(Listed { node, gres, partition });
+        nodes.entry(name).or_insert(Listed { node, gres, partitions: Vec::new() }).partitions.push(partition);
     }
     Ok(nodes.into_values().collect())
 }
@@ -132,6 +133,13 @@ impl Listed<'_> {
         let mut machines = gpu_types(self.gres).into_iter().map(|kind| {
             let gres = kind.map_or("--gres=gpu:1".to_owned(), |kind| format!("--gres=gpu:{kind}:1"));
             let mut srun = Command::new("srun");
+            // Inside a job these would make the probe a step of that job, or change its output.
+            let is_of_a_job = |name: &str| {
+                (name.starts_with("SLURM_") || name.starts_with("SRUN_")) && !PROBE_SETTINGS.contains(&name)
+            };
+            for (name, _) in std::env::vars_os().filter(|(name, _)| is_of_a_job(&name.to_string_lossy())) {
+                srun.env_remove(name);
+            }
             srun.args([
                 "--nodes=1",
                 "--ntasks=1",
@@ -141,19 +149,20 @@ impl Listed<'_> {
                 "--job-name=kernelfit",
                 &gres,
             ]);
-            srun.args([format!("--nodelist={}", self.node.name), format!("--partition={}", self.partition)])
-                .arg(program)
-                .args(["gpus", "--json"]);
+            srun.args([
+                format!("--nodelist={}", self.node.name),
+                format!("--partition={}", self.partitions.join(",")),
+            ])
+            .arg(program)
+            .args(["gpus", "--json"]);
             let text = command::run(&mut srun).map_err(|error| format!("srun: {error}"))?.text;
             // A site's prolog may print around it.
             let document = text.find('{').zip(text.rfind('}')).and_then(|(start, end)| text.get(start..=end));
             let machine = document.and_then(|document| Machine::parse(document, program).ok());
             let complaint = || {
-                {
-                    // Without the job's number and the node's name, nodes that fail alike form one group.
-                    let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
-                    line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
-                }
+                // Without the job's number and the node's name, nodes that fail alike form one group.
+                let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
+                line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
             };
             machine
                 .filter(|machine| machine.gpus.len() + machine.hidden_gpus.len() > 0)
@@ -180,7 +189,7 @@ impl Node {
         sinfo
             .args(["--noheader", "--Node", &format!("--format={FORMAT}")])
             .args(partitions.map(|names| format!("--partition={names}")));
-        let listing = ask(sinfo.env_remove("SINFO_STATES").env_remove("SINFO_FORMAT"))?;
+        let listing = ask(sinfo.env_remove("SINFO_PARTITION"))?;
         let mut listed = parse(&listing)?;
         if listed.is_empty() {
             return Err(Error::new("sinfo lists no node"));

@@ -58,10 +58,15 @@ pub(super) fn nvml() -> Attempt {
         Some(18) => return Err("the driver's libraries and its kernel module differ in version, as after an update without a restart".into()),
         Some(code) => return Err(format!("NVML does not start (error {code})")),
     }
+    const LIBRARY_NOT_FOUND: c_int = 12;
     const LEN: c_uint = TEXT_LEN as c_uint;
     let (mut count, mut cuda) = (0, 0);
     call!(nvml, ["nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"](&mut count => *mut c_uint));
-    call!(nvml, ["nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"](&mut cuda => *mut c_int));
+    let status = call!(nvml, ["nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"](&mut cuda => *mut c_int));
+    let problem =
+        (status == Some(LIBRARY_NOT_FOUND) && open("libcuda.so.1", "nvcuda.dll").is_none()).then(|| {
+            "libcuda is missing, as in a container that was started without the compute capability".to_owned()
+        });
     let driver =
         text(|buffer| call!(nvml, ["nvmlSystemGetDriverVersion"](buffer => *mut c_char, LEN => c_uint)));
     let card = |index: c_uint| {
@@ -91,6 +96,7 @@ pub(super) fn nvml() -> Attempt {
         cards,
         driver: driver.and_then(|version| version.parse().ok()),
         cuda: CudaVersion::from_api(cuda),
+        problem,
     }))
 }
 
@@ -123,7 +129,7 @@ pub(super) fn driver_api() -> Attempt {
         Some(Card::new(&name, capability(attribute(MAJOR), attribute(MINOR)), None, ""))
     };
     let cards = (0..count.min(MAX_GPUS as c_int)).filter_map(card).collect();
-    Ok(Some(Reading { cards, driver: None, cuda: CudaVersion::from_api(version) }))
+    Ok(Some(Reading { cards, cuda: CudaVersion::from_api(version), ..Reading::default() }))
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -161,20 +167,25 @@ impl Driver {
         if code == 0 { Ok(()) } else { Err(format!("{} ({code})", name.as_deref().unwrap_or("error"))) }
     }
 
+    /// Makes a GPU this thread's own. It fails on one that is full or locked.
+    pub fn enter(&self, index: c_int) -> Result<(), String> {
+        let (cuda, mut device, mut context): (_, _, Device) = (self.0, 0, std::ptr::null_mut());
+        self.outcome(call!(cuda, ["cuDeviceGet"](&mut device => *mut c_int, index => c_int)))?;
+        // The context is never released, as making it anew for each module would take a second.
+        self.outcome(
+            call!(cuda, ["cuDevicePrimaryCtxRetain"](&mut context => *mut Device, device => c_int)),
+        )?;
+        self.outcome(call!(cuda, ["cuCtxSetCurrent"](context => Device)))
+    }
+
     /// Loads a fatbin, cubin or PTX whose structure the scanner has checked, looks its kernels up, and unloads it.
     pub fn load(&self, index: c_int, mut image: Vec<u8>, kernels: &[String]) -> Result<(), String> {
         // PTX is a C string, and a fatbin must lie at a multiple of eight.
         image.resize((image.len() + 1).next_multiple_of(8), 0);
         let aligned: Vec<_> = image.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
         drop(image);
-        let (cuda, mut device) = (self.0, 0);
-        let [mut context, mut module, mut function]: [Device; 3] = [std::ptr::null_mut(); 3];
-        self.outcome(call!(cuda, ["cuDeviceGet"](&mut device => *mut c_int, index => c_int)))?;
-        // The context is never released, as making it anew for each module would take a second.
-        self.outcome(
-            call!(cuda, ["cuDevicePrimaryCtxRetain"](&mut context => *mut Device, device => c_int)),
-        )?;
-        self.outcome(call!(cuda, ["cuCtxSetCurrent"](context => Device)))?;
+        let (cuda, [mut module, mut function]): (_, [Device; 2]) = (self.0, [std::ptr::null_mut(); 2]);
+        self.enter(index)?;
         self.outcome(
             call!(cuda, ["cuModuleLoadData"](&mut module => *mut Device, aligned.as_ptr() => *const u64)),
         )?;

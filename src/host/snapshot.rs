@@ -34,7 +34,7 @@ impl Machine {
 
     /// Reads a snapshot.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&files::read_text(path).about(path.display())?, path)
+        Self::parse(&files::read_named_text(path).about(path.display())?, path)
     }
 
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
@@ -52,6 +52,14 @@ impl Machine {
         )?;
         if !document["gpus"].is_array() || !document["verdict"].is_null() {
             return Err(not_one("it lists no machine's GPUs".into()));
+        }
+        // Other fields may be a later release's. One that only looks like ours was meant, and must not go unheard.
+        let ours = serde_json::json!(Self::default());
+        let is_misspelt = |key: &&String| {
+            ours.get(key).is_none() && ours.get(key.to_ascii_lowercase().replace('-', "_")).is_some()
+        };
+        if let Some(key) = document.as_object().and_then(|fields| fields.keys().find(is_misspelt)) {
+            return Err(not_one(format!("the field {key} is misspelt")));
         }
         Ok(Snapshot::deserialize(document).map_err(|error| not_one(error.to_string()))?.machine)
     }

@@ -86,7 +86,7 @@ pub(super) fn pci(root: &Path, complaint: Option<String>) -> (Reading, Option<St
         None => "no NVIDIA driver is loaded".to_owned(),
     });
     (
-        Reading { cards: devices.into_iter().map(|(card, _)| card).collect(), driver, cuda: None },
+        Reading { cards: devices.into_iter().map(|(card, _)| card).collect(), driver, ..Reading::default() },
         problem.or(complaint),
     )
 }
@@ -106,16 +106,20 @@ pub(super) fn tegra(root: &Path) -> Option<Reading> {
     let (_, name) =
         TEGRAS.iter().find(|(number, _)| compatible.contains(&format!("nvidia,tegra{number}")))?;
     // Releases that came with one CUDA version only.
-    let cuda = match text(root.join("etc/nv_tegra_release")).split_whitespace().nth(1) {
+    let release = text(root.join("etc/nv_tegra_release"));
+    let cuda = match release.split_whitespace().nth(1) {
         Some("R32") => Some(CudaVersion::new(10, 2)),
         Some("R34" | "R35") => Some(CudaVersion::new(11, 4)),
+        Some("R36") if ["REVISION: 4", "REVISION: 5"].iter().any(|late| release.contains(late)) => {
+            Some(CudaVersion::new(12, 6))
+        }
         Some("R36") => Some(CudaVersion::new(12, 2)),
         _ => None,
     };
     Some(Reading {
         cards: vec![Card { gpu: Gpu::named(name).ok()?, uuid: String::new(), device_id: None }],
-        driver: None,
         cuda,
+        ..Reading::default()
     })
 }
 

@@ -12,7 +12,7 @@ pub(super) fn split(cards: Vec<Card>, setting: Option<String>) -> (Vec<Gpu>, Vec
     // CUDA numbers mixed GPUs fastest first, by a rule of its own, so the driver is asked where it can be.
     let mixed = cards.iter().any(|card| card.gpu.cc != cards[0].gpu.cc);
     let ask = mixed && variable("CUDA_DEVICE_ORDER").as_deref() != Some("PCI_BUS_ID");
-    let chosen = match ask.then(nvidia::driver_api) {
+    let chosen = match ask.then(|| super::patiently(nvidia::driver_api)) {
         Some(Ok(Some(seen))) => seen.cards.iter().fold(Vec::new(), |mut chosen, seen| {
             chosen.extend(
                 (0..cards.len()).find(|index| cards[*index].gpu.cc == seen.gpu.cc && !chosen.contains(index)),
@@ -36,7 +36,10 @@ fn select(cards: &[Card], setting: &str) -> Vec<usize> {
         let by_uuid: Vec<_> = (0..cards.len())
             .filter(|&index| uuid.starts_with("GPU-") && cards[index].uuid.starts_with(uuid))
             .collect();
-        match (entry.parse::<usize>(), &by_uuid[..]) {
+        // The driver reads the digits that an entry starts with, so 0-1 is 0.
+        let digits = &entry[..entry.bytes().take_while(u8::is_ascii_digit).count()];
+        match (digits.parse::<usize>(), &by_uuid[..]) {
+            (Ok(index), _) if chosen.contains(&index) => return Vec::new(),
             (Ok(index), _) | (_, &[index]) if index < cards.len() && !chosen.contains(&index) => {
                 chosen.push(index)
             }
@@ -60,6 +63,8 @@ mod tests {
             ("2, 0", vec![2, 0]),
             ("0,2,-1,1", vec![0, 2]),
             ("3", vec![]),
+            ("0-1", vec![0]),
+            ("0,0", vec![]),
             ("GPU-c,GPU-ab", vec![2, 1]),
             ("GPU-a", vec![]),
             ("MIG-GPU-cc33/1/0", vec![2]),

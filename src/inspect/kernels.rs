@@ -9,9 +9,24 @@ use super::{Kernel, Scanned};
 use crate::Verdict;
 use crate::model::inventory::{Group, Image, Section};
 
+/// Substitutions let a short name stand for megabytes. The longest real ones have some 10 kB.
+const MAX_NAME_LEN: usize = 64 << 10;
+
+struct Name(String);
+
+impl std::fmt::Write for Name {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > MAX_NAME_LEN { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
 fn demangle(mangled: &str) -> String {
-    let symbol = cpp_demangle::Symbol::new(mangled).ok().filter(|_| mangled.starts_with("_Z"));
-    symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| mangled.to_owned())
+    let symbol = mangled.starts_with("_Z").then(|| cpp_demangle::Symbol::new(mangled).ok()).flatten();
+    let mut name = Name(String::new());
+    let is_done =
+        symbol.is_some_and(|symbol| symbol.structured_demangle(&mut name, &Default::default()).is_ok());
+    if is_done { name.0 } else { mangled.to_owned() }
 }
 
 pub(super) fn list(

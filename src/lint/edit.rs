@@ -1,6 +1,6 @@
 //! Mends lists of targets one small edit at a time, in the spelling that the file already uses.
 //!
-//! The file is read again after each edit, until nothing is left to do. So a second run changes nothing.
+//! The file is read again after each pass of edits, until nothing is left to do. So a second run changes nothing.
 
 use std::ops::Range;
 
@@ -13,19 +13,30 @@ use crate::ComputeCapability;
 use crate::rules::targets::gencode;
 
 /// Far more than a real file needs, and an end to any loop.
-const MAX_EDITS: usize = 500;
+const MAX_PASSES: usize = 500;
+const MAX_BYTES_REREAD: usize = 32 << 20;
 
 type Change = (Range<usize>, String);
 
-pub(super) fn mend(text: &Text, assessor: &Assessor) -> Text {
-    let once = |text: &Text| {
-        let (span, with) = find::settings(text).iter().find_map(|setting| next(text, setting, assessor))?;
-        Some(text.replaced(span, &with))
-    };
-    std::iter::successors(Some(text.replaced(0..0, "")), once)
-        .take(MAX_EDITS)
-        .last()
-        .expect("the first is there")
+/// `None` if the edits come to no end. Then none of them is sure.
+pub(super) fn mend(text: &Text, assessor: &Assessor) -> Option<Text> {
+    let mut text = text.replaced(&[]);
+    for _ in 0..MAX_PASSES.min(MAX_BYTES_REREAD / text.bytes.len().max(1)) {
+        let mut changes: Vec<_> =
+            find::settings(&text).iter().filter_map(|setting| next(&text, setting, assessor)).collect();
+        changes.sort_by_key(|(span, _)| span.start);
+        // An edit depends on the lines beside it, so its neighbour waits for the next pass.
+        changes.dedup_by(|(later, _), (earlier, _)| {
+            text.mask
+                .get(text.line(earlier.end).end..text.line(later.start).start)
+                .is_none_or(|between| between.trim_start().is_empty())
+        });
+        if changes.is_empty() {
+            return Some(text);
+        }
+        text = text.replaced(&changes);
+    }
+    None
 }
 
 /// The next edit for one list.
@@ -132,7 +143,7 @@ impl Spot<'_> {
         });
         match () {
             () if is_call && self.after()[1..].starts_with(')') => {
-                Some(Company::Calls(format!("{quote}){}{lead}", self.text.newline())))
+                Some(Company::Calls(format!("{quote}){}{lead}", self.text.newline)))
             }
             () if is_sequence && is_element && self.setting.spelling != Spelling::Torch => {
                 Some(Company::Strings(quote))
@@ -350,7 +361,7 @@ impl Spot<'_> {
             bytes[start..gone.start].trim_ascii().is_empty() && bytes[gone.end..end].trim_ascii().is_empty();
         // After a continuation, the blank line is what ends the statement.
         let is_needed = self.text.mask[..start].trim_end().ends_with(['\\', '^']);
-        if is_blank && !is_needed { start..(end + self.text.newline().len()).min(bytes.len()) } else { gone }
+        if is_blank && !is_needed { start..(end + self.text.newline.len()).min(bytes.len()) } else { gone }
     }
 }
 

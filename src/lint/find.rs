@@ -31,6 +31,9 @@ const TORCH_NAMES: [(&str, &str); 15] = [
     ("Rubin", "10.7+PTX"),
 ];
 
+/// FindCUDA's function, which takes PyTorch's spelling.
+const SELECT: &str = "cuda_select_nvcc_arch_flags(";
+
 macro_rules! pattern {
     ($name:ident, $($text:expr),+) => {
         static $name: LazyLock<Regex> =
@@ -358,7 +361,9 @@ impl Finder<'_> {
                 _ if !is_set => continue,
                 "TORCH_CUDA_ARCH_LIST" => Spelling::Torch,
                 "CMAKE_CUDA_ARCHITECTURES" | "CUDA_ARCHITECTURES" | "CUDAARCHS" => Spelling::Cmake,
-                _ if before.to_ascii_lowercase().ends_with("cuda_select_nvcc_arch_flags(") => Spelling::Torch,
+                _ if before[before.len().saturating_sub(SELECT.len())..].eq_ignore_ascii_case(SELECT) => {
+                    Spelling::Torch
+                }
                 _ if !self.is_about_cuda || IS_LIMIT.is_match(name.as_bytes()) => continue,
                 _ if OTHER_LIST.is_match(name.as_bytes()) => Spelling::Other,
                 _ if name.ends_with("ARCH") && text.mask[all.end()..].starts_with("sm_") => Spelling::Other,

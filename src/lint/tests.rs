@@ -20,7 +20,7 @@ fn run(name: &str, file: &[u8], gpus: &str, cuda: &str) -> (Vec<u8>, usize, usiz
             .count()
     };
     let text = Text::new(Language::of(name).unwrap(), file);
-    let mended = edit::mend(&text, &assessor);
+    let mended = edit::mend(&text, &assessor).unwrap();
     (mended.encoded(), errors(&text), errors(&mended))
 }
 

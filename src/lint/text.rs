@@ -65,6 +65,11 @@ pub(super) struct Text {
     pub mask: String,
     /// The quotation mark that is open at each place, or 0.
     pub quotes: Vec<u8>,
+    /// The line ending that it uses.
+    pub newline: &'static str,
+    /// The places of both characters that end a line, and of the one that counts lines.
+    endings: Vec<usize>,
+    newlines: Vec<usize>,
     /// How UTF-16 was read.
     order: Option<fn([u8; 2]) -> u16>,
 }
@@ -81,14 +86,34 @@ impl Text {
         let (order, bytes) = files::utf16_order(file)
             .and_then(decode)
             .map_or_else(|| (None, file.to_vec()), |(order, bytes)| (Some(order), bytes));
-        let (mask, quotes) = mask(language, &bytes);
-        Self { language, bytes, mask, quotes, order }
+        Self::of_bytes(language, bytes, order)
     }
 
-    pub fn replaced(&self, span: Range<usize>, with: &str) -> Self {
-        let bytes = [&self.bytes[..span.start], with.as_bytes(), &self.bytes[span.end..]].concat();
-        let (mask, quotes) = mask(self.language, &bytes);
-        Self { bytes, mask, quotes, ..*self }
+    /// `changes` are in order, and do not overlap.
+    pub fn replaced(&self, changes: &[(Range<usize>, String)]) -> Self {
+        let (mut bytes, mut from) = (Vec::new(), 0);
+        for (span, with) in changes {
+            bytes.extend(&self.bytes[std::mem::replace(&mut from, span.end)..span.start]);
+            bytes.extend(with.as_bytes());
+        }
+        bytes.extend(&self.bytes[from..]);
+        Self::of_bytes(self.language, bytes, self.order)
+    }
+
+    fn of_bytes(language: Language, bytes: Vec<u8>, order: Option<fn([u8; 2]) -> u16>) -> Self {
+        let (mask, quotes) = mask(language, &bytes);
+        let endings = mask.match_indices(['\n', '\r']).map(|(at, _)| at).collect();
+        let newlines = mask.match_indices('\n').map(|(at, _)| at).collect();
+        Self {
+            language,
+            newline: if mask.contains("\r\n") { "\r\n" } else { "\n" },
+            bytes,
+            mask,
+            quotes,
+            endings,
+            newlines,
+            order,
+        }
     }
 
     pub fn encoded(&self) -> Vec<u8> {
@@ -103,18 +128,19 @@ impl Text {
 
     /// The line around a place, without its ending.
     pub fn line(&self, at: usize) -> Range<usize> {
-        let is_ending = ['\n', '\r'];
-        self.mask[..at].rfind(is_ending).map_or(0, |ending| ending + 1)
-            ..self.mask[at..].find(is_ending).map_or(self.mask.len(), |ending| at + ending)
+        let next = self.endings.partition_point(|ending| *ending < at);
+        self.endings[..next].last().map_or(0, |ending| ending + 1)
+            ..self.endings.get(next).copied().unwrap_or(self.mask.len())
     }
 
     /// The toolkit of a Dockerfile's first image, as in `FROM nvidia/cuda:10.2-devel`.
     pub fn base_toolkit(&self) -> Option<&'static crate::model::facts::Toolkit> {
-        let from = self
-            .mask
-            .lines()
-            .find(|line| self.language == Language::Docker && line.trim_start().starts_with("FROM "))?;
-        let version = from
+        let is_from = |line: &&str| {
+            line.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("from"))
+        };
+        let from = self.mask.lines().filter(|_| self.language == Language::Docker).find(is_from)?;
+        let image = from.split_whitespace().skip(1).find(|word| !word.starts_with("--"))?;
+        let version = image
             .rsplit_once("cuda")?
             .1
             .trim_start_matches([':', '-'])
@@ -123,17 +149,13 @@ impl Text {
         crate::model::facts::toolkit(version.parse().ok()?)
     }
 
-    pub fn newline(&self) -> &'static str {
-        if self.mask.contains("\r\n") { "\r\n" } else { "\n" }
-    }
-
     /// The line's number and text, and the column and width of `span` in it.
     pub fn place(&self, span: &Range<usize>) -> (usize, String, usize, usize) {
         let line = self.line(span.start);
         let shown = |range: Range<usize>| {
             readable(&self.bytes[range]).trim_start_matches('\u{feff}').replace('\t', " ")
         };
-        let number = self.mask[..line.start].matches('\n').count() + 1;
+        let number = self.newlines.partition_point(|newline| *newline < line.start) + 1;
         (
             number,
             shown(line.clone()),

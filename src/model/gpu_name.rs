@@ -39,6 +39,11 @@ const VARIANTS: [&str; 14] =
     ["gt", "gtx", "ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra"];
 const OTHER_MAKERS: [&str; 9] = ["amd", "radeon", "rx", "instinct", "vega", "intel", "arc", "apple", "ati"];
 
+/// A whole line of lspci or nvidia-smi is shorter.
+const MAX_NAME_LEN: usize = 400;
+
+type Found = (String, Vec<ComputeCapability>);
+
 #[derive(Debug, Default)]
 struct Name {
     /// Every stem that the text could mean, the likeliest first, each with its variants.
@@ -176,6 +181,9 @@ fn spelled_capability(text: &str) -> Option<ComputeCapability> {
     let labels = ["compute capability", "compute", "sm", "cc"];
     let rest = labels.iter().find_map(|label| text.strip_prefix(label)).unwrap_or(&text);
     let rest = rest.trim_start_matches([' ', '_', '-', ':']).trim_end_matches(['a', 'f']).replace(',', ".");
+    if rest.matches('.').count() > 1 {
+        return None;
+    }
     let cc = match rest.parse::<u16>() {
         Ok(number)
             if rest.len() < text.len() && !text.starts_with(|c: char| c.is_ascii_digit())
@@ -189,12 +197,42 @@ fn spelled_capability(text: &str) -> Option<ComputeCapability> {
 }
 
 /// A display name and every capability that `text` may stand for, in ascending order.
-pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
+pub(crate) fn look_up(text: &str) -> Result<Found> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'“”‘’`".contains(c));
+    if text.len() > MAX_NAME_LEN {
+        return Err(Error::new(format!("a text of {} bytes is no GPU's name", text.len())));
+    }
     let text = &text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if names_several(text) {
+        return Err(Error::new(format!("\"{text}\" names several GPUs"))
+            .with_hint("give each on its own, as in --gpu T4 --gpu 1080ti"));
+    }
+    identify(text)?.ok_or_else(|| unknown(text))
+}
+
+/// Whether it falls into two names that cannot be one GPU's. Taking the first would answer for half of the question.
+fn names_several(text: &str) -> bool {
+    // A bare number after a name may be its memory or its PCIe version, and "Nano" is part of "Orin Nano".
+    let is_spelled = |piece: &str| spelled_capability(piece).is_some();
+    let capabilities =
+        |piece: &str| Some(identify(piece).ok()??.1).filter(|_| piece.contains(|c: char| c.is_ascii_digit()));
+    let is_two = |at: usize| {
+        let (first, rest) = (text[..at].trim(), text[at + 1..].trim());
+        let second = rest.split([',', ';']).next().unwrap_or(rest).trim();
+        let is_aside = text[at..].starts_with(' ') && is_spelled(first) != is_spelled(second);
+        let disjoint = || {
+            Some((capabilities(first)?, capabilities(second)?))
+                .map(|(a, b)| !a.iter().any(|cc| b.contains(cc)))
+        };
+        !is_aside && disjoint() == Some(true)
+    };
+    text.match_indices([',', ';', ' ']).any(|(at, _)| is_two(at))
+}
+
+fn identify(text: &str) -> Result<Option<Found>> {
     if let Some(cc) = spelled_capability(text) {
         return match facts::capability(cc) {
-            Some(_) => Ok((format!("sm_{}", cc.number()), vec![cc])),
+            Some(_) => Ok(Some((format!("sm_{}", cc.number()), vec![cc]))),
             None => {
                 let known: Vec<_> = facts::CAPABILITIES.iter().map(|row| row.cc.to_string()).collect();
                 Err(Error::new(format!("no NVIDIA GPU has compute capability {cc}"))
@@ -216,19 +254,17 @@ pub(crate) fn look_up(text: &str) -> Result<(String, Vec<ComputeCapability>)> {
         return Err(Error::new(format!("\"{text}\" is not an NVIDIA GPU, and CUDA runs on no other")));
     }
     if let Some(cc) = words().find_map(facts::chip_capability) {
-        return Ok((text.clone(), vec![cc]));
+        return Ok(Some((text.to_owned(), vec![cc])));
     }
     let name = Name::parse(text);
     let products = products_named(&name);
-    let Some(first) = products.first() else { return Err(unknown(text)) };
+    let Some(first) = products.first() else { return Ok(None) };
     let capabilities: BTreeSet<_> = products.iter().map(|product| product.cc).collect();
     // "1080ti" reads better as the product's title, but a fuller name than ours is kept as it was given.
     let one_title = products.iter().all(|product| product.title == first.title);
     let says_no_more = tokens(text).iter().all(|token| tokens(&first.title).contains(token));
-    Ok((
-        if one_title && says_no_more { first.title.clone() } else { text.clone() },
-        capabilities.into_iter().collect(),
-    ))
+    let name = if one_title && says_no_more { &first.title } else { text };
+    Ok(Some((name.to_owned(), capabilities.into_iter().collect())))
 }
 
 fn unknown(text: &str) -> Error {

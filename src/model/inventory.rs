@@ -143,15 +143,29 @@ impl Group {
     pub fn collect<'a>(fatbins: impl IntoIterator<Item = &'a Fatbin>, counted: bool) -> Vec<Self> {
         let mut groups: Vec<Self> = Vec::new();
         let mut places = HashMap::new();
+        let mut previous: Option<(&Fatbin, usize)> = None;
         for fatbin in fatbins {
-            // Small images are left unpacked, so packing must not split a group.
-            let set: BTreeSet<_> =
-                fatbin.images.iter().map(|image| Image { zstd: false, ..Image::of(image) }).collect();
             let section = Section::of(fatbin);
-            let place = *places.entry((section, set)).or_insert_with_key(|(_, set)| {
-                groups.push(Self { section, images: set.iter().copied().collect(), ..Self::default() });
-                groups.len() - 1
+            // Small images are left unpacked, so packing must not split a group.
+            let images = |fatbin: &'a Fatbin| {
+                fatbin.images.iter().map(|image| Image { zstd: false, ..Image::of(image) })
+            };
+            // Neighbours mostly come from the same compiler flags.
+            let alike = previous
+                .filter(|(other, _)| Section::of(other) == section && images(other).eq(images(fatbin)));
+            let place = alike.map(|(_, place)| place).unwrap_or_else(|| {
+                *places.entry((section, images(fatbin).collect::<BTreeSet<_>>())).or_insert_with_key(
+                    |(_, set)| {
+                        groups.push(Self {
+                            section,
+                            images: set.iter().copied().collect(),
+                            ..Self::default()
+                        });
+                        groups.len() - 1
+                    },
+                )
             });
+            previous = Some((fatbin, place));
             groups[place].add(fatbin, counted);
         }
         groups

@@ -29,7 +29,7 @@ pub(crate) fn advice(wheel: &Path, options: &Options) -> Result<(String, Vec<Fin
     };
     let markers = Want::new(options, &[], environment.and_then(|environment| environment.python)).markers();
     let needs = |package: &Package| {
-        let all = package.requires.iter().filter_map(|text| requirements::parse(text).ok());
+        let all = package.requires.iter().filter_map(|text| requirements::parse_declared(text));
         all.filter(|need| need.evaluate_markers(&markers, &[])).collect::<Vec<_>>()
     };
     // Letting pip resolve torch could replace the very build that runs.

@@ -1,6 +1,5 @@
 //! The zip file and RECORD of a wheel. The same members give the same bytes, and no half wheel is ever left.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek};
 use std::path::Path;
 
@@ -22,15 +21,11 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    pub fn of(content: impl Read, scratch: File) -> io::Result<Self> {
-        Self::through(content, scratch)
-    }
-
     pub fn of_bytes(content: &[u8]) -> io::Result<Self> {
-        Self::through(content, io::Cursor::new(Vec::new()))
+        Self::of(content, io::Cursor::new(Vec::new()))
     }
 
-    fn through(
+    pub fn of(
         content: impl Read,
         scratch: impl Read + io::Write + Seek + Send + 'static,
     ) -> io::Result<Self> {
@@ -52,7 +47,6 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(path: &Path, name: &WheelName) -> io::Result<Self> {
-        path.parent().into_iter().for_each(files::sweep);
         let archive =
             ZipArchiveWriter::new(BufWriter::with_capacity(1 << 17, files::temporary_beside(path)?));
         Ok(Self { archive, info: format!("{}.dist-info", name.stem()), record: String::new() })
@@ -61,7 +55,7 @@ impl Writer {
     pub fn add(&mut self, path: &str, permissions: u32, content: Packed) -> io::Result<()> {
         self.list(path, content.len, &content.sha256);
         let descriptor = DataDescriptorOutput::new(content.crc, content.len);
-        self.store(path, permissions, CompressionMethod::DEFLATE, content.deflated, descriptor)
+        self.store(path, permissions, content.deflated, descriptor)
     }
 
     pub fn add_info(&mut self, name: &str, text: &str) -> io::Result<()> {
@@ -70,10 +64,18 @@ impl Writer {
 
     /// The member is hashed anew, because published RECORD files are sometimes wrong, and that also checks it.
     pub fn copy(&mut self, path: &str, member: &Member, blob: &dyn Blob) -> io::Result<()> {
+        // uv cannot read an unpacked member whose length follows it, and the zip writer puts every length there.
+        if member.method != CompressionMethod::DEFLATE {
+            return self.add(
+                path,
+                member.permissions,
+                Packed::of(member.open(blob)?, tempfile::spooled_tempfile(1 << 20))?,
+            );
+        }
         let (len, sha256) = digest(member.open(blob)?, io::sink())?;
         self.list(path, len, &sha256);
         let descriptor = DataDescriptorOutput::new(member.crc, len);
-        self.store(path, member.permissions, member.method, member.packed(blob)?, descriptor)
+        self.store(path, member.permissions, member.packed(blob)?, descriptor)
     }
 
     fn list(&mut self, path: &str, len: u64, sha256: &[u8]) {
@@ -90,7 +92,6 @@ impl Writer {
         &mut self,
         path: &str,
         permissions: u32,
-        method: CompressionMethod,
         mut stored: impl Read,
         descriptor: DataDescriptorOutput,
     ) -> io::Result<()> {
@@ -99,7 +100,8 @@ impl Writer {
             return Err(io::Error::other("its path leads out of the wheel"));
         }
         let mode = REGULAR_FILE | if permissions & 0o111 == 0 { 0o644 } else { 0o755 };
-        let file = self.archive.new_file(path).compression_method(method).unix_permissions(mode);
+        let file =
+            self.archive.new_file(path).compression_method(CompressionMethod::DEFLATE).unix_permissions(mode);
         let (mut entry, _) = file.start().map_err(io::Error::other)?;
         io::copy(&mut stored, &mut entry)?;
         entry.finish(descriptor).map(drop).map_err(io::Error::other)

@@ -1,13 +1,15 @@
 //! Puts `resolve`'s answer into the fixes of a report.
 
-use pep440_rs::VersionSpecifiers;
+use pep440_rs::{Version, VersionSpecifier, VersionSpecifiers};
 
 use super::limits::python_range;
 use super::{JETSON_WHEELS, ResolveRequest, Resolver};
 use crate::catalog::TORCH_FAMILY;
 use crate::model::known;
 use crate::sources::target::Sources;
-use crate::{Code, Finding, Fix, Machine, Options, Platform, Release, Report, Resolution, Severity};
+use crate::{
+    Code, Finding, Fix, Machine, Options, PackageReport, Platform, Release, Report, Resolution, Severity,
+};
 
 /// Where a target would be installed, as far as the target itself tells.
 #[derive(Default)]
@@ -60,14 +62,42 @@ pub(crate) fn add_fixes(
             glibc: options.glibc,
             ..Options::default()
         };
-        let fixes = fixes_for(&names, machines, &options);
+        let mut fixes = fixes_for(&names, machines, &options);
+        let torch = (0..report.packages.len()).find(|&place| family_name(place).as_deref() == Some("torch"));
+        let variant =
+            torch.and_then(|place| other_variant(&report.packages[place], &names, machines, &options));
+        fixes
+            .extend(variant.clone().filter(|variant| fixes.iter().all(|fix| fix.command != variant.command)));
         for place in affected {
             let own = &mut report.findings[place].fixes;
+            // Nobody should build for hours what can be installed.
+            own.retain(|fix| {
+                variant.is_none()
+                    || !fix.command.as_ref().is_some_and(|command| command.starts_with("kernelfit build"))
+            });
             let is_new =
                 |fix: &&Fix| own.iter().all(|other| other.command != fix.command || fix.command.is_none());
             own.splice(0..0, fixes.iter().filter(is_new).cloned().collect::<Vec<_>>());
         }
     }
+}
+
+/// The same release of torch, built for another CUDA.
+fn other_variant(
+    torch: &PackageReport,
+    names: &[String],
+    machines: &[Machine],
+    options: &Options,
+) -> Option<Fix> {
+    let release = Version::new(torch.version.as_ref()?.parse::<Version>().ok()?.release());
+    let options = Options { offline: true, ..options.clone() };
+    let sources = Sources::new(&options, machines);
+    let bounds = |name: &String| {
+        (name == "torch").then(|| VersionSpecifier::equals_version(release.clone())).into_iter().collect()
+    };
+    let wanted = names.iter().map(|name| (name.clone(), bounds(name))).collect();
+    let choice = Resolver::new(wanted, &sources, machines, &ResolveRequest::default()).ok()?.pick()?;
+    Some(fix(format!("Keep this version and install its {} build", choice.variant), &choice.command))
 }
 
 /// Advice never costs a download.

@@ -69,7 +69,7 @@ fn measure_release(search: &Search, version: &pep440_rs::Version) -> Result<Buil
         };
         let (wheel, _) = index.choose(name, &bounds, &want)?;
         let package = Package { published: true, ..index.fetcher.inventory(&wheel.link)? };
-        let mut needs = package.requires.iter().filter_map(|text| requirements::parse(text).ok());
+        let mut needs = package.requires.iter().filter_map(|text| requirements::parse_declared(text));
         if needs.any(|need| need.name.as_ref() == "torch" && !requirements::bounds(&need).contains(version)) {
             return Err(Error::new(format!("there is no {name} for it yet")));
         }

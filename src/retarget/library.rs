@@ -93,6 +93,7 @@ struct Job<'a> {
     binary: Binary,
     /// New entries wait here, because those of a large library do not fit into memory.
     scratch: Mutex<File>,
+    scratch_name: String,
 }
 
 impl Job<'_> {
@@ -101,7 +102,7 @@ impl Job<'_> {
         let start = scratch
             .seek(std::io::SeekFrom::End(0))
             .and_then(|start| scratch.write_all(entry).map(|()| start))
-            .about("a temporary file")?;
+            .about(&self.scratch_name)?;
         Ok(start..start + entry.len() as u64)
     }
 
@@ -218,9 +219,16 @@ impl Rewriter<'_> {
         binary: Binary,
         library: &Library,
     ) -> Result<(File, RewrittenFile), Stop> {
-        let new_file = || Cache::new(self.options).scratch_file().about("a temporary file");
+        let cache = Cache::new(self.options);
+        let new_file = || cache.scratch_file().about(cache.scratch_name());
         let remedies = Self::remedies(self.means, &binary, library);
-        let job = Job { source, library, binary, scratch: Mutex::new(new_file()?) };
+        let job = Job {
+            source,
+            library,
+            binary,
+            scratch: Mutex::new(new_file()?),
+            scratch_name: cache.scratch_name(),
+        };
         let mut parts = self.all_parts(&job, &remedies)?;
         let mut done = RewrittenFile {
             path: library.path.clone(),
@@ -244,7 +252,7 @@ impl Rewriter<'_> {
             .lock()
             .unwrap_or_else(std::sync::PoisonError::into_inner)
             .try_clone()
-            .about("a temporary file")?;
+            .about(&job.scratch_name)?;
         let is_dropped = |part: &Part, names: &[String]| {
             part.is_unused && (self.request.slim || names.contains(&part.image.name()))
         };
@@ -276,8 +284,12 @@ impl Rewriter<'_> {
             &job.entries(&parts, &scratch, &|part| is_dropped(part, &done.dropped)),
             self.request.slim,
             &mut output,
-        )?;
-        Ok((output.into_inner().about("a temporary file")?, done))
+        )
+        .map_err(|error| match error {
+            ScanError::Io(error) => Error::new(format!("{}: {error}", job.scratch_name)).into(),
+            error => Stop::from(error),
+        })?;
+        Ok((output.into_inner().about(&job.scratch_name)?, done))
     }
 
     fn all_parts(&self, job: &Job, remedies: &[Vec<Remedy>]) -> Result<Vec<Vec<Part>>, Stop> {

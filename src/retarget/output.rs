@@ -94,6 +94,10 @@ impl Run<'_> {
         Cache::new(self.options).scratch_file()
     }
 
+    fn scratch_name(&self) -> String {
+        Cache::new(self.options).scratch_name()
+    }
+
     fn input(&mut self, input: &Input) -> Result<Unchecked, Stop> {
         let source = Sources::new(self.options, &[]).index()?.fetcher.keep(&input.link)?;
         let result = if input.is_wheel { self.wheel(input, &source) } else { self.library(input, &source) }?;
@@ -153,14 +157,14 @@ impl Run<'_> {
         };
         let (mut file, done) = rewriter.rewrite(source, binary, library).map_err(name)?;
         self.done.files.push(done);
-        Ok(file.rewind().about("a temporary file").map(|()| file)?)
+        Ok(file.rewind().about(self.scratch_name()).map(|()| file)?)
     }
 
     fn library(&mut self, input: &Input, source: &Path) -> Result<Unchecked, Stop> {
         let original = File::open(source).about(source.display())?;
         let mut rewritten = self.rewrite(input, &input.paths[0], &original)?;
         let path = self.output.join(&*files::name_of(source));
-        files::sweep(self.output);
+
         let file = files::temporary_beside(&path).and_then(|mut file| {
             io::copy(&mut rewritten, file.as_file_mut())?;
             file.as_file().set_permissions(original.metadata()?.permissions()).map(|()| file)
@@ -180,13 +184,18 @@ impl Run<'_> {
             let rewritten = self.rewrite(
                 input,
                 &member.path,
-                &unpacked.about(format_args!("{}: {}", wheel.label, member.path))?,
+                &unpacked.about(format_args!(
+                    "unpacking {} of {} into {}",
+                    member.path,
+                    wheel.label,
+                    self.scratch_name()
+                ))?,
             )?;
             replaced.insert(
                 member.path.clone(),
                 self.scratch()
                     .and_then(|scratch| Packed::of(rewritten, scratch))
-                    .about("a temporary file")?,
+                    .about(self.scratch_name())?,
             );
         }
         self.options.report_step(&format!("Write {}", name.file_name()), 0, 0);
@@ -218,13 +227,8 @@ impl Run<'_> {
         if !name.version.is_local() {
             return WheelName { version: with_local(&name.version, &words.join(".")), ..name };
         }
-        let number = name
-            .build
-            .split(|c: char| !c.is_ascii_digit())
-            .next()
-            .and_then(|digits| digits.parse::<u32>().ok())
-            .unwrap_or(0);
-        WheelName { build: format!("{}{}", u64::from(number) + 1, words.join("_")), ..name }
+        let number = name.build_order().0.unwrap_or(0).saturating_add(1);
+        WheelName { build: format!("{number}{}", words.join("_")), ..name }
     }
 
     /// torch warns of a GPU that its built-in list of targets leaves out, whatever its libraries hold.

@@ -19,7 +19,7 @@ use crate::sources::http;
 use crate::sources::remote::Link;
 use crate::sources::requirements;
 use crate::sources::target::{Sources, Target, is_conda_name};
-use crate::words::{gpu_flags, list, quote, quote_path};
+use crate::words::{gpu_flags, list, quote_package, quote_path};
 use crate::{Code, Finding, JudgedGpu, Machine, Options, Severity, Verdict};
 
 /// Measured rates, in bytes of fatbins a second. Rewriting is mostly deflating, on one core; assembling is per core.
@@ -174,7 +174,7 @@ impl Planner<'_> {
             None => finding,
         };
         let source = package.version.as_ref().map_or("SOURCE".to_owned(), |version| {
-            quote(&format!("{}=={}", package.name, version.split('+').next().unwrap_or_default()))
+            quote_package(&format!("{}=={}", package.name, version.split('+').next().unwrap_or_default()))
         });
         finding.fix("Build it from its source", format!("kernelfit build {source}{flags}"))
     }

@@ -58,6 +58,8 @@ pub(super) fn installed(options: &Options) -> Vec<(CudaVersion, PathBuf)> {
 /// ptxas alone comes in NVIDIA's wheels, for every system.
 fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
     let program = program_in(&Cache::new(options).room(TOOLCHAINS)?.join(format!("ptxas-{cuda}")));
+    // A program cannot start while the run that fetched it still has it open.
+    let _lock = files::lock(&program.with_extension("lock"));
     if program.is_file() {
         return Ok(program);
     }
@@ -162,7 +164,7 @@ impl Assembler {
         }
         let run = || {
             // Fixed names keep the folder's own out of the result.
-            let folder = tempfile::tempdir()?;
+            let (folder, _lock) = files::temporary_folder()?;
             std::fs::write(folder.path().join("module.ptx"), ptx)?;
             let mut command = Command::new(program);
             let output = command
@@ -184,7 +186,11 @@ impl Assembler {
                 _ => Err(std::io::Error::other(format!("{} {complaint}", output.status))),
             }
         };
-        let result = run().about(program.display())?;
+        let result = run().about(format_args!(
+            "{}, working in {}",
+            program.display(),
+            std::env::temp_dir().display()
+        ))?;
         if let Ok(cubin) = &result {
             // The checksum makes a damaged entry a missing one. A cache that cannot be written costs only time.
             let packed = zstd::bulk::Compressor::new(1)

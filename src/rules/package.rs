@@ -140,11 +140,11 @@ impl<'a> Subject<'a> {
         }
         builds.retain(|build| !build.is_empty() && known.is_none_or(|known| known.compiles.is_none()));
 
-        let torch = all.iter().find(|other| other.is("torch") && !std::ptr::eq(*other, package));
+        let torch = || all.iter().find(|other| other.is("torch") && !std::ptr::eq(*other, package));
         let uses_torch =
             package.requires.iter().any(|text| known::canonical(loads::required_name(text)) == "torch");
         let selector =
-            torch.filter(|_| builds.len() > 1 && (uses_torch || known.is_some())).and_then(cuda_of);
+            (builds.len() > 1 && (uses_torch || known.is_some())).then(torch).flatten().and_then(cuda_of);
         Self { package, known, builds, selector }
     }
 

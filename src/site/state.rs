@@ -164,7 +164,13 @@ impl State {
             .try_for_each(|(name, text)| write_if_changed(&site.join(name), text.as_bytes()))?;
         let mut stale: Vec<_> = self.files.difference(&wanted).collect();
         stale.sort_by_key(|name| (!name.ends_with(".html"), name.matches('/').count()));
-        for path in stale.into_iter().map(|name| site.join(name)) {
+        let root = site.canonicalize().about(site.display())?;
+        let is_inside = |path: &PathBuf| {
+            path.parent()
+                .and_then(|folder| folder.canonicalize().ok())
+                .is_some_and(|folder| folder.starts_with(&root))
+        };
+        for path in stale.into_iter().map(|name| site.join(name)).filter(is_inside) {
             let _ = std::fs::remove_file(&path);
             let _ = path
                 .ancestors()

@@ -72,6 +72,12 @@ impl Cache {
         }
     }
 
+    /// What to call a scratch file in an error, which is mostly that its disk is full.
+    pub fn scratch_name(&self) -> String {
+        let folder = self.folder.clone().filter(|folder| folder.is_dir()).unwrap_or_else(std::env::temp_dir);
+        format!("a temporary file in {}", folder.display())
+    }
+
     /// A nameless file for a download. The system's temporary folder is often too small for a wheel.
     pub fn scratch_file(&self) -> std::io::Result<std::fs::File> {
         let in_cache = self.folder.as_ref().and_then(|folder| {

@@ -1,17 +1,19 @@
 //! Conda packages: `.conda` (a zip of two zstd tar files) and `.tar.bz2`.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
 use serde::Deserialize;
 
 use super::bundle::{self, Content, Visited, Visitor};
+use super::limits::{Budget, MAX_TOTAL_LEN, each_in_tar};
 use super::metadata;
 use super::zip::{self, Blob, LocalFile};
 use crate::error::{Context, Error, Result};
 use crate::files;
 use crate::model::inventory::Package;
+use crate::model::known;
+use crate::rules::loads::required_name;
 
 /// A package's `info/index.json`, and its record in an environment's `conda-meta`.
 #[derive(Default, Deserialize)]
@@ -33,8 +35,27 @@ impl Record {
 
     /// conda splits `libtorch` off `pytorch`.
     pub fn is_part_of(&self, package: &Package) -> bool {
-        let name = crate::model::known::canonical(self.name.strip_prefix("lib").unwrap_or(&self.name));
-        package.is(&name) && package.version.as_ref().is_none_or(|version| version.starts_with(&self.version))
+        let name = known::canonical(self.name.strip_prefix("lib").unwrap_or(&self.name));
+        // RAPIDS writes 25.08.00 here and 25.8.0 there.
+        let release = |version: &str| {
+            version.parse::<pep440_rs::Version>().ok().map(|version| version.release().to_vec())
+        };
+        let is_same = |version: &String| {
+            version.starts_with(&self.version)
+                || release(version).is_some_and(|own| Some(own) == release(&self.version))
+        };
+        package.is(&name) && package.version.as_ref().is_none_or(is_same)
+    }
+
+    /// The libraries that count where it is no part of a Python package: NVIDIA's, and those of a CUDA program.
+    pub fn own_libraries(&self) -> impl Iterator<Item = &String> {
+        let is_cuda = |need: &String| {
+            ["__cuda", "cuda-version", "cuda-cudart", "cudatoolkit"].contains(&required_name(need))
+        };
+        let is_toolkit = ["cuda", "nsight", "libnvvm"].iter().any(|start| self.name.starts_with(start))
+            || self.libraries().any(|name| known::vendor(name).is_some());
+        let is_program = !is_toolkit && self.depends.iter().any(is_cuda);
+        self.libraries().filter(move |name| is_program || known::vendor(name).is_some())
     }
 
     pub fn package(&self) -> Package {
@@ -82,9 +103,7 @@ impl CondaPackage {
 
     fn read<T>(&self, visitor: &Visitor<T>, contents: &mut Contents<T>) -> io::Result<()> {
         let whole = || self.file.open(0..self.file.len());
-        let budget = Cell::new(
-            (self.file.len().saturating_mul(zip::MAX_RATIO)).clamp(zip::RATIO_FROM_LEN, zip::MAX_TOTAL_LEN),
-        );
+        let budget = Budget::new(self.file.len(), MAX_TOTAL_LEN);
         if is_bzip2(&bundle::read_head(whole()?)?) {
             return read_tar(
                 bzip2::bufread::MultiBzDecoder::new(BufReader::new(whole()?)),
@@ -102,22 +121,11 @@ impl CondaPackage {
 
 fn read_tar<T>(
     reader: impl Read,
-    budget: &Cell<u64>,
+    budget: &Budget,
     visitor: &Visitor<T>,
     contents: &mut Contents<T>,
 ) -> io::Result<()> {
-    let past_limit =
-        || io::Error::other("past a size limit: it unpacks to over 200 times its size, or 64 GiB");
-    let mut archive = tar::Archive::new(reader.take(budget.get()));
-    for entry in archive.entries()? {
-        let mut entry = entry?;
-        budget.set(
-            budget
-                .get()
-                .checked_sub(entry.size())
-                .filter(|_| entry.size() <= zip::MAX_MEMBER_LEN)
-                .ok_or_else(past_limit)?,
-        );
+    each_in_tar(reader, budget, |entry| {
         let path = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
         if path == "info/index.json" {
             contents.record = Some(serde_json::from_slice(&files::read_limited(entry)?)?);
@@ -127,18 +135,15 @@ fn read_tar<T>(
             && !path.starts_with("info/")
             && bundle::worth_opening(&path, Some(entry.size()))
         {
-            let head = bundle::read_head(&mut entry)?;
+            let head = bundle::read_head(&mut *entry)?;
             // A tar stream cannot be started again in the middle, so the file goes to disk for its scan.
             let result = match bundle::recognise(&path, &head) {
-                Ok(false) => continue,
+                Ok(false) => return Ok(()),
                 Ok(true) => visitor(&path, Content::File(bundle::spool(head.as_slice().chain(entry))?)),
                 Err(error) => Err(error),
             };
             contents.visited.push((path, result));
         }
-    }
-    // The checksums come last.
-    let mut rest = archive.into_inner();
-    io::copy(&mut rest, &mut io::sink())?;
-    if rest.limit() == 0 { Err(past_limit()) } else { Ok(()) }
+        Ok(())
+    })
 }

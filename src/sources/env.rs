@@ -61,7 +61,7 @@ impl Environment {
     /// What `import` would find, and the libraries that conda installed for it.
     pub fn contents(&self) -> Result<Contents> {
         let mut visible: Vec<Distribution> = Vec::new();
-        let mut shadows = Vec::new();
+        let (mut shadows, mut places) = (Vec::new(), std::collections::HashMap::new());
         for found in self
             .import_path()
             .iter()
@@ -71,7 +71,7 @@ impl Environment {
                 version: distribution.package.version.clone(),
                 folder: distribution.folder.display().to_string(),
             };
-            match visible.iter().find(|seen| seen.key == found.key) {
+            match visible.get(*places.entry(found.key.clone()).or_insert(visible.len())) {
                 Some(seen) if seen.folder == found.folder => {}
                 Some(seen) => shadows.push(Shadow {
                     name: found.package.name.clone(),

@@ -1,7 +1,10 @@
 //! HTTP with time-outs and retries. Addresses leave this module only without their credentials.
 
+mod proxy;
+
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
@@ -13,6 +16,7 @@ use crate::error::{Context, Error, Result};
 pub(crate) type Response = ureq::http::Response<ureq::Body>;
 
 pub(crate) const ATTEMPTS: u32 = 4;
+const MAX_REDIRECTS: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SHORT_WAIT: Duration = Duration::from_secs(3);
 
@@ -27,8 +31,14 @@ pub(crate) fn shown(url: &Url) -> String {
 
 /// Reads an address or a local path.
 pub(crate) fn parse_location(text: &str) -> Result<Url> {
-    if !text.contains("://") {
-        let path = std::path::absolute(text).about(text)?;
+    let is_address = text.contains("://") || text.starts_with("file:/");
+    let at_home = text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    let path = at_home.unwrap_or_else(|| text.into());
+    // USER:PASSWORD@HOST is an address without its scheme.
+    let has_password =
+        text.split_once('@').is_some_and(|(before, _)| before.contains(':') && !before.contains(['/', '\\']));
+    if !is_address && (!has_password || path.exists()) {
+        let path = std::path::absolute(path).about(text)?;
         return file_address(&path).ok_or_else(|| Error::new(format!("{text}: not a usable path")));
     }
     // What does not parse cannot be split reliably, so everything up to the last @ is withheld.
@@ -46,7 +56,9 @@ pub(crate) fn parse_location(text: &str) -> Result<Url> {
             )))
         }
         "http" | "https" | "file" => Ok(url),
-        _ => Err(Error::new(format!("{}: only http, https and file addresses are supported", shown(&url)))),
+        _ => Err(Error::new(format!(
+            "the address ending in {tail}: only http, https and file addresses are supported"
+        ))),
     }
 }
 
@@ -54,17 +66,25 @@ pub(crate) fn pause(attempt: u32) {
     std::thread::sleep(Duration::from_millis(200 << attempt));
 }
 
+/// What pip's settings say about the way to a server.
+#[derive(Clone)]
+pub(crate) struct Network {
+    /// Trusted beside the system's.
+    pub certificates: Option<PathBuf>,
+    pub proxy: Option<String>,
+}
+
 pub(crate) struct Client {
     pub offline: bool,
     pub attempts: u32,
-    /// pip's `cert` setting, which replaces the system's certificates.
-    certificates: Option<PathBuf>,
-    agent: OnceLock<Result<ureq::Agent>>,
+    network: Network,
+    /// One for direct requests, and one for each proxy.
+    agents: Mutex<HashMap<Option<String>, ureq::Agent>>,
 }
 
 impl Client {
-    pub fn new(offline: bool, certificates: Option<PathBuf>) -> Self {
-        Self { offline, attempts: ATTEMPTS, certificates, agent: OnceLock::new() }
+    pub fn new(offline: bool, network: Network) -> Self {
+        Self { offline, attempts: ATTEMPTS, network, agents: Mutex::default() }
     }
 
     /// Tries once, for a few seconds.
@@ -73,21 +93,23 @@ impl Client {
     }
 
     #[cfg(target_family = "wasm")]
-    fn agent(&self) -> Result<ureq::Agent> {
+    fn agent(&self, _proxy: Option<&str>) -> Result<ureq::Agent> {
         Err(Error::new("the page has no network"))
     }
 
     #[cfg(not(target_family = "wasm"))]
-    fn agent(&self) -> Result<ureq::Agent> {
-        use ureq::tls::{PemItem, RootCerts, TlsConfig};
-        let roots = match &self.certificates {
+    fn agent(&self, proxy: Option<&str>) -> Result<ureq::Agent> {
+        use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
+        let roots = match &self.network.certificates {
             Some(path) => {
                 let pem = std::fs::read(path).about(path.display())?;
                 let certificate = |item| {
                     if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
                 };
+                let system = rustls_native_certs::load_native_certs().certs;
+                let system = system.iter().map(|der| Certificate::from_der(der).to_owned());
                 RootCerts::new_with_certs(
-                    &ureq::tls::parse_pem(&pem).filter_map(certificate).collect::<Vec<_>>(),
+                    &ureq::tls::parse_pem(&pem).filter_map(certificate).chain(system).collect::<Vec<_>>(),
                 )
             }
             None => RootCerts::PlatformVerifier,
@@ -102,13 +124,59 @@ impl Client {
                 TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build(),
             )
             .http_status_as_error(false)
-            .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+            .max_redirects(0)
+            .proxy(
+                proxy
+                    .map(ureq::Proxy::new)
+                    .transpose()
+                    .map_err(|_| Error::new("the proxy's address is not valid"))?,
+            )
             .user_agent(concat!("kernelfit/", env!("CARGO_PKG_VERSION")))
             .max_idle_connections_per_host(8)
             .timeout_global((self.attempts == 1).then_some(SHORT_WAIT))
             .timeout_connect(Some(TIMEOUT))
             .timeout_per_read(Some(TIMEOUT));
         Ok(config.build().into())
+    }
+
+    /// One request, and those that it is redirected to. Credentials go to the first server alone.
+    fn request(&self, first: &Url, headers: &[(&str, &str)]) -> Result<Result<Response, ureq::Error>> {
+        let credentials = format!("{}:{}", first.username(), first.password().unwrap_or_default());
+        let encoded = base64::engine::general_purpose::STANDARD
+            .encode(percent_decode_str(&credentials).collect::<Vec<_>>());
+        let mut url = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let _ = (url.set_username(""), url.set_password(None));
+            url.set_fragment(None);
+            let agent = match self
+                .agents
+                .lock()
+                .unwrap_or_else(std::sync::PoisonError::into_inner)
+                .entry(proxy::choose(&url, self.network.proxy.as_deref()))
+            {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => {
+                    let agent = self.agent(place.key().as_deref())?;
+                    place.insert(agent).clone()
+                }
+            };
+            let mut request = headers
+                .iter()
+                .fold(agent.get(url.as_str()), |request, (name, value)| request.header(*name, *value));
+            let is_upgrade = url.scheme() == "https"
+                && url.host() == first.host()
+                && url.port().or(first.port()).is_none();
+            if credentials != ":" && (url.origin() == first.origin() || is_upgrade) {
+                request = request.header("Authorization", format!("Basic {encoded}"));
+            }
+            let response = request.call();
+            let redirection = response.as_ref().ok().filter(|response| response.status().is_redirection());
+            match redirection.and_then(|response| url.join(header(response, "location")?).ok()) {
+                Some(next) => url = next,
+                None => return Ok(response),
+            }
+        }
+        Err(Error::new(format!("{}: more than {MAX_REDIRECTS} redirects", shown(first))))
     }
 
     /// Retries what may pass. A status that will not change, such as 404, is returned as it is.
@@ -119,26 +187,12 @@ impl Client {
                 shown(url)
             )));
         }
-        let agent = self.agent.get_or_init(|| self.agent()).clone()?;
-        let mut bare = url.clone();
-        let _ = (bare.set_username(""), bare.set_password(None));
-        bare.set_fragment(None);
-        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = base64::engine::general_purpose::STANDARD
-            .encode(percent_decode_str(&credentials).collect::<Vec<_>>());
-
         let mut cause = String::new();
         for attempt in 0..self.attempts {
             if attempt > 0 {
                 pause(attempt);
             }
-            let mut request = headers
-                .iter()
-                .fold(agent.get(bare.as_str()), |request, (name, value)| request.header(*name, *value));
-            if credentials != ":" {
-                request = request.header("Authorization", format!("Basic {encoded}"));
-            }
-            match request.call() {
+            match self.request(url, headers)? {
                 Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500..) => {
                     cause = format!("the server answered {}", response.status());
                     let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());

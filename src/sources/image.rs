@@ -19,12 +19,14 @@ use self::layer::Layer;
 use self::manifest::Manifest;
 use self::tree::Tree;
 use super::bundle::{self, Visited, Visitor};
+use super::limits::{Budget, Watched, each_in_tar, exceeded};
 use crate::check::scene::Scene;
 use crate::error::{Context, Error, Result};
 use crate::{Options, Platform, files};
 
 /// Manifests and configurations are far smaller.
 const MAX_DOCUMENT_LEN: u64 = 4 << 20;
+const MAX_UNPACKED_LEN: u64 = 256 << 30;
 const MAX_BLOBS: usize = 10_000;
 
 pub(crate) enum Image {
@@ -34,7 +36,7 @@ pub(crate) enum Image {
 }
 
 /// Opens a stream again from its start, if it can be.
-type Opener<'a> = dyn Fn() -> io::Result<Box<dyn Read + 'a>> + Sync + 'a;
+type Opener<'a> = dyn Fn() -> io::Result<Box<dyn Read + 'a>> + 'a;
 
 /// Unpacks gzip or zstd, and passes anything else through.
 fn unpacked<'a>(mut reader: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
@@ -105,18 +107,25 @@ impl Image {
         options: &Options,
     ) -> Result<Vec<(Manifest, Tree<T>)>> {
         let platform = options.platform.unwrap_or(Platform::HOST);
+        let budget = &Budget::new(0, MAX_UNPACKED_LEN);
         let read = match self {
-            Self::Layout(folder) => read_layout(folder, visitor, platform),
-            Self::Archive(path) => read_archive(&|| File::open(path).and_then(unpacked), visitor, platform),
+            Self::Layout(folder) => read_layout(folder, budget, visitor, platform),
+            Self::Archive(path) => {
+                budget.earn(path.metadata().about(self.label())?.len());
+                read_archive(&|| File::open(path).and_then(unpacked), budget, visitor, platform)
+            }
             Self::Piped => {
-                let is_spent = std::sync::atomic::AtomicBool::new(false);
-                let open = || match is_spent.swap(true, std::sync::atomic::Ordering::Relaxed) {
-                    false => unpacked(io::stdin()),
+                let is_spent = std::cell::Cell::new(false);
+                let open = || match is_spent.replace(true) {
+                    false => unpacked(Watched(io::stdin(), |bytes: &[u8]| {
+                        budget.earn(bytes.len() as u64);
+                        Ok(())
+                    })),
                     true => Err(io::Error::other(
                         "it takes a second pass, which a pipe does not allow; save the image to a file",
                     )),
                 };
-                read_archive(&open, visitor, platform)
+                read_archive(&open, budget, visitor, platform)
             }
         };
         let (manifests, layers) = read.about(self.label())?;
@@ -131,7 +140,7 @@ impl Image {
                             tree.add(layer);
                             continue;
                         }
-                        (_, Some(Err(error))) => format!("is cut short or corrupt: {error}"),
+                        (_, Some(Err(error))) => format!("is {}", damage(error)),
                         (_, Some(Ok(_))) => "is corrupt: it does not match its digest".to_owned(),
                         (_, None) => "is missing".to_owned(),
                     };
@@ -149,7 +158,12 @@ impl Image {
 
 type Parts<T> = (Vec<Manifest>, HashMap<String, io::Result<Layer<T>>>);
 
-fn read_layout<T: Send>(folder: &Path, visitor: &Visitor<T>, platform: Platform) -> Result<Parts<T>> {
+fn read_layout<T: Send>(
+    folder: &Path,
+    budget: &Budget,
+    visitor: &Visitor<T>,
+    platform: Platform,
+) -> Result<Parts<T>> {
     let open = |name: &str| {
         Some(folder.join(name)).filter(|path| files::stays_inside(name) && path.is_file()).map(File::open)
     };
@@ -158,50 +172,57 @@ fn read_layout<T: Send>(folder: &Path, visitor: &Visitor<T>, platform: Platform)
     let manifests = manifest::all(&document, platform)?;
     let names: std::collections::BTreeSet<_> =
         manifests.iter().flat_map(|manifest| &manifest.layers).map(|(name, _)| name.clone()).collect();
+    names
+        .iter()
+        .filter_map(|name| open(name)?.ok()?.metadata().ok())
+        .for_each(|data| budget.earn(data.len()));
     let layer = |name: String| {
         let again = || open(&name).unwrap_or_else(|| Err(io::ErrorKind::NotFound.into())).and_then(unpacked);
-        let layer = open(&name)?
-            .and_then(|file| Layer::read(file.metadata()?.len(), unpacked(file)?, &again, visitor));
+        let layer = open(&name)?.and_then(|file| Layer::read(unpacked(file)?, budget, &again, visitor));
         Some((name.clone(), layer))
     };
     Ok((manifests, Vec::from_iter(names).into_par_iter().with_max_len(1).filter_map(layer).collect()))
 }
 
+fn damage(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::FileTooLarge {
+        error.to_string()
+    } else {
+        format!("cut short or corrupt: {error}")
+    }
+}
+
 fn read_archive<'a, T: Send>(
-    open: &'a Opener<'a>,
+    open: &Opener<'a>,
+    budget: &Budget,
     visitor: &Visitor<T>,
     platform: Platform,
 ) -> Result<Parts<T>> {
-    let (mut documents, mut layers) = (HashMap::new(), HashMap::new());
-    let cut = |error| Error::new(format!("the archive is cut short or corrupt: {error}"));
-    let mut archive = tar::Archive::new(open().map_err(cut)?);
-    for entry in archive.entries().map_err(cut)? {
-        let mut entry = entry.map_err(cut)?;
-        let (name, start, len) =
-            (layer::normalised(&entry.path_bytes()), entry.raw_file_position(), entry.size());
-        let mut head = bundle::read_head(&mut entry).map_err(cut)?;
-        let is_document =
-            head.trim_ascii_start().starts_with(b"{") || head.trim_ascii_start().starts_with(b"[");
-        if is_document && len <= MAX_DOCUMENT_LEN && head.get(257..262) != Some(b"ustar") {
-            entry.read_to_end(&mut head).map_err(cut)?;
-            documents.insert(name, head);
-        } else if entry.header().entry_type().is_file()
-            && (name.starts_with("blobs/") || name.ends_with(".tar") || name.contains(".tar."))
-        {
-            let again = || unpacked(after(open()?, start, len)?);
-            let layer = unpacked(head.as_slice().chain(&mut entry))
-                .and_then(|content| Layer::read(len, content, &again, visitor));
-            io::copy(&mut entry, &mut io::sink()).map_err(cut)?;
-            layers.insert(name, layer);
-        }
-        if documents.len() + layers.len() > MAX_BLOBS
-            || documents.values().map(Vec::len).sum::<usize>() as u64 > files::MAX_TEXT_LEN
-        {
-            return Err(Error::new(format!(
-                "past a size limit: more than {MAX_BLOBS} parts, or 128 MiB of manifests"
-            )));
-        }
-    }
-    io::copy(&mut archive.into_inner().take(MAX_DOCUMENT_LEN), &mut io::sink()).map_err(cut)?;
+    let (mut documents, mut layers, mut documents_len) = (HashMap::new(), HashMap::new(), 0);
+    let read = open().and_then(|reader| {
+        each_in_tar(reader, budget, |entry| {
+            let (name, start, len) =
+                (layer::normalised(&entry.path_bytes()), entry.raw_file_position(), entry.size());
+            let mut head = bundle::read_head(&mut *entry)?;
+            let is_document = matches!(head.trim_ascii_start(), [b'{' | b'[', ..]);
+            if is_document && len <= MAX_DOCUMENT_LEN && head.get(257..262) != Some(b"ustar") {
+                documents_len += len;
+                entry.read_to_end(&mut head)?;
+                documents.insert(name, head);
+            } else if entry.header().entry_type().is_file()
+                && (name.starts_with("blobs/") || name.ends_with(".tar") || name.contains(".tar."))
+            {
+                let again = || unpacked(after(open()?, start, len)?);
+                let content = unpacked(head.as_slice().chain(entry));
+                layers
+                    .insert(name, content.and_then(|content| Layer::read(content, budget, &again, visitor)));
+            }
+            if documents.len() + layers.len() > MAX_BLOBS || documents_len > files::MAX_TEXT_LEN {
+                return Err(exceeded(format_args!("more than {MAX_BLOBS} parts, or 128 MiB of manifests")));
+            }
+            Ok(())
+        })
+    });
+    read.map_err(|error| Error::new(format!("the image's archive is {}", damage(&error))))?;
     Ok((manifest::all(&|name| documents.get(name).cloned(), platform)?, layers))
 }

@@ -4,7 +4,7 @@ mod listing;
 pub(crate) mod settings;
 pub(crate) mod tags;
 
-use pep440_rs::VersionSpecifiers;
+use pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
 
 pub(crate) use self::listing::Candidate;
 use self::settings::Settings;
@@ -24,14 +24,14 @@ pub(crate) struct Index<'a> {
 impl<'a> Index<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         let settings = Settings::load(options)?;
-        let client = Client::new(options.offline, settings.certificates.clone());
+        let client = Client::new(options.offline, settings.network.clone());
         Ok(Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings })
     }
 
     /// The same index, for a question that is not worth waiting for.
     pub fn impatient(&self) -> Self {
         let (options, settings) = (self.fetcher.options, self.settings.clone());
-        let client = Client::new(options.offline, settings.certificates.clone()).impatient();
+        let client = Client::new(options.offline, settings.network.clone()).impatient();
         Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings }
     }
 
@@ -39,8 +39,12 @@ impl<'a> Index<'a> {
     fn files(&self, name: &str) -> Result<(Vec<Candidate>, bool)> {
         let (mut files, mut listed) = (Vec::new(), false);
         for page in self.settings.pages(name) {
+            let is_index = !self.settings.find_links.contains(&page);
+            if is_index && listed && self.settings.first_index_wins {
+                continue;
+            }
             if let Some(found) = listing::read(&self.fetcher, &page)? {
-                listed |= !self.settings.find_links.contains(&page);
+                listed |= is_index;
                 files.extend(found.into_iter().filter(|file| file.name.name == name));
             }
         }
@@ -60,7 +64,7 @@ impl<'a> Index<'a> {
         })
     }
 
-    /// Every wheel of a project. As for pip, no index has priority.
+    /// Every wheel of a project.
     pub fn wheels(&self, name: &str) -> Result<Vec<Candidate>> {
         let (mut wheels, listed) = self.files(name)?;
         wheels.retain(|file| !file.name.is_sdist());
@@ -85,7 +89,7 @@ impl<'a> Index<'a> {
     ) -> Result<(Candidate, Option<String>)> {
         let all = self.wheels(name)?;
         let pinned = crate::catalog::lookup::is_exact(bounds);
-        let mut wheels: Vec<_> = all
+        let wheels: Vec<_> = all
             .iter()
             .filter(|wheel| bounds.contains(&wheel.name.version) && (pinned || !wheel.yanked))
             .collect();
@@ -96,18 +100,18 @@ impl<'a> Index<'a> {
             return Err(Error::new(format!("no release of {name} matches {bounds}"))
                 .with_hint(format!("its wheels run from {oldest} to {newest}")));
         }
-        if wheels.iter().any(|wheel| !wheel.name.version.any_prerelease())
-            && !bounds.iter().any(|bound| bound.any_prerelease())
-        {
-            wheels.retain(|wheel| !wheel.name.version.any_prerelease());
-        }
-
+        let names_a_prerelease =
+            |bound: &VersionSpecifier| bound.any_prerelease() && *bound.operator() != Operator::NotEqual;
+        let takes_prereleases = self.fetcher.options.prereleases || bounds.iter().any(names_a_prerelease);
         let best = |want: &Want| {
             let ranked = wheels
                 .iter()
                 .filter_map(|wheel| Some((want.rank(&wheel.name, wheel.requires_python.as_ref())?, *wheel)));
             ranked
-                .max_by_key(|(rank, wheel)| (&wheel.name.version, *rank, &wheel.name.build))
+                .max_by_key(|(rank, wheel)| {
+                    let is_final = takes_prereleases || !wheel.name.version.any_prerelease();
+                    (!wheel.yanked, is_final, &wheel.name.version, *rank, wheel.name.build_order())
+                })
                 .map(|(_, wheel)| wheel.clone())
         };
         if let Some(wheel) = best(want) {

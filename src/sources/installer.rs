@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use pep440_rs::VersionSpecifier;
 use pep508_rs::{ExtraName, VersionOrUrl};
 
 use super::index::Index;
@@ -10,7 +11,7 @@ use super::metadata::WheelName;
 use super::remote::Link;
 use super::requirements::{self, Requirement, bears_on_gpus, bounds, title};
 use crate::catalog::lookup::{self, Reach};
-use crate::catalog::{PYTORCH_INDEX, freshness};
+use crate::catalog::{PYTORCH_INDEX, TORCH_FAMILY, freshness};
 use crate::check::report::TargetKind;
 use crate::check::scene::Scene;
 use crate::error::Result;
@@ -52,9 +53,15 @@ impl Installer<'_> {
                 || super::index::settings::is_default(address)
         };
         let is_address = matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
-        (!options.measure && !options.no_index && !is_address && { named }.all(is_known)).then(|| Reach {
-            default_index: indexes.is_empty()
-                || indexes.iter().any(|index| !index.as_str().starts_with(PYTORCH_INDEX)),
+        (!options.measure && !indexes.is_empty() && !is_address && { named }.all(is_known)).then(|| Reach {
+            default_index: {
+                let is_variant = |index: &url::Url| index.as_str().starts_with(PYTORCH_INDEX);
+                if self.index.settings.first_index_wins {
+                    !is_variant(&indexes[0])
+                } else {
+                    !indexes.iter().all(is_variant)
+                }
+            },
             variants: indexes.iter().filter_map(lookup::variant_at).collect(),
         })
     }
@@ -84,7 +91,7 @@ impl Installer<'_> {
             );
             Some((package, Some(note)))
         };
-        let is_complete = lookup::is_pinned(&bounds) || crate::catalog::TORCH_FAMILY.contains(&name);
+        let is_complete = lookup::is_pinned(&bounds) || TORCH_FAMILY.contains(&name);
         lookup::find(name, &bounds, &self.want, &reach)
             .map(|package| (package, None))
             .or_else(|| is_complete.then(eased)?)
@@ -120,7 +127,7 @@ impl Installer<'_> {
                 &self.want.eased(),
                 &Reach { default_index: true, variants: Vec::new() },
             );
-            let is_torch = crate::catalog::TORCH_FAMILY.contains(&name);
+            let is_torch = TORCH_FAMILY.contains(&name);
             let declared =
                 || lookup::declare_dependency(name, &bounds(need), cuda_of(user), self.want.platform);
             if let Some(package) = measured.filter(|_| !is_torch).or_else(declared) {
@@ -135,10 +142,41 @@ impl Installer<'_> {
         self.read(need).map(|(package, _)| package)
     }
 
+    /// Each torchvision and torchaudio goes with one torch, so the most closely bound of them settles the others.
+    fn read_together(&self, requirements: &[Requirement]) -> Result<Vec<(Package, Option<String>)>> {
+        let is_family = |requirement: &Requirement| TORCH_FAMILY.contains(&requirement.name.as_ref());
+        let bound = requirements
+            .iter()
+            .filter(|requirement| is_family(requirement) && requirement.version_or_url.is_some());
+        let leader = bound.min_by_key(|requirement| {
+            let bounds = bounds(requirement);
+            (!lookup::is_exact(&bounds), bounds.is_empty())
+        });
+        let leader =
+            leader.map(|requirement| self.read(requirement).map(|read| (requirement, read))).transpose()?;
+        let follow = |requirement: &Requirement| {
+            let (first, (package, _)) = leader.as_ref()?;
+            let version = lookup::paired(
+                requirement.name.as_ref(),
+                first.name.as_ref(),
+                &package.version.as_ref()?.parse().ok()?,
+            )?;
+            let is_open = !lookup::is_exact(&bounds(requirement))
+                && !matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
+            let fits = is_open && bounds(requirement).contains(&version);
+            let pin = VersionOrUrl::VersionSpecifier(VersionSpecifier::equals_version(version).into());
+            fits.then(|| Requirement { version_or_url: Some(pin), ..requirement.clone() })
+        };
+        let read = |requirement: &Requirement| match &leader {
+            Some((first, read)) if std::ptr::eq(*first, requirement) => Ok(read.clone()),
+            _ => self.read(follow(requirement).as_ref().unwrap_or(requirement)),
+        };
+        requirements.iter().map(read).collect()
+    }
+
     /// The requirements as one installation.
     pub fn scene(&self, requirements: &[Requirement]) -> Result<Scene> {
-        let (packages, notes): (Vec<_>, Vec<_>) =
-            requirements.iter().map(|requirement| self.read(requirement)).collect::<Result<_>>()?;
+        let (packages, notes): (Vec<_>, Vec<_>) = self.read_together(requirements)?.into_iter().unzip();
         let titles: Vec<_> = requirements.iter().map(title).collect();
         let mut scene = Scene::new(titles.join(" "), TargetKind::Requirements, packages);
         scene.notes.extend(notes.into_iter().flatten());
@@ -166,7 +204,7 @@ impl Installer<'_> {
                 scene.packages[place].evidence == Evidence::Binaries || known::vendor_of_wheel(text).is_none()
             };
             let needs: Vec<_> =
-                texts.filter(is_open).filter_map(|text| requirements::parse(text).ok()).collect();
+                texts.filter(is_open).filter_map(|text| requirements::parse_declared(text)).collect();
             for need in needs
                 .iter()
                 .filter(|need| bears_on_gpus(need.name.as_ref()) && need.evaluate_markers(&markers, &extras))

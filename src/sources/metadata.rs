@@ -50,6 +50,12 @@ impl WheelName {
         })
     }
 
+    /// A build tag is a number and then any text.
+    pub fn build_order(&self) -> (Option<u64>, &str) {
+        let (number, rest) = self.build.split_at(self.build.bytes().take_while(u8::is_ascii_digit).count());
+        (number.parse().ok(), rest)
+    }
+
     pub fn is_sdist(&self) -> bool {
         self.platform.is_empty()
     }

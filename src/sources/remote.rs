@@ -1,29 +1,25 @@
 //! Wheels and conda packages on a server: by ranges where it allows them, or else downloaded whole.
 
+mod ranged;
+
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::io::{self, Read, Seek, Write};
 
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use self::ranged::{Ranged, content_range};
 use super::bundle::Bundle;
-use super::cache::{Cache, fingerprint, hex};
+use super::cache::{Cache, digest, fingerprint, hex};
 use super::http::{self, Client, Response, header, shown};
+use super::limits;
 use super::target::{archive_bundle, is_conda_name};
 use super::wheel::Wheel;
-use super::zip::{self, Blob};
 use crate::error::{Context, Error, Result};
 use crate::model::inventory::Package;
 use crate::model::known::file_name;
 use crate::{Options, files};
 
-/// Holds the whole directory of a small wheel.
-const TAIL_LEN: u64 = 32 << 10;
-/// Most of the time goes to waiting, so there are more streams than cores.
-const STREAMS: usize = 6;
 /// Ranges are of the file itself, not of a compressed transfer.
 const IDENTITY: (&str, &str) = ("Accept-Encoding", "identity");
 
@@ -62,7 +58,7 @@ impl<'a> Fetcher<'a> {
     pub fn bundle(&self, link: &Link) -> Result<Bundle<'_>> {
         match http::local_path(&link.url) {
             Some(path) => {
-                archive_bundle(path.display().to_string(), File::open(&path).about(path.display())?)
+                archive_bundle(path.display().to_string(), files::open(&path).about(path.display())?)
             }
             None => self.finish_opening(link, self.open(link)?),
         }
@@ -75,17 +71,16 @@ impl<'a> Fetcher<'a> {
             return self.bundle(link)?.inventory(false);
         }
         let address = shown(&link.url).into_bytes();
-        let known_key = link
-            .sha256
-            .clone()
-            .map(String::into_bytes)
-            .or_else(|| self.client.offline.then(|| address.clone()));
-        if let Some(package) = known_key.as_ref().and_then(|key| self.cache.get(SHELF, key)) {
+        let digest = link.sha256.clone().map(String::into_bytes);
+        let mut at_hand = digest.iter().chain(self.client.offline.then_some(&address));
+        if let Some(package) = at_hand.find_map(|key| self.cache.get(SHELF, key)) {
             return Ok(package);
         }
         let opening = self.open(link)?;
-        // Without a hash, the server has to show that the file is still the same.
-        let key = known_key.or_else(|| Some([address.as_slice(), &opening.fingerprint()?].concat()));
+        // Only a whole download is held against its hash. Otherwise the server has to show that the file is the same.
+        let key = digest
+            .filter(|_| matches!(opening, Opening::Whole(_)))
+            .or_else(|| Some([address.as_slice(), &opening.fingerprint()?].concat()));
         if let Some(package) = key.as_ref().and_then(|key| self.cache.get(SHELF, key)) {
             return Ok(package);
         }
@@ -119,7 +114,7 @@ impl<'a> Fetcher<'a> {
         let label = shown(&link.url);
         match opening {
             Opening::Ranges(ranged) => Wheel::open(label, Box::new(ranged)).map(Bundle::Wheel),
-            Opening::Whole(response) => archive_bundle(label, self.receive(link, response)?),
+            Opening::Whole(response) => archive_bundle(label, self.spool(link, response)?),
         }
     }
 
@@ -132,31 +127,41 @@ impl<'a> Fetcher<'a> {
             Some(link.file_name()).filter(|name| files::stays_inside(name)).unwrap_or_else(|| "file".into());
         let key = link.sha256.clone().unwrap_or_else(|| shown(&link.url));
         let path = self.cache.room("downloads-v1")?.join(fingerprint(&key)).join(name);
-        if !path.is_file() || link.sha256.is_none() && !self.client.offline {
-            let mut received = self.receive(link, self.get_whole(link)?)?;
-            let kept = files::temporary_beside(&path).and_then(|mut file| {
-                io::Seek::rewind(&mut received)?;
-                io::copy(&mut received, file.as_file_mut())?;
-                files::keep_as(file, &path)
-            });
-            kept.about(path.display())?;
+        let found = files::open(&path).and_then(|file| digest(file, io::sink()));
+        if !found.is_ok_and(|(_, found)| {
+            link.sha256.as_ref().map_or(self.client.offline, |wanted| *wanted == hex(&found))
+        }) {
+            let mut file = files::temporary_beside(&path).about(path.display())?;
+            self.receive(link, self.get_whole(link)?, file.as_file_mut())?.about(path.display())?;
+            files::keep_as(file, &path).about(path.display())?;
         }
         Ok(path)
     }
 
-    fn receive(&self, link: &Link, mut response: Response) -> Result<File> {
+    /// A nameless file with the whole download: in the cache, or else in the system's temporary folder.
+    fn spool(&self, link: &Link, response: Response) -> Result<File> {
+        let mut file = self.cache.scratch_file().about(self.cache.scratch_name())?;
+        if self.receive(link, response, &mut file)?.is_err() {
+            let folder = std::env::temp_dir();
+            file = tempfile::tempfile().about(folder.display())?;
+            self.receive(link, self.get_whole(link)?, &mut file)?.about(folder.display())?;
+        }
+        Ok(file)
+    }
+
+    /// The inner error is the disk's, and the outer one the server's.
+    fn receive(&self, link: &Link, mut response: Response, file: &mut File) -> Result<io::Result<()>> {
         let label = shown(&link.url);
         for attempt in 1.. {
-            let mut file = self.cache.scratch_file().about("a temporary file for the download")?;
-            match self.download(link, response, &mut file) {
-                Ok(digest) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => {
-                    return Ok(file);
-                }
-                Ok(digest) => {
+            match self.download(link, response, file) {
+                Ok(Err(error)) => return Ok(Err(error)),
+                Ok(Ok(digest)) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => break,
+                Ok(Ok(digest)) => {
                     return Err(Error::new(format!(
                         "{label}: its sha256 is {digest}, which is not the one that was announced"
                     )));
                 }
+                Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(error).about(label),
                 Err(error) if attempt == http::ATTEMPTS => {
                     return Err(error).about(format_args!("{label}: the download failed {attempt} times"));
                 }
@@ -164,33 +169,36 @@ impl<'a> Fetcher<'a> {
             }
             response = self.get_whole(link)?;
         }
-        unreachable!("the last attempt returns")
+        Ok(Ok(()))
     }
 
-    fn download(&self, link: &Link, response: Response, file: &mut File) -> io::Result<String> {
+    fn download(&self, link: &Link, response: Response, file: &mut File) -> io::Result<io::Result<String>> {
+        if let Err(error) = file.set_len(0).and_then(|()| file.rewind()) {
+            return Ok(Err(error));
+        }
         let (name, total) = (link.file_name(), response.body().content_length().unwrap_or(0));
         let mut body = response.into_body().into_reader();
         let (mut digest, mut done, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 17]);
         while let len @ 1.. = body.read(&mut buffer)? {
-            file.write_all(&buffer[..len])?;
+            if let Err(error) = file.write_all(&buffer[..len]) {
+                return Ok(Err(error));
+            }
             digest.update(&buffer[..len]);
             done += len as u64;
             self.options.report_progress(&name, done, total);
-            if done.max(total) > zip::MAX_MEMBER_LEN {
-                return Err(io::Error::other("past a size limit: more than 16 GiB"));
+            if done.max(total) > limits::MAX_MEMBER_LEN {
+                return Err(limits::exceeded("more than 16 GiB"));
             }
         }
-        Ok(hex(&digest.finalize()))
+        Ok(Ok(hex(&digest.finalize())))
     }
 }
 
 impl Opening<'_> {
-    /// The end of a zip file lists checksums. A whole file has only what the server says about it.
+    /// A whole file has only what the server says about it.
     fn fingerprint(&self) -> Option<Vec<u8>> {
         match self {
-            Self::Ranges(ranged) => {
-                Some([&ranged.len.to_le_bytes(), ranged.validator.as_bytes(), &ranged.tail].concat())
-            }
+            Self::Ranges(ranged) => Some(ranged.fingerprint()),
             Self::Whole(response) => {
                 Some(format!("{} {}", validator(response)?, response.body().content_length()?).into_bytes())
             }
@@ -200,142 +208,4 @@ impl Opening<'_> {
 
 fn validator(response: &Response) -> Option<&str> {
     header(response, "etag").or_else(|| header(response, "last-modified"))
-}
-
-/// The first byte and the file's length in `Content-Range: bytes 0-9/100`.
-fn content_range(response: &Response) -> Option<(u64, u64)> {
-    let (range, len) = header(response, "content-range")?.strip_prefix("bytes ")?.split_once('/')?;
-    Some((range.split('-').next()?.parse().ok()?, len.parse().ok()?))
-}
-
-struct Ranged<'a> {
-    fetcher: &'a Fetcher<'a>,
-    link: Link,
-    name: String,
-    len: u64,
-    validator: String,
-    tail: Vec<u8>,
-    expected: AtomicU64,
-    done: AtomicU64,
-    failure: OnceLock<Error>,
-}
-
-impl<'a> Ranged<'a> {
-    fn new(fetcher: &'a Fetcher<'a>, link: &Link, len: u64, mut first: Response) -> Result<Self> {
-        // A drained body frees its connection for the next request.
-        let _ = first.body_mut().with_config().limit(16).read_to_vec();
-        let validator = validator(&first).unwrap_or_default().to_owned();
-        let (expected, done, failure) = Default::default();
-        let mut ranged = Self {
-            fetcher,
-            link: link.clone(),
-            name: link.file_name(),
-            len,
-            validator,
-            tail: Vec::new(),
-            expected,
-            done,
-            failure,
-        };
-        let mut tail = Vec::new();
-        let read = Resuming { ranged: &ranged, left: len.saturating_sub(TAIL_LEN)..len, body: None }
-            .read_to_end(&mut tail);
-        read.map_err(|error| Error::new(error.to_string()))?;
-        ranged.tail = tail;
-        Ok(ranged)
-    }
-
-    fn request(&self, range: &Range<u64>) -> Result<ureq::BodyReader<'static>> {
-        let url = &self.link.url;
-        let response = self
-            .fetcher
-            .client
-            .get(url, &[("Range", &format!("bytes={}-{}", range.start, range.end - 1)), IDENTITY])?;
-        match response.status().as_u16() {
-            206 if content_range(&response) == Some((range.start, self.len)) => {
-                Ok(response.into_body().into_reader())
-            }
-            200 | 206 => {
-                Err(Error::new(format!("{}: the server sent other bytes than were asked for", shown(url))))
-            }
-            _ => Err(http::refusal(url, &response)),
-        }
-    }
-}
-
-impl Blob for Ranged<'_> {
-    fn len(&self) -> u64 {
-        self.len
-    }
-
-    fn open(&self, range: Range<u64>) -> io::Result<Box<dyn Read + '_>> {
-        let tail_start = self.len - self.tail.len() as u64;
-        let in_tail = |offset: u64| (offset.clamp(tail_start, self.len) - tail_start) as usize;
-        let before = Resuming { ranged: self, left: range.start..range.end.min(tail_start), body: None };
-        Ok(Box::new(before.chain(&self.tail[in_tail(range.start)..in_tail(range.end)])))
-    }
-
-    fn streams(&self) -> usize {
-        STREAMS
-    }
-
-    fn expect(&self, bytes: u64) {
-        self.done.store(0, Ordering::Relaxed);
-        self.expected.store(bytes, Ordering::Relaxed);
-    }
-
-    fn failure(&self) -> Option<Error> {
-        self.failure.get().cloned()
-    }
-}
-
-/// One range, asked for again from where it broke off.
-struct Resuming<'a> {
-    ranged: &'a Ranged<'a>,
-    left: Range<u64>,
-    body: Option<ureq::BodyReader<'static>>,
-}
-
-impl Resuming<'_> {
-    fn read_or_resume(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        let mut cause = String::new();
-        for attempt in 0..http::ATTEMPTS {
-            let mut body = self.body.take().map_or_else(|| self.ranged.request(&self.left), Ok)?;
-            match body.read(buffer) {
-                Ok(len @ 1..) => {
-                    self.left.start += len as u64;
-                    // Only a body that has reported its end gives its connection back.
-                    let _ = self.left.is_empty() && body.read(&mut [0]).is_ok();
-                    self.body = Some(body);
-                    return Ok(len);
-                }
-                Ok(_) => cause = "the reply ended early".into(),
-                Err(error) => cause = error.to_string(),
-            }
-            http::pause(attempt);
-        }
-        Err(Error::new(format!(
-            "{}: {cause}, after {} attempts",
-            shown(&self.ranged.link.url),
-            http::ATTEMPTS
-        )))
-    }
-}
-
-impl Read for Resuming<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.left.end.saturating_sub(self.left.start).min(buffer.len() as u64) as usize;
-        if wanted == 0 {
-            return Ok(0);
-        }
-        let ranged = self.ranged;
-        let len = self
-            .read_or_resume(&mut buffer[..wanted])
-            .map_err(|error| io::Error::other(ranged.failure.get_or_init(|| error).clone()))?;
-        let done = ranged.done.fetch_add(len as u64, Ordering::Relaxed) + len as u64;
-        if let expected @ 1.. = ranged.expected.load(Ordering::Relaxed) {
-            ranged.fetcher.options.report_progress(&ranged.name, done.min(expected), expected);
-        }
-        Ok(len)
-    }
 }

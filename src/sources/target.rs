@@ -41,11 +41,12 @@ pub(crate) enum Target {
 }
 
 pub(crate) fn is_conda_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
     name.ends_with(".conda") || name.ends_with(".tar.bz2")
 }
 
 fn is_archive_name(name: &str) -> bool {
-    name.ends_with(".whl") || is_conda_name(name)
+    name.to_ascii_lowercase().ends_with(".whl") || is_conda_name(name)
 }
 
 fn head_of(file: &File) -> std::io::Result<Vec<u8>> {
@@ -148,7 +149,7 @@ impl Target {
             }
             None if is_manifest_name(&name) => Ok(Self::Manifest(path.to_owned())),
             None if head.is_empty() => Err(Error::new(format!("{}: the file is empty", path.display()))),
-            None => Err(kernelfit_fatbin::Error::Unrecognised).about(path.display()),
+            None => Err(Error::new(format!("{}: {}", path.display(), kernelfit_fatbin::Error::Unrecognised)).with_hint("lists of packages are read from requirements.txt, uv.lock and pylock.toml, and error messages by `kernelfit explain`")),
         }
     }
 }
@@ -213,8 +214,9 @@ impl<'a> Sources<'a> {
             package: Package { name: path.display().to_string(), ..Package::default() },
             files,
         };
-        let archive =
-            |path: &Path| archive_bundle(path.display().to_string(), File::open(path).about(path.display())?);
+        let archive = |path: &Path| {
+            archive_bundle(path.display().to_string(), files::open(path).about(path.display())?)
+        };
         match target {
             Target::File(path) => Ok(vec![named(path, vec![(path.display().to_string(), path.clone())])]),
             Target::Archive(path) => Ok(vec![archive(path)?]),

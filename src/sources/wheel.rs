@@ -23,7 +23,7 @@ impl<'a> Wheel<'a> {
     }
 
     pub fn at(path: &std::path::Path) -> Result<Self> {
-        let blob = std::fs::File::open(path).and_then(zip::LocalFile::new).about(path.display())?;
+        let blob = files::open(path).and_then(zip::LocalFile::new).about(path.display())?;
         Self::open(path.display().to_string(), Box::new(blob))
     }
 

@@ -8,13 +8,9 @@ use std::ops::Range;
 use kernelfit_fatbin::ReadAt;
 use rawzip::{CompressionMethod, ZipLocator};
 
+use super::limits::{Budget, MAX_MEMBER_LEN, MAX_TOTAL_LEN, exceeded};
+
 const MAX_MEMBERS: usize = 500_000;
-/// The largest real library is under 3 GiB, and deflate shrinks real ones less than tenfold.
-pub(crate) const MAX_MEMBER_LEN: u64 = 16 << 30;
-pub(crate) const MAX_TOTAL_LEN: u64 = 64 << 30;
-pub(crate) const MAX_RATIO: u64 = 200;
-/// The ratio is held against a member only from this size on.
-pub(crate) const RATIO_FROM_LEN: u64 = 256 << 20;
 const LOCAL_HEADER_LEN: usize = 30;
 const DIRECTORY_BLOCK: u64 = 1 << 20;
 
@@ -118,7 +114,7 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
             method: entry.compression_method(),
         });
         if members.len() > MAX_MEMBERS {
-            return Err(invalid(format!("past a size limit: more than {MAX_MEMBERS} members")));
+            return Err(exceeded(format_args!("more than {MAX_MEMBERS} members")));
         }
     }
     // Old writers let the count wrap at 16 bits.
@@ -134,21 +130,15 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
             return Err(invalid(format!("corrupt zip file: {} overlaps what follows it", member.path)));
         }
     }
-    if members.iter().fold(0, |sum: u64, member| sum.saturating_add(member.len)) > MAX_TOTAL_LEN {
-        return Err(invalid("past a size limit: it unpacks to more than 64 GiB"));
-    }
+    let budget = Budget::new(blob.len(), MAX_TOTAL_LEN);
+    members.iter().try_for_each(|member| budget.spend(member.len))?;
     Ok(members)
 }
 
 impl Member {
     /// The whole member. Its last read fails if the checksum does not match.
     pub fn open<'a>(&self, blob: &'a dyn Blob) -> io::Result<Box<dyn Read + 'a>> {
-        if self.len > MAX_MEMBER_LEN || self.len > RATIO_FROM_LEN && self.len / MAX_RATIO > self.packed_len {
-            return Err(invalid(format!(
-                "past a size limit: {} bytes packed into {}",
-                self.len, self.packed_len
-            )));
-        }
+        Budget::new(self.packed_len, MAX_MEMBER_LEN).spend(self.len)?;
         let unpacked = self.unpack(blob, self.place.end, 1 << 17)?;
         Ok(Box::new(Checked { reader: flate2::CrcReader::new(unpacked), left: self.len, crc: self.crc }))
     }

@@ -60,8 +60,7 @@ fn a_member_that_claims_to_inflate_without_end_is_refused() {
     let size_field = find(&wheel, b"demo/a.so") - 46 + 24;
     wheel[size_field..size_field + 4].copy_from_slice(&0xf000_0000u32.to_le_bytes());
     sandbox.write("bomb.whl", wheel);
-    let outcome = sandbox.run("bomb.whl --gpu 3090");
-    assert!(outcome.code == 3 && outcome.stdout.contains("past a size limit"), "{}", outcome.stdout);
+    sandbox.assert_error("bomb.whl --gpu 3090", &["bomb.whl", "past a size limit"]);
 }
 
 #[test]

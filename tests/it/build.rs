@@ -281,10 +281,7 @@ fn a_matrix_skips_what_is_done_and_spreads_the_rest() {
     sandbox.toolkit("cuda", "11.8");
     project(&sandbox, "cu11-35-60-ptx60.so", "");
     sandbox.write("one.toml", "source = 'demo'\ngpu = ['Tesla K40']\n");
-    assert_eq!(
-        sandbox.json("build --matrix one.toml --cuda-home cuda")["builds"][0]["built"]["wheel"],
-        WHEEL
-    );
+    assert_eq!(sandbox.json("build --matrix one.toml --cuda-home cuda")["plans"][0]["built"]["wheel"], WHEEL);
     assert!(sandbox.run("build --matrix one.toml --cuda-home cuda").stdout.contains("is built already"));
 
     sandbox.write("many.toml", "gpu = 'K40'\n[[build]]\nsource = 'demo'\n[[build]]\nsource = ['torch==1.12.1', 'torch==1.13.1']\npython = ['3.9', '3.10']\n");

@@ -155,3 +155,22 @@ fn conda_packages_of_both_kinds_are_read() {
     }
     sandbox.assert_error("cut.tar.bz2 --gpu 3090", &["cut.tar.bz2"]);
 }
+
+#[test]
+fn json_also_carries_usage_errors_and_the_reason_for_native() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.json("--python 310")["error"].as_str().unwrap().contains("--python"));
+    assert_eq!(sandbox.summary("@cu12-ptx52.so --require 8.6 --native"), "runs-jit arch-missing");
+    sandbox.assert_error("resolv torch --gpu T4 --offline", &["kernelfit resolve"]);
+}
+
+#[test]
+fn help_lists_the_options_that_a_command_uses() {
+    let help = |command: &str| Sandbox::new().run(&format!("{command} --help")).stdout;
+    assert!(
+        help("check").contains("--gpu <")
+            && !help("index").contains("--gpu <")
+            && help("index").contains("--json")
+    );
+    assert!(Sandbox::new().run("man").stdout.contains("keep\\-all"));
+}

@@ -194,3 +194,30 @@ fn toolkits_that_disagree_are_found() {
     sandbox.set("LD_LIBRARY_PATH", "");
     assert_eq!(culprits(&sandbox), ["nvcc"]);
 }
+
+#[test]
+fn conda_s_other_cuda_libraries_are_judged() {
+    let sandbox = Sandbox::new();
+    Package::new("cuml", "25.8.0").install(&sandbox, "env/lib/python3.12/site-packages");
+    for (name, version, depends) in [("libcuml", "25.08.00", "x"), ("llama.cpp", "7880", "cuda-version >=12")]
+    {
+        sandbox.write(&format!("env/lib/{name}.so"), fixture("cu12-86.so"));
+        let record = format!(
+            r#"{{"name": "{name}", "version": "{version}", "depends": ["{depends}"], "files": ["lib/{name}.so"]}}"#
+        );
+        sandbox.write(&format!("env/conda-meta/{name}.json"), record);
+    }
+    assert_eq!(package_names(&sandbox, "env --gpu 3090"), ["cuml", "llama.cpp"]);
+}
+
+#[test]
+fn meson_python_s_editable_install_is_found() {
+    let sandbox = venv_with(&[]);
+    let loader = format!(
+        "sys.meta_path.insert(0, MesonpyMetaFinder('demo', {{'demo'}}, '{}', ['ninja']))",
+        sandbox.text_path("work/cp311")
+    );
+    Package::new("demo", "1").file("_demo_editable_loader.py", loader).install(&sandbox, SITE);
+    sandbox.write("work/cp311/demo.so", fixture("cu12-86.so"));
+    assert_eq!(package_names(&sandbox, "--gpu 3090"), ["demo"]);
+}

@@ -245,3 +245,28 @@ fn a_report_is_read_without_loss_and_holds_no_user_name() {
 fn the_first_report_format_still_reads() {
     assert_eq!(cause(&explained(include_bytes!("../snapshots/report-v1.txt"))), "gpu-too-old torch");
 }
+
+#[test]
+fn a_report_is_read_behind_a_log_s_prefixes_and_a_later_format_is_named() {
+    let report = include_str!("../snapshots/report-v1.txt");
+    for prefix in ["0: ", "[rank0]: ", "2026-01-02T03:04:05.1234567Z ", "web-1  | "] {
+        let log: String = report.lines().map(|line| format!("{prefix}{line}\n")).collect();
+        assert_eq!(cause(&explained(log.as_bytes())), "gpu-too-old torch", "{prefix}");
+    }
+    let later = kernelfit::explain(report.replace("report-v1", "report-v2").as_bytes(), None);
+    assert!(later.unwrap_err().to_string().contains("newer kernelfit"));
+}
+
+#[test]
+fn tools_output_counts_after_a_rule_and_in_any_encoding() {
+    let start = format!("On my GTX 1080 Ti:\n{NO_IMAGE}\n---\n");
+    let rest = "name, driver_version\nGeForce GTX 1080 Ti, 580.82.07\ntorch     2.8.0\ntqdm      4.67.1\n";
+    let appended = start.bytes().chain(rest.encode_utf16().flat_map(u16::to_le_bytes)).collect();
+    for text in [(start.clone() + rest).into_bytes(), appended] {
+        let explanation = explained(&text);
+        assert_eq!(
+            (cause(&explanation), &explanation["gpus"][0]["driver"]),
+            ("gpu-too-old torch".into(), &json!("580.82.07"))
+        );
+    }
+}

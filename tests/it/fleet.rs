@@ -160,3 +160,29 @@ fn ten_thousand_nodes_are_judged_as_their_kinds() {
     );
     assert_eq!(fleet["placement"]["constraint"], Value::Null);
 }
+
+#[test]
+fn the_caller_s_job_and_settings_do_not_narrow_the_fleet() {
+    let mut sandbox = slurm("a|idle|gpu:t4:1|x|closed\na|idle|gpu:t4:1|x|open");
+    sandbox.set("SINFO_PARTITION", "closed");
+    sandbox.set("SLURM_JOB_ID", "7");
+    sandbox.script("bin/sinfo", "[ -n \"$SINFO_PARTITION\" ] || cat sinfo.txt");
+    sandbox.script(
+        "bin/srun",
+        "[ \"$SLURM_JOB_ID$9\" = --partition=closed,open ] && shift 9 && \"$@\" --gpu 3090",
+    );
+    assert_eq!(table(&sandbox.json("fleet @cu12-86.so --probe")), "a runs");
+}
+
+#[test]
+fn nodes_without_a_gpu_are_not_unknown_and_no_snapshot_is_passed_over() {
+    let sandbox = Sandbox::new();
+    let mut with_network_card = node("b", true, json!({}));
+    with_network_card["status"]["capacity"]["nvidia.com/hostdev"] = "1".into();
+    sandbox.write(
+        "nodes/k8s.json.txt",
+        json!({"items": [node("a", false, json!({})), with_network_card]}).to_string(),
+    );
+    sandbox.run("gpus --gpu T4 --save nodes/C.JSON");
+    assert_eq!(table(&sandbox.json("fleet @cu12-86.so --machine nodes")), "C fails, a,b null");
+}

@@ -212,3 +212,43 @@ fn the_first_snapshot_format_opens_whole() {
         .iter()
         .for_each(|(field, content)| assert_eq!(&reloaded[field], content, "{field}"));
 }
+
+#[test]
+fn two_gpus_in_one_name_are_refused() {
+    for text in [
+        "7.5,6.1",
+        "7.5 8.6",
+        "sm_75;sm_86",
+        "T4,1080ti",
+        "T4 1080ti",
+        "Tesla T4\nGeForce GTX 1080 Ti",
+        "T4, 8.6",
+    ] {
+        assert!(Gpu::named(text).is_err_and(|error| error.to_string().contains("several")), "{text}");
+    }
+    for (text, expected) in [
+        ("6,1", "6.1"),
+        ("1080 Ti, 11264 MiB", "6.1"),
+        ("Tesla T4, 7.5", "7.5"),
+        ("V100 PCIe 3.0", "7.0"),
+        ("Tesla V100 32", "7.0"),
+    ] {
+        assert_eq!(capabilities(text), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_misspelt_field_of_a_snapshot_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.json", r#"{"schema": 1, "gpus": [], "Driver": "470"}"#);
+    sandbox.assert_error("gpus --machine a.json", &["a.json", "Driver"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn nvml_without_libcuda_is_a_broken_driver() {
+    let mut sandbox = Sandbox::new();
+    sandbox.cc("nvml.c", "lib/libnvidia-ml.so.1", "-shared -fPIC");
+    sandbox.set("LD_LIBRARY_PATH", &sandbox.text_path("lib"));
+    assert_eq!(sandbox.summary("@cu12-86.so"), "fails driver-broken");
+}

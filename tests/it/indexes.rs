@@ -25,7 +25,8 @@ fn only_members_that_can_hold_gpu_code_are_fetched_and_only_once() {
     let sent = server.state().wheel_bytes_sent;
     assert!(sent < 64 << 10, "{sent}");
     assert_eq!(sandbox.summary(CHECK), "runs");
-    assert_eq!(server.state().wheel_bytes_sent, sent);
+    // The zip directory shows that it is still the same file.
+    assert_eq!(server.state().wheel_bytes_sent, sent + (32 << 10) + 1);
     server.state().files.clear();
     assert_eq!(sandbox.summary(&format!("{CHECK} --offline")), "runs");
 }
@@ -125,6 +126,13 @@ fn the_index_comes_from_pip_s_or_uv_s_settings() {
                 "[global]\nindex-url: /nowhere\n[install]\nextra-index-url =\n    /nowhere\n    {address}\n"
             ),
         ),
+        ("home/.pip/pip.conf", format!("[global] # ours\n  timeout = 5\n  --index-url = {address}\n")),
+        (
+            "home/.pip/pip.conf",
+            format!(
+                "[global]\nindex-url = /nowhere\nextra-index-url =\n  /nowhere\n# old\n  # older\n  {address}\n"
+            ),
+        ),
         ("uv.toml", format!("[[index]]\nurl = \"{address}\"\ndefault = true\n")),
         ("pyproject.toml", format!("[tool.uv.pip]\nindex-url = \"{address}\"\n")),
     ] {
@@ -154,4 +162,67 @@ fn a_requirement_is_judged_with_the_libraries_that_it_depends_on() {
     );
     assert_eq!(sandbox.summary("demo --gpu V100 --platform linux"), "partial gpu-too-old");
     assert_eq!(sandbox.summary("demo --gpu V100 --platform linux --no-deps"), "runs");
+}
+
+#[test]
+fn credentials_do_not_follow_a_redirect_to_another_port() {
+    let (mut sandbox, mirror) = index_with(&[demo("1.0")]);
+    let front = Server::start();
+    front.state().moved_to = Some(mirror.address.clone());
+    sandbox.set("PIP_INDEX_URL", &format!("{}/simple", front.address.replace("//", "//me:s3cret%40@")));
+    assert_eq!(sandbox.summary(CHECK), "runs");
+    mirror.state().credentials = Some("Basic bWU6czNjcmV0QA==".into());
+    sandbox.assert_error(CHECK, &["401"]);
+    let outcome = sandbox.run(&format!("{CHECK} -i me:s3cret@127.0.0.1/simple"));
+    assert!(outcome.code == 2 && !outcome.stderr.contains("s3cret"), "{}", outcome.stderr);
+}
+
+#[test]
+fn files_of_one_release_are_ranked_as_pip_ranks_them() {
+    let chosen = |files: &[(&str, &str, &str)], requirement: &str| {
+        let (sandbox, server) = index_with(&[]);
+        for (place, (version, tags, attributes)) in files.iter().enumerate() {
+            server.publish(
+                "simple",
+                &Package::new("demo", version).code(&format!("{place}.so"), "cu12-86.so"),
+                tags,
+                attributes,
+            );
+        }
+        sandbox.json(&format!("inspect '{requirement}' --python 3.11 --platform linux"))["files"][0]["path"]
+            .clone()
+    };
+    for (files, requirement) in [
+        ([("1.0+a", TAGS, ""), ("1.0+b", TAGS, "data-yanked")], "demo==1.0"),
+        ([("1.0", "10-py3-none-any", ""), ("1.0", "9-py3-none-any", "")], "demo"),
+        ([("1.0", "cp311-cp311-linux_x86_64", ""), ("1.0", "cp311-abi3-manylinux1_x86_64", "")], "demo"),
+        ([("1.0", "py3-none-linux_x86_64", ""), ("1.0", "py3-none-any", "")], "demo"),
+        ([("1.0", TAGS, ""), ("2.0rc1", TAGS, "")], "demo!=1.5rc1"),
+        ([("2.0rc1", TAGS, ""), ("1.0", "py3-none-win_amd64", "")], "demo"),
+    ] {
+        assert_eq!(chosen(&files, requirement), "0.so", "{files:?}");
+    }
+}
+
+#[test]
+fn pip_pools_its_indexes_and_uv_takes_the_first() {
+    let (sandbox, server) = index_with(&[demo("2.0")]);
+    server.publish("own", &demo("1.0"), TAGS, "");
+    sandbox.write("uv.toml", format!("[[index]]\nurl = \"{}/own\"", server.address));
+    assert_eq!(sandbox.json(CHECK)["packages"][0]["version"], "1.0");
+    sandbox.write("home/.pip/pip.conf", format!("[global]\nextra-index-url = {}/own", server.address));
+    assert_eq!(sandbox.json(CHECK)["packages"][0]["version"], "2.0");
+}
+
+#[test]
+fn links_are_found_in_a_folder_a_page_or_one_wheel() {
+    let (sandbox, name) = (Sandbox::new(), demo("1.0").wheel_name(TAGS));
+    sandbox.write(&format!("home/wheels/{name}"), demo("1.0").wheel());
+    sandbox.write("home/wheels/index.html", "<p>Our wheels</p>");
+    sandbox.write("site/index.html", format!("<a href=../home/wheels/{name}>demo</a>"));
+    for place in ["'~/wheels'", "site", &format!("home/wheels/{name}")] {
+        assert_eq!(sandbox.summary(&format!("{CHECK} --no-index -f {place}")), "runs", "{place}");
+    }
+    sandbox.write("uv.toml", "no-index = true\n[[index]]\nurl = 'home/wheels'\nformat = 'flat'");
+    assert_eq!(sandbox.summary(CHECK), "runs");
 }

@@ -60,3 +60,30 @@ fn nothing_is_edited_for_a_toolkit_that_cannot_serve() {
     sandbox.assert_error("lint project", &["no NVIDIA GPU"]);
     sandbox.assert_error("lint nowhere --gpu K40", &["nowhere"]);
 }
+
+#[test]
+fn a_folder_without_build_files_is_no_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.write("project/CMakePresets.json", "{}");
+    assert_eq!(sandbox.run("lint project --gpu T4").code, 3);
+}
+
+#[test]
+fn an_image_s_toolkit_is_read_in_every_spelling() {
+    let sandbox = Sandbox::new();
+    for from in [
+        "FROM nvidia/cuda:12.4.0-devel AS cuda-base",
+        "from\t--platform=linux/amd64 nvidia/cuda:12.4.0-devel",
+    ] {
+        sandbox.write("Dockerfile", format!("{from}\nENV TORCH_CUDA_ARCH_LIST=7.5\n"));
+        assert_eq!(sandbox.json("lint --gpu K40")["findings"][0]["code"], "toolkit-lacks-arch", "{from}");
+    }
+}
+
+#[test]
+fn every_list_of_a_long_file_is_mended() {
+    let sandbox = Sandbox::new();
+    sandbox.write("all.sh", "nvcc -arch=sm_35 a.cu\n".repeat(700));
+    assert_eq!(sandbox.run("lint --gpu 3090 --cuda 12.4 --fix").code, 0);
+    assert_eq!(sandbox.read("all.sh"), "nvcc -arch=sm_86 a.cu\n".repeat(700));
+}

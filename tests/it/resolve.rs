@@ -232,44 +232,8 @@ fn install_asks_first_and_checks_the_result() {
 }
 
 #[test]
-fn requirements_and_lock_files_are_checked() {
-    let sandbox = Sandbox::new();
-    let wheel = |name: &str, tags: &str| {
-        format!("wheels = [{{ url = \"https://example.invalid/{name}-{tags}.whl\" }}]")
-    };
-    let (linux, mac, pure) =
-        ("cp312-cp312-manylinux_2_28_x86_64", "cp312-none-macosx_11_0_arm64", "py3-none-any");
-    let uv_lock = format!(
-        "version = 1\n[[package]]\nname = \"torch\"\nversion = \"2.7.1\"\n{}\n[[package]]\nname = \"torch\"\nversion = \"2.8.0\"\n{}\n[[package]]\nname = \"tqdm\"\nversion = \"4.0\"\n{}\n",
-        wheel("torch-2.7.1", mac),
-        wheel("torch-2.8.0", linux),
-        wheel("tqdm-4.0", pure)
-    );
-    sandbox.write(
-        "base.txt",
-        "Torch == 2.8.0 \\\r\n    --hash=sha256:00  # pinned\r\ntorch==1.3.1; sys_platform == 'darwin'\r\n",
-    );
-    for (file, text, expected) in [
-        ("requirements.txt", "-r base.txt\n".to_owned(), "fails gpu-too-old"),
-        ("with-others.txt", "numpy>=1\ntorch==2.5.1\n".to_owned(), "runs caveat feature-unavailable"),
-        (
-            "variant.txt",
-            "--extra-index-url https://download.pytorch.org/whl/cu126\ntorch==2.8.0\n".to_owned(),
-            "runs",
-        ),
-        ("only-others.txt", "numpy\n".to_owned(), "unknown need-more-info"),
-        ("uv.lock", uv_lock.clone(), "fails gpu-too-old"),
-        ("pylock.toml", uv_lock.replace("[[package]]", "[[packages]]"), "fails gpu-too-old"),
-    ] {
-        sandbox.write(file, text);
-        assert_eq!(
-            sandbox.summary(&format!("{file} --gpu 1080ti --python 3.12 --platform linux --offline")),
-            expected,
-            "{file}"
-        );
-    }
-    sandbox.write("bad.txt", "numpy\ntorch=2\n");
-    sandbox.assert_error("bad.txt --gpu T4", &["bad.txt, line 2"]);
-    sandbox.write("loop.txt", "-r loop.txt\n");
-    sandbox.assert_error("loop.txt --gpu T4", &["includes itself"]);
+fn another_variant_of_the_same_release_comes_before_a_source_build() {
+    let report = Sandbox::new().json("torch==2.7.1 --gpu 5090 --python 3.12 --platform linux --offline");
+    let fixes = report["findings"][0]["fixes"].to_string();
+    assert!(fixes.contains("torch==2.7.1+cu128") && !fixes.contains("kernelfit build"), "{fixes}");
 }

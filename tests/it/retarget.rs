@@ -415,3 +415,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_stored_member_is_packed_because_uv_could_not_read_it() {
+    let (sandbox, mut archive) = (Sandbox::new(), rawzip::ZipArchiveWriter::new(Vec::new()));
+    for (path, bytes) in
+        Package::new("x", "1").file("x.py", "").code("x.so", "cu11-37-two-files.so").all_files()
+    {
+        let (mut entry, config) = archive.new_file(path.as_str()).start().unwrap();
+        let mut writer = config.wrap(&mut entry);
+        std::io::Write::write_all(&mut writer, &bytes).unwrap();
+        let (_, descriptor) = writer.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    sandbox.write("x-1-py3-none-any.whl", archive.finish().unwrap());
+    assert_eq!(sandbox.run("retarget x-1-py3-none-any.whl --gpu K40 --no-deps").code, 0);
+    // This inflates every member.
+    assert_eq!(sandbox.sound_wheel("dist/x-1+sm35-py3-none-any.whl").len(), 6);
+}

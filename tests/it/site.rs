@@ -135,3 +135,11 @@ fn the_state_of_format_1_opens_whole() {
     sandbox.write("site/.kernelfit-index.json", r#"{"schema": 2}"#);
     sandbox.assert_error("index wheels -o site", &["newer kernelfit"]);
 }
+
+#[test]
+fn a_plain_version_is_pinned_exactly_and_no_token_is_published() {
+    let sandbox = Sandbox::new();
+    put(&sandbox, &Package::new("demo", "1.0").code("demo/_C.so", "cu12-86.so"));
+    assert!(sandbox.json("index wheels -o site")["wheels"][0]["uv"].as_str().unwrap().contains("demo===1.0"));
+    sandbox.assert_error("index wheels -o site --base-url https://token@example.invalid/w", &["no password"]);
+}

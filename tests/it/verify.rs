@@ -49,3 +49,10 @@ fn code_for_other_gpus_may_fail_and_a_surprise_is_reported() {
     sandbox.set("CC", "0");
     sandbox.assert_error("verify @cu12-86.so", &["sees no GPU"]);
 }
+
+#[test]
+fn a_full_gpu_is_not_held_against_the_binary() {
+    let mut sandbox = with_gpu("86");
+    sandbox.set("IS_FULL", "1");
+    sandbox.assert_error("verify @cu12-86.so", &["needs a working GPU"]);
+}

@@ -1,6 +1,5 @@
 """Kills, full disks and runs at once. STRESS_ROUNDS is the number of kills per command; -rP counts them."""
 
-# ruff: noqa: ANN001, ANN201, ANN202
 
 import collections
 import contextlib

@@ -1,5 +1,4 @@
 """Input that would take unbounded memory, time or disk is refused, and none is written outside its folder."""
-# ruff: noqa: ANN001, ANN002, ANN003, ANN201
 
 import base64
 import bz2

@@ -1,5 +1,4 @@
 """Whatever a package, version, file, node or GPU is called, the name stays text."""
-# ruff: noqa: ANN001, ANN201, ANN202, ANN204
 
 import gzip
 import io

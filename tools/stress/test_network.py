@@ -3,7 +3,6 @@
 STRESS_STALLS=1 adds the faults that last until a time-out or through curl's retries, which takes minutes.
 """
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202
 
 import os
 import time

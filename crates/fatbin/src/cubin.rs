@@ -29,10 +29,19 @@ pub(crate) fn kernel_names(bytes: &[u8]) -> Result<Vec<String>> {
 fn entries<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<Vec<String>> {
     let sections = sections::<Elf>(bytes)?;
     let symbols = sections.symbols(Le, bytes, elf::SHT_SYMTAB)?;
+    // Any number of symbols may share one long name.
+    let mut room = 4 * bytes.len();
     symbols
         .iter()
         .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & SYMBOL_IS_ENTRY != 0)
-        .map(|symbol| Ok(String::from_utf8_lossy(symbols.symbol_name(Le, symbol)?).into_owned()))
+        .map(|symbol| {
+            let name = symbols.symbol_name(Le, symbol)?;
+            let Some(left) = room.checked_sub(name.len()) else {
+                return corrupt("its kernels' names are longer than the cubin");
+            };
+            room = left;
+            Ok(String::from_utf8_lossy(name).into_owned())
+        })
         .collect()
 }
 

@@ -9,6 +9,7 @@ pub(crate) const HEADER_LEN: u64 = 64;
 /// The largest real images are below 200 MB.
 pub(crate) const MAX_IMAGE_LEN: u64 = 1 << 30;
 
+const MAX_LZ4_RATIO: u64 = 255;
 pub(crate) const FLAG_LZ4: u64 = 0x2000;
 pub(crate) const FLAG_ZSTD: u64 = 0x8000;
 pub(crate) const FLAG_SPECIFIC: u64 = 0x10_0000;
@@ -111,6 +112,11 @@ impl Image {
             stored_len: if plain { padded_len } else { packed_len },
             len: if plain { padded_len } else { u64_at(56) },
         };
+        if compression == Compression::Lz4 && image.len / MAX_LZ4_RATIO > image.stored_len {
+            return corrupt(format!(
+                "the image at byte {offset} claims more bytes than its packing can hold"
+            ));
+        }
         Ok((image, next))
     }
 
@@ -142,7 +148,13 @@ impl Image {
         let len = self.len as usize;
         let unpacked = match self.compression {
             Compression::None | Compression::Unknown => Some(stored),
-            Compression::Zstd => zstd::bulk::decompress(&stored, len).ok(),
+            Compression::Zstd => {
+                // A claim too large for this machine is an error like any other.
+                let mut bytes = Vec::new();
+                bytes.try_reserve_exact(len).map_err(std::io::Error::other)?;
+                let unpacked = zstd::bulk::Decompressor::new()?.decompress_to_buffer(&stored, &mut bytes);
+                unpacked.ok().map(|_| bytes)
+            }
             Compression::Lz4 => {
                 let mut bytes = vec![0; len];
                 lz4_flex::block::decompress_into(&stored, &mut bytes).ok().map(|_| bytes)

@@ -7,7 +7,7 @@ use crate::fatbin::{Parser, Sampling};
 use crate::image::MAX_IMAGE_LEN;
 use crate::layout::{self, HEAD_LEN, Layout};
 use crate::search::{Found, Search};
-use crate::source::read_vec;
+use crate::source::{ReadAhead, read_vec};
 use crate::stream::Stream;
 use crate::{Error, Fatbin, Format, Image, ImageKind, Placement, ReadAt, Result, corrupt, cubin, ptx, sniff};
 
@@ -44,6 +44,7 @@ pub struct Binary {
 ///
 /// A file with a damaged fatbin is an error, never a shorter list.
 pub fn scan(source: &dyn ReadAt, options: Options) -> Result<Binary> {
+    let source = &ReadAhead::new(source)?;
     Scanner::new(source, options, false).run(&head(source, 0..source.size()?)?)
 }
 

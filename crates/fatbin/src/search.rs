@@ -5,6 +5,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use crate::fatbin::{Parser, SIGNATURE};
+use crate::image::MAX_IMAGE_LEN;
 use crate::{Error, Fatbin, ReadAt, Result};
 
 /// Names by which a program loads the driver or NVIDIA's run-time compiler.
@@ -15,6 +16,8 @@ const FIRST_BLOCK: usize = 256;
 const LARGEST_BLOCK: usize = 128 << 10;
 /// cuFFT, the record holder, has about 30,000 fatbins of one image each.
 const MAX_IMAGES: usize = 1 << 20;
+/// Real libraries unpack to some ten times their size.
+const MAX_RATIO: u64 = 200;
 const MAX_FALSE_STARTS: usize = 1 << 16;
 
 #[derive(Default)]
@@ -33,12 +36,14 @@ pub(crate) struct Search<'a> {
     driver_names: [Finder<'static>; 4],
     block: Vec<u8>,
     images: usize,
+    /// The bytes that they claim, once unpacked.
+    unpacked: u64,
 }
 
 impl<'a> Search<'a> {
     pub fn new(source: &'a dyn ReadAt, parser: Parser) -> Self {
         let (signature, driver_names) = (Finder::new(&SIGNATURE), DRIVER_NAMES.map(Finder::new));
-        Self { source, parser, signature, driver_names, block: Vec::new(), images: 0 }
+        Self { source, parser, signature, driver_names, block: Vec::new(), images: 0, unpacked: 0 }
     }
 
     pub fn run(&mut self, range: Range<u64>, look_inside: bool, found: &mut Found) -> Result<()> {
@@ -48,6 +53,8 @@ impl<'a> Search<'a> {
                 Ok(fatbin) => {
                     position = offset + fatbin.len;
                     self.images += fatbin.images.len().max(1);
+                    self.unpacked =
+                        fatbin.images.iter().fold(self.unpacked, |sum, image| sum.saturating_add(image.len));
                     found.fatbins.push(fatbin);
                 }
                 Err(Error::Corrupt(why)) => {
@@ -55,6 +62,11 @@ impl<'a> Search<'a> {
                     found.false_starts.push((offset, why));
                 }
                 Err(error) => return Err(error),
+            }
+            if self.unpacked > MAX_IMAGE_LEN && self.unpacked / MAX_RATIO > self.source.size()? {
+                return Err(Error::TooLarge(format!(
+                    "its images claim over {MAX_RATIO} times the size of the file"
+                )));
             }
             if self.images > MAX_IMAGES || found.false_starts.len() > MAX_FALSE_STARTS {
                 return Err(Error::TooLarge(format!(

@@ -1,5 +1,6 @@
 //! Positioned reads. Memory maps are avoided: touching each header would leave the whole file resident.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 
@@ -53,4 +54,41 @@ pub(crate) fn read_vec(source: &dyn ReadAt, offset: u64, len: u64) -> io::Result
 /// The `N` bytes at `at`, which the caller knows to be inside `bytes`.
 pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[at + index])
+}
+
+/// Serves small reads that follow each other, such as a fatbin's header and its first entry, from one larger read.
+pub(crate) struct ReadAhead<'a> {
+    source: &'a dyn ReadAt,
+    len: u64,
+    block: RefCell<(u64, Vec<u8>)>,
+}
+
+impl<'a> ReadAhead<'a> {
+    /// It holds a header and a packed image without kernels. Copying much more costs more than a second call.
+    const BLOCK_LEN: u64 = 1024;
+
+    pub fn new(source: &'a dyn ReadAt) -> io::Result<Self> {
+        Ok(Self { source, len: source.size()?, block: RefCell::default() })
+    }
+}
+
+impl ReadAt for ReadAhead<'_> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len)
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let (start, block) = &mut *self.block.borrow_mut();
+        if offset >= *start && block.as_slice().read_exact_at(buffer, offset - *start).is_ok() {
+            return Ok(());
+        }
+        let len = Self::BLOCK_LEN.min(self.len.saturating_sub(offset));
+        if buffer.len() as u64 >= len {
+            return self.source.read_exact_at(buffer, offset);
+        }
+        *start = offset;
+        block.resize(len as usize, 0);
+        self.source.read_exact_at(block, offset).inspect_err(|_| block.clear())?;
+        block.as_slice().read_exact_at(buffer, 0)
+    }
 }

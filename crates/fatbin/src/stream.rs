@@ -18,7 +18,9 @@ const CHUNK: u64 = 64 << 10;
 /// How far behind the newest read a read is sure to need no restart.
 pub(crate) const LOOK_BACK: u64 = 8 << 20;
 const RECENT_CHUNKS: u64 = LOOK_BACK / CHUNK + 2;
-const MAX_KEPT_CHUNKS: usize = 384;
+/// Every cubin has a section table too, so a large library has too many marks to keep. Its own are near its ends.
+const FIRST_KEPT_CHUNKS: usize = 128;
+const LAST_KEPT_CHUNKS: usize = 256;
 const MAX_RESTARTS: u32 = 8;
 /// Bytes that mark the fatbin wrappers, the names of sections and of needed libraries, and the start of an archive member.
 const TABLE_MARKS: [&[u8]; 7] =
@@ -81,20 +83,28 @@ impl<'a> Stream<'a> {
 impl State<'_> {
     fn advance(&mut self, len: u64) -> io::Result<()> {
         let index = self.next_chunk;
-        let mut chunk = self.evict(index).unwrap_or_default();
+        let mut chunk =
+            index.checked_sub(RECENT_CHUNKS).and_then(|old| self.release(old)).unwrap_or_default();
         chunk.resize(CHUNK.min(len - index * CHUNK) as usize, 0);
         self.reader.read_exact(&mut chunk)?;
-        if self.marked.len() < MAX_KEPT_CHUNKS && self.marks.iter().any(|mark| mark.find(&chunk).is_some()) {
+        if self.marks.iter().any(|mark| mark.find(&chunk).is_some()) {
             self.marked.extend([index.saturating_sub(1), index, index + 1]);
+        }
+        while self.marked.len() > FIRST_KEPT_CHUNKS + LAST_KEPT_CHUNKS
+            && let Some(&middle) = self.marked.iter().nth(FIRST_KEPT_CHUNKS)
+        {
+            self.marked.remove(&middle);
+            if middle + RECENT_CHUNKS <= index {
+                self.release(middle);
+            }
         }
         self.chunks.insert(index, chunk);
         self.next_chunk += 1;
         Ok(())
     }
 
-    /// Drops the chunk that leaves the recent past, and hands back its buffer.
-    fn evict(&mut self, newest: u64) -> Option<Vec<u8>> {
-        let old = newest.checked_sub(RECENT_CHUNKS)?;
+    /// Drops a chunk that has left the recent past, unless it is kept, and hands back its buffer.
+    fn release(&mut self, old: u64) -> Option<Vec<u8>> {
         let kept = self.marked.contains(&old) || self.wanted.iter().any(|range| range.contains(&old));
         if kept { None } else { self.chunks.remove(&old) }
     }
@@ -160,5 +170,18 @@ mod tests {
             stream.read_exact_at(&mut byte, chunk * CHUNK + 100).unwrap();
             assert_eq!((u64::from(byte[0]), opened.get()), (chunk, opens));
         }
+    }
+
+    #[test]
+    fn tables_at_both_ends_outlast_any_number_of_marks_between() {
+        let mut data = vec![0; 1000 * CHUNK as usize];
+        data.chunks_mut(CHUNK as usize).take(800).for_each(|chunk| chunk[..9].copy_from_slice(b".shstrtab"));
+        let mut once = Some(Box::new(data.as_slice()) as Box<dyn Read>);
+        let stream =
+            Stream::new(Box::new(move || once.take().ok_or(io::ErrorKind::Other.into())), data.len() as u64)
+                .unwrap();
+        stream.finish().unwrap();
+        let is_kept = [100, 799, 400].map(|chunk| stream.read_exact_at(&mut [0], chunk * CHUNK).is_ok());
+        assert_eq!(is_kept, [true, true, false]);
     }
 }

@@ -1,12 +1,13 @@
 //! The arguments, and their translation into the library's types.
 
 mod machines;
+mod words;
 pub mod workshop;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use kernelfit::{InspectRequest, InstallFormat, Options, Platform, Release, ResolveRequest};
 
 const EXAMPLES: &str = "\
@@ -77,7 +78,7 @@ pub enum Command {
     Report,
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
-    /// Say on which nodes of a cluster it runs, and how to keep jobs off the others
+    /// Say which nodes of a cluster can run a target, and how to keep jobs off the others
     Fleet {
         /// What `check` takes [default: the active environment]
         #[arg(value_name = "TARGET")]
@@ -90,7 +91,7 @@ pub enum Command {
     Diff {
         /// The earlier release: a wheel, a requirement, or anything else that `check` takes
         old: OsString,
-        /// The later one
+        /// The later release
         new: OsString,
         /// Exit with 1 if it loses a GPU or needs a newer driver
         #[arg(long)]
@@ -122,7 +123,10 @@ pub enum Command {
         save: Option<PathBuf>,
     },
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page, in roff
     Man,
     /// Measure published builds into the project's catalog file (for maintainers)
@@ -266,45 +270,7 @@ struct PackageArgs {
     offline: bool,
 }
 
-/// The first word that is neither an option nor an option's value.
-fn first_operand(words: &[OsString]) -> Option<&OsString> {
-    let command = Cli::command();
-    let takes_value = |word: &str| {
-        let mut options = command.get_arguments().filter(|option| option.get_action().takes_values());
-        options.any(|option| {
-            let mut longs = option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default());
-            longs.any(|long| word == format!("--{long}"))
-                || option.get_short().is_some_and(|short| word == format!("-{short}"))
-        })
-    };
-    let mut words = words.iter();
-    while let Some(word) = words.next() {
-        match word.to_str() {
-            Some(option) if takes_value(option) => drop(words.next()),
-            Some(option) if option.starts_with('-') && option != "--" && option != "-" => {}
-            _ => return Some(word),
-        }
-    }
-    None
-}
-
 impl Cli {
-    /// Parses the process's arguments, with `check` as the default command.
-    pub fn read() -> Self {
-        let mut words: Vec<_> = std::env::args_os().collect();
-        let rest = words.get(1..).unwrap_or_default();
-        let has_command = match first_operand(rest) {
-            Some(word) => word == "help" || Self::command().find_subcommand(word).is_some(),
-            None => {
-                rest.iter().any(|word| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag))
-            }
-        };
-        if !has_command {
-            words.insert(words.len().min(1), "check".into());
-        }
-        Self::parse_from(words)
-    }
-
     pub fn options(&self) -> Options {
         let (args, mut options) = (&self.packages, Options::default());
         (options.python, options.glibc, options.platform) = (args.python, args.glibc, args.platform);

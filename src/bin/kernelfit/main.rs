@@ -21,11 +21,22 @@ const FAILED: u8 = 2;
 const CANNOT_TELL: u8 = 3;
 
 fn main() -> ExitCode {
-    let cli = Cli::read();
-    let (output, code) = run(&cli).unwrap_or_else(|error| {
+    let cli = Cli::read().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+            let text = error.render().to_string();
+            let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim();
+            let _ = write!(std::io::stdout(), "{}", show::json_error(&message.to_owned().into()));
+        }
+        error.exit()
+    });
+    let (output, code) = run(&cli).unwrap_or_else(|mut error| {
+        if let Command::Check { targets, .. } = &cli.command {
+            error.hint = Cli::hint_for(targets).or(error.hint);
+        }
         let _ = write!(anstream::stderr(), "{}", show::error(&error));
         (if cli.json { show::json_error(&error) } else { String::new() }, FAILED)
     });
+    let output = if cli.json { show::inert_json(&output) } else { output };
     match write!(anstream::stdout(), "{output}") {
         // A reader that has seen enough, as `head` has, changes nothing about the answer.
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
@@ -69,8 +80,11 @@ fn run(cli: &Cli) -> Answer {
     let mut page = Page::new();
     let code = match &cli.command {
         Command::Check { targets, verbose, native, format, .. } => {
-            let report = kernelfit::check(targets, &cli.machines(&options)?, &options)?;
-            let objection = native.then(|| show::check::only_ptx(&report)).flatten();
+            let mut report = kernelfit::check(targets, &cli.machines(&options)?, &options)?;
+            let only_ptx = native.then(|| kernelfit::internal::only_ptx(&report)).flatten();
+            let objection = only_ptx.as_ref().map(|finding| finding.message.clone());
+            // The text and the table lead with it instead.
+            report.findings.splice(0..0, only_ptx.filter(|_| cli.json));
             let code = if objection.is_some() { NO } else { exit_code(report.verdict) };
             if *format == args::TextFormat::Markdown && !cli.json {
                 return Ok((show::markdown::report(&report, objection.as_deref()), code));
@@ -151,7 +165,7 @@ fn run(cli: &Cli) -> Answer {
             ));
         }
         Command::Man => {
-            return Ok((generated(|text| clap_mangen::Man::new(Cli::command()).render(text)), YES));
+            return Ok((generated(Cli::write_manual), YES));
         }
         Command::Explain { file, here, format } => {
             let machine =

@@ -16,6 +16,7 @@ pub mod retarget;
 use std::fmt::{Display, Write};
 
 use anstyle::{AnsiColor, Style};
+use kernelfit::internal::acts_on_a_terminal;
 use kernelfit::{Finding, Fix, JudgedGpu, Severity, Verdict};
 
 use crate::Failure;
@@ -31,12 +32,8 @@ const MAX_WIDTH: usize = 100;
 
 /// Spells out control characters, and those that reorder text.
 pub fn plain(text: &str) -> String {
-    let acts = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.chars().fold(String::new(), |mut shown, c| {
-        if acts(c) {
+        if acts_on_a_terminal(c) {
             shown.extend(c.escape_default())
         } else {
             shown.push(c)
@@ -70,6 +67,18 @@ pub fn gpu_names(gpus: &[JudgedGpu]) -> String {
 
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports are plain data") + "\n"
+}
+
+/// JSON lets some of the characters that [`plain`] spells out stand as they are.
+pub fn inert_json(document: &str) -> String {
+    document.chars().fold(String::new(), |mut inert, c| {
+        if c != '\n' && acts_on_a_terminal(c) {
+            let _ = write!(inert, "\\u{:04x}", u32::from(c));
+        } else {
+            inert.push(c)
+        }
+        inert
+    })
 }
 
 pub struct Page {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::args::Cli;
 use crate::args::workshop::{BuildArgs, FlagsArgs, FlagsFormat, IndexArgs, LintArgs, RetargetArgs, Shell};
 use crate::show::{self, BOLD, GOOD, Page};
-use crate::{Answer, FAILED, NO, YES};
+use crate::{Answer, CANNOT_TELL, FAILED, NO, YES};
 
 /// For what must stay out of a value or a script on standard output.
 fn aside(write: impl FnOnce(&mut Page)) {
@@ -27,7 +27,7 @@ fn findings_aside<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
 pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
     let flags =
         kernelfit::internal::flags(&cli.machines(options)?, options, &args.compiler.compiler(args.ptx))?;
-    let code = if flags.targets.is_empty() { NO } else { YES };
+    let code = if flags.capabilities.is_empty() { NO } else { YES };
     if cli.json {
         return Ok((show::json(&flags), code));
     }
@@ -59,7 +59,7 @@ pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
 }
 
 pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
-    let (machines, compiler) = (cli.machines(options)?, args.compiler.compiler(false));
+    let (machines, compiler) = (cli.machines(options)?, args.compiler());
     let mut lint = kernelfit::internal::lint(&args.folder, &machines, &compiler)?;
     if args.fix {
         lint.apply()?;
@@ -67,7 +67,11 @@ pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
         lint = kernelfit::internal::lint(&args.folder, &machines, &compiler)?;
         lint.edits = made;
     }
-    let code = if lint.has_errors() { NO } else { YES };
+    let code = match lint.files_read {
+        _ if lint.has_errors() => NO,
+        0 => CANNOT_TELL,
+        _ => YES,
+    };
     if args.diff && !cli.json {
         findings_aside(
             lint.findings.iter().filter(|located| located.path.is_none()).map(|located| &located.finding),
@@ -136,7 +140,7 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
         documents.push(document);
     }
     let document = if args.matrix.is_some() {
-        json!({"schema": 1, "builds": documents})
+        json!({"schema": 1, "plans": documents})
     } else {
         documents.swap_remove(0)
     };

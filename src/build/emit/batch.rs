@@ -76,7 +76,7 @@ pub(super) fn file(setup: &Setup, title: &str) -> Result<String> {
         ),
         _ => format!("xcopy /y /i {} \"%output%\" || exit /b 1", word(&format!("{}/dist", inner.work))),
     });
-    let gpus = gpu_flags(setup.targets.iter().copied());
+    let gpus = gpu_flags(setup.capabilities.iter().copied());
     lines.push(format!("echo Not checked yet. Run: kernelfit check{gpus} dist"));
     Ok(lines.join("\r\n") + "\r\n")
 }

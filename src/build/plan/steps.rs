@@ -195,7 +195,7 @@ impl Planner<'_> {
         };
         Setup {
             recipe: recipe.title.to_owned(),
-            targets: targets.real.clone(),
+            capabilities: targets.real.clone(),
             label,
             tools,
             jobs,

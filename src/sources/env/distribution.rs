@@ -1,6 +1,6 @@
 //! The installed packages in one folder, and the files that each owns.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::path::added_by;
@@ -43,8 +43,11 @@ pub(super) fn all_in(folder: &Path, is_site: bool) -> Vec<Distribution> {
             std::cmp::Reverse(path.metadata().and_then(|data| data.modified()).ok()),
         )
     });
-    let mut found: Vec<_> =
-        metadata.into_par_iter().filter_map(|info| Distribution::recorded_in(info, folder)).collect();
+    let modules = Modules::of(&entries);
+    let mut found: Vec<_> = metadata
+        .into_par_iter()
+        .filter_map(|info| Distribution::recorded_in(info, folder, &modules))
+        .collect();
 
     let claimed: HashSet<_> =
         found.iter().flat_map(|distribution| distribution.claims.iter().cloned()).collect();
@@ -79,7 +82,7 @@ impl Distribution {
         }
     }
 
-    fn recorded_in(info: &Path, folder: &Path) -> Option<Self> {
+    fn recorded_in(info: &Path, folder: &Path, beside: &Modules) -> Option<Self> {
         let description = [info.join("METADATA"), info.join("PKG-INFO"), info.to_owned()]
             .iter()
             .find_map(|path| files::read_text(path).ok())?;
@@ -94,7 +97,7 @@ impl Distribution {
         }
         match files::read_text(&info.join("RECORD")) {
             Ok(record) => distribution.add_record(&record, &modules),
-            Err(_) => distribution.trees = modules_in(folder, &modules),
+            Err(_) => distribution.trees = beside.named(&modules),
         }
         let direct = distribution.trees.iter().filter(|tree| tree.parent() == Some(folder));
         distribution.claims.extend(direct.map(|tree| name_of(tree).into_owned()));
@@ -165,17 +168,41 @@ impl Distribution {
     }
 }
 
-/// The packages and extension modules of these names in a folder.
-fn modules_in(folder: &Path, modules: &[String]) -> Vec<PathBuf> {
-    let is_named = |path: &PathBuf| {
-        let name = name_of(path);
-        modules.iter().any(|module| name.split('.').next() == Some(module)) && !name.ends_with("-info")
-    };
-    children(folder).into_iter().filter(is_named).collect()
+/// The packages and extension modules of a folder, by the name that imports them.
+struct Modules<'a>(HashMap<String, Vec<&'a PathBuf>>);
+
+impl<'a> Modules<'a> {
+    fn of(entries: &'a [PathBuf]) -> Self {
+        let mut modules: HashMap<_, Vec<_>> = HashMap::new();
+        for path in entries.iter().filter(|path| !name_of(path).ends_with("-info")) {
+            modules
+                .entry(name_of(path).split('.').next().unwrap_or_default().to_owned())
+                .or_default()
+                .push(path);
+        }
+        Self(modules)
+    }
+
+    fn named(&self, names: &[String]) -> Vec<PathBuf> {
+        let paths: BTreeSet<_> = names.iter().filter_map(|name| self.0.get(name)).flatten().collect();
+        paths.into_iter().map(|path| path.to_path_buf()).collect()
+    }
 }
 
-/// The sources in a finder's `MAPPING = {'name': '/path/to/name'}`.
+fn modules_in(folder: &Path, names: &[String]) -> Vec<PathBuf> {
+    Modules::of(&children(folder)).named(names)
+}
+
+/// The sources in setuptools' `MAPPING = {'name': '/path/to/name'}`, or the build folder of meson-python.
 fn mapped_by(finder: &str) -> Vec<PathBuf> {
+    if let Some((_, arguments)) = finder.rsplit_once("MesonpyMetaFinder(") {
+        let texts = arguments
+            .split(['\'', '"'])
+            .skip(1)
+            .step_by(2)
+            .map(|text| PathBuf::from(text.replace("\\\\", "\\")));
+        return texts.filter(|path| path.is_absolute() && path.is_dir()).take(1).collect();
+    }
     let mapping = finder.lines().find(|line| line.starts_with("MAPPING")).unwrap_or_default();
     let values =
         mapping.split(['\'', '"']).skip(3).step_by(4).map(|path| PathBuf::from(path.replace("\\\\", "\\")));

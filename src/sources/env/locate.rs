@@ -109,7 +109,7 @@ impl Environment {
         let old_isolation =
             sites.iter().any(|site| site.with_file_name("no-global-site-packages.txt").exists());
         let shares = setting("include-system-site-packages")
-            .map_or(config.is_none() && !old_isolation, |value| value.eq_ignore_ascii_case("true"));
+            .map_or(!old_isolation, |value| value.eq_ignore_ascii_case("true"));
         if shares {
             // The user's folder comes after a virtual environment's own, and before an installation's.
             let place = if config.is_some() { sites.len() } else { 0 };

@@ -22,21 +22,21 @@ const SYSTEM_FOLDERS: [&str; 5] = [
     "/usr/lib",
 ];
 
-/// Libraries that conda has split off a Python package go back to it. NVIDIA's stay their own.
+/// Libraries that conda has split off a Python package go back to it. Others stay their own.
 pub(super) fn add_conda_libraries(root: &Path, listed: &mut Vec<Listed>) {
     let paths = children(&root.join("conda-meta"));
-    let read = |path: &PathBuf| serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok();
+    let read = |path: &PathBuf| serde_json::from_str::<Record>(&files::read_text(path).ok()?).ok();
     let records: Vec<_> =
         paths.par_iter().filter(|path| name_of(path).ends_with(".json")).filter_map(read).collect();
     for record in records {
-        let mut files: Vec<_> = record.libraries().map(|file| (file.clone(), root.join(file))).collect();
+        let placed = |file: &String| (file.clone(), root.join(file));
         match listed.iter_mut().find(|(package, _)| record.is_part_of(package)) {
             Some((package, own)) => {
                 package.published = true;
-                own.extend(files);
+                own.extend(record.libraries().map(placed));
             }
             None => {
-                files.retain(|(name, _)| known::vendor(name).is_some());
+                let files: Vec<_> = record.own_libraries().map(placed).collect();
                 listed.extend((!files.is_empty()).then(|| (record.package(), files)));
             }
         }

@@ -11,7 +11,7 @@ use crate::files;
 use crate::model::known;
 use crate::sources::bundle::{self, Content, Visitor};
 use crate::sources::cache::hex;
-use crate::sources::zip;
+use crate::sources::limits::{Budget, Watched, each_in_tar, exceeded};
 
 const MAX_ENTRIES: usize = 2_000_000;
 const MAX_KEPT_TEXT_LEN: u64 = 512 << 20;
@@ -67,44 +67,20 @@ fn describes_a_package(path: &str) -> bool {
         || name == "pyvenv.cfg"
 }
 
-struct Hashed<R>(R, Sha256);
-
-impl<R: Read> Read for Hashed<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&len| self.1.update(&buffer[..len]))
-    }
-}
-
 impl<T> Layer<T> {
     /// `again` opens the same content anew, for the rare file whose scan must look far back.
     pub fn read<'a>(
-        stored_len: u64,
         content: impl Read,
+        budget: &Budget,
         again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
         visitor: &Visitor<T>,
     ) -> io::Result<Self> {
-        let limit =
-            stored_len.saturating_mul(zip::MAX_RATIO).clamp(zip::RATIO_FROM_LEN, 4 * zip::MAX_TOTAL_LEN);
-        let mut archive = tar::Archive::new(Hashed(content.take(limit), Sha256::new()));
-        let mut layer = Self { digest: String::new(), deleted: Vec::new(), nodes: Vec::new() };
-        let listed = layer.list(&mut archive, again, visitor);
-        let mut rest = archive.into_inner();
-        let result = listed.and_then(|()| io::copy(&mut rest, &mut io::sink()));
-        if rest.0.limit() == 0 {
-            return Err(io::Error::other("past a size limit: it unpacks to over 200 times its size"));
-        }
-        result.map(|_| Self { digest: format!("sha256:{}", hex(&rest.1.finalize())), ..layer })
-    }
-
-    fn list<'a>(
-        &mut self,
-        archive: &mut tar::Archive<impl Read>,
-        again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
-        visitor: &Visitor<T>,
-    ) -> io::Result<()> {
-        let mut kept_len = 0;
-        for entry in archive.entries()? {
-            let mut entry = entry?;
+        let (mut deleted, mut nodes, mut kept_len, mut digest) = (Vec::new(), Vec::new(), 0, Sha256::new());
+        let hashed = Watched(content, |bytes: &[u8]| {
+            digest.update(bytes);
+            Ok(())
+        });
+        each_in_tar(hashed, budget, |mut entry| {
             let (path, kind, len, start) = (
                 normalised(&entry.path_bytes()),
                 entry.header().entry_type(),
@@ -117,14 +93,14 @@ impl<T> Layer<T> {
             kept_len += path.len() as u64
                 + target.len() as u64
                 + if describes_a_package(&path) { len.min(MAX_KEPT_TEXT_LEN + 1) } else { 0 };
-            if self.nodes.len() + self.deleted.len() == MAX_ENTRIES || kept_len > MAX_KEPT_TEXT_LEN {
-                return Err(io::Error::other(format!(
-                    "past a size limit: more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
+            if nodes.len() + deleted.len() == MAX_ENTRIES || kept_len > MAX_KEPT_TEXT_LEN {
+                return Err(exceeded(format_args!(
+                    "more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
                 )));
             }
             if let Some(gone) = name.strip_prefix(WHITEOUT) {
-                self.deleted.push(format!("{folder}{}", if name == OPAQUE { "" } else { gone }));
-                continue;
+                deleted.push(format!("{folder}{}", if name == OPAQUE { "" } else { gone }));
+                return Ok(());
             }
             let node = match () {
                 () if kind.is_dir() => Node::Folder,
@@ -138,9 +114,10 @@ impl<T> Layer<T> {
                 () if !bundle::worth_opening(&path, Some(len)) || name.ends_with(".a") => Node::Other,
                 () => scan(&format!("/{path}"), &mut entry, len, &|| after(again()?, start, len), visitor)?,
             };
-            self.nodes.push((path, node));
-        }
-        Ok(())
+            nodes.push((path, node));
+            Ok(())
+        })?;
+        Ok(Self { digest: format!("sha256:{}", hex(&digest.finalize())), deleted, nodes })
     }
 }
 

@@ -10,6 +10,9 @@ use crate::sources::cache::hex;
 /// Indexes nest once or twice.
 const MAX_DOCUMENTS: usize = 256;
 
+/// Docker allows 127.
+const MAX_LAYERS: usize = 500;
+
 pub(super) struct Manifest {
     pub name: String,
     /// From the lowest up, each with the digest of its unpacked content.
@@ -41,6 +44,9 @@ impl Manifest {
     fn new(documents: &Documents, name: Option<&str>, config: &str, layers: Vec<String>) -> Result<Self> {
         let settings = read(documents, config)?;
         let digests: Vec<_> = texts(&settings["rootfs"]["diff_ids"]).map(str::to_owned).collect();
+        if layers.len() > MAX_LAYERS {
+            return Err(Error::new(format!("past a size limit: more than {MAX_LAYERS} layers")));
+        }
         if digests.len() != layers.len() {
             return Err(Error::new(format!(
                 "{config} lists {} layers, and its manifest {}",

@@ -132,9 +132,10 @@ impl<'a> Finder<'a> {
             let is_own = place == packages.len();
             packages.extend(is_own.then(|| record.package()));
             packages[place].published = true;
-            record
-                .libraries()
-                .filter(|name| !is_own || known::vendor(name).is_some())
+            let names: Vec<_> =
+                if is_own { record.own_libraries().collect() } else { record.libraries().collect() };
+            names
+                .into_iter()
                 .for_each(|name| self.claim(&mut packages[place], &format!("{root}/{name}"), name));
         }
     }

@@ -1,5 +1,7 @@
 //! One page of wheels: PEP 691 JSON, PEP 503 HTML, or a local folder.
 
+use std::collections::HashSet;
+
 use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 use ureq::ResponseExt;
@@ -47,7 +49,13 @@ struct Hashes {
 
 /// `None` where the page does not exist.
 pub(super) fn read(fetcher: &Fetcher, address: &Url) -> Result<Option<Vec<Candidate>>> {
-    let page = if address.scheme() == "file" { read_local(address)? } else { fetch(fetcher, address)? };
+    let page = match address.scheme() {
+        _ if address.path().ends_with(".whl") => {
+            Some(Page { files: vec![Entry { url: address.to_string(), ..Entry::default() }], base: None })
+        }
+        "file" => read_local(address)?,
+        _ => fetch(fetcher, address)?,
+    };
     Ok(page.map(|page| {
         let base = page.base.and_then(|base| address.join(&base).ok()).unwrap_or_else(|| address.clone());
         page.files.into_iter().filter_map(|entry| candidate(entry, &base, address)).collect()
@@ -74,15 +82,24 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
 
 fn read_local(address: &Url) -> Result<Option<Page>> {
     let path = http::local_path(address).unwrap_or_default();
-    let page = if path.is_dir() { path.join("index.html") } else { path.clone() };
-    if page.is_file() {
-        return parse(&files::read_text(&page).about(page.display())?).about(page.display()).map(Some);
-    }
+    let file = if path.is_dir() { path.join("index.html") } else { path.clone() };
+    let mut page = match file.is_file() {
+        true => parse(&files::read_text(&file).about(file.display())?).about(file.display())?,
+        false => Page::default(),
+    };
     let entry =
         |file: std::path::PathBuf| Some(Entry { url: http::file_address(&file)?.into(), ..Entry::default() });
-    Ok(path
-        .is_dir()
-        .then(|| Page { files: files::children(&path).into_iter().filter_map(entry).collect(), base: None }))
+    let own = http::file_address(&file).unwrap_or_else(|| address.clone());
+    page.base = own.join(page.base.as_deref().unwrap_or_default()).ok().map(String::from);
+    // A page may mark a file beside it as yanked, so its own entry stands.
+    let listed: HashSet<_> = page
+        .files
+        .iter()
+        .filter_map(|entry| Some(Link::new(address.join(&entry.url).ok()?).file_name()))
+        .collect();
+    let beside = files::children(&path).into_iter().filter(|file| !listed.contains(&*files::name_of(file)));
+    page.files.extend(beside.filter_map(entry));
+    Ok(path.exists().then_some(page))
 }
 
 /// Listings change, so the cached one serves only offline.
@@ -123,7 +140,11 @@ fn parse(text: &str) -> Result<Page> {
     if text.trim_start().starts_with('{') {
         return serde_json::from_str(text).about("not a package listing");
     }
-    let document = tl::parse(text, tl::ParserOptions::default()).about("not a package listing")?;
+    // The parser ends an unquoted value at its first slash.
+    let unquoted =
+        regex::Regex::new(r#"(?i-u:([ \n]href=))([^"' \t\n>]+)"#).expect("the pattern is constant");
+    let text = unquoted.replace_all(text, "$1\"$2\"");
+    let document = tl::parse(&text, tl::ParserOptions::default()).about("not a package listing")?;
     let mut page = Page::default();
     for tag in document.nodes().iter().filter_map(tl::Node::as_tag) {
         let attribute = |wanted: &str| {

@@ -95,10 +95,13 @@ impl Want {
         &self,
         wheel: &WheelName,
         requires_python: Option<&VersionSpecifiers>,
-    ) -> Option<(Release, Release)> {
+    ) -> Option<impl Ord + Copy + use<>> {
         let floors = wheel.platform.split('.').filter_map(|tag| glibc_floor(tag, self.platform));
         let floor = floors.filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc)).max()?;
-        Some((python_rank(&wheel.python, &wheel.abi, self.python, requires_python)?, floor))
+        let python = python_rank(&wheel.python, &wheel.abi, self.python, requires_python)?;
+        // The narrower the tag, the more pip prefers it. Without a Python, the newest one's wheel stands for all.
+        let abi = self.python.map(|_| (wheel.abi.starts_with("cp"), wheel.abi != "none"));
+        Some((wheel.platform != "any", abi, python, floor))
     }
 
     pub fn markers(&self) -> MarkerEnvironment {
@@ -114,7 +117,8 @@ impl Want {
             os_name,
             platform_machine,
             platform_python_implementation: "CPython",
-            platform_release: "",
+            // A current one: few markers ask, and those for "at least".
+            platform_release: if self.platform.os() == Os::Windows { "10" } else { "6.8.0" },
             platform_system,
             platform_version: "",
             python_full_version: &full,

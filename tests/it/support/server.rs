@@ -19,6 +19,8 @@ pub struct State {
     pub refusals: usize,
     /// How many of the next large replies break off half way.
     pub cuts: usize,
+    /// The address that it sends every request on to.
+    pub moved_to: Option<String>,
     pub wheel_bytes_sent: usize,
 }
 
@@ -78,6 +80,7 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         _ if state.credentials.as_deref().is_some_and(|wanted| header("authorization") != Some(wanted)) => {
             (401, String::new(), &[][..])
         }
+        _ if let Some(address) = &state.moved_to => (302, format!("Location: {address}{path}\r\n"), &[][..]),
         (None, _) => (404, String::new(), &[][..]),
         (Some(file), None) => (200, String::new(), &file[..]),
         (Some(file), Some((first, last))) => {

@@ -66,8 +66,18 @@ pub struct LintArgs {
     /// Make the edits
     #[arg(long)]
     pub fix: bool,
-    #[command(flatten)]
-    pub compiler: CompilerArgs,
+    /// The CUDA toolkit that must accept the targets [default: the one in use]
+    #[arg(long, value_name = "X.Y")]
+    cuda: Option<CudaVersion>,
+    /// The torch whose extension builder must accept an edited TORCH_CUDA_ARCH_LIST
+    #[arg(long, value_name = "VERSION")]
+    torch: Option<String>,
+}
+
+impl LintArgs {
+    pub fn compiler(&self) -> Compiler {
+        CompilerArgs { cuda: self.cuda, torch: self.torch.clone() }.compiler(false)
+    }
 }
 
 #[derive(Args)]
@@ -84,7 +94,7 @@ pub struct BuildArgs {
     /// Print the plan as a file that runs on another machine
     #[arg(long, value_name = "FORM", conflicts_with_all = ["plan", "stop_after"])]
     emit: Option<EmitArg>,
-    /// Build every combination that a TOML file lists, but for those that are done
+    /// Build each combination in a TOML file, skipping wheels that exist
     #[arg(long, value_name = "FILE")]
     pub matrix: Option<PathBuf>,
     #[command(flatten)]

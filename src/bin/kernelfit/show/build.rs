@@ -25,7 +25,7 @@ pub fn plan(page: &mut Page, plan: &BuildPlan) {
     });
     let rows = [
         ("Recipe", setup.recipe.clone()),
-        ("Targets", format!("{}, labelled +{}", joined(&setup.targets, ", "), setup.label)),
+        ("Targets", format!("{}, labelled +{}", joined(&setup.capabilities, ", "), setup.label)),
     ]
     .into_iter()
     .chain(tools)

@@ -17,18 +17,6 @@ fn title(report: &Report, package: &PackageReport) -> String {
     package.title() + &if is_among_several { format!(" in {}", target.name) } else { String::new() }
 }
 
-/// Why `--native` fails, if it does.
-pub fn only_ptx(report: &Report) -> Option<String> {
-    let results = report.packages.iter().flat_map(|package| &package.results);
-    let gpus: Vec<_> = results
-        .filter(|result| result.verdict == Verdict::RunsJit)
-        .map(|result| report.gpus[result.gpu].clone())
-        .collect();
-    (!gpus.is_empty()).then(|| {
-        format!("--native asks for machine code, and there is only PTX for {}", super::gpu_names(&gpus))
-    })
-}
-
 pub fn footer(report: &Report) -> String {
     format!("Judged from {}. Nothing was run on a GPU.", basis(report))
 }

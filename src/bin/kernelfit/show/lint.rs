@@ -22,8 +22,19 @@ pub fn lint(page: &mut Page, lint: &Lint, is_fixed: bool) {
         lint.cuda.map(|cuda| format!("CUDA {cuda}")),
     ];
     let subjects = super::joined(subjects.into_iter().flatten(), " with ");
-    let read = format!("{} of targets in {}", counted(lint.lists, "list"), counted(lint.files, "build file"));
+    let read = format!(
+        "{} of targets in {}",
+        counted(lint.lists_read, "list"),
+        counted(lint.files_read, "build file")
+    );
     match errors {
+        0 if lint.files_read == 0 => {
+            return page.prose(
+                ("? ", UNSURE),
+                "No Makefile, script, Python or CMake file, or Dockerfile was read",
+                BOLD,
+            );
+        }
         0 if unsettled > 0 => page.prose(
             ("? ", UNSURE),
             &format!("No hard-coded target fails {subjects}, but see the notes ({read})"),

@@ -1,0 +1,83 @@
+//! How far an archive may unpack, and tar files read within that.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The largest real library is under 3 GiB.
+pub(crate) const MAX_MEMBER_LEN: u64 = 16 << 30;
+pub(crate) const MAX_TOTAL_LEN: u64 = 64 << 30;
+/// Real libraries shrink less than tenfold.
+const MAX_RATIO: u64 = 200;
+/// The ratio is held against an archive only from this size on.
+const RATIO_FROM_LEN: u64 = 256 << 20;
+/// Bounds a tar entry's long name and attributes, which are read into memory, and the padding at the end.
+const MAX_TAR_HEADER_LEN: u64 = 4 << 20;
+
+pub(crate) fn exceeded(what: impl std::fmt::Display) -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, format!("past a size limit: {what}"))
+}
+
+/// What an archive and the archives in it may still unpack to.
+pub(crate) struct Budget {
+    packed: AtomicU64,
+    spent: AtomicU64,
+    ceiling: u64,
+}
+
+impl Budget {
+    pub fn new(packed: u64, ceiling: u64) -> Self {
+        Self { packed: packed.into(), spent: 0.into(), ceiling }
+    }
+
+    /// For packed bytes whose number was not known at the start.
+    pub fn earn(&self, packed: u64) {
+        self.packed.fetch_add(packed, Relaxed);
+    }
+
+    pub fn spend(&self, len: u64) -> io::Result<()> {
+        let before = self.spent.fetch_update(Relaxed, Relaxed, |spent| Some(spent.saturating_add(len)));
+        let allowed = self.packed.load(Relaxed).saturating_mul(MAX_RATIO).clamp(RATIO_FROM_LEN, self.ceiling);
+        match before.is_ok_and(|before| before.saturating_add(len) <= allowed) {
+            true => Ok(()),
+            false => Err(exceeded(format_args!(
+                "it unpacks to over {MAX_RATIO} times its size, or {} GiB",
+                self.ceiling >> 30
+            ))),
+        }
+    }
+}
+
+/// Shows the bytes of every read to a function, which may refuse them.
+pub(crate) struct Watched<R, F>(pub R, pub F);
+
+impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Watched<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(buffer)?;
+        self.1(&buffer[..len]).map(|()| len)
+    }
+}
+
+/// Calls `each` with every entry, and reads to the end, where a compressed stream has its checksum.
+pub(crate) fn each_in_tar(
+    reader: impl Read,
+    budget: &Budget,
+    mut each: impl FnMut(&mut tar::Entry<&mut dyn Read>) -> io::Result<()>,
+) -> io::Result<()> {
+    let room = Cell::new(MAX_TAR_HEADER_LEN);
+    let mut reader = Watched(reader, |bytes: &[u8]| {
+        let left = room.get().checked_sub(bytes.len() as u64);
+        room.set(left.ok_or_else(|| exceeded("a tar header or trailer of more than 4 MiB"))?);
+        Ok(())
+    });
+    for entry in tar::Archive::new(&mut reader as &mut dyn Read).entries()? {
+        let mut entry = entry?;
+        // The size counts the holes of a sparse file, which the stream does not hold.
+        let header_len = MAX_TAR_HEADER_LEN - room.replace(u64::MAX);
+        budget.spend(entry.size().saturating_add(header_len))?;
+        each(&mut entry)?;
+        io::copy(&mut entry, &mut io::sink())?;
+        room.set(MAX_TAR_HEADER_LEN);
+    }
+    io::copy(&mut reader, &mut io::sink()).map(drop)
+}
