@@ -1,14 +1,16 @@
 //! `explain`: pasted text becomes the same machines and inventories that `check` judges, with gaps.
 //!
-//! `text` cleans the stream, `facts` and `gpus` find evidence in it, `thread` sorts that by whose machine it is
+//! `text` cleans the stream, `evidence` finds `facts` in it by `patterns`, `thread` sorts that by whose machine it is
 //! about, and `diagnose` weighs it.
 
 mod attachment;
 mod case;
 mod diagnose;
+mod evidence;
 mod facts;
 mod gpus;
 mod kernels;
+mod patterns;
 mod text;
 mod thread;
 mod toolchain;
@@ -73,7 +75,7 @@ impl Explanation {
 ///
 /// `machine` supplies the first reporter's GPUs and driver, where the caller knows them.
 pub fn explain(text: impl Read, machine: Option<&Machine>) -> Result<Explanation> {
-    let (mut evidence, mut attachment) = (facts::Evidence::default(), attachment::Reader::default());
+    let (mut evidence, mut attachment) = (evidence::Evidence::default(), attachment::Reader::default());
     text::read_blocks(text, &mut |line| attachment.take(line), &mut |block| evidence.add(block))?;
     let mut cases = thread::cases(evidence.finish()).into_iter();
     let mut first = cases.next().unwrap_or_default();

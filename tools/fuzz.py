@@ -33,7 +33,10 @@ def text_of(*names: str) -> str:
 
 def literals(source: str) -> list[str]:
     found = re.findall(r'"((?:[^"\\\n]|\\.)+)"', source)
-    return [text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"').replace("\\\\", "\\") for text in found]
+    return [
+        text.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"').replace("\\\\", "\\")
+        for text in found
+    ]
 
 
 def joined(files: Files) -> bytes:
@@ -71,17 +74,30 @@ def package(name: str, fixture: str, prefix: str = "") -> Files:
     return {prefix + path: content for path, content in files.items()}
 
 
-CONDA_RECORD = b'{"name": "pytorch", "version": "1", "depends": ["cudnn >=9"], "files": ["lib/libcudnn.so.9"]}'
+CONDA_RECORD = (
+    b'{"name": "pytorch", "version": "1", "depends": ["cudnn >=9"], "files": ["lib/libcudnn.so.9"]}'
+)
 
 
 def package_seeds() -> Iterable[bytes]:
     for name, fixture in [("demo", "cu11-37-70-lz4.so"), ("torch", "cu11-35.cubin"), ("demo", "cu13-75.ptx")]:
         installed = package(name, fixture, "lib/python3.10/site-packages/")
         around = {"pyvenv.cfg": b"home = /usr/bin\nversion = 3.10.1\n", "conda-meta/a.json": CONDA_RECORD}
-        links = {"usr/local/cuda/compat/libcuda.so.550.54": b">../a", "lib/libcudnn.so.9": b"=a", "lib/.wh.a": b""}
+        links = {
+            "usr/local/cuda/compat/libcuda.so.550.54": b">../a",
+            "lib/libcudnn.so.9": b"=a",
+            "lib/.wh.a": b"",
+        }
         yield joined({"wheel": b"", **package(name, fixture)})
         yield joined({"conda": b"", "info/index.json": CONDA_RECORD, **installed})
-        yield joined({"image": b"NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver>=470", **installed, **around, **links})
+        yield joined(
+            {
+                "image": b"NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver>=470",
+                **installed,
+                **around,
+                **links,
+            }
+        )
         yield joined({"environment": b"", **installed, **around})
 
 
@@ -89,12 +105,17 @@ def archive_seeds() -> Iterable[bytes]:
     files = package("demo", "cu13-75.ptx")
     for method in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2]:
         yield zipped(files, method)
-    plain = tarred({"info/index.json": CONDA_RECORD, "setup.py": b"cuda", **files}).rstrip(b"\0") + bytes(1536)
+    plain = tarred({"info/index.json": CONDA_RECORD, "setup.py": b"cuda", **files}).rstrip(b"\0") + bytes(
+        1536
+    )
     stored_zstd = b"\x28\xb5\x2f\xfd\x00\x58" + (len(plain) << 3 | 1).to_bytes(3, "little") + plain
     yield zipped({"pkg-a.tar.zst": stored_zstd}, zipfile.ZIP_STORED)
     yield gzip.compress(plain, 0)
     digest = "sha256:" + hashlib.sha256(plain).hexdigest()
-    parts = {"blobs/a/config": json.dumps({"rootfs": {"diff_ids": [digest]}}).encode(), "blobs/a/layer": plain}
+    parts = {
+        "blobs/a/config": json.dumps({"rootfs": {"diff_ids": [digest]}}).encode(),
+        "blobs/a/layer": plain,
+    }
     yield tarred({"manifest.json": b'[{"Config": "blobs/a/config", "Layers": ["blobs/a/layer"]}]', **parts})
     manifest = b'{"config": {"digest": "a:config"}, "layers": [{"digest": "a:layer"}]}'
     yield tarred({"index.json": b'{"manifests": [{"digest": "a:list"}]}', "blobs/a/list": manifest, **parts})
@@ -132,7 +153,10 @@ def targets() -> dict[str, tuple[Iterable[bytes], list[str]]]:
         "explain": (explain_seeds(), ["data/messages.tsv", *sources("explain")]),
         "names": ((row[4:40].encode() for row in products), ["data/products.tsv", "src/model/gpu_name.rs"]),
         "lint": (lint_seeds(), sources("lint")),
-        "documents": ((text.encode() for text in text_of("fuzz/seeds/documents.txt").split("====\n")), sources("sources", "fleet")),
+        "documents": (
+            (text.encode() for text in text_of("fuzz/seeds/documents.txt").split("====\n")),
+            sources("sources", "fleet"),
+        ),
     }
 
 
@@ -141,11 +165,23 @@ def fuzz(target: str, seeds: Iterable[bytes], vocabulary: list[str], seconds: st
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (folder / f"corpus/seed-{number}").write_bytes(seed)
-    text = "".join(f"{word}\n" for name in vocabulary for word in (literals(text_of(name)) if name.endswith(".rs") else [text_of(name)]))
+    text = "".join(
+        f"{word}\n"
+        for name in vocabulary
+        for word in (literals(text_of(name)) if name.endswith(".rs") else [text_of(name)])
+    )
     words = {"cuda", *re.findall(r"[A-Za-z-][\w .=:+/-]{1,38}", text)}
     (folder / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
     # No sanitizer: the parsers are safe Rust, and their overflows panic under debug assertions.
-    command = ["cargo", "fuzz", "run", "--sanitizer=none", "--release", "--debug-assertions", "--codegen-units=16"]
+    command = [
+        "cargo",
+        "fuzz",
+        "run",
+        "--sanitizer=none",
+        "--release",
+        "--debug-assertions",
+        "--codegen-units=16",
+    ]
     limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048", "-print_final_stats=1"]
     places = [f"-dict={folder}/words", f"-artifact_prefix={folder}/"]
     with tempfile.TemporaryDirectory() as scratch, (folder / "log").open("w") as log:
@@ -155,7 +191,12 @@ def fuzz(target: str, seeds: Iterable[bytes], vocabulary: list[str], seconds: st
         run = subprocess.run(arguments, cwd=ROOT, env=variables, stdin=subprocess.DEVNULL, stderr=log)
     output = (folder / "log").read_text(errors="replace")
     done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", output)
-    print(f"| {target} | {int(done[1]):,} | {int(done[2]):,} |" if done else f"{target} failed: see {folder}/log", flush=True)
+    print(
+        f"| {target} | {int(done[1]):,} | {int(done[2]):,} |"
+        if done
+        else f"{target} failed: see {folder}/log",
+        flush=True,
+    )
     return run.returncode == 0
 
 

@@ -1,10 +1,11 @@
 //! From a source and GPUs to a plan: every choice is made here, in seconds, and nothing of the project runs.
 
+mod setup;
 mod steps;
 
 use pep440_rs::Version;
 
-use self::steps::Choices;
+use self::setup::Choices;
 use super::builder::Builder;
 use super::project::{Kind, Project};
 use super::python::{self, Python, Torch};

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::facts::{Fact, Hit};
+use super::facts::Fact;
+use super::patterns::Hit;
 use super::text::pattern;
 use crate::Gpu;
 

@@ -1,7 +1,8 @@
 //! Sorts the posts of a thread by whose machine they describe.
 
 use super::case::Case;
-use super::facts::{Fact, Found, Post};
+use super::evidence::Post;
+use super::facts::{Fact, Found};
 
 fn is_symptom(found: &Found) -> bool {
     matches!(found.fact, Fact::Symptom { .. })

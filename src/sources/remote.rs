@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, Write};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use self::ranged::{Ranged, content_range};
+use self::ranged::{CHANGED, Ranged, content_range};
 use super::bundle::Bundle;
 use super::cache::{Cache, digest, fingerprint, hex};
 use super::http::{self, Client, Response, header, shown};
@@ -66,6 +66,20 @@ impl<'a> Fetcher<'a> {
 
     /// The inventory of a file, from the cache if the same bytes were read before.
     pub fn inventory(&self, link: &Link) -> Result<Package> {
+        match self.inventory_through(link, || self.open(link)) {
+            // The servers of one mirror may also tag the same file differently. One download has one server.
+            Err(error) if error.to_string().ends_with(CHANGED) => {
+                self.inventory_through(link, || self.get_whole(link).map(Opening::Whole))
+            }
+            result => result,
+        }
+    }
+
+    fn inventory_through<'s>(
+        &'s self,
+        link: &Link,
+        open: impl FnOnce() -> Result<Opening<'s>>,
+    ) -> Result<Package> {
         const SHELF: &str = "inventories";
         if link.url.scheme() == "file" {
             return self.bundle(link)?.inventory(false);
@@ -76,7 +90,7 @@ impl<'a> Fetcher<'a> {
         if let Some(package) = at_hand.find_map(|key| self.cache.get(SHELF, key)) {
             return Ok(package);
         }
-        let opening = self.open(link)?;
+        let opening = open()?;
         // Only a whole download is held against its hash. Otherwise the server has to show that the file is the same.
         let key = digest
             .filter(|_| matches!(opening, Opening::Whole(_)))

@@ -1,6 +1,5 @@
 """Kills, full disks and runs at once. STRESS_ROUNDS is the number of kills per command; -rP counts them."""
 
-
 import collections
 import contextlib
 import os
@@ -237,7 +236,7 @@ def test_a_full_disk(job, mount, folder, room):
     # It may also find room elsewhere.
     if outcome.code:
         assert_clear_error(outcome, "No space left on device")
-        error = outcome.text[outcome.text.lower().index("error") :]
+        error = outcome.text[re.search("(?i)error|✗", outcome.text).start() :]
         assert re.search(rf"[ /]{folder}\b", error), f"the full folder is not named: {error}"
 
 

@@ -267,7 +267,7 @@ def test_a_device_without_end(sandbox, command):
 @each("check inspect explain")
 def test_zeros_without_end_on_standard_input(sandbox, command):
     with open("/dev/zero", "rb") as zeros:
-        refuses(sandbox, command, "-", "not a whole container image|binary data", stdin=zeros)
+        refuses(sandbox, command, "-", "size limit|binary data", stdin=zeros)
 
 
 @each("check machine")
@@ -411,12 +411,18 @@ def test_a_deeply_nested_marker_in_a_lock_file(sandbox):
 
 @cases(
     cycle={"0.txt": "-r 1.txt\n", "1.txt": "-c 0.txt\n"},
-    fan={**{f"{level}.txt": f"-r {level + 1}.txt\n" * 10 for level in range(15)}, "15.txt": ""},
 )
 def test_requirements_that_include_each_other(sandbox, case):
     for name, text in case.items():
         sandbox.write(name, text)
     refuses(sandbox, "check", "0.txt", "includes")
+
+
+def test_requirements_that_fan_out(sandbox):
+    for level in range(15):
+        sandbox.write(f"{level}.txt", f"-r {level + 1}.txt\n" * 10)
+    sandbox.write("15.txt", "torch==2.5.1")
+    survives(sandbox, "check 0.txt --gpu 8.6")
 
 
 def test_packages_that_require_each_other(sandbox):

@@ -3,7 +3,6 @@
 STRESS_STALLS=1 adds the faults that last until a time-out or through curl's retries, which takes minutes.
 """
 
-
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::sources::http::{self, Response, header, shown};
 use crate::sources::zip::Blob;
 
+pub(super) const CHANGED: &str = "it changed while it was read";
 /// Holds the whole directory of a small wheel.
 const TAIL_LEN: u64 = 32 << 10;
 /// Most of the time goes to waiting, so there are more streams than cores.
@@ -71,6 +72,11 @@ impl<'a> Ranged<'a> {
             .client
             .get(url, &[("Range", &format!("bytes={}-{}", range.start, range.end - 1)), IDENTITY])?;
         match response.status().as_u16() {
+            206 if validator(&response)
+                .is_some_and(|now| !self.validator.is_empty() && now != self.validator) =>
+            {
+                Err(Error::new(format!("{}: {CHANGED}", shown(url))))
+            }
             206 if content_range(&response) == Some((range.start, self.len)) => {
                 Ok(response.into_body().into_reader())
             }

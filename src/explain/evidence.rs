@@ -1,0 +1,120 @@
+//! Runs every pattern over the text, and keeps what they find with the post that it stands in.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::facts::{Fact, Found, Symptom};
+use super::patterns::{Hit, PATTERNS, Reader, TOOL};
+use super::text::{Block, NEW_POST, pattern};
+use crate::model::facts::rows;
+
+/// Bounds that keep memory flat. A report has tens of facts.
+const MAX_POSTS: usize = 200;
+const MAX_FACTS_PER_PATTERN: usize = 24;
+const MAX_QUOTE_LEN: usize = 100;
+
+pub(super) struct Post {
+    pub speaker: String,
+    pub facts: Vec<Found>,
+    start: u64,
+}
+
+enum Meaning {
+    Read(bool, Reader),
+    Symptom(Symptom, &'static str),
+}
+
+static COMPILED: LazyLock<Vec<(Regex, Meaning)>> = LazyLock::new(|| {
+    let messages = rows(include_str!("../../data/messages.tsv")).map(|[symptom, subject, source]| {
+        let symptom = Symptom::deserialize(serde_json::Value::from(symptom)).expect("tests read every row");
+        (pattern(source), Meaning::Symptom(symptom, subject.trim_start_matches('-')))
+    });
+    PATTERNS
+        .iter()
+        .map(|&(by_tool, source, reader)| (pattern(source), Meaning::Read(by_tool, reader)))
+        .chain(messages)
+        .collect()
+});
+
+pub(super) struct Evidence {
+    posts: Vec<Post>,
+}
+
+impl Default for Evidence {
+    fn default() -> Self {
+        Self { posts: vec![Post { speaker: String::new(), facts: Vec::new(), start: 0 }] }
+    }
+}
+
+impl Evidence {
+    pub fn add(&mut self, block: &Block) {
+        let text = &block.text;
+        for (at, _) in text[..block.end_of_own].match_indices(NEW_POST).take(MAX_POSTS - self.posts.len()) {
+            let speaker = text[at + 1..].split(' ').next().unwrap_or_default().to_owned();
+            self.posts.push(Post { speaker, facts: Vec::new(), start: block.start + at as u64 });
+        }
+        for (index, (regex, meaning)) in COMPILED.iter().enumerate() {
+            // A log repeats itself, and reading a match costs far more than finding it.
+            let mut seen = std::collections::HashMap::new();
+            for span in regex
+                .find_iter(text)
+                .map(|found| found.range())
+                .take_while(|span| span.start < block.end_of_own)
+            {
+                let start = block.start + span.start as u64;
+                let place = self.posts.partition_point(|post| post.start <= start) - 1;
+                if *seen.entry((place, &text[span.clone()])).and_modify(|count| *count += 1).or_insert(1) > 4
+                {
+                    continue;
+                }
+                let Some(groups) = regex.captures_at(text, span.start) else { continue };
+                let hit = Hit {
+                    groups,
+                    before: &text[span.start.saturating_sub(48)..span.start],
+                    after: &text[span.end..text.len().min(span.end + 64)],
+                };
+                let (by_tool, fact) = match *meaning {
+                    Meaning::Read(by_tool, read) => (by_tool, read(&hit)),
+                    Meaning::Symptom(kind, subject) => {
+                        (TOOL, Some(Fact::Symptom { kind, subject, detail: hit.first().into() }))
+                    }
+                };
+                let Some(fact) = fact else { continue };
+                let by_tool = by_tool || matches!(&fact, Fact::Gpu(mention) if mention.by_tool);
+                let quote = hit.whole().trim().chars().take(MAX_QUOTE_LEN).collect();
+                let found = Found {
+                    fact,
+                    by_tool,
+                    span: start..start + span.len() as u64,
+                    line: block.line_at(span.start + usize::from(text[span].starts_with(' '))),
+                    quote,
+                    pattern: index,
+                };
+                self.posts[place].add(found);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Post> {
+        self.posts.iter_mut().for_each(|post| post.facts.sort_by_key(|found| found.span.start));
+        self.posts
+    }
+}
+
+impl Post {
+    fn add(&mut self, found: Found) {
+        let alike = || self.facts.iter().enumerate().filter(|(_, other)| other.pattern == found.pattern);
+        // Where GPUs and capabilities stand says which goes with which, and a traceback's last frame says who raised it.
+        let place_matters = matches!(found.fact, Fact::Gpu(_) | Fact::Capability(_) | Fact::Raiser(_));
+        match alike().count() {
+            _ if !place_matters && alike().any(|(_, other)| other.fact == found.fact) => {}
+            MAX_FACTS_PER_PATTERN => {
+                let last = alike().next_back().map_or(0, |(index, _)| index);
+                self.facts[last] = found;
+            }
+            _ => self.facts.push(found),
+        }
+    }
+}
