@@ -5,7 +5,9 @@ mod write;
 use std::io::{self, Read};
 use std::path::Path;
 
-pub(crate) use self::write::{keep_as, lock, sweep, temporary_beside, temporary_folder, write_atomically};
+pub(crate) use self::write::{
+    is_held, keep_as, lock, sweep, temporary_beside, temporary_folder, write_atomically,
+};
 
 /// Settings, metadata and snapshots are far smaller. The largest are conda's file lists, at about 20 MB.
 pub(crate) const MAX_TEXT_LEN: u64 = 128 << 20;

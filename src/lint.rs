@@ -108,6 +108,19 @@ impl LintFinding {
     }
 }
 
+fn read(path: &Path, len: u64) -> std::io::Result<Vec<u8>> {
+    let refusal = |cause| Err(std::io::Error::other(cause));
+    if len > MAX_FILE_LEN {
+        return refusal("it is larger than 1 MiB");
+    }
+    let bytes = std::fs::read(path)?;
+    if bytes.contains(&b'\r') && !bytes.contains(&b'\n') {
+        refusal("its lines end in carriage returns alone")
+    } else {
+        Ok(bytes)
+    }
+}
+
 /// Finds the hard-coded architectures under `root`, a folder or one file, that fail the GPUs or the toolkit.
 pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Lint> {
     let is_folder = root.metadata().about(root.display())?.is_dir();
@@ -156,11 +169,7 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
         else {
             continue;
         };
-        match if metadata.len() > MAX_FILE_LEN {
-            Err(std::io::Error::other("it is larger than 1 MiB"))
-        } else {
-            std::fs::read(path)
-        } {
+        match read(path, metadata.len()) {
             Ok(bytes) => {
                 let text = Text::new(language, &bytes);
                 let own = text

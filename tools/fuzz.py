@@ -64,7 +64,7 @@ def tarred(files: Files) -> bytes:
 def package(name: str, fixture: str, prefix: str = "") -> Files:
     info = f"{name}-1.dist-info"
     files = {
-        f"{info}/METADATA": f"Name: {name}\nVersion: 1\nRequires-Dist: torch==1.13.1; os_name=='posix'\n".encode(),
+        f"{info}/METADATA": f"Name: {name}\nVersion: 1\nRequires-Dist: torch==1; os_name=='nt'\n".encode(),
         f"{info}/WHEEL": b"Wheel-Version: 1.0\nTag: py3-none-manylinux1_x86_64\n",
         f"{info}/RECORD": f"{name}/libx_cuda118.so,,9999\na.pth,,1\n".encode(),
         f"{info}/kernelfit.json": b'{"retarget": [{"files": [{"changes": [{"method": "slim"}]}]}]}',
@@ -182,12 +182,17 @@ def fuzz(target: str, seeds: Iterable[bytes], vocabulary: list[str], seconds: st
         "--debug-assertions",
         "--codegen-units=16",
     ]
-    limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048", "-print_final_stats=1"]
+    limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048", "-entropic=0"]
     places = [f"-dict={folder}/words", f"-artifact_prefix={folder}/"]
     with tempfile.TemporaryDirectory() as scratch, (folder / "log").open("w") as log:
         arguments = [*command, target, str(folder / "corpus"), "--", *limits, *places]
         # Optimising each target as a whole would take longer than fuzzing it.
-        variables = {**environ, "TMPDIR": scratch, "CARGO_PROFILE_RELEASE_LTO": "off"}
+        variables = {
+            **environ,
+            "TMPDIR": scratch,
+            "CARGO_PROFILE_RELEASE_LTO": "off",
+            "RUSTC_WRAPPER": str(ROOT / "fuzz/rustc.sh"),
+        }
         run = subprocess.run(arguments, cwd=ROOT, env=variables, stdin=subprocess.DEVNULL, stderr=log)
     output = (folder / "log").read_text(errors="replace")
     done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", output)

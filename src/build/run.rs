@@ -44,8 +44,11 @@ impl<'a> Runner<'a> {
     /// Waits for any other run in `folder`.
     pub fn new(folder: &Path, helper: &str, machines: &'a [Machine], options: &'a Options) -> Result<Self> {
         let lock = files::lock(&folder.join("lock")).about(folder.display())?;
-        leftovers::kill_orphans(folder);
-        leftovers::unlock_git(&folder.join("source"));
+        // Where the file system has no locks, they may belong to a run that is alive.
+        if files::is_held(&lock) {
+            leftovers::kill_orphans(folder);
+            leftovers::unlock_git(&folder.join("source"));
+        }
         if !Path::new(helper).exists() {
             files::write_atomically(helper.as_ref(), HELPER.as_bytes()).about(helper)?;
         }

@@ -123,7 +123,9 @@ impl Source {
         let folder = Cache::new(options).room(ROOM)?.join(format!("git-{}", fingerprint(&label)));
         let lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
         std::fs::create_dir_all(&folder).about(folder.display())?;
-        leftovers::unlock_git(&folder);
+        if files::is_held(&lock) {
+            leftovers::unlock_git(&folder);
+        }
         let git = |words: &[String]| {
             let mut command = Command::new(&words[0]);
             command

@@ -1,5 +1,7 @@
 //! Answers a requirement from the catalog, where the catalog knows what pip would take.
 
+use std::cmp::Reverse;
+
 use pep440_rs::{Operator, Version, VersionSpecifiers};
 use url::Url;
 
@@ -65,15 +67,18 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
         .max()
 }
 
-/// The release of `name` that goes with this release of `other`, within PyTorch's family.
-pub(crate) fn paired(name: &str, other: &str, version: &Version) -> Option<Version> {
-    let has_it =
-        |build: &&Build| build.version_of(other).is_some_and(|own| own.release() == version.release());
-    BUILDS
-        .iter()
-        .filter(|build| build.channel.is_official_wheel())
-        .filter(has_it)
-        .find_map(|build| build.version_of(name))
+/// The releases of torchvision or torchaudio that came out with this torch or a later one, newest first.
+pub(crate) fn companions_since(name: &str, torch: &Version) -> Vec<(Version, Package)> {
+    let is_since =
+        |build: &&Build| build.channel.is_official_wheel() && build.version.release() >= torch.release();
+    let mut builds: Vec<_> =
+        BUILDS.iter().filter(is_since).filter_map(|build| Some((build.version_of(name)?, build))).collect();
+    // The default index's Linux wheels were all measured, so their requirements are known.
+    builds.sort_by_key(|(version, build)| {
+        Reverse((version.clone(), build.channel == Channel::Default, build.platform == Platform::LinuxX86_64))
+    });
+    builds.dedup_by(|(version, _), (first, _)| version == first);
+    builds.into_iter().filter_map(|(version, build)| Some((version, build.package(name)?))).collect()
 }
 
 pub(crate) fn find(name: &str, bounds: &VersionSpecifiers, want: &Want, reach: &Reach) -> Option<Package> {

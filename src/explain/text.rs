@@ -20,6 +20,7 @@ static COLOUR: LazyLock<Regex> =
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?:[ >]+|\[[^\]]{0,40}\d\][:]?|\[(?:info|warn\w*|error|debug) ?\]|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ |\d{1,4}: ",
+        r"|[a-z]{3} +\d\d? [\d:]{8} [\w.-]+ [^ :]+: ",
         r"|\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.,]*z?:?|(?:info|warning|error) \d\d-\d\d [\d:]{8}|[a-z][\w.-]*[-_]\d+ +\| )+"
     ))
 });
@@ -91,6 +92,8 @@ fn plain(line: &str) -> String {
         _ => Some(' '),
     };
     let line = if line.contains('[') { COLOUR.replace_all(line, "") } else { line.into() };
+    // Markdown's editors escape underscores.
+    let line = if line.contains("\\_") { line.replace("\\_", "_").into() } else { line };
     line.chars().filter_map(simple).collect()
 }
 

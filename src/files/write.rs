@@ -95,3 +95,8 @@ pub(crate) fn lock(path: &Path) -> io::Result<File> {
     let _ = file.lock();
     Ok(file)
 }
+
+/// Whether [`lock`] got its lock. On Windows a second attempt fails against the first.
+pub(crate) fn is_held(lock: &File) -> bool {
+    !matches!(lock.try_lock(), Err(std::fs::TryLockError::Error(_)))
+}

@@ -14,16 +14,29 @@ use crate::rules::targets::gencode;
 
 /// Far more than a real file needs, and an end to any loop.
 const MAX_PASSES: usize = 500;
+/// An edit that the next pass cannot read back would be made again and again.
+const MAX_IDLE_PASSES: usize = 2;
 const MAX_BYTES_REREAD: usize = 32 << 20;
 
 type Change = (Range<usize>, String);
 
 /// `None` if the edits come to no end. Then none of them is sure.
 pub(super) fn mend(text: &Text, assessor: &Assessor) -> Option<Text> {
-    let mut text = text.replaced(&[]);
+    let (mut text, mut least_left, mut idle_passes) = (text.replaced(&[]), usize::MAX, 0);
     for _ in 0..MAX_PASSES.min(MAX_BYTES_REREAD / text.bytes.len().max(1)) {
+        let settings = find::settings(&text);
+        let left = settings
+            .iter()
+            .filter_map(|setting| assessor.remedy(setting))
+            .map(|remedy| remedy.remove.len() + remedy.add.len())
+            .sum();
+        idle_passes = if left < least_left { 0 } else { idle_passes + 1 };
+        least_left = least_left.min(left);
+        if idle_passes > MAX_IDLE_PASSES {
+            return None;
+        }
         let mut changes: Vec<_> =
-            find::settings(&text).iter().filter_map(|setting| next(&text, setting, assessor)).collect();
+            settings.iter().filter_map(|setting| next(&text, setting, assessor)).collect();
         changes.sort_by_key(|(span, _)| span.start);
         // An edit depends on the lines beside it, so its neighbour waits for the next pass.
         changes.dedup_by(|(later, _), (earlier, _)| {

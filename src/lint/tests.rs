@@ -20,7 +20,7 @@ fn run(name: &str, file: &[u8], gpus: &str, cuda: &str) -> (Vec<u8>, usize, usiz
             .count()
     };
     let text = Text::new(Language::of(name).unwrap(), file);
-    let mended = edit::mend(&text, &assessor).unwrap();
+    let mended = edit::mend(&text, &assessor).unwrap_or_else(|| text.replaced(&[]));
     (mended.encoded(), errors(&text), errors(&mended))
 }
 
@@ -126,6 +126,7 @@ fn where_no_edit_is_sure_there_is_a_finding_and_no_edit() {
     let files = [
         ("setup.py", "x = ['-arch=sm_75' if a else '-arch=sm_35']\n"),
         ("setup.py", "x = ('-gencode=G35', '-gencode=G75')\n"),
+        ("setup.py", "f.append(\"-gencode\")\nf.add(\"G86\")\n"),
         ("a.sh", "A=\"-arch=sm_86\"\nnvcc \"$A\"\n"),
         ("Makefile", "F = $(if $(D),-arch=sm_86,-O3)\n"),
         ("Makefile", "A35 := -gencode G35\nA61 := -gencode G61\nF := $(A61)\n"),

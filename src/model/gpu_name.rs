@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use regex::Regex;
+
 use super::facts::{self, cell, rows};
 use super::version::ComputeCapability;
 use crate::error::{Error, Result};
@@ -212,6 +214,19 @@ pub(crate) fn look_up(text: &str) -> Result<Found> {
 
 /// Whether it falls into two names that cannot be one GPU's. Taking the first would answer for half of the question.
 fn names_several(text: &str) -> bool {
+    // A driver's version and a wattage look like model numbers.
+    static ASIDE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u:\((?:rev|uuid)[ -(*-~]*\)|\b\d{3}\.\d[\d.]*|\bdriver:? \d+|\b\d+ ?(?:w|mhz)\b)")
+            .expect("the pattern is constant")
+    });
+    // lspci names one chip, and every product that has it.
+    if !text.contains([',', ';', ' ', '/'])
+        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| facts::chip_capability(word).is_some())
+            && text.contains('[')
+    {
+        return false;
+    }
+    let text = &*ASIDE.replace_all(text, "");
     // A bare number after a name may be its memory or its PCIe version, and "Nano" is part of "Orin Nano".
     let is_spelled = |piece: &str| spelled_capability(piece).is_some();
     let capabilities =
@@ -226,7 +241,7 @@ fn names_several(text: &str) -> bool {
         };
         !is_aside && disjoint() == Some(true)
     };
-    text.match_indices([',', ';', ' ']).any(|(at, _)| is_two(at))
+    text.match_indices([',', ';', ' ', '/']).any(|(at, _)| is_two(at))
 }
 
 fn identify(text: &str) -> Result<Option<Found>> {

@@ -107,7 +107,11 @@ impl Image {
         options: &Options,
     ) -> Result<Vec<(Manifest, Tree<T>)>> {
         let platform = options.platform.unwrap_or(Platform::HOST);
-        let budget = &Budget::new(0, MAX_UNPACKED_LEN);
+        let budget = &if matches!(self, Self::Piped) {
+            Budget::piped(MAX_UNPACKED_LEN)
+        } else {
+            Budget::new(0, MAX_UNPACKED_LEN)
+        };
         let read = match self {
             Self::Layout(folder) => read_layout(folder, budget, visitor, platform),
             Self::Archive(path) => {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use pep440_rs::VersionSpecifier;
+use pep440_rs::{Operator, Version, VersionSpecifier};
 use pep508_rs::{ExtraName, VersionOrUrl};
 
 use super::index::Index;
@@ -28,6 +28,32 @@ fn only_compiles(name: &str) -> bool {
 fn is_dispensable(name: &str) -> bool {
     known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != Role::Core) || only_compiles(name)
 }
+
+/// Whether it rules out the newest releases.
+fn is_capped(requirement: &Requirement) -> bool {
+    let is_open = |bound: &VersionSpecifier| {
+        matches!(bound.operator(), Operator::GreaterThan | Operator::GreaterThanEqual | Operator::NotEqual)
+    };
+    matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)))
+        || !bounds(requirement).iter().all(is_open)
+}
+
+fn torch_bounds(package: &Package) -> Vec<VersionSpecifier> {
+    let needs = package.requires.iter().filter_map(|text| requirements::parse_declared(text));
+    needs.filter(|need| need.name.as_ref() == "torch").take(1).flat_map(|need| bounds(&need)).collect()
+}
+
+/// By release alone: the variant is the index's matter.
+fn accepts(companion: &Package, torch: &Version) -> bool {
+    let public = |bound: VersionSpecifier| match bound.version().is_local() {
+        true => VersionSpecifier::equals_version(bound.version().clone().without_local()),
+        false => bound,
+    };
+    lookup::within(&torch_bounds(companion).into_iter().map(public).collect(), &torch.clone().without_local())
+}
+
+/// A package, and a note if it is not quite the one that was asked for.
+type Reading = (Package, Option<String>);
 
 pub(crate) struct Installer<'a> {
     pub index: &'a Index<'a>,
@@ -56,7 +82,7 @@ impl Installer<'_> {
         (!options.measure && !indexes.is_empty() && !is_address && { named }.all(is_known)).then(|| Reach {
             default_index: {
                 let is_variant = |index: &url::Url| index.as_str().starts_with(PYTORCH_INDEX);
-                if self.index.settings.first_index_wins {
+                if self.index.settings.first_index_wins && TORCH_FAMILY.contains(&requirement.name.as_ref()) {
                     !is_variant(&indexes[0])
                 } else {
                     !indexes.iter().all(is_variant)
@@ -75,12 +101,12 @@ impl Installer<'_> {
         Ok((wheel.link, note))
     }
 
-    fn measure(&self, requirement: &Requirement) -> Result<(Package, Option<String>)> {
+    fn measure(&self, requirement: &Requirement) -> Result<Reading> {
         let (link, note) = self.locate(requirement)?;
         Ok((Package { published: true, ..self.index.fetcher.inventory(&link)? }, note))
     }
 
-    fn catalogued(&self, requirement: &Requirement) -> Option<(Package, Option<String>)> {
+    fn catalogued(&self, requirement: &Requirement) -> Option<Reading> {
         let (name, bounds, reach) =
             (requirement.name.as_ref(), bounds(requirement), self.reach(requirement)?);
         let eased = || {
@@ -97,7 +123,7 @@ impl Installer<'_> {
             .or_else(|| is_complete.then(eased)?)
     }
 
-    fn read(&self, requirement: &Requirement) -> Result<(Package, Option<String>)> {
+    fn read(&self, requirement: &Requirement) -> Result<Reading> {
         let Some(catalogued) = self.catalogued(requirement) else { return self.measure(requirement) };
         let bounds = bounds(requirement);
         let could_be_newer = !lookup::is_exact(&bounds);
@@ -142,36 +168,54 @@ impl Installer<'_> {
         self.read(need).map(|(package, _)| package)
     }
 
-    /// Each torchvision and torchaudio goes with one torch, so the most closely bound of them settles the others.
-    fn read_together(&self, requirements: &[Requirement]) -> Result<Vec<(Package, Option<String>)>> {
-        let is_family = |requirement: &Requirement| TORCH_FAMILY.contains(&requirement.name.as_ref());
-        let bound = requirements
+    /// torchvision and torchaudio pin a torch, and an installer goes back to older releases until all three agree.
+    fn read_together(&self, requirements: &[Requirement]) -> Result<Vec<Reading>> {
+        let is_companion = |requirement: &Requirement| TORCH_FAMILY[1..].contains(&requirement.name.as_ref());
+        let is_torch = |requirement: &Requirement| requirement.name.as_ref() == "torch";
+        let read_early = |requirement| (!is_torch(requirement)).then(|| self.read(requirement)).transpose();
+        let early = requirements.iter().map(read_early).collect::<Result<Vec<_>>>()?;
+
+        let capped = requirements
             .iter()
-            .filter(|requirement| is_family(requirement) && requirement.version_or_url.is_some());
-        let leader = bound.min_by_key(|requirement| {
-            let bounds = bounds(requirement);
-            (!lookup::is_exact(&bounds), bounds.is_empty())
-        });
-        let leader =
-            leader.map(|requirement| self.read(requirement).map(|read| (requirement, read))).transpose()?;
-        let follow = |requirement: &Requirement| {
-            let (first, (package, _)) = leader.as_ref()?;
-            let version = lookup::paired(
-                requirement.name.as_ref(),
-                first.name.as_ref(),
-                &package.version.as_ref()?.parse().ok()?,
-            )?;
-            let is_open = !lookup::is_exact(&bounds(requirement))
-                && !matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
-            let fits = is_open && bounds(requirement).contains(&version);
-            let pin = VersionOrUrl::VersionSpecifier(VersionSpecifier::equals_version(version).into());
-            fits.then(|| Requirement { version_or_url: Some(pin), ..requirement.clone() })
+            .zip(&early)
+            .filter(|(requirement, _)| is_companion(requirement) && is_capped(requirement));
+        let pins = capped
+            .filter_map(|(_, read)| read.as_ref())
+            .flat_map(|(package, _)| torch_bounds(package))
+            .collect();
+        let torch = requirements.iter().find(|requirement| is_torch(requirement));
+        let torch = torch
+            .map(|torch| self.read_within(torch, pins).map_or_else(|| self.read(torch), Ok))
+            .transpose()?;
+        let version = torch.as_ref().and_then(|(torch, _)| torch.version.as_ref()?.parse::<Version>().ok());
+
+        let settle = |(requirement, read): (&Requirement, Option<Reading>)| {
+            let read = read.or_else(|| torch.clone())?;
+            let refused =
+                version.as_ref().filter(|torch| is_companion(requirement) && !accepts(&read.0, torch));
+            Some(refused.and_then(|torch| self.read_companion_of(torch, requirement)).unwrap_or(read))
         };
-        let read = |requirement: &Requirement| match &leader {
-            Some((first, read)) if std::ptr::eq(*first, requirement) => Ok(read.clone()),
-            _ => self.read(follow(requirement).as_ref().unwrap_or(requirement)),
-        };
-        requirements.iter().map(read).collect()
+        Ok(requirements.iter().zip(early).filter_map(settle).collect())
+    }
+
+    fn read_companion_of(&self, torch: &Version, requirement: &Requirement) -> Option<Reading> {
+        let releases = lookup::companions_since(requirement.name.as_ref(), torch).into_iter();
+        releases.filter(|(_, package)| accepts(package, torch)).find_map(|(version, _)| {
+            self.read_within(requirement, vec![VersionSpecifier::equals_version(version)])
+        })
+    }
+
+    /// `None` if the further bounds cannot change the choice, or leave none.
+    fn read_within(&self, requirement: &Requirement, further: Vec<VersionSpecifier>) -> Option<Reading> {
+        let own = bounds(requirement);
+        let is_fixed =
+            lookup::is_exact(&own) || matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
+        let all = (!is_fixed && !further.is_empty()).then(|| own.into_iter().chain(further).collect())?;
+        self.read(&Requirement {
+            version_or_url: Some(VersionOrUrl::VersionSpecifier(all)),
+            ..requirement.clone()
+        })
+        .ok()
     }
 
     /// The requirements as one installation.

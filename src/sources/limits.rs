@@ -23,28 +23,38 @@ pub(crate) struct Budget {
     packed: AtomicU64,
     spent: AtomicU64,
     ceiling: u64,
+    is_piped: bool,
 }
 
 impl Budget {
     pub fn new(packed: u64, ceiling: u64) -> Self {
-        Self { packed: packed.into(), spent: 0.into(), ceiling }
+        Self { packed: packed.into(), spent: 0.into(), ceiling, is_piped: false }
     }
 
-    /// For packed bytes whose number was not known at the start.
+    /// For a pipe, whose bytes are counted as they come.
+    pub fn piped(ceiling: u64) -> Self {
+        Self { is_piped: true, ..Self::new(0, ceiling) }
+    }
+
     pub fn earn(&self, packed: u64) {
         self.packed.fetch_add(packed, Relaxed);
     }
 
-    pub fn spend(&self, len: u64) -> io::Result<()> {
-        let before = self.spent.fetch_update(Relaxed, Relaxed, |spent| Some(spent.saturating_add(len)));
+    fn allows(&self, len: u64) -> io::Result<()> {
         let allowed = self.packed.load(Relaxed).saturating_mul(MAX_RATIO).clamp(RATIO_FROM_LEN, self.ceiling);
-        match before.is_ok_and(|before| before.saturating_add(len) <= allowed) {
+        match self.spent.load(Relaxed).saturating_add(len) <= allowed {
             true => Ok(()),
             false => Err(exceeded(format_args!(
                 "it unpacks to over {MAX_RATIO} times its size, or {} GiB",
                 self.ceiling >> 30
             ))),
         }
+    }
+
+    pub fn spend(&self, len: u64) -> io::Result<()> {
+        self.allows(len).map(|()| {
+            self.spent.fetch_add(len, Relaxed);
+        })
     }
 }
 
@@ -68,16 +78,41 @@ pub(crate) fn each_in_tar(
     let mut reader = Watched(reader, |bytes: &[u8]| {
         let left = room.get().checked_sub(bytes.len() as u64);
         room.set(left.ok_or_else(|| exceeded("a tar header or trailer of more than 4 MiB"))?);
-        Ok(())
+        budget.spend(bytes.len() as u64)
     });
     for entry in tar::Archive::new(&mut reader as &mut dyn Read).entries()? {
         let mut entry = entry?;
-        // The size counts the holes of a sparse file, which the stream does not hold.
-        let header_len = MAX_TAR_HEADER_LEN - room.replace(u64::MAX);
-        budget.spend(entry.size().saturating_add(header_len))?;
+        room.set(u64::MAX);
+        match entry.size() {
+            // The size counts the holes, which the stream does not hold.
+            len if entry.header().entry_type().is_gnu_sparse() => budget.spend(len)?,
+            len if !budget.is_piped => budget.allows(len)?,
+            _ => {}
+        }
         each(&mut entry)?;
         io::copy(&mut entry, &mut io::sink())?;
         room.set(MAX_TAR_HEADER_LEN);
     }
     io::copy(&mut reader, &mut io::sink()).map(drop)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipe_pays_for_a_large_first_entry_as_it_comes() {
+        let (len, mut header) = (2 * RATIO_FROM_LEN, tar::Header::new_gnu());
+        header.set_size(len);
+        header.set_cksum();
+        let archive = || header.as_bytes().chain(std::fs::File::open("/dev/zero").unwrap().take(len + 1024));
+        let budget = Budget::piped(MAX_TOTAL_LEN);
+        let pipe = Watched(archive(), |bytes: &[u8]| {
+            budget.earn(bytes.len() as u64);
+            Ok(())
+        });
+        each_in_tar(pipe, &budget, |_| Ok(())).unwrap();
+        let refusal = each_in_tar(archive(), &Budget::new(1000, MAX_TOTAL_LEN), |_| Ok(())).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::FileTooLarge);
+    }
 }

@@ -23,6 +23,24 @@ fn is_too_intricate(marker: &str) -> bool {
         || words.filter(|word| ["extra", "in"].contains(word)).count() > MAX_FREE_TERMS
 }
 
+/// The parser panics on a package or an extra whose name ends in `-`, `_` or `.`.
+fn has_unfinished_name(text: &str) -> bool {
+    const JOINERS: [char; 3] = ['-', '_', '.'];
+    let names = text.split(['@', ';', '<', '>', '=', '!', '~', '(']).next().unwrap_or_default();
+    let mut words = names.split(|c: char| !c.is_ascii_alphanumeric() && !JOINERS.contains(&c));
+    words.any(|word| word.ends_with(JOINERS) && !word.starts_with(JOINERS))
+}
+
+/// The parser panics on `'text' ~= os_name`: the operator is for versions.
+fn compares_text_as_version(marker: &str) -> bool {
+    marker.split("~=").skip(1).any(|right| {
+        let variable =
+            right.trim_start().split(|c: char| !c.is_ascii_alphabetic() && !"_.".contains(c)).next();
+        !["", "python_version", "python_full_version", "implementation_version"]
+            .contains(&variable.unwrap_or_default())
+    })
+}
+
 pub(crate) fn parse(text: &str) -> Result<Requirement> {
     // The parser's own message quotes the text, which may be an address with a password.
     let shown = text.rsplit('@').next().and_then(|tail| tail.split('?').next()).unwrap_or_default();
@@ -32,11 +50,20 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
             "past a size limit: a marker of more than {MAX_MARKER_TERMS} conditions, or {MAX_FREE_TERMS} on extras and substrings"
         )));
     }
-    text.trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| {
-        let cause = if text.contains('@') { "a bad address".to_owned() } else { error.message.to_string() };
+    let refuse = |cause: &str| {
         Error::new(format!(
             "\"{shown}\" is neither a file here nor a requirement such as torch==2.5.1: {cause}"
         ))
+    };
+    if has_unfinished_name(text) {
+        return Err(refuse("a name must end in a letter or a digit"));
+    }
+    if compares_text_as_version(marker) {
+        return Err(refuse("~= compares versions only"));
+    }
+    text.trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| match text.contains('@') {
+        true => refuse("a bad address"),
+        false => refuse(&error.message.to_string()),
     })
 }
 
@@ -62,4 +89,42 @@ pub(crate) fn title(requirement: &Requirement) -> String {
 /// Whether a dependency can change the verdict or earn a note.
 pub(crate) fn bears_on_gpus(name: &str) -> bool {
     name == TOOLKIT_METAPACKAGE || known::vendor_of_wheel(name).is_some() || known::package(name).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn what_the_parser_would_panic_on_is_an_error() {
+        assert!(parse("a; 'nt' ~= os.name").unwrap_err().to_string().ends_with("versions only"));
+        assert!(parse("a; '3.1' ~= python_version and python_version ~= '3.1'").is_ok());
+        for text in ["torch-==2.5.1", "cupy-\u{b7}x", "torch_ >1", "jax[cuda.]", "jax[a, b-]==1", "torch.;"] {
+            assert!(parse(text).unwrap_err().to_string().contains("must end in a letter"), "{text}");
+        }
+        assert!(parse("a-b.c[d_e]==1.*; extra == 'f-'").is_ok());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, ..crate::testing::seeded() })]
+
+                #[test]
+        fn a_marker_leaves_the_name_alone(
+            marker in r"((extra|os_name|python_version|python_full_version|'(|é|3|3\.1|3\.\*|3\.1\.0\.\*|1!2a1|3\+x|3 4)') (==|===|!=|~=|<|>=|in|not in) (extra|os_name|python_version|'(|é|3|3\.1|3\.0\.0|3\.\*|3\.1\.0\.\*|1!2a1|3\+x|3 4)') (and|or) ){1,2}"
+        ) {
+            let parsed = parse(&format!("a; {marker}os_name == 'nt'"));
+            prop_assert!(parsed.is_err() || parsed.is_ok_and(|requirement| title(&requirement) == "a"));
+        }
+
+        #[test]
+        fn what_parses_is_printed_as_the_same_requirement(
+            text in r#"a(a|1|[-_.,; \[\]()*+!é\u{a0}'"]|==|>=|~=|===| in | and |extra|python_version|os_name|'1.0'){0,10}"#
+        ) {
+            if let Ok(requirement) = parse(&text) {
+                prop_assert_eq!(parse(&title(&requirement)).ok().map(|again| again.name), Some(requirement.name));
+            }
+        }
+    }
 }

@@ -249,7 +249,13 @@ fn the_first_report_format_still_reads() {
 #[test]
 fn a_report_is_read_behind_a_log_s_prefixes_and_a_later_format_is_named() {
     let report = include_str!("../snapshots/report-v1.txt");
-    for prefix in ["0: ", "[rank0]: ", "2026-01-02T03:04:05.1234567Z ", "web-1  | "] {
+    for prefix in [
+        "0: ",
+        "[rank0]: ",
+        "2026-01-02T03:04:05.1234567Z ",
+        "web-1  | ",
+        "Jan 02 03:04:05 node1 python[77]: ",
+    ] {
         let log: String = report.lines().map(|line| format!("{prefix}{line}\n")).collect();
         assert_eq!(cause(&explained(log.as_bytes())), "gpu-too-old torch", "{prefix}");
     }

@@ -220,6 +220,7 @@ fn two_gpus_in_one_name_are_refused() {
         "7.5 8.6",
         "sm_75;sm_86",
         "T4,1080ti",
+        "T4/1080ti",
         "T4 1080ti",
         "Tesla T4\nGeForce GTX 1080 Ti",
         "T4, 8.6",
@@ -228,6 +229,11 @@ fn two_gpus_in_one_name_are_refused() {
     }
     for (text, expected) in [
         ("6,1", "6.1"),
+        ("GM107 [GeForce GTX 750 Ti] (rev a2)", "5.0"),
+        ("Tesla T4, 470.82.01, 15109 MiB", "7.5"),
+        ("RTX 4090 450W", "8.9"),
+        ("RTX 3090 driver 550", "8.6"),
+        ("GeForce GTX 960/PCIe/SSE2", "5.2"),
         ("1080 Ti, 11264 MiB", "6.1"),
         ("Tesla T4, 7.5", "7.5"),
         ("V100 PCIe 3.0", "7.0"),

@@ -226,3 +226,15 @@ fn links_are_found_in_a_folder_a_page_or_one_wheel() {
     sandbox.write("uv.toml", "no-index = true\n[[index]]\nurl = 'home/wheels'\nformat = 'flat'");
     assert_eq!(sandbox.summary(CHECK), "runs");
 }
+
+#[test]
+fn a_proxy_serves_its_own_scheme_and_may_be_a_socks_one() {
+    let (mut sandbox, _server) = index_with(&[demo("1.0")]);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    sandbox.set("HTTPS_PROXY", &format!("http://{proxy}"));
+    assert_eq!(sandbox.summary(CHECK), "runs");
+    sandbox.set("ALL_PROXY", &format!("socks5://{proxy}"));
+    sandbox.assert_error(CHECK, &["/simple/demo/", "4 attempts"]);
+}

@@ -65,7 +65,9 @@ fn nothing_is_edited_for_a_toolkit_that_cannot_serve() {
 fn a_folder_without_build_files_is_no_pass() {
     let sandbox = Sandbox::new();
     sandbox.write("project/CMakePresets.json", "{}");
-    assert_eq!(sandbox.run("lint project --gpu T4").code, 3);
+    sandbox.write("project/make.sh", "# Builds it\rnvcc -arch=sm_86 a.cu\r");
+    let outcome = sandbox.run("lint project --gpu T4");
+    assert!(outcome.code == 3 && outcome.stdout.contains("carriage returns"), "{}", outcome.stdout);
 }
 
 #[test]

@@ -65,6 +65,14 @@ fn bounds_add_up_and_companions_follow_their_torch() {
     for (text, expected) in [
         ("-c 'my pins.txt'\ntorch", "torch 2.5.1"),
         ("torch>=2\n-rbase.txt", "torch 2.5.1"),
+        ("\u{feff}torch\n\u{feff}torch<2.6", "torch 2.5.1"),
+        ("torchvision>=0.15\ntorch<2.5", "torchvision 0.19.1, torch 2.4.1"),
+        // The newest release that takes this torch: it pins none.
+        ("torch==2.5.1\ntorchaudio", "torch 2.5.1, torchaudio 2.11.0"),
+        (
+            "--extra-index https://download.pytorch.org/whl/cu118\ntorch==2.5.1\ntorchvision",
+            "torch 2.5.1+cu118, torchvision 0.20.1+cu118",
+        ),
         ("torch==${RELEASE}", "torch 2.5.1"),
         ("torchvision\ntorch==2.7.1", "torchvision 0.22.1, torch 2.7.1"),
         ("torch\ntorchvision==0.20.1", "torch 2.5.1, torchvision 0.20.1"),
@@ -129,6 +137,8 @@ fn a_list_that_is_not_read_says_why_and_keeps_its_secrets() {
         ("poetry.lock", "[[package]]\nname = 'torch'\n[metadata]\nlock-version = '2.0'", "another kind"),
         ("environment.yml", "dependencies: [pytorch]", "conda's lists"),
         ("list.txt", "@EXPLICIT\n", "conda's lists"),
+        ("list.txt", "–index-url https://example.invalid/", "typographic dash"),
+        ("list.txt", "--index-url:https://me:s3cret@example.invalid", "no option"),
         ("list.txt", "--index_url x", "no option --index_url"),
         ("list.txt", "-r https://me:s3cret@example.invalid/more.txt", "only files on this machine"),
         ("list.txt", "x @ https://example.invalid/x.whl?token=s3cret; nonsense", "bad address"),
@@ -138,4 +148,15 @@ fn a_list_that_is_not_read_says_why_and_keeps_its_secrets() {
         sandbox.assert_error(&line, &[file, cause]);
         assert!(!sandbox.run(&line).stderr.contains("s3cret"));
     }
+}
+
+#[test]
+fn the_catalog_still_answers_beside_a_mirror_or_a_variant_s_index() {
+    let sandbox = Sandbox::new();
+    let (index, wheel) = ("https://mirror.invalid", "torch-2.5.1-cp312-cp312-manylinux1_x86_64.whl");
+    sandbox.write("uv.lock", format!("[[package]]\nname = 'torch'\nversion = '2.5.1'\nsource = {{ registry = '{index}' }}\nwheels = [{{ url = '{index}/{wheel}' }}]"));
+    assert_eq!(judged(&sandbox, "uv.lock"), "torch 2.5.1");
+    sandbox.write("uv.toml", "[[index]]\nurl = 'https://download.pytorch.org/whl/cu118'");
+    assert_eq!(judged(&sandbox, "torch"), "torch 2.7.1+cu118");
+    assert!(judged(&sandbox, "bitsandbytes --no-deps").starts_with("bitsandbytes"));
 }

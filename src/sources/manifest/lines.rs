@@ -19,7 +19,18 @@ use crate::sources::requirements::{self, Requirement, bounds};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
-/// pip's other options for such a file.
+/// The long options that pip takes in such a file.
+const WITH_BEARING: [&str; 9] = [
+    "--index-url",
+    "--pypi-url",
+    "--extra-index-url",
+    "--find-links",
+    "--no-index",
+    "--pre",
+    "--requirement",
+    "--constraint",
+    "--editable",
+];
 const WITHOUT_BEARING: [&str; 12] = [
     "--trusted-host",
     "--no-binary",
@@ -49,12 +60,12 @@ struct Reader<'a> {
 
 /// Each logical line with the number of its first, without comments and with variables filled in.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    // Pasted text brings typographic spaces and quotes along.
+    // Pasted text brings typographic spaces and quotes along, and joined files a second encoding's marks.
     let text = text
         .replace(['\u{a0}', '\t'], " ")
         .replace(['“', '”'], "\"")
         .replace(['‘', '’'], "'")
-        .replace('\u{200b}', "");
+        .replace(['\u{200b}', '\u{feff}', '\0'], "");
     let (mut lines, mut logical) = ((1..).zip(text.lines()), Vec::new());
     while let Some((number, first)) = lines.next() {
         let mut line = format!(" {}", first.trim());
@@ -156,8 +167,13 @@ impl Reader<'_> {
                 attached.or_else(|| words.next()).ok_or_else(|| Error::new(format!("{option} has no value")))
             };
             let options = &mut self.manifest.options;
-            match option {
-                "-i" | "--index-url" => options.index_url = Some(value()?),
+            // pip takes the start of a long option for the whole.
+            let in_full = WITH_BEARING
+                .into_iter()
+                .chain(WITHOUT_BEARING)
+                .find(|known| option.len() > 2 && known.starts_with(option));
+            match in_full.unwrap_or(option) {
+                "-i" | "--index-url" | "--pypi-url" => options.index_url = Some(value()?),
                 "--extra-index-url" => options.extra_index_urls.push(value()?),
                 "-f" | "--find-links" => {
                     let value = value()?;
@@ -176,8 +192,13 @@ impl Reader<'_> {
                     self.manifest.unread.push("an editable project".into());
                     break;
                 }
-                _ if WITHOUT_BEARING.contains(&option) || !word.starts_with('-') => {}
-                _ => return Err(Error::new(format!("pip has no option {option}"))),
+                _ if in_full.is_some() || !word.starts_with('-') => {}
+                _ => {
+                    return Err(Error::new(format!(
+                        "pip has no option {}",
+                        option.split([':', '/']).next().unwrap_or_default()
+                    )));
+                }
             }
         }
         Ok(())
@@ -195,6 +216,9 @@ impl Reader<'_> {
     }
 
     fn package(&mut self, line: &str, constrains: bool) -> Result<()> {
+        if line.starts_with(['‐', '–', '—', '−']) {
+            return Err(Error::new("it starts with a typographic dash, where an option has - or --"));
+        }
         let manifest = &mut *self.manifest;
         let Some(requirement) = requirement(line.split(" --").next().unwrap_or(line).trim())? else {
             manifest.unread.push("a project without a wheel".into());

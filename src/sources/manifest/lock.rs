@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::Manifest;
-use crate::catalog::lookup::variant_at;
+use crate::catalog::lookup::{newest_known, variant_at};
 use crate::catalog::{PYTORCH_INDEX, TORCH_FAMILY};
 use crate::error::{Context, Error, Result};
 use crate::files;
@@ -109,9 +109,10 @@ impl Manifest {
 
         let best = wheels.into_iter().max_by_key(|(wheel, _)| want.rank(wheel, None));
         let is_public = |address: &str| settings::is_default(address) || address.starts_with(PYTORCH_INDEX);
-        // The catalog and the usual index know nothing of a file here, or on an index of the project's own.
-        let is_elsewhere = |(_, link): &(WheelName, Link)| {
-            link.url.scheme() == "file" || index.is_some_and(|index| !is_public(index))
+        // Another index is taken for a mirror where the catalog has the package. A label shows a build of one's own.
+        let is_mirrored = |wheel: &WheelName| !wheel.version.is_local() && newest_known(name).is_some();
+        let is_elsewhere = |(wheel, link): &(WheelName, Link)| {
+            link.url.scheme() == "file" || index.is_some_and(|index| !is_public(index) && !is_mirrored(wheel))
         };
         let own = source.wheel(folder).or_else(|| package.archive.wheel(folder));
         let is_the_project = [&source.editable, &source.r#virtual].iter().any(|path| path.is_some());
