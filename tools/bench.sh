@@ -29,7 +29,7 @@ row() {
   memory=$({ eval "/usr/bin/time -f %M $kernelfit $2" 2>&1 >/dev/null || true; } | tail -1)
   ours=$(seconds "$3" "$kernelfit $2")
   theirs=$(seconds "$6" "$5")
-  printf '| %s | %.3f s | %d MB | %s | %.2f s | %.1f |\n' "$1" "$ours" $((memory / 1024)) "$4" "$theirs" "$(jq -n "$theirs / $ours")"
+  printf '| %s | %.3f s | %d MB | %s | %.2f s | %s |\n' "$1" "$ours" $((memory / 1024)) "$4" "$theirs" "$(jq -n "$(printf %.1e "$(jq -n "$theirs / $ours")") + 0")"
 }
 
 echo "| Work | kernelfit | Resident | Peer | Peer's time | Times faster |"
