@@ -41,6 +41,12 @@ fn compares_text_as_version(marker: &str) -> bool {
     })
 }
 
+/// The parser cuts text within a character and panics. Only an address may hold more than ASCII, and can be escaped.
+fn in_ascii(text: &str) -> String {
+    let spaced = text.replace(|c: char| c.is_whitespace(), " ");
+    percent_encoding::utf8_percent_encode(&spaced, &percent_encoding::AsciiSet::EMPTY).to_string()
+}
+
 pub(crate) fn parse(text: &str) -> Result<Requirement> {
     // The parser's own message quotes the text, which may be an address with a password.
     let shown = text.rsplit('@').next().and_then(|tail| tail.split('?').next()).unwrap_or_default();
@@ -61,9 +67,12 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
     if compares_text_as_version(marker) {
         return Err(refuse("~= compares versions only"));
     }
-    text.trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| match text.contains('@') {
-        true => refuse("a bad address"),
-        false => refuse(&error.message.to_string()),
+    in_ascii(text).trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| {
+        match text.chars().find(|c| !c.is_ascii() && !c.is_whitespace()) {
+            _ if text.contains('@') => refuse("a bad address"),
+            Some(foreign) => refuse(&format!("it holds the character {foreign}")),
+            None => refuse(&error.message.to_string()),
+        }
     })
 }
 
@@ -100,6 +109,8 @@ mod tests {
     #[test]
     fn what_the_parser_would_panic_on_is_an_error() {
         assert!(parse("a; 'nt' ~= os.name").unwrap_err().to_string().ends_with("versions only"));
+        assert!(parse("a; os_name == 'nt' ßß").unwrap_err().to_string().ends_with("the character ß"));
+        assert_eq!(title(&parse("a\u{a0}@ file:///é.whl").unwrap()), "a @ file:///é.whl");
         assert!(parse("a; '3.1' ~= python_version and python_version ~= '3.1'").is_ok());
         for text in ["torch-==2.5.1", "cupy-\u{b7}x", "torch_ >1", "jax[cuda.]", "jax[a, b-]==1", "torch.;"] {
             assert!(parse(text).unwrap_err().to_string().contains("must end in a letter"), "{text}");
