@@ -21,13 +21,20 @@ pub(crate) fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
     }
 }
 
+/// A file that PowerShell began in UTF-16 may go on in UTF-8, whose lines have no zero byte.
+pub(crate) fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
+    let after_zeros = bytes.iter().rposition(|&byte| byte == 0).map_or(0, |last| (last | 1) + 1);
+    let (wide, appended) =
+        bytes.split_at_checked(after_zeros).filter(|(_, rest)| rest.contains(&b'\n')).unwrap_or((bytes, &[]));
+    let units: Vec<_> = wide.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16_lossy(&units) + &String::from_utf8_lossy(appended)
+}
+
 /// Decodes UTF-8, UTF-16 or Latin-1, with or without a byte-order mark, and ends every line with `\n`.
 pub(crate) fn decode(bytes: &[u8]) -> String {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let text = match (utf16_order(bytes), std::str::from_utf8(bytes)) {
-        (Some(unit), _) => {
-            String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-        }
+        (Some(unit), _) => from_utf16(bytes, unit),
         (None, Ok(text)) => text.to_owned(),
         (None, Err(_)) => bytes.iter().map(|&byte| char::from(byte)).collect(),
     };

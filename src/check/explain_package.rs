@@ -232,12 +232,14 @@ pub(super) fn whatever_the_gpu(subject: &Subject, kind: TargetKind) -> Vec<Findi
                 finding.fix("Install a CUDA build in its place", None)
             }
         }
-        Nature::Ordinary if kind == TargetKind::Folder => {
-            error(Code::NoGpuCode, "It holds no compiled GPU code.".into()).fix(
-                "If it is a project's source, check its requirements or lock file, and its build files with",
-                format!("kernelfit lint {}", quote_path(&package.name)),
-            )
-        }
+        Nature::Ordinary if kind == TargetKind::Folder => error(
+            Code::NoGpuCode,
+            "It holds no compiled GPU code. Of archives, only wheels and conda packages are opened.".into(),
+        )
+        .fix(
+            "If it is a project's source, check its requirements or lock file, and its build files with",
+            format!("kernelfit lint {}", quote_path(&package.name)),
+        ),
         Nature::Ordinary => error(Code::NoGpuCode, "It holds no GPU code and does not call CUDA.".into()),
     }]
 }

@@ -1,5 +1,6 @@
 //! Turns pasted text of any size into blocks of plain lower-case words, so that wrapping and markup change nothing.
 
+use std::borrow::Cow;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::LazyLock;
 
@@ -80,6 +81,21 @@ impl Block {
     }
 }
 
+/// Takes text out of a saved web page or a JSON log, with carriage returns for the line ends that these spell out.
+fn unwrapped(line: Cow<str>) -> Cow<str> {
+    static BREAK: LazyLock<Regex> = LazyLock::new(|| pattern("<br ?/?>"));
+    if line.contains("<br") {
+        return html_escape::decode_html_entities(&BREAK.replace_all(&line, "\r")).into_owned().into();
+    }
+    let start = line.trim_start();
+    if !(start.starts_with("{\"") || start.starts_with('"') && start.contains("\\n\"")) {
+        return line;
+    }
+    let unescape =
+        |part: &str| part.replace("\\n", "\r").replace("\\r", "").replace("\\t", " ").replace("\\\"", "\"");
+    line.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\").into()
+}
+
 fn plain(line: &str) -> String {
     let simple = |c: char| match c {
         '‘' | '’' => Some('\''),
@@ -115,8 +131,7 @@ impl<R: Read> Read for Utf16<R> {
         if self.pending.is_empty() {
             let mut bytes = Vec::new();
             (&mut self.reader).take(1 << 16).read_to_end(&mut bytes)?;
-            let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(self.unit).collect();
-            self.pending = String::from_utf16_lossy(&units).into_bytes().into();
+            self.pending = crate::files::from_utf16(&bytes, self.unit).into_bytes().into();
         }
         self.pending.read(buffer)
     }
@@ -150,7 +165,7 @@ pub(super) fn read_blocks(
     while next_line(&mut reader, &mut bytes).about("the text")? > 0 {
         let has_returns_alone = !bytes.ends_with(b"\n") && bytes.contains(&b'\r');
         // A lone carriage return ends a line too, and progress bars leave many.
-        for piece in String::from_utf8_lossy(&bytes).split('\r') {
+        for piece in unwrapped(String::from_utf8_lossy(&bytes)).split('\r') {
             let plain = plain(piece);
             is_empty &= piece.chars().all(|c| c.is_whitespace() || c == '\u{feff}');
             let lower = plain.to_ascii_lowercase();

@@ -259,6 +259,9 @@ fn a_report_is_read_behind_a_log_s_prefixes_and_a_later_format_is_named() {
         let log: String = report.lines().map(|line| format!("{prefix}{line}\n")).collect();
         assert_eq!(cause(&explained(log.as_bytes())), "gpu-too-old torch", "{prefix}");
     }
+    for wrapped in [report.replace('\n', "<br />\n"), json!({"log": report}).to_string()] {
+        assert_eq!(cause(&explained(wrapped.as_bytes())), "gpu-too-old torch");
+    }
     let later = kernelfit::explain(report.replace("report-v1", "report-v2").as_bytes(), None);
     assert!(later.unwrap_err().to_string().contains("newer kernelfit"));
 }
@@ -268,7 +271,8 @@ fn tools_output_counts_after_a_rule_and_in_any_encoding() {
     let start = format!("On my GTX 1080 Ti:\n{NO_IMAGE}\n---\n");
     let rest = "name, driver_version\nGeForce GTX 1080 Ti, 580.82.07\ntorch     2.8.0\ntqdm      4.67.1\n";
     let appended = start.bytes().chain(rest.encode_utf16().flat_map(u16::to_le_bytes)).collect();
-    for text in [(start.clone() + rest).into_bytes(), appended] {
+    let continued = start.encode_utf16().flat_map(u16::to_le_bytes).chain(rest.bytes()).collect();
+    for text in [(start.clone() + rest).into_bytes(), appended, continued] {
         let explanation = explained(&text);
         assert_eq!(
             (cause(&explanation), &explanation["gpus"][0]["driver"]),
