@@ -170,7 +170,7 @@ def fuzz(target: str, seeds: Iterable[bytes], vocabulary: list[str], seconds: st
         for name in vocabulary
         for word in (literals(text_of(name)) if name.endswith(".rs") else [text_of(name)])
     )
-    words = {"cuda", *re.findall(r"[A-Za-z-][\w .=:+/-]{1,38}", text)}
+    words = {"cuda", *re.findall(r"[A-Za-z-][\w .=:+/-]{1,38}", text, re.ASCII)}
     (folder / "words").write_text("".join(f'"{word}"\n' for word in sorted(words)))
     # No sanitizer: the parsers are safe Rust, and their overflows panic under debug assertions.
     command = [
