@@ -159,7 +159,8 @@ def main() -> None:
     print("| Input | Size | Time | At 10× | Ratio | Memory | At 10× | Ratio |\n|---|" + "--:|" * 7)
     for title, size, make in ROWS:
         if all(word.lower() in title.lower() for word in sys.argv[1:]):
-            (time, memory), (more_time, more_memory) = measure(make, size), measure(make, 10 * size)
+            time, memory = min(measure(make, size) for _ in range(3))
+            more_time, more_memory = min(measure(make, 10 * size) for _ in range(3))
             times = f"{time:.3f} s | {more_time:.3f} s | {more_time / time:.1f}"
             memories = f"{memory:.0f} MB | {more_memory:.0f} MB | {more_memory / memory:.1f}"
             print(f"| {title} | {size:,} | {times} | {memories} |", flush=True)
