@@ -1,4 +1,4 @@
-//! Chooses the CUDA toolkit , or says why none will do.
+//! Chooses the CUDA toolkit, or says why none will do.
 
 use std::path::{Path, PathBuf};
 

@@ -29,13 +29,16 @@ fn is_dispensable(name: &str) -> bool {
     known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != Role::Core) || only_compiles(name)
 }
 
+fn is_address(requirement: &Requirement) -> bool {
+    matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)))
+}
+
 /// Whether it rules out the newest releases.
 fn is_capped(requirement: &Requirement) -> bool {
     let is_open = |bound: &VersionSpecifier| {
         matches!(bound.operator(), Operator::GreaterThan | Operator::GreaterThanEqual | Operator::NotEqual)
     };
-    matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)))
-        || !bounds(requirement).iter().all(is_open)
+    is_address(requirement) || !bounds(requirement).iter().all(is_open)
 }
 
 fn torch_bounds(package: &Package) -> Vec<VersionSpecifier> {
@@ -78,18 +81,15 @@ impl Installer<'_> {
                 || is_tagged && address.starts_with(PYTORCH_INDEX)
                 || super::index::settings::is_default(address)
         };
-        let is_address = matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
-        (!options.measure && !indexes.is_empty() && !is_address && { named }.all(is_known)).then(|| Reach {
-            default_index: {
-                let is_variant = |index: &url::Url| index.as_str().starts_with(PYTORCH_INDEX);
-                if self.index.settings.first_index_wins && TORCH_FAMILY.contains(&requirement.name.as_ref()) {
-                    !is_variant(&indexes[0])
-                } else {
-                    !indexes.iter().all(is_variant)
-                }
-            },
-            variants: indexes.iter().filter_map(lookup::variant_at).collect(),
-        })
+        if options.measure || indexes.is_empty() || is_address(requirement) || !{ named }.all(is_known) {
+            return None;
+        }
+        let is_variant = |index: &url::Url| index.as_str().starts_with(PYTORCH_INDEX);
+        let first_decides =
+            self.index.settings.first_index_wins && TORCH_FAMILY.contains(&requirement.name.as_ref());
+        let default_index =
+            if first_decides { !is_variant(&indexes[0]) } else { !indexes.iter().all(is_variant) };
+        Some(Reach { default_index, variants: indexes.iter().filter_map(lookup::variant_at).collect() })
     }
 
     /// The file that a requirement stands for, and a note if it is not quite the one that was asked for.
@@ -208,8 +208,7 @@ impl Installer<'_> {
     /// `None` if the further bounds cannot change the choice, or leave none.
     fn read_within(&self, requirement: &Requirement, further: Vec<VersionSpecifier>) -> Option<Reading> {
         let own = bounds(requirement);
-        let is_fixed =
-            lookup::is_exact(&own) || matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)));
+        let is_fixed = lookup::is_exact(&own) || is_address(requirement);
         let all = (!is_fixed && !further.is_empty()).then(|| own.into_iter().chain(further).collect())?;
         self.read(&Requirement {
             version_or_url: Some(VersionOrUrl::VersionSpecifier(all)),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::Deserialize;
 
 use super::Manifest;
@@ -62,8 +64,11 @@ impl Place {
 
 /// Every extra and group counts as chosen, as they do in a uv.lock.
 fn holds(marker: &str, want: &Want) -> bool {
-    let selection = regex::Regex::new(r#"['"][^'"]*['"] +(?:not +)?in +(?:extras|dependency_groups)"#);
-    let marker = selection.expect("the pattern is constant").replace_all(marker, "os_name != ''");
+    static SELECTION: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"['"][^'"]*['"] +(?:not +)?in +(?:extras|dependency_groups)"#)
+            .expect("the pattern is constant")
+    });
+    let marker = SELECTION.replace_all(marker, "os_name != ''");
     requirements::parse(&format!("x; {marker}"))
         .map_or(true, |parsed| parsed.evaluate_markers(&want.markers(), &[]))
 }
