@@ -104,7 +104,10 @@ impl<'a> Runner<'a> {
             Action::Write { path, text } => {
                 files::write_atomically(path.as_ref(), text.as_bytes()).about(path).map(|()| true)?
             }
-            Action::Copy { from, to } => copy_tree(from, to.as_ref()).map(|()| true)?,
+            Action::Copy { from, to, guard } => {
+                let _held = guard.as_deref().map(files::lock).transpose().about(from.display())?;
+                copy_tree(from, to.as_ref()).map(|()| true)?
+            }
             Action::Lint { folder, cuda } => {
                 let compiler = crate::flags::Compiler { cuda: Some(*cuda), ..Default::default() };
                 crate::lint::lint(folder.as_ref(), self.machines, &compiler)?.apply().map(|()| true)?

@@ -42,6 +42,11 @@ pub(super) struct Source {
     pub identity: Option<String>,
 }
 
+/// Held while a source in the cache is written or copied.
+pub(super) fn lock_of(folder: &Path) -> PathBuf {
+    folder.with_extension("lock")
+}
+
 pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
     let path = Path::new(word);
     if path.is_dir() {
@@ -121,7 +126,7 @@ impl Source {
             return Err(Error::new(format!("{label}: not a repository and revision")));
         }
         let folder = Cache::new(options).room(ROOM)?.join(format!("git-{}", fingerprint(&label)));
-        let lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
+        let lock = files::lock(&lock_of(&folder)).about(folder.display())?;
         std::fs::create_dir_all(&folder).about(folder.display())?;
         if files::is_held(&lock) {
             leftovers::unlock_git(&folder);
@@ -177,7 +182,7 @@ impl Source {
             files::open(&path).and_then(|file| digest(file, io::sink())).about(path.display())?;
         let sha256 = crate::sources::cache::hex(&sha256);
         let folder = Cache::new(options).room(ROOM)?.join(&sha256[..12]);
-        let _lock = files::lock(&folder.with_extension("lock")).about(folder.display())?;
+        let _lock = files::lock(&lock_of(&folder)).about(folder.display())?;
         if !folder.is_dir() {
             let unfinished = folder.with_extension("part");
             let _ = std::fs::remove_dir_all(&unfinished);

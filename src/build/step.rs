@@ -89,6 +89,8 @@ pub(crate) enum Action {
     Copy {
         from: PathBuf,
         to: String,
+        /// Keeps other runs from changing `from` meanwhile.
+        guard: Option<PathBuf>,
     },
     /// `lint --fix` on the copy, where no wrapper overrides the project's flags.
     Lint {

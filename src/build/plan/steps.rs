@@ -8,7 +8,7 @@ use super::Planner;
 use super::setup::{Choices, Places};
 use crate::build::host_compiler::c_compiler;
 use crate::build::project::Kind;
-use crate::build::source::{Origin, checkout, shown_repository};
+use crate::build::source::{Origin, checkout, lock_of, shown_repository};
 use crate::build::step::{Action, Stage, Step, variable, words};
 use crate::sources::cache::fingerprint;
 use crate::sources::http;
@@ -72,8 +72,13 @@ impl Planner<'_> {
             Step::run(Stage::Prepare, title, command, folder).once(format!("{}/{name}.done", places.work))
         };
         let mut steps = match (&self.source.files, &self.source.origin) {
-            (Some(from), _) if self.builder.is_here => {
-                vec![Step::new(Stage::Prepare, title, Action::Copy { from: from.clone(), to: to.clone() })]
+            (Some(from), origin) if self.builder.is_here => {
+                let guard = matches!(origin, Origin::Git { .. }).then(|| lock_of(from));
+                vec![Step::new(
+                    Stage::Prepare,
+                    title,
+                    Action::Copy { from: from.clone(), to: to.clone(), guard },
+                )]
             }
             (_, Origin::Git { address, revision }) => {
                 let commands =
