@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::decode;
 
 pub(crate) use self::write::{
-    edit, is_held, keep_as, lock, sweep, temporary_beside, temporary_folder, write_atomically,
+    edit, is_held, keep_as, lock, make_private, sweep, temporary_beside, temporary_folder, write_atomically,
 };
 
 /// Settings, metadata and snapshots are far smaller. The largest are conda's file lists, at about 20 MB.
@@ -56,6 +56,17 @@ pub(crate) fn parse_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T
 pub(crate) fn stays_inside(name: &str) -> bool {
     !name.is_empty()
         && Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)))
+}
+
+/// The path without `.` and `..`. No link is followed.
+pub(crate) fn without_dots(path: &Path) -> std::path::PathBuf {
+    let mut plain = std::path::PathBuf::new();
+    for part in path.components() {
+        if part != std::path::Component::ParentDir || !plain.pop() {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// The entries of a folder in name order, or none if it cannot be read.

@@ -99,7 +99,7 @@ pub mod internal {
     pub use crate::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
     pub use crate::lint::{Lint, LintFinding, lint};
     pub use crate::measure::update_catalog;
-    pub use crate::mend::{FixRequest, PackageChange, Repair, plan_fix, undo_fix};
+    pub use crate::mend::{FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo};
     pub use crate::model::installation::Shell;
     pub use crate::retarget::{Change, RetargetPlan, RetargetRequest, Retargeted, plan_retarget};
     pub use crate::rules::retarget::Method;

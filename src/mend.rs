@@ -1,15 +1,25 @@
 //! `fix`: from an environment that does not run to one that does, and back.
 //!
-//! `plan` chooses the changes, `apply` makes them, `prove` tries the result, and `journal` keeps what undoes them.
+//! A repair has three stages, and the user is asked between them.
+//!
+//! 1. [`plan_fix`] chooses the changes. It runs nothing that it is given, and writes nothing.
+//! 2. [`FixPlan::prepare`] makes any wheels, and has the project's own tool lock a copy of the project.
+//! 3. [`FixPlan::apply`] downloads, keeps a journal, installs, tries the result, and writes the project's files.
+//!
+//! `undo` takes a repair back from its journal, also one that was cut short.
 
 mod apply;
 mod conda;
+mod contents;
 mod demands;
 mod installer;
 mod journal;
 mod plan;
+mod prepare;
 mod project;
 mod prove;
+mod retouch;
+mod undo;
 mod workshop;
 
 use std::fs::File;
@@ -17,12 +27,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use self::journal::Journal;
+use self::contents::Snapshot;
+pub use self::prepare::Prepared;
+use self::project::{Edit, ProjectFiles};
+pub use self::undo::{Undo, plan_undo};
 use crate::error::Result;
 use crate::model::installation::Installation;
 use crate::report::SCHEMA;
 use crate::report::command::CondaInstall;
-use crate::sources::env::Environment;
+use crate::sources::env::{Environment, journals};
 use crate::sources::open::Sources;
 use crate::sources::remote::Link;
 use crate::{Fix, JudgedGpu, Machine, Options, Verdict};
@@ -62,11 +75,20 @@ pub struct PackageChange {
     pub reason: String,
     /// The size of its download, where that is known.
     pub bytes: Option<u64>,
+    /// The index that it comes from, unless that is the default one. The address holds no secrets.
+    #[serde(default)]
+    pub index: Option<String>,
     #[serde(skip)]
     link: Option<Link>,
-    /// Whether no metadata asks for it.
+    /// Whether it is added although no new release's metadata asks for it.
     #[serde(skip)]
     is_implied: bool,
+    /// Whether a new release allows this version alone, so that it needs no pin of its own.
+    #[serde(skip)]
+    is_forced: bool,
+    /// The wheel that was made for it here.
+    #[serde(skip)]
+    made_here: Option<PathBuf>,
     /// Whether it is one of conda's packages.
     #[serde(default)]
     pub by_conda: bool,
@@ -80,10 +102,17 @@ impl PackageChange {
             to,
             reason,
             bytes: None,
+            index: None,
             link: None,
             is_implied: false,
+            is_forced: false,
+            made_here: None,
             by_conda: false,
         }
+    }
+
+    fn new_version(&self) -> Option<pep440_rs::Version> {
+        self.to.as_ref()?.parse().ok()
     }
 }
 
@@ -94,7 +123,10 @@ struct Method {
     casualties: Vec<String>,
     conda: Option<CondaInstall>,
     jobs: Vec<workshop::Job>,
-    edits: Vec<project::Edit>,
+    /// The project's files as they will be. The lock file joins them once its tool has written it.
+    edits: Vec<Edit>,
+    /// The packages that the new lock file no longer has.
+    dropped: Vec<String>,
 }
 
 /// The answer of `fix`, before or after it is applied.
@@ -113,6 +145,8 @@ pub struct Repair {
     pub changes: Vec<PackageChange>,
     /// The changes to the project's pyproject.toml, as a unified diff.
     pub diff: Option<String>,
+    /// The project's files that are written. Nothing else outside the environment is.
+    pub files: Vec<String>,
     /// Whether they have been made.
     pub applied: bool,
     /// The verdict of the result: measured once it is applied, and foreseen until then. An undo has none.
@@ -123,6 +157,9 @@ pub struct Repair {
     pub steps: Vec<Fix>,
     /// What is good to know.
     pub notes: Vec<String>,
+    /// Whether the obstacle is that the changes would do harm, so that no other way to make them may be tried.
+    #[serde(skip)]
+    pub is_refused: bool,
 }
 
 impl Repair {
@@ -133,12 +170,24 @@ impl Repair {
             gpus: JudgedGpu::all(machines),
             changes: Vec::new(),
             diff: None,
+            files: Vec::new(),
             applied: false,
             verdict: None,
             obstacles: Vec::new(),
             steps: Vec::new(),
             notes: Vec::new(),
+            is_refused: false,
         }
+    }
+
+    /// Drops the changes, for this reason. `verdict` is that of the environment as it is.
+    fn refuse(&mut self, obstacle: String, verdict: Verdict) {
+        self.changes.clear();
+        self.files.clear();
+        self.diff = None;
+        self.obstacles = vec![obstacle];
+        self.verdict = Some(verdict);
+        self.is_refused = true;
     }
 }
 
@@ -148,9 +197,13 @@ pub struct FixPlan<'a> {
     pub repair: Repair,
     environment: Environment,
     before: Installation,
+    /// What the environment held when the plan was made.
+    seen: Snapshot,
+    project: Option<ProjectFiles>,
     method: Method,
     machines: &'a [Machine],
-    options: &'a Options,
+    options: Options,
+    request: FixRequest,
     lock: Option<File>,
 }
 
@@ -168,54 +221,32 @@ impl FixRequest {
 }
 
 /// The fewest and smallest changes that make the active environment run on `machines`.
-pub fn plan_fix<'a>(
-    machines: &'a [Machine],
-    options: &'a Options,
-    request: &FixRequest,
-) -> Result<FixPlan<'a>> {
+pub fn plan_fix<'a>(machines: &'a [Machine], options: &Options, request: &FixRequest) -> Result<FixPlan<'a>> {
     JudgedGpu::all_known(machines)?;
     let environment = Environment::active(options)?;
+    // From here on, the settings are those of this environment, whatever the current folder holds.
+    let options = Options { env: Some(environment.location()), ..options.clone() };
     let mut repair = Repair::of(&environment, machines);
     let lock = if request.dry_run { None } else { Some(journal::lock(&environment)?) };
-    if let Some(journal) = Journal::latest(&environment)?.filter(Journal::is_unfinished) {
-        if request.dry_run {
-            repair
-                .notes
-                .push("An earlier fix was cut short. The next real one puts its files back first.".into());
-        } else {
-            journal.restore(&environment)?;
-            repair.notes.push("An earlier fix was cut short, and its files have been put back.".into());
-        }
+    if journals::latest_is_unfinished(&environment.root) && !request.only_reads {
+        repair.notes.push(undo::note_on_unfinished(&environment));
     }
-    let before = read(&environment, machines, options)?;
-    let mut method = plan::fill(&mut repair, &before, machines, options, request)?;
-    installer::object_if_managed(&mut repair, &environment, &before);
-    if method.jobs.is_empty() && method.conda.is_none() && !repair.changes.is_empty() {
-        method.edits = project::edits(&environment, &repair.changes)?;
-        repair.diff = method.edits.first().and_then(project::Edit::diff);
-    }
-    Ok(FixPlan { repair, environment, before, method, machines, options, lock })
-}
-
-/// Takes the last fix back. It needs no GPU, no index and no installer.
-pub fn undo_fix(options: &Options, dry_run: bool) -> Result<Repair> {
-    let environment = Environment::active(options)?;
-    let (mut repair, _lock) = (Repair::of(&environment, &[]), journal::lock(&environment)?);
-    let Some(journal) = Journal::latest(&environment)? else {
-        journal::sweep(&environment)?;
-        return Ok(repair);
+    let before = read(&environment, machines, &options)?;
+    let mut plan = FixPlan {
+        repair,
+        environment,
+        before,
+        seen: Snapshot::default(),
+        project: None,
+        method: Method::default(),
+        machines,
+        options,
+        request: request.clone(),
+        lock,
     };
-    journal.check_untouched(&environment)?;
-    for change in journal.changes() {
-        let (from, to, reason) = (change.to.clone(), change.from.clone(), "as it was".to_owned());
-        repair.changes.push(PackageChange {
-            by_conda: change.by_conda,
-            ..PackageChange::new(&change.name, from, to, reason)
-        });
+    plan.choose()?;
+    if !request.dry_run {
+        plan.seen = Snapshot::of(&plan.environment, &plan.repair.changes);
     }
-    if !dry_run {
-        journal.restore(&environment)?;
-        repair.applied = true;
-    }
-    Ok(repair)
+    Ok(plan)
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod as_installer;
 mod implied;
+mod provenance;
 mod provider;
 mod reason;
 mod screen;
@@ -13,9 +14,10 @@ mod shelf;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use pep440_rs::Version;
+use pep440_rs::{Version, VersionSpecifiers};
 use pubgrub::Ranges;
 
+pub(crate) use self::provenance::Refusal;
 pub(crate) use self::shelf::{Offer, Sdists, Shelf, Source};
 use crate::error::{Error, Result};
 use crate::model::installation::Installation;
@@ -51,6 +53,10 @@ pub(crate) struct Solver<'a> {
     pub roots: Vec<Requirement>,
     /// Bounds that hold if the package is installed at all.
     pub constraints: Vec<Requirement>,
+    /// Packages on which no other package's bounds count, as under uv's `override-dependencies`.
+    pub overridden: HashSet<String>,
+    /// Bounds that are going to be edited: each package of the user's, with the package that it bounds.
+    pub editable_bounds: HashSet<(String, String)>,
     /// Whether every root is read, and not only those that seem to have GPU code.
     pub reads_all_roots: bool,
     machines: Vec<Machine>,
@@ -85,6 +91,8 @@ impl<'a> Solver<'a> {
             goal,
             roots,
             constraints: Vec::new(),
+            overridden: HashSet::new(),
+            editable_bounds: HashSet::new(),
             reads_all_roots: true,
             machines: machines.iter().map(Machine::as_target).collect(),
             bans: RefCell::default(),
@@ -141,6 +149,22 @@ impl<'a> Solver<'a> {
         if !self.notes.borrow().contains(&text) {
             self.notes.borrow_mut().push(text);
         }
+    }
+
+    /// The bounds that the metadata of the new releases put on a pick, whatever extras are asked for.
+    pub fn new_bounds_on(&self, solution: &Solution, pick: &Pick) -> Result<Vec<VersionSpecifiers>> {
+        let markers = self.shelf.want.markers();
+        let mut all = Vec::new();
+        for other in solution.picks.iter().filter(|other| !other.offer.is_installed()) {
+            for need in &self.shelf.requires(&other.name, &other.offer)?.needs {
+                if known::normalise(need.name()) == pick.name
+                    && need.parsed().is_some_and(|need| need.evaluate_markers(&markers, &[]))
+                {
+                    all.push(need.bounds());
+                }
+            }
+        }
+        Ok(all)
     }
 
     pub fn is_root(&self, name: &str) -> bool {

@@ -50,6 +50,12 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
         .max()
 }
 
+/// The hashes of the package's wheels that were measured. An index that lists one of them mirrors the default one.
+pub(crate) fn measured_hashes(name: &str) -> std::collections::HashSet<&'static str> {
+    let rows = MEASURED.rows.iter().filter(|row| row.origin.listed.name == name);
+    rows.filter_map(|row| row.origin.sha256.as_deref()).collect()
+}
+
 /// The releases of a companion that came out with this release of its lead or a later one, newest first.
 pub(crate) fn companions_since(family: &Family, name: &str, lead: &Version) -> Vec<(Version, Package)> {
     let is_since =

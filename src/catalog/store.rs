@@ -39,7 +39,8 @@ pub(crate) struct Listed {
 impl Listed {
     pub fn serves(&self, python: Release) -> bool {
         let serves = |(tag, abi)| {
-            wheel_tags::python_rank(tag, abi, Some(python), self.requires_python.as_ref()).is_some()
+            wheel_tags::python_rank(tag, abi, Some(python), Default::default(), self.requires_python.as_ref())
+                .is_some()
         };
         self.tags.iter().filter_map(|tag| tag.split_once('-')).any(serves)
     }

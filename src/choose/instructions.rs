@@ -58,9 +58,10 @@ impl Chooser<'_> {
         if needs_own_environment {
             speller = speller.elsewhere();
         }
+        let indexes = self.speller.with_indexes(&Install::default());
         let (command, program) = match self.format {
-            InstallFormat::Requirements if !is_conda => (selection.requirements_txt(), Vec::new()),
-            InstallFormat::Pyproject if !is_conda => (selection.pyproject(), Vec::new()),
+            InstallFormat::Requirements if !is_conda => (selection.requirements_txt(&indexes), Vec::new()),
+            InstallFormat::Pyproject if !is_conda => (selection.pyproject(&indexes), Vec::new()),
             _ => {
                 let command = if is_conda { selection.conda(needs_own_environment) } else { selection.pip() };
                 (speller.spell(&command), speller.program(&command))
@@ -147,8 +148,9 @@ impl Selection<'_> {
         Command::Install(install)
     }
 
-    fn requirements_txt(&self) -> String {
-        let mut lines = Vec::new();
+    /// `indexes` holds those that the user has named.
+    fn requirements_txt(&self, indexes: &Install) -> String {
+        let mut lines = indexes.index_lines();
         if let Some((kind, address)) = &self.habits.index {
             // The file's other requirements still need the default index.
             let kind = if *kind == IndexKind::IndexUrl { IndexKind::ExtraIndexUrl } else { *kind };
@@ -165,10 +167,10 @@ impl Selection<'_> {
         lines.join("\n")
     }
 
-    fn pyproject(&self) -> String {
+    fn pyproject(&self, indexes: &Install) -> String {
         let quoted: Vec<_> =
             self.requirements().iter().map(|requirement| format!("\"{requirement}\"")).collect();
-        let mut text = format!("[project]\ndependencies = [{}]", quoted.join(", "));
+        let mut text = format!("[project]\ndependencies = [{}]{}", quoted.join(", "), indexes.uv_table());
         let (Some((kind, address)), None) = (&self.habits.index, self.folder()) else { return text };
         let name = format!("{}-{}", self.build.family.publishing().index_name, self.build.variant);
         text += &format!("\n\n[[tool.uv.index]]\nname = \"{name}\"\nurl = \"{address}\"");

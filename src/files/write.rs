@@ -43,6 +43,17 @@ pub(crate) fn edit(path: &Path, bytes: &[u8]) -> io::Result<()> {
     original.sync_data()
 }
 
+/// Lets only the owner read a file or a folder. On Windows it keeps the rights of the folder that it lies in.
+pub(crate) fn make_private(_path: &Path) -> io::Result<()> {
+    cfg_select! {
+        unix => {
+            let mode = if _path.is_dir() { 0o700 } else { 0o600 };
+            std::fs::set_permissions(_path, std::os::unix::fs::PermissionsExt::from_mode(mode))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn has_other_names(_file: &Metadata) -> bool {
     cfg_select! {
         unix => std::os::unix::fs::MetadataExt::nlink(_file) > 1,

@@ -78,6 +78,9 @@ pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
             reinstall: true,
             ..Default::default()
         })
+    } else if let Some(requirements) = package.provenance.as_requirement() {
+        // An index's package of that name may be someone else's.
+        Command::Install(Install { requirements, no_deps: true, replace: vec![name], ..Install::default() })
     } else {
         // A variant is on its publisher's index alone.
         let variant = package.variant().filter(|variant| *variant != Variant::Other);

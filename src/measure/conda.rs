@@ -137,7 +137,7 @@ impl Surveyor<'_> {
                 glibc,
                 requires_python: None,
             };
-            let link = Link { url: address.join(file).about(file)?, sha256: entry.sha256.clone() };
+            let link = Link { sha256: entry.sha256.clone(), ..Link::new(address.join(file).about(file)?) };
             self.add(
                 Origin {
                     listed,

@@ -1,198 +1,276 @@
 //! Carries a plan out: download, keep, install, try, and roll back if that did harm.
+//!
+//! The project's files are written last, once the environment has been seen to work.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::installer::Tool;
-use super::journal::Journal;
-use super::prove::{self, Trial};
-use super::{FixPlan, PackageChange, Repair, conda, plan, project};
+use super::contents::{self, Snapshot};
+use super::installer::{Delivery, Tool};
+use super::journal::{Intent, Journal};
+use super::project::Edit;
+use super::prove::{self, Outcome, Prover, Trials};
+use super::{FixPlan, Repair, conda, plan, retouch, undo};
 use crate::error::{Context, Error, Result};
 use crate::model::installation::Installation;
 use crate::model::known::normalise;
-use crate::model::wheel_name::WheelName;
 use crate::rules::installation::Judge;
+use crate::sources::env::Environment;
 use crate::sources::index::Index;
-use crate::sources::wheel::Wheel;
 use crate::words::list;
-use crate::{Verdict, files, fixes};
+use crate::{Report, Verdict, files, fixes};
 
 impl FixPlan<'_> {
-    /// Makes the changes. An error leaves the environment as it was.
-    pub fn apply(mut self) -> Result<Repair> {
-        let index = Index::new(self.options)?;
-        let tool = if self.method.conda.is_some() { None } else { Some(Tool::find(&self.before)?) };
+    /// Makes the changes of a plan that has been prepared. An error leaves everything as it was.
+    pub fn apply(self) -> Result<Repair> {
+        let index = Index::new(&self.options)?;
+        let tool = self.installer()?;
+        self.check_unchanged()?;
+        if let Some(tool) = &tool {
+            tool.rehearse(&self.repair.changes)?;
+        }
         let room = index.fetcher.cache.room("downloads-v1")?;
         std::fs::create_dir_all(&room).about(room.display())?;
-        let wheels = tempfile::tempdir_in(&room).about(room.display())?;
-        let made_here = self.make_wheels(&index.fetcher.cache.room("mended-v1")?)?;
-        let (downloads, trials_before) = rayon::join(
-            || self.download(&index, wheels.path(), &made_here),
-            || prove::all(&self.environment, &Judge::new(&self.before), false),
-        );
-        let (downloads, members) = downloads?;
+        let folder = tempfile::tempdir_in(&room).about(room.display())?;
+        let has_gpu =
+            self.machines.iter().all(|machine| machine.found_by.is_some()) && !self.options.elsewhere;
+        let prover = Prover::new(&self.environment, &self.repair.changes, has_gpu.then_some(self.machines))?;
+        let (downloads, trials_before) =
+            rayon::join(|| self.download(&index), || prover.try_all(&Judge::new(&self.before), None));
+        let downloads = downloads?;
+        let wheels = gathered(&downloads, folder.path())?;
 
         self.options.report_step("Installing", 0, 0);
-        let mut journal =
-            Journal::begin(&self.environment, &self.repair.changes, &members, &self.method.edits)?;
-        let made = self.make_changes(tool.as_ref(), wheels.path());
-        let harm = match made.and_then(|()| self.try_out(&trials_before)) {
-            Ok(harm) => harm,
+        self.check_unchanged()?;
+        let mut journal = self.begin_journal(&wheels)?;
+        let mut repair = self.repair.clone();
+        let mut written = Vec::new();
+        let outcome = self
+            .make_changes(tool.as_ref(), &wheels, folder.path(), &journal)
+            .and_then(|()| self.try_out(&mut repair, &prover, &trials_before))
+            .and_then(|harm| match harm {
+                None => self.conclude(&mut journal, &mut written).map(|()| None),
+                harm => Ok(harm),
+            });
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(harm)) => {
+                undo::roll_back(&self.current_environment(), journal, &written)?;
+                let mut repair = self.repair.clone();
+                repair.verdict = Some(Judge::new(&self.before).verdict(self.machines));
+                repair.obstacles = vec![format!("The changes were made and taken back, because {harm}.")];
+                repair.files.clear();
+                return Ok(repair);
+            }
             Err(error) => {
-                journal.restore(&self.environment)?;
+                undo::roll_back(&self.current_environment(), journal, &written).about(&error)?;
                 return Err(error.with_hint("everything has been put back as it was"));
             }
-        };
-        if let Some(harm) = harm {
-            journal.restore(&self.environment)?;
-            self.repair.verdict = Some(Judge::new(&self.before).verdict(self.machines));
-            self.repair.obstacles = vec![format!("The changes were made and taken back, because {harm}.")];
-            return Ok(self.repair);
         }
-        journal.finish()?;
-        self.repair.applied = true;
-        self.add_aftercare(&journal)?;
+        repair.applied = true;
+        self.add_aftercare(&mut repair, &journal);
         for folder in
-            downloads.iter().filter_map(|path| path.parent()).filter(|folder| folder.starts_with(&room))
+            downloads.iter().filter_map(|(_, path)| path.parent()).filter(|folder| folder.starts_with(&room))
         {
             let _ = std::fs::remove_dir_all(folder);
         }
-        Ok(self.repair)
+        Ok(repair)
     }
 
-    /// Retargets or builds. The wheels stay in `folder`, as they may have cost hours.
-    fn make_wheels(&mut self, folder: &Path) -> Result<Vec<PathBuf>> {
-        let mut wheels = Vec::new();
-        for job in &self.method.jobs {
-            wheels.extend(job.run(folder, self.options)?);
+    /// `None` where conda makes the changes.
+    pub(super) fn installer(&self) -> Result<Option<Tool>> {
+        if self.method.conda.is_some() {
+            return Ok(None);
         }
-        // Only now are their labels known.
-        for wheel in wheels.iter().filter_map(|path| WheelName::parse(&files::name_of(path))) {
-            let installed =
-                self.before.packages.iter().find(|package| normalise(&package.name) == wheel.name);
-            let from = installed.and_then(|package| package.version.clone());
-            self.repair.changes.retain(|change| change.name != wheel.name);
-            self.repair.changes.push(PackageChange::new(
-                &wheel.name,
-                from,
-                Some(wheel.version.to_string()),
-                "it was made here".into(),
-            ));
-        }
-        Ok(wheels)
+        let is_locked = self.project.as_ref().is_some_and(|project| project.project.tool.is_some());
+        let policy = Index::new(&self.options)?.settings.policy;
+        Tool::find(&self.environment, &self.before, &policy, is_locked).map(Some)
     }
 
-    fn make_changes(&self, tool: Option<&Tool>, wheels: &Path) -> Result<()> {
-        if let Some(install) = &self.method.conda {
-            conda::make(&self.before, install, self.lock.as_ref())?;
-        }
-        if let Some(tool) = tool {
-            tool.make(&self.repair.changes, wheels, self.lock.as_ref())?;
-        }
-        for edit in &self.method.edits {
-            if let Some(text) = &edit.after {
-                project::write(&edit.path, text)?;
-            }
+    /// An installer may have made the user's site-packages folder, which was not there before.
+    fn current_environment(&self) -> Environment {
+        Environment::active(&self.options).unwrap_or_else(|_| self.environment.clone())
+    }
+
+    /// The user may have gone on working while the question waited, or during the download.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        if let Some(path) = self.seen.first_difference(&Snapshot::of(&self.environment, &self.repair.changes))
+        {
+            let error = Error::new(format!("{} has changed since the plan was made", path.display()));
+            return Err(error.with_hint("nothing was changed; run `kernelfit fix` again"));
         }
         Ok(())
     }
 
-    /// Gathers the wheels in `folder`. Returns where they were downloaded to, and the paths in them.
-    fn download(
-        &self,
-        index: &Index,
-        folder: &Path,
-        made_here: &[PathBuf],
-    ) -> Result<(Vec<PathBuf>, Vec<String>)> {
+    fn download(&self, index: &Index) -> Result<Vec<Delivery<'_>>> {
         if let Some(install) = &self.method.conda {
             conda::download(&self.before, install)?;
         }
-        let links: Vec<_> = self.repair.changes.iter().filter_map(|change| change.link.as_ref()).collect();
-        let paths = links
-            .par_iter()
-            .with_max_len(1)
-            .map(|link| index.fetcher.keep(link))
-            .collect::<Result<Vec<_>>>()?;
-        let mut members = Vec::new();
-        for path in paths.iter().chain(made_here) {
-            let own = folder.join(&*files::name_of(path));
-            std::fs::hard_link(path, &own)
-                .or_else(|_| std::fs::copy(path, &own).map(drop))
-                .about(own.display())?;
-            for member in Wheel::at(path)?.members.into_iter().filter(|member| !member.path.ends_with('/')) {
-                let moved =
-                    [".data/purelib/", ".data/platlib/"].iter().find_map(|mark| member.path.split_once(mark));
-                members.push(moved.map_or(member.path.as_str(), |(_, rest)| rest).to_owned());
+        let fetched = self.repair.changes.par_iter().with_max_len(1).filter_map(|change| {
+            let path = match &change.made_here {
+                Some(path) => Ok(path.clone()),
+                None => index.fetcher.keep(change.link.as_ref()?),
+            };
+            Some(path.map(|path| (change, path)))
+        });
+        fetched.collect()
+    }
+
+    fn begin_journal(&self, wheels: &[Delivery]) -> Result<Journal> {
+        self.method.edits.iter().try_for_each(Edit::check_unchanged)?;
+        let changes = &self.repair.changes;
+        let mut brought = Vec::new();
+        for (_, wheel) in wheels {
+            brought.extend(contents::targets_of(&self.environment, wheel)?);
+        }
+        let own_bounds = self.project.as_ref().map(|project| project.own_bounds()).unwrap_or_default();
+        let retouches = retouch::planned(&self.environment, &own_bounds, changes);
+        Journal::begin(
+            &self.environment,
+            Intent { changes, brought, edits: &self.method.edits, dropped: &self.method.dropped, retouches },
+        )
+    }
+
+    fn make_changes(
+        &self,
+        tool: Option<&Tool>,
+        wheels: &[Delivery],
+        folder: &Path,
+        journal: &Journal,
+    ) -> Result<()> {
+        let environment = &self.environment;
+        let changes = &self.repair.changes;
+        let lock = self.lock.as_ref();
+        if let Some(install) = &self.method.conda {
+            conda::make(&self.before, install, lock)?;
+        }
+        let Some(tool) = tool else { return Ok(()) };
+        let requested = contents::asked_for_by_name(environment);
+        let shared: BTreeSet<_> =
+            contents::shared_files(environment, changes).into_iter().map(|file| file.path).collect();
+
+        // All that goes, goes first: a later uninstall could take along a file that a new wheel has brought.
+        let mut going = contents::infos(environment);
+        going.retain(|info| info.is_changed_by(changes) && info.name != "pip");
+        tool.uninstall(&going.into_iter().map(|info| info.name).collect::<Vec<_>>(), lock)?;
+        // Where a wheel that is put back and a new one share a path, the new one wins.
+        let (again, new): (Vec<_>, Vec<_>) =
+            wheels.iter().cloned().partition(|(change, _)| change.from == change.to);
+        for group in [again, new] {
+            for (_, wheel) in group.iter().filter(|(change, _)| change.name != "pip") {
+                journal.clear_the_way(&contents::targets_of(environment, wheel)?)?;
+            }
+            tool.install(&group, folder, lock)?;
+        }
+        journal.refill(&shared)?;
+
+        let is_wanted = |name: &str| {
+            self.request.install.as_ref().is_some_and(|choice| choice.order.iter().any(|own| own == name))
+        };
+        for info in contents::infos(environment).iter().filter(|info| info.is_changed_by(changes)) {
+            if !requested.contains(&info.name) && !is_wanted(&info.name) {
+                retouch::unmark_as_requested(info)?;
             }
         }
-        Ok((paths, members))
+        journal.retouches().iter().try_for_each(|retouch| retouch.make(environment))
+    }
+
+    /// Writes the project's files, and notes in `written` how far it has got.
+    fn conclude(&self, journal: &mut Journal, written: &mut Vec<Edit>) -> Result<()> {
+        self.method.edits.iter().try_for_each(Edit::check_unchanged)?;
+        let mut pins = String::new();
+        for change in &self.repair.changes {
+            pins.extend(change.to.as_ref().map(|to| format!("{}=={to}\n", change.name)));
+        }
+        let path = constraints_path(journal);
+        files::write_atomically(&path, pins.as_bytes()).about(path.display())?;
+        for edit in &self.method.edits {
+            edit.write()?;
+            written.push(edit.clone());
+        }
+        journal.finish()
     }
 
     /// Judges and imports the result. Returns the harm that it has done, if any.
-    fn try_out(&mut self, trials_before: &BTreeMap<String, Trial>) -> Result<Option<String>> {
+    fn try_out(
+        &self,
+        repair: &mut Repair,
+        prover: &Prover,
+        trials_before: &Trials,
+    ) -> Result<Option<String>> {
         self.options.report_step("Importing the packages", 0, 0);
-        let after = super::read(&self.environment, self.machines, self.options)?;
+        let after = super::read(&self.current_environment(), self.machines, &self.options)?;
         self.check_installed(&after)?;
-        let (old, new) = (Judge::new(&self.before), Judge::new(&after));
-        for &place in new
-            .reported
-            .iter()
-            .filter(|place| !self.method.casualties.contains(&after.packages[**place].name))
-        {
-            let name = &after.packages[place].name;
+        let judge = Judge::new(&after);
+        let report = fixes::advise(std::slice::from_ref(&after), self.machines);
+        if let Some(harm) = self.harm_on_paper(&judge, &report) {
+            return Ok(Some(harm));
+        }
+        let mut trials = prover.try_all(&judge, Some(trials_before));
+        // Where an extension is known to break, so do its users.
+        trials.retain(|_, trial| trial.has_gpu_code || self.method.casualties.is_empty());
+        if let Some(harm) = prove::first_loss(trials_before, &trials) {
+            return Ok(Some(harm));
+        }
+        repair.obstacles.clear();
+        repair.verdict = Some(report.verdict);
+        plan::leave_to_the_user(repair, &report, |_| true);
+        trials.retain(|_, trial| trial.has_gpu_code);
+        for (module, trial) in &trials {
+            let obstacle = match (&trial.import, &trial.operation) {
+                (Outcome::Failed(error), _) => format!("`import {module}` fails: {error}"),
+                (_, Some(Outcome::Failed(error))) => {
+                    format!("{module} imports, and its operation on the GPU fails: {error}")
+                }
+                _ => continue,
+            };
+            repair.obstacles.push(obstacle);
+            repair.verdict = Some(Verdict::Fails);
+        }
+        for (import, operation, words) in [
+            (Outcome::Worked, Some(Outcome::Worked), "Ran an operation on the GPU with"),
+            (Outcome::Worked, None, "Imported, without running anything on a GPU:"),
+            (Outcome::NeedsTheDriver, None, "Cannot be imported on a machine without NVIDIA's driver:"),
+        ] {
+            let alike =
+                trials.iter().filter(|(_, trial)| trial.import == import && trial.operation == operation);
+            let modules: Vec<_> = alike.map(|(module, _)| module).collect();
+            if !modules.is_empty() {
+                repair.notes.push(format!("{words} {}.", list(modules, "and")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What the rules see to be worse than before, or no better.
+    fn harm_on_paper(&self, new: &Judge, report: &Report) -> Option<String> {
+        let old = Judge::new(&self.before);
+        for &place in &new.reported {
+            let name = &new.installation.packages[place].name;
             let Some(former) = self.before.packages.iter().position(|package| package.name == *name) else {
                 continue;
             };
             let ran = old.verdict_of(former, self.machines).is_some_and(Verdict::runs);
             let has_stopped = ran && new.verdict_of(place, self.machines).is_some_and(Verdict::is_no);
-            if has_stopped || old.load_verdict(former).runs() && new.load_verdict(place).is_no() {
-                return Ok(Some(format!("{name} no longer loaded")));
+            let loads_no_more = old.load_verdict(former).runs() && new.load_verdict(place).is_no();
+            if (has_stopped || loads_no_more) && !self.method.casualties.contains(name) {
+                return Some(format!("{name} no longer loaded"));
             }
         }
-        let report = fixes::advise(std::slice::from_ref(&after), self.machines);
         let failing = |judge: &Judge| {
-            judge
-                .reported
-                .iter()
-                .filter(|place| judge.verdict_of(**place, self.machines).is_some_and(Verdict::is_no))
-                .count()
+            let fails = |place: &&usize| judge.verdict_of(**place, self.machines).is_some_and(Verdict::is_no);
+            judge.reported.iter().filter(fails).count()
         };
         if report.verdict.is_no()
             && self.repair.verdict.is_some_and(Verdict::runs)
-            && failing(&new) >= failing(&old)
+            && failing(new) >= failing(&old)
         {
             let cause = report.findings.first().map_or("", |finding| finding.message.trim_end_matches('.'));
-            return Ok(Some(format!("they did not help. {cause}")));
+            return Some(format!("they did not help. {cause}"));
         }
-
-        let has_gpu =
-            self.machines.iter().all(|machine| machine.found_by.is_some()) && !self.options.elsewhere;
-        let trials = prove::all(&self.environment, &new, has_gpu && report.verdict.runs());
-        self.repair.obstacles.clear();
-        self.repair.verdict = Some(report.verdict);
-        plan::leave_to_the_user(&mut self.repair, &report, |_| true);
-        for (module, trial) in &trials {
-            let Trial::Failed(error) = trial else { continue };
-            if trials_before.get(module) == Some(&Trial::Imported) && !has_gpu {
-                return Ok(Some(format!("`import {module}` then failed: {error}")));
-            }
-            self.repair.obstacles.push(format!("Trying {module} fails: {error}"));
-            self.repair.verdict = Some(Verdict::Fails);
-        }
-        for (kind, words) in [
-            (Trial::RanOnTheGpu, "Ran an operation on the GPU with"),
-            (Trial::Imported, "Imported, without running anything on a GPU:"),
-            (Trial::NeedsTheDriver, "Cannot be imported on a machine without NVIDIA's driver:"),
-        ] {
-            let modules: Vec<_> =
-                trials.iter().filter(|(_, trial)| **trial == kind).map(|(module, _)| module).collect();
-            if !modules.is_empty() {
-                self.repair.notes.push(format!("{words} {}.", list(modules, "and")));
-            }
-        }
-        Ok(None)
+        None
     }
 
     /// An installer may report success and have put a package where Python does not look first.
@@ -200,10 +278,10 @@ impl FixPlan<'_> {
         for change in self.repair.changes.iter().filter(|change| !change.by_conda) {
             let Some(to) = &change.to else { continue };
             let mut own = after.packages.iter().filter(|package| normalise(&package.name) == change.name);
-            if !own.any(|package| package.parsed_version() == to.parse().ok()) {
+            if !own.any(|package| package.parsed_version() == change.new_version()) {
+                let name = &change.name;
                 return Err(Error::new(format!(
-                    "{} {to} was installed, and Python would not import that copy",
-                    change.name
+                    "{name} {to} was installed, and Python would not import that copy"
                 )));
             }
         }
@@ -211,28 +289,41 @@ impl FixPlan<'_> {
     }
 
     /// How to keep the repair, and how to get rid of it.
-    fn add_aftercare(&mut self, journal: &Journal) -> Result<()> {
-        let pins = self
-            .repair
-            .changes
-            .iter()
-            .filter_map(|change| Some(format!("{}=={}\n", change.name, change.to.as_ref()?)));
-        let path = journal.folder().join("constraints.txt");
-        files::write_atomically(&path, pins.collect::<String>().as_bytes()).about(path.display())?;
-        let notes = &mut self.repair.notes;
-        if let Some(edit) = self.method.edits.first() {
-            notes.push(format!("{} now holds these versions. Lock the project again.", edit.path.display()));
+    fn add_aftercare(&self, repair: &mut Repair, journal: &Journal) {
+        repair.files = self.method.edits.iter().map(|edit| edit.path.display().to_string()).collect();
+        if !repair.files.is_empty() {
+            repair
+                .notes
+                .push(format!("The project keeps these versions, in {}.", list(&repair.files, "and")));
         } else if self.method.conda.is_none() {
-            notes.push(format!(
+            let path = constraints_path(journal);
+            repair.notes.push(format!(
                 "To keep a later install from replacing these, give it -c {}.",
                 path.display()
             ));
         }
-        notes.push(format!(
+        repair.notes.push(format!(
             "`kernelfit fix --undo` puts everything back. That keeps {} MB, which deleting {} frees.",
             journal.size().div_ceil(1_000_000),
             self.environment.root.join(".kernelfit").display()
         ));
-        Ok(())
     }
+}
+
+fn constraints_path(journal: &Journal) -> PathBuf {
+    journal.folder().join("constraints.txt")
+}
+
+/// The same wheels under second names in `folder`, where the installer finds nothing else.
+fn gathered<'c>(downloads: &[Delivery<'c>], folder: &Path) -> Result<Vec<Delivery<'c>>> {
+    let mut wheels = Vec::new();
+    for (change, path) in downloads {
+        let own = folder.join(&*files::name_of(path));
+        let real = path.canonicalize().about(path.display())?;
+        std::fs::hard_link(&real, &own)
+            .or_else(|_| std::fs::copy(&real, &own).map(drop))
+            .about(own.display())?;
+        wheels.push((*change, own));
+    }
+    Ok(wheels)
 }

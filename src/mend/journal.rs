@@ -1,26 +1,34 @@
 //! What takes a fix back: the files that it replaces, and a list of those that it brings.
 //!
-//! A journal is `.kernelfit/undo-v1/N` in the environment's folder. It counts once its `journal.json` is there,
-//! which is before anything is touched. Restoring can be cut short and begun again at any point.
+//! A journal is a numbered folder in the environment. It counts once its `journal.json` is there, which is before
+//! anything is touched. `files/N` are the old files, and `project/N.before` and `project/N.after` the project's.
+//! Those may hold passwords, so only the owner can read the folder.
+//!
+//! `guard` makes sure that a restore loses nothing that the user did later. `restore` puts the files back, and can
+//! be cut short and begun again at any point. `first_format` reads the journals of format 1.
 
-use std::collections::BTreeSet;
+mod first_format;
+mod guard;
+mod restore;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::restore::Restoration;
 use super::PackageChange;
-use super::project::{self, Edit};
+use super::contents::{self, Stamp, is_there};
+use super::project::Edit;
+use super::retouch::Retouch;
 use crate::error::{Context, Error, Result};
-use crate::files::{self, children, name_of};
-use crate::model::known::normalise;
+use crate::files::{self, children};
 use crate::sources::env::Environment;
-use crate::sources::metadata::each_recorded;
+use crate::sources::env::journals::{self, FILE, FOLDER};
 
-const SCHEMA: u32 = 1;
-const FOLDER: &str = ".kernelfit/undo-v1";
-const FILE: &str = "journal.json";
+const SCHEMA: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,26 +38,51 @@ enum State {
     Applied,
 }
 
-/// Paths within the environment are relative to it.
+/// Paths are relative to the environment where they can be, so that it can be moved.
 #[derive(Serialize, Deserialize)]
 struct Record {
     schema: u32,
+    /// It stays the second field, where `check` looks for it.
     state: State,
+    /// Where the environment was. Format 1 did not say.
+    root: Option<PathBuf>,
     changes: Vec<PackageChange>,
     /// The file at place N is kept as `files/N`.
     saved: Vec<PathBuf>,
-    /// What the wheels bring that was not there.
-    incoming: Vec<PathBuf>,
-    /// The entries of site-packages before, to tell an installer's leftovers by.
+    /// The places in `saved` of files that the fix does not touch, each with its package. The project no longer
+    /// needs that package, so its next sync removes it, and the old releases need it back.
+    spares: BTreeMap<usize, String>,
+    /// What the wheels bring, with its stamp where that is known.
+    brought: Vec<(PathBuf, Option<Stamp>)>,
+    /// The entries of site-packages before, to tell later packages and an installer's leftovers by.
     entries: BTreeSet<PathBuf>,
-    /// The project's files. Editors write into a file, so these are kept as text.
-    edits: Vec<Edit>,
+    /// The project's files. Editors write into a file, so these are kept as copies.
+    project: Vec<PathBuf>,
+    retouches: Vec<Retouch>,
 }
 
 pub(super) struct Journal {
     root: PathBuf,
     folder: PathBuf,
     record: Record,
+    /// The texts of the project's files, in the order of the record.
+    texts: Vec<Texts>,
+}
+
+pub(super) struct Texts {
+    pub before: String,
+    /// `None` for a lock file under format 1, whose fix left the locking to the user.
+    pub after: Option<String>,
+}
+
+/// All that a fix is about to do.
+pub(super) struct Intent<'a> {
+    pub changes: &'a [PackageChange],
+    pub brought: Vec<(PathBuf, Option<Stamp>)>,
+    pub edits: &'a [Edit],
+    /// The packages that the new lock file drops.
+    pub dropped: &'a [String],
+    pub retouches: Vec<Retouch>,
 }
 
 /// Waits for any other `fix` on this environment.
@@ -67,17 +100,15 @@ pub(super) fn lock(environment: &Environment) -> Result<File> {
     Ok(file)
 }
 
-fn numbered(environment: &Environment) -> Vec<(u64, PathBuf)> {
-    let folders = children(&environment.root.join(FOLDER)).into_iter();
-    let mut all: Vec<_> = folders.filter_map(|path| Some((name_of(&path).parse().ok()?, path))).collect();
-    all.sort();
-    all
-}
-
 /// Removes what a kill has left of a journal that never counted, or no longer does.
 pub(super) fn sweep(environment: &Environment) -> Result<()> {
-    for (_, folder) in numbered(environment).iter().filter(|(_, folder)| !folder.join(FILE).exists()) {
-        fs::remove_dir_all(folder).about(folder.display())?;
+    for (_, folder) in journals::numbered(&environment.root) {
+        if journals::counts(&folder) {
+            // Format 1 was open to everyone.
+            let _ = files::make_private(&folder.join(FILE));
+        } else {
+            fs::remove_dir_all(&folder).about(folder.display())?;
+        }
     }
     for folder in environment.root.join(FOLDER).ancestors().take(2) {
         // Only an empty one goes.
@@ -86,12 +117,12 @@ pub(super) fn sweep(environment: &Environment) -> Result<()> {
     Ok(())
 }
 
-fn is_there(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|own| !own.is_dir())
-}
-
-/// A second name costs no room and no time. Installers replace a file, and never write into it.
+/// A second name costs no room and no time. Installers replace a file, and never write into it, but for
+/// easy-install.pth.
 fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
+    if from.ends_with("easy-install.pth") || to.ends_with("easy-install.pth") {
+        return fs::copy(from, to).map(drop);
+    }
     match fs::hard_link(from, to) {
         #[cfg(unix)]
         Err(_) if from.is_symlink() => std::os::unix::fs::symlink(fs::read_link(from)?, to),
@@ -100,136 +131,95 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-fn without_dots(path: PathBuf) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part != std::path::Component::ParentDir || !plain.pop() {
-            plain.push(part);
-        }
-    }
-    plain
+fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || {
+        let mut file = files::temporary_beside(path)?;
+        files::make_private(file.path())?;
+        file.write_all(bytes)?;
+        files::keep_as(file, path)
+    };
+    write().about(path.display())
 }
 
-/// Every file of the installed packages of these names, with what Python has compiled from them.
-fn files_of(environment: &Environment, changes: &[PackageChange]) -> BTreeSet<PathBuf> {
-    let mut paths = BTreeSet::new();
-    for site in &environment.sites {
-        for info in children(site).into_iter().filter(|path| name_of(path).ends_with("-info")) {
-            let name =
-                normalise(name_of(&info).split('-').next().unwrap_or_default().trim_end_matches(".egg"));
-            if changes.iter().all(|change| change.by_conda || change.name != name) {
-                continue;
-            }
-            let record = files::read_text(&info.join("RECORD")).unwrap_or_default();
-            each_recorded(&record, |path, _| paths.extend([without_dots(site.join(path))]));
-            let listed = files::read_text(&info.join("installed-files.txt")).unwrap_or_default();
-            paths.extend(listed.lines().map(|path| without_dots(info.join(path))));
-            paths
-                .extend(walkdir::WalkDir::new(&info).into_iter().flatten().map(walkdir::DirEntry::into_path));
-        }
-    }
-    for (record, _) in changes.iter().filter_map(|change| conda_record(environment, change)) {
-        let document: serde_json::Value =
-            serde_json::from_slice(&fs::read(&record).unwrap_or_default()).unwrap_or_default();
-        let listed = document["files"].as_array().into_iter().flatten().filter_map(|path| path.as_str());
-        paths.extend(listed.filter(|path| files::stays_inside(path)).map(|path| environment.root.join(path)));
-        paths.insert(record);
-    }
-    add_compiled(&mut paths);
-    paths.retain(|path| is_there(path));
-    paths
-}
-
-/// The file `conda-meta/NAME-VERSION-BUILD.json` of one of conda's packages, and that version.
-fn conda_record(environment: &Environment, change: &PackageChange) -> Option<(PathBuf, String)> {
-    let records = if change.by_conda { children(&environment.root.join("conda-meta")) } else { Vec::new() };
-    records.into_iter().find_map(|path| {
-        let file = name_of(&path).into_owned();
-        let (name, version) = file.strip_suffix(".json")?.rsplit_once('-')?.0.rsplit_once('-')?;
-        (name == change.name).then(|| (path, version.to_owned()))
-    })
-}
-
-fn add_compiled(paths: &mut BTreeSet<PathBuf>) {
-    let sources = paths.iter().filter(|path| path.extension().is_some_and(|suffix| suffix == "py"));
-    let folders: BTreeSet<_> = sources.filter_map(|path| path.parent().map(Path::to_owned)).collect();
-    for folder in folders {
-        for compiled in children(&folder.join("__pycache__")) {
-            let source = format!("{}.py", name_of(&compiled).split('.').next().unwrap_or_default());
-            if paths.contains(&folder.join(source)) {
-                paths.insert(compiled);
-            }
-        }
-    }
+/// The entries of site-packages, of the folder of scripts and of conda's records.
+fn listing(environment: &Environment) -> Vec<PathBuf> {
+    let others = ["bin", "Scripts", "conda-meta"].map(|name| environment.root.join(name));
+    environment.own_sites().into_iter().chain(&others).flat_map(|folder| children(folder)).collect()
 }
 
 impl Journal {
     pub fn latest(environment: &Environment) -> Result<Option<Self>> {
-        let Some((_, folder)) =
-            numbered(environment).into_iter().rfind(|(_, folder)| folder.join(FILE).exists())
-        else {
-            return Ok(None);
-        };
+        let Some(folder) = journals::latest(&environment.root) else { return Ok(None) };
         let path = folder.join(FILE);
         let document: serde_json::Value =
             serde_json::from_slice(&fs::read(&path).about(path.display())?).about(path.display())?;
         Error::if_newer(path.display(), document["schema"].as_u64(), SCHEMA)?;
-        let record = serde_json::from_value(document).about(path.display())?;
-        Ok(Some(Self { root: environment.root.clone(), folder, record }))
+        let root = environment.root.clone();
+        if document["schema"] == 1 {
+            let (record, texts) = first_format::read(document).about(path.display())?;
+            return Ok(Some(Self { root, folder, record, texts }));
+        }
+        let record: Record = serde_json::from_value(document).about(path.display())?;
+        let mut texts = Vec::new();
+        for place in 0..record.project.len() {
+            let [before, after] = text_paths(&folder, place);
+            let before = fs::read_to_string(&before).about(before.display())?;
+            let after =
+                if after.exists() { Some(fs::read_to_string(&after).about(after.display())?) } else { None };
+            texts.push(Texts { before, after });
+        }
+        Ok(Some(Self { root, folder, record, texts }))
     }
 
-    /// Keeps all that `changes` replace. `members` are the paths in their wheels.
-    pub fn begin(
-        environment: &Environment,
-        changes: &[PackageChange],
-        members: &[String],
-        edits: &[Edit],
-    ) -> Result<Self> {
+    /// Keeps all that the fix is going to remove or overwrite.
+    pub fn begin(environment: &Environment, intent: Intent) -> Result<Self> {
         sweep(environment)?;
-        let (root, number) =
-            (environment.root.clone(), numbered(environment).last().map_or(1, |(last, _)| last + 1));
-        let (mut saved, mut incoming, mut overlapping) =
-            (files_of(environment, changes), Vec::new(), Vec::new());
-        let own_sites: Vec<_> = environment.sites.iter().filter(|site| site.starts_with(&root)).collect();
-        for member in members.iter().filter(|member| files::stays_inside(member)) {
-            for path in own_sites.iter().map(|site| site.join(member)) {
-                if !is_there(&path) {
-                    incoming.push(path);
-                } else if saved.insert(path.clone()) {
-                    overlapping.push(path);
-                }
+        let root = environment.root.clone();
+        let number = journals::numbered(&root).last().map_or(1, |(last, _)| last + 1);
+        let mut saved = contents::files_of(environment, intent.changes);
+        saved.extend(contents::egg_links(environment, intent.changes));
+        let mut overwritten: BTreeSet<_> = intent.brought.iter().map(|(path, _)| path.clone()).collect();
+        contents::add_compiled(&mut overwritten);
+        saved.extend(overwritten.into_iter().filter(|path| is_there(path)));
+        let mut all = Vec::from_iter(saved.iter().cloned());
+        let mut spares = BTreeMap::new();
+        for info in contents::infos(environment).iter().filter(|info| intent.dropped.contains(&info.name)) {
+            for path in info
+                .files()
+                .into_keys()
+                .filter(|path| is_there(path) && environment.owns(path) && !saved.contains(path))
+            {
+                spares.insert(all.len(), info.name.clone());
+                all.push(path);
             }
         }
 
         let relative = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).to_owned();
+        let from_root =
+            |edit: &Edit| pathdiff::diff_paths(&edit.path, &root).unwrap_or_else(|| edit.path.clone());
         let record = Record {
             schema: SCHEMA,
             state: State::Unfinished,
-            changes: changes.to_vec(),
-            edits: edits
-                .iter()
-                .map(|edit| Edit { path: Path::new("..").join(&*name_of(&edit.path)), ..edit.clone() })
-                .collect(),
-            saved: saved.iter().map(relative).collect(),
-            incoming: incoming.iter().map(relative).collect(),
-            entries: Self::listing(environment).iter().map(relative).collect(),
+            root: Some(root.clone()),
+            changes: intent.changes.to_vec(),
+            saved: all.iter().map(relative).collect(),
+            spares,
+            brought: intent.brought.iter().map(|(path, stamp)| (relative(path), *stamp)).collect(),
+            entries: listing(environment).iter().map(relative).collect(),
+            project: intent.edits.iter().map(from_root).collect(),
+            retouches: intent.retouches,
         };
-        let journal = Self { folder: root.join(FOLDER).join(number.to_string()), root: root.clone(), record };
+        let texts = intent
+            .edits
+            .iter()
+            .map(|edit| Texts { before: edit.before.clone(), after: Some(edit.after.clone()) });
+        let folder = root.join(FOLDER).join(number.to_string());
+        let journal = Self { folder, root, record, texts: texts.collect() };
         if let Err(error) = journal.keep_files().and_then(|()| journal.write()) {
             journal.discard()?;
             return Err(error);
         }
-        // Another package's file may be linked into other environments, so no installer may write into it.
-        for path in overlapping {
-            fs::remove_file(&path).about(path.display())?;
-        }
         Ok(journal)
-    }
-
-    /// The entries of site-packages and of the folder of scripts.
-    fn listing(environment: &Environment) -> Vec<PathBuf> {
-        let scripts = ["bin", "Scripts"].map(|name| environment.root.join(name));
-        environment.sites.iter().chain(&scripts).flat_map(|folder| children(folder)).collect()
     }
 
     fn kept(&self, place: usize) -> PathBuf {
@@ -238,6 +228,7 @@ impl Journal {
 
     fn keep_files(&self) -> Result<()> {
         fs::create_dir_all(self.folder.join("files")).about(self.folder.display())?;
+        files::make_private(&self.folder).about(self.folder.display())?;
         for (place, path) in self.record.saved.iter().enumerate() {
             link_or_copy(&self.root.join(path), &self.kept(place)).about(self.kept(place).display())?;
         }
@@ -245,9 +236,47 @@ impl Journal {
     }
 
     fn write(&self) -> Result<()> {
+        for (place, texts) in self.texts.iter().enumerate() {
+            let paths = text_paths(&self.folder, place);
+            for (path, text) in paths.iter().zip([Some(&texts.before), texts.after.as_ref()]) {
+                if let Some(text) = text.filter(|_| !path.exists()) {
+                    write_privately(path, text.as_bytes())?;
+                }
+            }
+        }
         let path = self.folder.join(FILE);
-        files::write_atomically(&path, &serde_json::to_vec(&self.record).about(path.display())?)
-            .about(path.display())
+        write_privately(&path, &serde_json::to_vec(&self.record).about(path.display())?)
+    }
+
+    /// Removes the files that a wheel will overwrite, which the journal has kept. They may be linked into other
+    /// environments, so no installer may write into them.
+    pub fn clear_the_way(&self, targets: &[(PathBuf, Option<Stamp>)]) -> Result<()> {
+        for (path, _) in targets.iter().filter(|(path, _)| is_there(path)) {
+            fs::remove_file(path).about(path.display())?;
+        }
+        Ok(())
+    }
+
+    /// Puts back those of these files that are gone.
+    pub fn refill(&self, paths: &BTreeSet<PathBuf>) -> Result<()> {
+        for (place, path) in self.record.saved.iter().enumerate() {
+            let path = self.root.join(path);
+            if paths.contains(&path) && !is_there(&path) {
+                self.put_back(place, &path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn put_back(&self, place: usize, path: &Path) -> Result<()> {
+        let put = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            if is_there(path) {
+                fs::remove_file(path)?;
+            }
+            link_or_copy(&self.kept(place), path)
+        };
+        put().about(path.display())
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -258,8 +287,27 @@ impl Journal {
         &self.record.changes
     }
 
+    pub fn retouches(&self) -> &[Retouch] {
+        &self.record.retouches
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// Where the environment was when it was fixed.
+    pub fn first_root(&self) -> &Path {
+        self.record.root.as_ref().unwrap_or(&self.root)
+    }
+
+    /// The project's files, each by its path from the environment.
+    pub fn project_files(&self) -> Vec<(&PathBuf, &Texts)> {
+        self.record.project.iter().zip(&self.texts).collect()
+    }
+
+    /// Whether this entry of site-packages or of conda's records was there before the fix.
+    pub fn was_there(&self, path: &Path) -> bool {
+        self.record.entries.contains(path.strip_prefix(&self.root).unwrap_or(path))
     }
 
     /// The bytes that it keeps.
@@ -272,130 +320,11 @@ impl Journal {
 
     pub fn finish(&mut self) -> Result<()> {
         self.record.state = State::Applied;
-        self.write()
-    }
-
-    /// Refuses where the user has changed one of its packages since.
-    pub fn check_untouched(&self, environment: &Environment) -> Result<()> {
-        if self.is_unfinished() {
-            return Ok(());
-        }
-        let installed = environment.installed();
-        for edit in self.record.edits.iter().filter(|edit| edit.after.is_some()) {
-            let path = without_dots(self.root.join(&edit.path));
-            if fs::read_to_string(&path).ok() != edit.after {
-                let error = Error::new(format!(
-                    "{} has changed since the fix, and an undo would lose that",
-                    path.display()
-                ));
-                return Err(error.with_hint("put the file back as the fix left it, and undo again"));
-            }
-        }
-        for change in self.changes() {
-            if change.by_conda {
-                if conda_record(environment, change).map(|(_, version)| version) != change.to {
-                    return Err(Error::new(format!(
-                        "{} has changed since the fix, and an undo would lose that",
-                        change.name
-                    )));
-                }
-                continue;
-            }
-            let now = installed.iter().find(|(package, _)| normalise(&package.name) == change.name);
-            let now = now.filter(|(package, _)| package.version.is_some()).map(|(package, _)| package);
-            if now.and_then(|package| package.parsed_version())
-                != change.to.as_ref().and_then(|to| to.parse().ok())
-            {
-                let [left, found] = [change.to.as_ref(), now.and_then(|package| package.version.as_ref())]
-                    .map(|own| own.map_or("none", String::as_str));
-                let message = format!(
-                    "{} has changed since the fix, from {left} to {found}, and an undo would lose that",
-                    change.name
-                );
-                return Err(
-                    Error::new(message).with_hint("put that package back as the fix left it, and undo again")
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Puts every file back as it was, and ends the journal.
-    pub fn restore(mut self, environment: &Environment) -> Result<()> {
-        let (was_cut_short, saved) = (self.is_unfinished(), self.absolute(&self.record.saved));
-        if let Some(place) = (0..self.record.saved.len()).find(|place| !is_there(&self.kept(*place))) {
-            return Err(Error::new(format!(
-                "{}: it is gone, so the fix cannot be undone",
-                self.kept(place).display()
-            )));
-        }
-        let mut unwanted = self.absolute(&self.record.incoming);
-        add_compiled(&mut unwanted);
-        unwanted.extend(files_of(environment, self.changes()));
-        if was_cut_short {
-            unwanted.extend(self.leftovers(environment));
-        } else {
+        let written = self.write();
+        if written.is_err() {
             self.record.state = State::Unfinished;
-            self.write()?;
         }
-
-        // The records go last, as they say what else has to go.
-        let mut unwanted: Vec<_> = unwanted.difference(&saved).collect();
-        unwanted
-            .sort_by_key(|path| path.ends_with("RECORD") || path.starts_with(self.root.join("conda-meta")));
-        for path in unwanted.iter().filter(|path| is_there(path)) {
-            fs::remove_file(path).about(path.display())?;
-        }
-        for (place, path) in self.record.saved.iter().enumerate() {
-            let path = self.root.join(path);
-            let put_back = || {
-                path.parent().map_or(Ok(()), fs::create_dir_all)?;
-                if is_there(&path) {
-                    fs::remove_file(&path)?;
-                }
-                link_or_copy(&self.kept(place), &path)
-            };
-            put_back().about(path.display())?;
-        }
-        for edit in &self.record.edits {
-            let path = without_dots(self.root.join(&edit.path));
-            if fs::read_to_string(&path).ok().as_ref() != Some(&edit.before) {
-                project::write(&path, &edit.before)?;
-            }
-        }
-        let folders: BTreeSet<_> = unwanted.iter().flat_map(|path| path.ancestors()).collect();
-        let compiled: Vec<_> = folders.iter().map(|folder| folder.join("__pycache__")).collect();
-        let folders: BTreeSet<_> = folders.into_iter().chain(compiled.iter().map(PathBuf::as_path)).collect();
-        for folder in folders
-            .into_iter()
-            .rev()
-            .filter(|folder| !environment.sites.iter().any(|site| site.starts_with(folder)))
-        {
-            // Only an empty one goes.
-            let _ = fs::remove_dir(folder);
-        }
-        self.discard()
-    }
-
-    fn absolute(&self, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
-        paths.iter().map(|path| self.root.join(path)).collect()
-    }
-
-    /// pip renames what it is about to remove to `~name`, and uv writes to `.tmpXXXX` first.
-    fn leftovers(&self, environment: &Environment) -> Vec<PathBuf> {
-        let mut tops = Self::listing(environment);
-        tops.retain(|path| !self.record.entries.contains(path.strip_prefix(&self.root).unwrap_or(path)));
-        let touched =
-            self.absolute(&self.record.saved).into_iter().chain(self.absolute(&self.record.incoming));
-        let folders: BTreeSet<_> = touched
-            .flat_map(|path| path.ancestors().skip(1).map(Path::to_owned).collect::<Vec<_>>())
-            .collect();
-        let is_in_a_site = |folder: &&PathBuf| {
-            environment.sites.iter().any(|site| folder.starts_with(site) && *folder != site)
-        };
-        tops.extend(folders.iter().filter(is_in_a_site).flat_map(|folder| children(folder)));
-        tops.retain(|path| name_of(path).starts_with('~') || name_of(path).starts_with(".tmp"));
-        tops.iter().flat_map(walkdir::WalkDir::new).flatten().map(walkdir::DirEntry::into_path).collect()
+        written
     }
 
     fn discard(&self) -> Result<()> {
@@ -408,4 +337,8 @@ impl Journal {
         }
         Ok(())
     }
+}
+
+fn text_paths(folder: &Path, place: usize) -> [PathBuf; 2] {
+    ["before", "after"].map(|side| folder.join(format!("project/{place}.{side}")))
 }

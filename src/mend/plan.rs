@@ -1,153 +1,241 @@
 //! One plan for the whole environment and all GPUs.
 
-use rayon::prelude::*;
+mod draft;
 
+use std::collections::HashSet;
+
+use self::draft::{Draft, Limits, NoDraft, Planner};
 use super::demands::Demands;
-use super::{FixRequest, Method, PackageChange, Repair, conda, workshop};
-use crate::catalog::dependencies::only_compiles;
+use super::project::{self, ProjectFiles};
+use super::{FixPlan, Method, PackageChange, Repair, conda, installer, workshop};
 use crate::error::{Error, Result};
-use crate::model::habits::IndexKind;
-use crate::model::installation::Installation;
 use crate::model::known::{self, normalise};
 use crate::model::package::Package;
-use crate::model::requirement::{self, Requirement, TOOLKIT_METAPACKAGE};
-use crate::model::wheel_tags::Want;
+use crate::model::requirement::{self, Requirement};
 use crate::report::action::Action;
 use crate::rules::installation::Judge;
-use crate::solve::as_installer::add_addresses;
-use crate::solve::{Goal, Sdists, Shelf, Solution, Solver, Source};
-use crate::sources::index::Index;
-use crate::sources::manifest::Manifest;
-use crate::{Machine, Options, Report, Severity, Verdict, fixes};
+use crate::sources::project::is_named_by_poetry;
+use crate::{Machine, Report, Severity, Verdict, fixes};
 
-struct Planner<'a> {
-    before: &'a Installation,
-    machines: &'a [Machine],
-    request: &'a FixRequest,
-    demands: Demands<'a>,
-    /// Extensions that are compiled against their host's minor release and do not say so.
-    unpinned: Vec<(&'a Package, &'a Package)>,
-}
+impl FixPlan<'_> {
+    /// Fills the repair in.
+    pub(super) fn choose(&mut self) -> Result<()> {
+        let (before, request) = (&self.before, &self.request);
+        if let Some(name) = request.keep.iter().find(|name| before.package(&known::canonical(name)).is_none())
+        {
+            return Err(Error::new(format!("--keep {name}: no such package is installed")));
+        }
+        let report = fixes::advise(std::slice::from_ref(before), self.machines);
+        self.repair.verdict = Some(report.verdict);
+        let has_nothing_to_do = match &request.install {
+            Some(_) => request.wanted().is_none(),
+            None => report.verdict.runs(),
+        };
+        if has_nothing_to_do {
+            return Ok(());
+        }
+        self.project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)?;
+        let mut repair = self.repair.clone();
+        self.method = self.choose_changes(&mut repair, &report)?;
+        self.repair = repair;
 
-/// Changes, the verdict that they lead to, and the publisher's index if a declared build is among them.
-struct Draft {
-    changes: Vec<PackageChange>,
-    verdict: Verdict,
-    own_index: Option<String>,
-}
-
-/// Fills `repair` in.
-pub(super) fn fill(
-    repair: &mut Repair,
-    before: &Installation,
-    machines: &[Machine],
-    options: &Options,
-    request: &FixRequest,
-) -> Result<Method> {
-    if let Some(name) = request.keep.iter().find(|name| before.package(&known::canonical(name)).is_none()) {
-        return Err(Error::new(format!("--keep {name}: no such package is installed")));
-    }
-    let (judge, report) = (Judge::new(before), fixes::advise(std::slice::from_ref(before), machines));
-    repair.verdict = Some(report.verdict);
-    if report.verdict.runs() && request.install.is_none()
-        || request.install.is_some() && request.wanted().is_none()
-    {
-        return Ok(Method::default());
-    }
-    let is_machine_s = |machine: &Machine| machine.gpus.iter().any(|gpu| !machine.has_working_driver(gpu));
-    if machines.iter().any(is_machine_s) || judge.reported.is_empty() && request.install.is_none() {
-        leave_to_the_user(repair, &report, |_| true);
-        return Ok(Method::default());
+        installer::object_if_managed(&mut self.repair, &self.environment, &self.before);
+        let moves_a_version = self.repair.changes.iter().any(|change| change.from != change.to);
+        if moves_a_version && self.project.is_none() && is_named_by_poetry(&self.environment.root) {
+            let obstacle = "Poetry manages this environment, and its next install would take the changes back. \
+                            Run kernelfit in the folder of its project.";
+            self.repair.refuse(obstacle.to_owned(), report.verdict);
+        }
+        self.edit_the_project()
     }
 
-    let mut updated = machines.to_vec();
-    for machine in &mut updated {
-        machine.set_driver(None);
+    /// Works out the project's files for the changes, and shows them in the repair.
+    pub(super) fn edit_the_project(&mut self) -> Result<()> {
+        let Some(project) = &self.project else { return Ok(()) };
+        let judge = Judge::new(&self.before);
+        let is_locked = |place: &usize| project.holds(&normalise(&self.before.packages[*place].name));
+        // What was installed on the side is no reason to add anything to the project.
+        let may_add = self.request.install.is_some() || judge.reported.iter().any(is_locked);
+        self.method.edits = project.edits(&self.repair.changes, may_add)?;
+        self.repair.diff = project::diff(&self.method.edits);
+        let mut files: Vec<_> = self.method.edits.iter().map(|edit| edit.path.clone()).collect();
+        let is_made_here =
+            |change: &PackageChange| !self.method.jobs.is_empty() && project.holds(&change.name);
+        if self.repair.changes.iter().any(is_made_here) {
+            files.extend(project.pyprojects().take(1));
+        }
+        let moves_the_lock = |change: &PackageChange| change.from != change.to && project.holds(&change.name);
+        if !files.is_empty() || self.repair.changes.iter().any(moves_the_lock) {
+            files.extend(project.project.lock_path());
+        }
+        self.repair.files = files.iter().map(|path| path.display().to_string()).collect();
+        Ok(())
     }
-    if judge.verdict(&updated).runs() && request.install.is_none() {
-        repair
-            .notes
-            .push("One update of the NVIDIA driver would do instead, with no change to any package.".into());
-    }
-    let demands = Demands::of(&judge, machines);
-    if let Some((install, reason)) = demands.for_conda(&judge, machines, &request.keep) {
-        if request.only_reads {
+
+    fn choose_changes(&self, repair: &mut Repair, report: &Report) -> Result<Method> {
+        let (before, request) = (&self.before, &self.request);
+        let judge = Judge::new(before);
+        let lacks_a_driver =
+            |machine: &Machine| machine.gpus.iter().any(|gpu| !machine.has_working_driver(gpu));
+        if self.machines.iter().any(lacks_a_driver) || judge.reported.is_empty() && request.install.is_none()
+        {
+            leave_to_the_user(repair, report, |_| true);
             return Ok(Method::default());
         }
-        repair.changes = conda::changes(before, &install, &reason)?;
-        if !repair.changes.is_empty() {
-            repair.verdict = Some(Verdict::Runs);
-            return Ok(Method { conda: Some(install), ..Method::default() });
-        }
-    }
 
-    let mut unpinned = Vec::new();
-    for &place in &judge.reported {
-        let (subject, package) = (&judge.subjects[place], &before.packages[place]);
-        let host = package.loading.as_ref().and_then(|loading| before.named(loading.host.as_ref()?));
-        let is_linked = known::package(&package.name).is_none() && subject.builds.len() == 1;
-        let pins_it = |host: &&Package| {
-            package.dependency_on(&host.name).is_some_and(|need| requirement::is_pinned(&need.bounds()))
+        let mut updated = self.machines.to_vec();
+        for machine in &mut updated {
+            machine.set_driver(None);
+        }
+        if judge.verdict(&updated).runs() && request.install.is_none() {
+            let note = "One update of the NVIDIA driver would do instead, with no change to any package.";
+            repair.notes.push(note.into());
+        }
+        let planner = Planner::new(self, Demands::of(&judge, self.machines));
+        if let Some((install, reason)) = planner.demands.for_conda(&judge, self.machines, &request.keep) {
+            if request.only_reads {
+                return Ok(Method::default());
+            }
+            repair.changes = conda::changes(before, &install, &reason)?;
+            if !repair.changes.is_empty() {
+                repair.verdict = Some(Verdict::Runs);
+                return Ok(Method { conda: Some(install), ..Method::default() });
+            }
+        }
+
+        let unpinned = unpinned_extensions(&judge);
+        let draft = match self.first_draft(&planner, &unpinned, &mut repair.notes)? {
+            Ok(draft) => draft,
+            Err(failure) => return self.without_a_draft(repair, report, &planner, failure),
         };
-        if is_linked && judge.load_verdict(place).runs() {
-            unpinned.extend(host.filter(|host| !pins_it(host)).map(|host| (package, host)));
-        }
-    }
-    let planner = Planner { before, machines, request, demands, unpinned };
-
-    // First with every extension kept alive, and then at their cost.
-    let (mut outcome, mut casualties) = (planner.installable(options, true, repair)?, Vec::new());
-    if outcome.is_err() && !planner.unpinned.is_empty() {
-        outcome = planner.installable(options, false, repair)?;
-        for (package, host) in &planner.unpinned {
-            let changes = outcome.iter().flat_map(|draft| &draft.changes);
-            let moves = |name: &str| changes.clone().any(|change| change.name == normalise(name));
-            if moves(&host.name) && !moves(&package.name) {
-                repair.obstacles.push(format!(
-                    "{} is compiled against {}, and has to be built again.",
-                    package.title(),
-                    host.title()
-                ));
+        let moved: HashSet<_> = draft.changes.iter().map(|change| change.name.clone()).collect();
+        let mut casualties = Vec::new();
+        for (package, host) in &unpinned {
+            let leaves_its_minor = |change: &PackageChange| {
+                let new = change
+                    .new_version()
+                    .map(|version| version.release().iter().take(2).copied().collect::<Vec<_>>());
+                let old = host.release().map(|version| version.release().iter().take(2).copied().collect());
+                change.name == normalise(&host.name) && new != old
+            };
+            if draft.changes.iter().any(leaves_its_minor) && !moved.contains(&normalise(&package.name)) {
+                let (title, host) = (package.title(), host.title());
+                repair
+                    .obstacles
+                    .push(format!("{title} is compiled against {host}, and has to be built again."));
                 casualties.push(package.name.clone());
             }
         }
-    }
-    match outcome {
-        Ok(draft) => {
-            (repair.changes, repair.verdict) = (draft.changes, Some(draft.verdict));
-            if !casualties.is_empty() {
-                repair.verdict = Some(Verdict::Fails);
-            }
-            if repair.changes.is_empty() {
-                repair.verdict = Some(report.verdict);
-                leave_to_the_user(repair, &report, |_| true);
-            } else if planner.demands.needs_the_user {
-                repair.verdict = Some(Verdict::Fails);
-                repair
-                    .obstacles
-                    .push("Something will be left that no installer can do. It is shown afterwards.".into());
-            }
+        repair.changes = draft.changes;
+        repair.notes.extend(draft.notes);
+        repair.verdict = Some(if casualties.is_empty() { draft.verdict } else { Verdict::Fails });
+        if repair.changes.is_empty() {
+            repair.verdict = Some(report.verdict);
+            leave_to_the_user(repair, report, |_| true);
+        } else if planner.demands.needs_the_user {
+            repair.verdict = Some(Verdict::Fails);
+            repair
+                .obstacles
+                .push("Something will be left that no installer can do. It is shown afterwards.".into());
         }
-        Err(reason) => {
-            let (changes, jobs): (Vec<_>, _) =
-                workshop::jobs(&report, before, machines, options, request)?.into_iter().unzip();
-            if !changes.is_empty() {
-                (repair.changes, repair.verdict) = (changes, Some(Verdict::Runs));
+        Ok(Method { casualties, ..Method::default() })
+    }
+
+    /// Tries the gentlest limits first: the project's own bounds hold and every extension stays alive. Then the
+    /// bounds may be edited, and last the extensions may break.
+    fn first_draft(
+        &self,
+        planner: &Planner,
+        unpinned: &[(&Package, &Package)],
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Draft, NoDraft>> {
+        let bounds = self.project.as_ref().map(ProjectFiles::editable_bounds).unwrap_or_default();
+        let mut outcome = planner.installable(&Limits { bounds: &bounds, extensions: unpinned }, notes)?;
+        if outcome.is_err() && !bounds.is_empty() {
+            outcome = planner.installable(&Limits { bounds: &[], extensions: unpinned }, notes)?;
+        }
+        if outcome.is_err() && !unpinned.is_empty() {
+            outcome = planner.installable(&Limits { bounds: &[], extensions: &[] }, notes)?;
+        }
+        Ok(outcome)
+    }
+
+    /// The changes that lead to exactly these versions, if that set runs.
+    pub(super) fn changes_for(&self, versions: &[Requirement]) -> Result<Result<Vec<PackageChange>, String>> {
+        let judge = Judge::new(&self.before);
+        let planner = Planner::new(self, Demands::of(&judge, self.machines));
+        let mut unpinned = unpinned_extensions(&judge);
+        unpinned.retain(|(package, _)| !self.method.casualties.contains(&package.name));
+        let outcome =
+            planner.installable(&Limits { bounds: versions, extensions: &unpinned }, &mut Vec::new())?;
+        Ok(outcome.map(|draft| draft.changes).map_err(|failure| failure.reason))
+    }
+
+    /// No set of published wheels runs. What is left is to make wheels here, or to say why not.
+    fn without_a_draft(
+        &self,
+        repair: &mut Repair,
+        report: &Report,
+        planner: &Planner,
+        failure: NoDraft,
+    ) -> Result<Method> {
+        let request = &self.request;
+        if !failure.refusals.is_empty() {
+            repair.is_refused = true;
+            repair
+                .obstacles
+                .push(format!("The changes that would help may not be made: {}.", failure.reason));
+            repair.obstacles.extend(failure.refusals.iter().map(ToString::to_string));
+            // Each package's own fixes would install what has just been refused.
+            leave_to_the_user(repair, report, |action| {
+                matches!(action, Action::UpdateDriver(_) | Action::Unset | Action::SearchPath)
+            });
+            return Ok(Method::default());
+        }
+        if request.retarget || request.build {
+            let jobs =
+                workshop::jobs(report, &self.before, self.machines, &self.options, request, &|name| {
+                    planner.may_replace(name)
+                })?;
+            if !jobs.is_empty() {
+                let (changes, jobs) = jobs.into_iter().unzip();
+                repair.changes = changes;
+                repair.verdict = Some(Verdict::Runs);
                 return Ok(Method { jobs, ..Method::default() });
             }
-            let mut offered = report.findings.iter().flat_map(|finding| &finding.fixes);
-            if !request.retarget && offered.any(|fix| matches!(fix.action, Action::Retarget { .. })) {
-                repair.notes.push(
-                    "`kernelfit fix --retarget` would rewrite the installed release for this GPU.".into(),
-                );
-            }
-            repair.obstacles.push(format!("No set of published wheels runs here: {reason}."));
-            leave_to_the_user(repair, &report, |action| {
-                !matches!(action, Action::Reinstall) || request.keep.is_empty()
-            });
+        }
+        let mut offered = report.findings.iter().flat_map(|finding| &finding.fixes);
+        if !request.retarget && offered.any(|fix| matches!(fix.action, Action::Retarget { .. })) {
+            repair
+                .notes
+                .push("`kernelfit fix --retarget` would rewrite the installed release for this GPU.".into());
+        }
+        repair.obstacles.push(format!("No set of published wheels runs here: {}.", failure.reason));
+        leave_to_the_user(repair, report, |action| {
+            !matches!(action, Action::Reinstall) || request.keep.is_empty()
+        });
+        Ok(Method::default())
+    }
+}
+
+/// The extensions that are compiled against their host's minor release and do not say so, each with that host.
+fn unpinned_extensions<'a>(judge: &Judge<'a>) -> Vec<(&'a Package, &'a Package)> {
+    let before = judge.installation;
+    let mut unpinned = Vec::new();
+    for &place in &judge.reported {
+        let package = &before.packages[place];
+        let Some(host) = package.loading.as_ref().and_then(|loading| before.named(loading.host.as_ref()?))
+        else {
+            continue;
+        };
+        let is_linked = known::package(&package.name).is_none() && judge.subjects[place].builds.len() == 1;
+        let pins_it =
+            package.dependency_on(&host.name).is_some_and(|need| requirement::is_pinned(&need.bounds()));
+        if is_linked && judge.load_verdict(place).runs() && !pins_it {
+            unpinned.push((package, host));
         }
     }
-    Ok(Method { casualties, ..Method::default() })
+    unpinned
 }
 
 /// Gives the report's causes, and those of its fixes that pass `is_wanted`.
@@ -161,147 +249,4 @@ pub(super) fn leave_to_the_user(repair: &mut Repair, report: &Report, is_wanted:
             }
         }
     }
-}
-
-impl Planner<'_> {
-    /// A draft of which every wheel can be downloaded.
-    fn installable(
-        &self,
-        options: &Options,
-        spares_extensions: bool,
-        repair: &mut Repair,
-    ) -> Result<Result<Draft, String>> {
-        let mut options = options.clone();
-        match self.request.wanted().and_then(|install| install.index.clone()) {
-            Some((IndexKind::FindLinks, address)) => options.find_links.push(address),
-            Some((_, address)) => options.extra_index_urls.push(address),
-            None => {}
-        }
-        let draft = self.draft(&options, true, spares_extensions)?;
-        let Some(address) = draft.as_ref().ok().and_then(|draft| draft.own_index.clone()) else {
-            return Ok(draft);
-        };
-        options.extra_index_urls.push(address.clone());
-        if !Index::new(&options)?.drop_unreachable().is_empty() {
-            options.extra_index_urls.pop();
-            repair.notes.push(format!("{address} has a nearer build, and cannot be reached."));
-        }
-        self.draft(&options, false, spares_extensions)
-    }
-
-    fn draft(
-        &self,
-        options: &Options,
-        with_declared: bool,
-        spares_extensions: bool,
-    ) -> Result<Result<Draft, String>> {
-        let (mut index, want) = (Index::new(options)?, Want::of(&self.before.interpreter, self.machines));
-        index.drop_unreachable();
-        let mut shelf = Shelf::new(&index, want.clone(), Some(self.before));
-        shelf.sdists = Sdists::Never;
-        if !with_declared {
-            shelf.variants = Some(Vec::new());
-        }
-        let mut roots = self.demands.roots()?;
-        for text in self.request.wanted().iter().flat_map(|install| &install.requirements) {
-            let root = requirement::parse(text)?;
-            shelf.open(root.name.as_ref());
-            roots.push(root);
-        }
-        add_addresses(&mut shelf, roots.iter());
-        for package in self.before.packages.iter().filter(|package| package.parsed_version().is_some()) {
-            let name = normalise(&package.name);
-            let is_kept = self.request.keep.iter().any(|kept| package.is(&known::canonical(kept)));
-            // pip must not replace what conda has installed.
-            if is_kept || self.before.installer_of(package).is_conda() {
-                shelf.kept.insert(name.clone());
-            }
-            if shelf.kept.contains(&name) || !self.is_only_a_dependency(&name) {
-                roots.extend(requirement::parse(&name).ok());
-            }
-        }
-        let goal = if self.request.newest { Goal::Newest } else { Goal::Nearest };
-        let mut solver = Solver::new(shelf, goal, roots, self.machines);
-        solver.constraints = Manifest::of_settings(options, &want)?.constraints;
-        self.demands.impose_on(&solver)?;
-        for (package, host) in self.unpinned.iter().filter(|_| spares_extensions) {
-            if let (Some(version), Some(release)) = (package.parsed_version(), host.release()) {
-                solver.require(
-                    &normalise(&package.name),
-                    &version,
-                    same_minor(&host.name, release.release())?,
-                );
-            }
-        }
-        match solver.solve()? {
-            Ok(solution) => self.changes(&solver, &solution),
-            Err(reason) => Ok(Err(reason)),
-        }
-    }
-
-    /// NVIDIA's wheels came with the packages that require them, and go with them: those of two CUDA releases
-    /// would overwrite each other.
-    fn is_only_a_dependency(&self, name: &str) -> bool {
-        let is_nvidia_s = name.starts_with("nvidia-") || name == TOOLKIT_METAPACKAGE;
-        is_nvidia_s && !only_compiles(name) && !self.before.pins_on(name).is_empty()
-    }
-
-    fn changes(&self, solver: &Solver, solution: &Solution) -> Result<Result<Draft, String>> {
-        let (mut changes, mut own_index) = (Vec::new(), None);
-        for pick in &solution.picks {
-            let (name, installed) = (&pick.name, solver.shelf.installed(&pick.name));
-            let link = match &pick.offer.source {
-                Source::Installed if !self.demands.reinstalls.contains(name) => continue,
-                Source::Installed if solver.shelf.kept.contains(name) => {
-                    return Ok(Err(format!("{name} has to be installed again, and may not be touched")));
-                }
-                Source::Installed => match solver.shelf.listed(name)?.remove(&pick.offer.version) {
-                    Some(Source::Wheel(file)) => Some(file.link),
-                    _ => {
-                        return Ok(Err(format!(
-                            "{name} {} has to be installed again, and is not on the index",
-                            pick.offer.version
-                        )));
-                    }
-                },
-                Source::Build(build) => {
-                    own_index = build.family.publishing().index_of(build.variant);
-                    None
-                }
-                Source::Wheel(_) | Source::Sdist(_) => pick.offer.link().cloned(),
-            };
-            let (from, to) =
-                (installed.and_then(|own| own.version.clone()), Some(pick.offer.version.to_string()));
-            let reason = solver.why_changed(solution, pick, self.demands.reasons.get(name))?;
-            let is_added = |other| solver.further_needs(other).contains(name);
-            let is_implied = from.is_none() && (solver.is_root(name) || solution.picks.iter().any(is_added));
-            changes.push(PackageChange { link, is_implied, ..PackageChange::new(name, from, to, reason) });
-        }
-        // What the old set alone required. With nothing else to change, it does no harm.
-        for package in self.before.packages.iter().filter(|package| package.parsed_version().is_some()) {
-            let name = normalise(&package.name);
-            if !changes.is_empty()
-                && self.is_only_a_dependency(&name)
-                && solution.picks.iter().all(|pick| pick.name != name)
-            {
-                let (from, reason) = (package.version.clone(), "nothing needs it any more".to_owned());
-                changes.push(PackageChange::new(&name, from, None, reason));
-            }
-        }
-        let fetcher = &solver.shelf.index.fetcher;
-        changes
-            .par_iter_mut()
-            .for_each(|change| change.bytes = change.link.as_ref().and_then(|link| fetcher.size(link)));
-
-        let mut verdict = Judge::new(&solution.installation).verdict(self.machines);
-        // A damaged package cannot be judged until it is whole again.
-        if verdict == Verdict::Unknown && !self.demands.reinstalls.is_empty() {
-            verdict = Verdict::Runs;
-        }
-        Ok(Ok(Draft { changes, verdict, own_index }))
-    }
-}
-
-fn same_minor(name: &str, release: &[u64]) -> Result<Requirement> {
-    requirement::parse(&format!("{name}=={}.{}.*", release[0], release.get(1).unwrap_or(&0)))
 }

@@ -1,215 +1,257 @@
-//! Writes a repair into the pyproject.toml of a uv or Poetry project, so that the next sync keeps it.
+//! A repair within a project, so that the next `uv sync` or `poetry install` keeps it.
+//!
+//! `entries` reads what the project asks for on this platform, which steers the plan. `edit` and `sources` write the
+//! plan into its pyproject.toml. `lock` has the project's own tool lock those edits in a `copy`, and judges the
+//! result. `reversal` and `merge` take the edits out again.
 
-use std::path::PathBuf;
+mod copy;
+mod document;
+mod edit;
+mod entries;
+mod lock;
+mod merge;
+mod reversal;
+mod sources;
 
-use pep508_rs::VersionOrUrl;
-use serde::{Deserialize, Serialize};
-use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 
-use super::PackageChange;
-use crate::catalog::lookup::on_publishers_index;
-use crate::error::{Context, Result};
-use crate::files;
-use crate::model::known::{self, normalise};
-use crate::model::requirement::{self, name_in};
+use pep440_rs::Version;
+use pep508_rs::ExtraName;
+
+pub(super) use self::edit::pinned;
+use self::entries::{Entry, List};
+pub(super) use self::reversal::Reversal;
+use crate::error::{Context, Error, Result};
+use crate::model::address::without_secrets;
+use crate::model::installation::Installation;
+use crate::model::known::normalise;
+use crate::model::requirement::{self, Requirement, is_exact};
+use crate::model::wheel_tags::Want;
 use crate::sources::env::Environment;
+use crate::sources::index::settings::Settings;
+use crate::sources::manifest::pyproject::at;
+use crate::sources::project::Project;
+use crate::sources::project::lock::Lock;
+use crate::{Machine, Options, files};
 
-/// A text file of the project, as it was and as the fix leaves it.
-#[derive(Clone, Serialize, Deserialize)]
+/// A file of the project, as it is and as it is going to be.
+#[derive(Clone)]
 pub(super) struct Edit {
     pub path: PathBuf,
     pub before: String,
-    /// `None` for a lock file, which the project's own tool rewrites.
-    pub after: Option<String>,
+    pub after: String,
 }
 
 impl Edit {
-    pub fn diff(&self) -> Option<String> {
-        let (name, after) = (self.path.display().to_string(), self.after.as_ref()?);
-        Some(
-            similar::TextDiff::from_lines(&self.before, after)
-                .unified_diff()
-                .context_radius(1)
-                .header(&name, &name)
-                .to_string(),
-        )
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
     }
-}
 
-/// Nothing unless the environment lies in a project that has a lock file.
-pub(super) fn edits(environment: &Environment, changes: &[PackageChange]) -> Result<Vec<Edit>> {
-    let Some(folder) = environment.root.parent() else { return Ok(Vec::new()) };
-    let (path, mut locks) =
-        (folder.join("pyproject.toml"), ["uv.lock", "poetry.lock"].into_iter().map(|name| folder.join(name)));
-    let Some(lock) = locks.find(|lock| lock.is_file()).filter(|_| path.is_file()) else {
-        return Ok(Vec::new());
-    };
-    let before = std::fs::read_to_string(&path).about(path.display())?;
-    let after = rewritten(&before, changes, lock.ends_with("uv.lock")).about(path.display())?;
-    if after == before {
-        return Ok(Vec::new());
-    }
-    let locked = std::fs::read_to_string(&lock).about(lock.display())?;
-    Ok(vec![Edit { path, before, after: Some(after) }, Edit { path: lock, before: locked, after: None }])
-}
-
-pub(super) fn write(path: &std::path::Path, text: &str) -> Result<()> {
-    if path.exists() {
-        files::edit(path, text.as_bytes())
-    } else {
-        files::write_atomically(path, text.as_bytes())
-    }
-    .about(path.display())
-}
-
-fn rewritten(text: &str, changes: &[PackageChange], is_uv: bool) -> Result<String, String> {
-    let mut document: DocumentMut =
-        text.parse().map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
-    for change in changes.iter().filter(|change| change.from != change.to) {
-        let (name, Some(version)) = (change.name.as_str(), &change.to) else { continue };
-        let is_direct = repin(&mut document, name, version);
-        let is_poetry_s =
-            !is_uv && document.get("project").and_then(|project| project.get("dependencies")).is_none();
-        // What is new and has a user in the new set comes along by itself.
-        if is_poetry_s && (change.from.is_some() || change.is_implied) {
-            let all = table(&mut document, &["tool", "poetry", "dependencies"])?;
-            let key =
-                all.iter().map(|(key, _)| key).find(|key| normalise(key) == name).unwrap_or(name).to_owned();
-            match all.get_mut(&key).and_then(Item::as_table_like_mut) {
-                Some(own) => drop(own.insert("version", value(version))),
-                None => all[&key] = value(version),
-            }
-        } else if !is_direct && (change.is_implied || change.from.is_some() && !is_uv) {
-            append(table(&mut document, &["project"])?, "dependencies", &format!("{name}=={version}"))?;
-        } else if !is_direct && change.from.is_some() {
-            append(
-                table(&mut document, &["tool", "uv"])?,
-                "constraint-dependencies",
-                &format!("{name}=={version}"),
-            )?;
+    pub fn check_unchanged(&self) -> Result<()> {
+        if read(&self.path)? == self.before {
+            return Ok(());
         }
-        let is_on_own_index =
-            change.link.as_ref().is_some_and(|link| on_publishers_index(link.url.as_str()).is_some());
-        if is_uv
-            && is_on_own_index
-            && let Some((_, variant)) = version.split_once('+')
-        {
-            add_source(&mut document, name, variant)?;
-        }
+        let error = Error::new(format!(
+            "{} has changed in the meantime, and is not overwritten",
+            self.path.display()
+        ));
+        Err(error.with_hint("run the command again"))
     }
-    let new = document.to_string();
-    Ok(if text.contains("\r\n") { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new })
+
+    pub fn write(&self) -> Result<()> {
+        self.check_unchanged()?;
+        files::edit(&self.path, self.after.as_bytes()).about(self.path.display())
+    }
 }
 
-/// Pins the package wherever a list of the project names it. Returns whether one does.
-fn repin(document: &mut DocumentMut, name: &str, version: &str) -> bool {
-    let mut lists: Vec<&mut Item> = Vec::new();
-    for (key, item) in document.iter_mut().filter_map(|(key, item)| Some((key, item.as_table_like_mut()?))) {
-        let is_of_groups = key.get() == "dependency-groups";
-        for (inner, item) in item.iter_mut() {
-            if is_of_groups || key.get() == "project" && inner.get() == "dependencies" {
-                lists.push(item);
-            } else if inner.get() == "optional-dependencies" {
-                lists.extend(
-                    item.as_table_like_mut()
-                        .into_iter()
-                        .flat_map(|extras| extras.iter_mut().map(|(_, list)| list)),
-                );
+/// The file to the byte, as it is written back.
+fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).about(path.display())
+}
+
+/// The lines that change in each pyproject.toml. It has no context, since any other line may hold a secret.
+pub(super) fn diff(edits: &[Edit]) -> Option<String> {
+    let mut text = String::new();
+    for edit in edits.iter().filter(|edit| edit.path.extension().is_some_and(|suffix| suffix == "toml")) {
+        let name = edit.path.display().to_string();
+        let lines = similar::TextDiff::from_lines(&edit.before, &edit.after);
+        text += &lines.unified_diff().context_radius(0).header(&name, &name).to_string();
+    }
+    (!text.is_empty()).then(|| without_secrets(&text))
+}
+
+/// One pyproject.toml: the project's, or a workspace member's.
+struct Document {
+    path: PathBuf,
+    text: String,
+    table: toml::Table,
+}
+
+/// The files of an environment's project, as they were when they were read.
+pub(super) struct ProjectFiles {
+    pub project: Project,
+    /// The project's own comes first.
+    documents: Vec<Document>,
+    entries: Vec<Entry>,
+    lock: Option<(String, Lock)>,
+    /// The settings of the project's tool, without kernelfit's flags.
+    settings: Settings,
+    options: Options,
+    want: Want,
+    /// The version of each installed package, and whether it has GPU code.
+    installed: BTreeMap<String, (Version, bool)>,
+}
+
+impl ProjectFiles {
+    pub fn of(
+        environment: &Environment,
+        installation: &Installation,
+        options: &Options,
+        machines: &[Machine],
+    ) -> Result<Option<Self>> {
+        let Some(project) = Project::of(environment) else { return Ok(None) };
+        let want = Want::of(&installation.interpreter, machines);
+        let mut documents = Vec::new();
+        let mut entries = Vec::new();
+        for path in project.files() {
+            let text = read(&path)?;
+            let table = files::parse_toml(&text).about(path.display())?;
+            entries.extend(entries::of(&table, documents.len(), project.tool, &want));
+            documents.push(Document { path, text, table });
+        }
+        let mut lock = None;
+        if let Some(path) = project.lock_path() {
+            let text = read(&path)?;
+            let parsed = Lock::parse(&text).about(path.display())?;
+            lock = Some((text, parsed));
+        }
+        let mut installed = BTreeMap::new();
+        for package in &installation.packages {
+            if let Some(version) = package.parsed_version() {
+                installed.insert(normalise(&package.name), (version, !package.libraries.is_empty()));
             }
         }
-    }
-    let mut is_found = false;
-    for entry in lists.into_iter().filter_map(Item::as_array_mut).flat_map(Array::iter_mut) {
-        let need = entry
-            .as_str()
-            .filter(|text| normalise(name_in(text)) == name)
-            .and_then(|text| requirement::parse(text).ok());
-        let (Some(mut need), Ok(bounds)) = (need, format!("=={version}").parse()) else { continue };
-        need.version_or_url = Some(VersionOrUrl::VersionSpecifier(bounds));
-        let decor = entry.decor().clone();
-        *entry = need.to_string().into();
-        *entry.decor_mut() = decor;
-        is_found = true;
-    }
-    is_found
-}
-
-fn table<'d>(document: &'d mut DocumentMut, path: &[&str]) -> Result<&'d mut Table, String> {
-    let mut own = document.as_table_mut();
-    for key in path {
-        let mut new = Table::new();
-        new.set_implicit(true);
-        own = own
-            .entry(key)
-            .or_insert(Item::Table(new))
-            .as_table_mut()
-            .ok_or(format!("{key} is not a plain table"))?;
-    }
-    Ok(own)
-}
-
-/// In the layout of the list's last entry, and in place of any earlier entry for the package.
-fn append(table: &mut Table, key: &str, need: &str) -> Result<(), String> {
-    let list = table
-        .entry(key)
-        .or_insert(value(Array::new()))
-        .as_array_mut()
-        .ok_or(format!("{key} is not a list"))?;
-    list.retain(|entry| entry.as_str().is_none_or(|text| normalise(name_in(text)) != name_in(need)));
-    let prefix =
-        list.iter().last().map(|last| last.decor().prefix().and_then(|raw| raw.as_str()).unwrap_or_default());
-    let prefix = match prefix.map(|text| text.rsplit_once('\n')) {
-        Some(Some((_, indent))) => format!("\n{indent}"),
-        Some(None) => " ".to_owned(),
-        None => String::new(),
-    };
-    list.push_formatted(Value::from(need).decorated(prefix, ""));
-    Ok(())
-}
-
-fn add_source(document: &mut DocumentMut, name: &str, variant: &str) -> Result<(), String> {
-    let Some(publishing) = known::all_publishing().next() else { return Ok(()) };
-    let (label, address) = (
-        format!("{}-{variant}", publishing.index_name),
-        format!("{}/{variant}", publishing.index.as_deref().unwrap_or_default()),
-    );
-    let indexes =
-        table(document, &["tool", "uv"])?.entry("index").or_insert(Item::ArrayOfTables(ArrayOfTables::new()));
-    let indexes = indexes.as_array_of_tables_mut().ok_or("index is not a list of tables")?;
-    if indexes.iter().all(|index| index.get("name").and_then(Item::as_str) != Some(&label)) {
-        indexes.push(Table::from_iter([
-            ("name", value(&label)),
-            ("url", value(address)),
-            ("explicit", value(true)),
-        ]));
-    }
-    table(document, &["tool", "uv", "sources"])?[name] = value(InlineTable::from_iter([("index", label)]));
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn changes() -> [PackageChange; 3] {
-        let mut implied = PackageChange::new("blas", None, Some("3".into()), String::new());
-        implied.is_implied = true;
-        let moved = |name| PackageChange::new(name, Some("1".into()), Some("2".into()), String::new());
-        [moved("ops"), moved("dnn"), implied]
+        let settings = Settings::load(&options.without_indexes())?;
+        Ok(Some(Self {
+            project,
+            documents,
+            entries,
+            lock,
+            settings,
+            options: options.clone(),
+            want,
+            installed,
+        }))
     }
 
-    #[test]
-    fn a_uv_project_keeps_its_layout() {
-        let before =
-            "[project]\ndependencies = [\n    # the kernels\n    \"Ops[gpu]>=1\",\n    \"plain\",\n]\n";
-        let after = "[project]\ndependencies = [\n    # the kernels\n    \"ops[gpu]==2\",\n    \"plain\",\n    \"blas==3\",\n]\n\n\
-                     [tool.uv]\nconstraint-dependencies = [\"dnn==2\"]\n";
-        assert_eq!(rewritten(before, &changes(), true).unwrap(), after);
+    pub fn pyprojects(&self) -> impl Iterator<Item = PathBuf> {
+        self.documents.iter().map(|document| document.path.clone())
     }
 
-    #[test]
-    fn a_poetry_project_gets_exact_versions() {
-        let after = rewritten("[tool.poetry.dependencies]\nOps = \"^1\"\n", &changes(), false).unwrap();
-        assert_eq!(after, "[tool.poetry.dependencies]\nOps = \"2\"\ndnn = \"2\"\nblas = \"3\"\n");
+    /// Whether the next sync installs the package.
+    pub fn holds(&self, name: &str) -> bool {
+        self.lock.as_ref().is_some_and(|(_, lock)| !lock.entries(name, &self.want).is_empty())
+    }
+
+    fn version_of(&self, name: &str) -> Option<&Version> {
+        self.installed.get(name).map(|(version, _)| version)
+    }
+
+    /// Whether the entry has a say in this environment. That of an extra or a group has one only if the installed
+    /// package can have come from it.
+    fn is_in_use(&self, entry: &Entry) -> bool {
+        let is_met = self.version_of(&entry.name).is_some_and(|version| entry.allows(version));
+        (is_met || !entry.is_optional) && !self.is_for_another_source(entry)
+    }
+
+    /// Whether a fix may rewrite it. A constraint is the user's word on what must never be installed, unless it
+    /// only pins what is installed.
+    fn is_editable(&self, entry: &Entry) -> bool {
+        let pins_the_installed =
+            |version: &Version| entry.alternatives.iter().all(is_exact) && entry.allows(version);
+        entry.list != List::Constraints || self.version_of(&entry.name).is_some_and(pins_the_installed)
+    }
+
+    pub fn direct_names(&self) -> impl Iterator<Item = String> {
+        self.entries.iter().filter(|entry| entry.list.is_of_dependencies()).map(|entry| entry.name.clone())
+    }
+
+    /// The bounds that no plan may break.
+    pub fn constraints(&self) -> Vec<Requirement> {
+        self.bounds_of(|entry| !self.is_editable(entry))
+    }
+
+    /// The bounds that a plan keeps if it can, and otherwise edits.
+    pub fn editable_bounds(&self) -> Vec<Requirement> {
+        self.bounds_of(|entry| {
+            // An ordinary package that the user has moved past its bound is none of the fix's business.
+            let has_drifted = self
+                .installed
+                .get(&entry.name)
+                .is_some_and(|(version, has_gpu_code)| !has_gpu_code && !entry.allows(version));
+            self.is_editable(entry) && self.is_in_use(entry) && !has_drifted
+        })
+    }
+
+    fn bounds_of(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Requirement> {
+        let mut all = Vec::new();
+        for entry in self.entries.iter().filter(|entry| is_wanted(entry)) {
+            let installed = self.version_of(&entry.name);
+            let fitting = entry
+                .alternatives
+                .iter()
+                .find(|bounds| installed.is_some_and(|version| bounds.contains(version)));
+            if let Some(bounds) = fitting.or(entry.alternatives.last()).filter(|bounds| !bounds.is_empty()) {
+                all.extend(requirement::parse(&format!("{}{bounds}", entry.name)).ok());
+            }
+        }
+        all
+    }
+
+    pub fn overridden(&self) -> HashSet<String> {
+        self.entries
+            .iter()
+            .filter(|entry| entry.list == List::Overrides)
+            .map(|entry| entry.name.clone())
+            .collect()
+    }
+
+    /// Each of the project's own packages, with a package that its pyproject.toml bounds.
+    pub fn own_bounds(&self) -> HashSet<(String, String)> {
+        let mut pairs = HashSet::new();
+        for entry in self.entries.iter().filter(|entry| entry.list.is_of_dependencies()) {
+            let table = &self.documents[entry.document].table;
+            let name =
+                at(table, "project.name").or(at(table, "tool.poetry.name")).and_then(toml::Value::as_str);
+            pairs.extend(name.map(|name| (normalise(name), entry.name.clone())));
+        }
+        pairs
+    }
+
+    /// Requirements such as `user[gpu]` whose extras are installed. Nothing in an environment records those, and
+    /// their pins have to hold too.
+    pub fn extras_in_use(&self, installation: &Installation) -> Vec<Requirement> {
+        let markers = self.want.markers();
+        let mut roots = Vec::new();
+        for entry in self.entries.iter().filter(|entry| entry.list.is_of_dependencies()) {
+            let Some(package) =
+                installation.packages.iter().find(|package| normalise(&package.name) == entry.name)
+            else {
+                continue;
+            };
+            for extra in &entry.extras {
+                let Ok(root) = requirement::parse(&format!("{}[{extra}]", entry.name)) else { continue };
+                let extras: &[ExtraName] = &root.extras;
+                let mut needs = package.requires.iter().filter_map(|need| need.parsed());
+                if needs.all(|need| {
+                    !need.evaluate_markers(&markers, extras)
+                        || self.installed.contains_key(need.name.as_ref())
+                }) {
+                    roots.push(root);
+                }
+            }
+        }
+        roots
     }
 }

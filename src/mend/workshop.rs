@@ -23,6 +23,7 @@ pub(super) fn jobs(
     machines: &[Machine],
     options: &Options,
     request: &FixRequest,
+    may_replace: &dyn Fn(&str) -> Result<bool>,
 ) -> Result<Vec<(PackageChange, Job)>> {
     let mut jobs = Vec::new();
     for (place, own) in report.packages.iter().enumerate() {
@@ -32,6 +33,10 @@ pub(super) fn jobs(
         let Some((package, version)) = before.named(&own.name).zip(own.version.as_ref()) else {
             return Ok(Vec::new());
         };
+        // Both start from what the index has under that name.
+        if !may_replace(&normalise(&own.name))? {
+            return Ok(Vec::new());
+        }
         let fixes = report
             .findings
             .iter()

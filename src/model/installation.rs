@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::habits::IndexKind;
 use super::package::Package;
 use super::platform::Platform;
 use super::version::{CudaVersion, DriverVersion, Release};
@@ -110,6 +111,11 @@ pub(crate) struct Interpreter {
     pub release: Option<Release>,
     pub platform: Option<Platform>,
     pub glibc: Option<Release>,
+    #[serde(skip)]
+    pub build: PythonBuild,
+    /// What a command has to say for the installer to ask where kernelfit has asked.
+    #[serde(skip)]
+    pub indexes: IndexOptions,
     /// Its environment's folder, if that is on this machine.
     #[serde(skip)]
     pub root: Option<PathBuf>,
@@ -122,6 +128,25 @@ pub(crate) struct Interpreter {
     /// The tool whose next sync would undo what pip installs.
     #[serde(skip)]
     pub project: Option<ProjectTool>,
+}
+
+/// What decides among wheels, beyond the Python's release.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PythonBuild {
+    /// The 7 of 3.11.7.
+    pub patch: Option<u16>,
+    pub is_free_threaded: bool,
+}
+
+/// The indexes that an installer would not find by itself. Their addresses hold no secrets.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct IndexOptions {
+    pub named: Vec<(IndexKind, String)>,
+    /// Packages that a project takes from one index alone, each with its address.
+    pub bound: Vec<(String, String)>,
+    pub no_index: bool,
+    /// Whether uv's settings have a default index, which `--index-url` would not replace.
+    pub uv_has_a_default: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

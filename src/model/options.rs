@@ -56,6 +56,22 @@ impl Options {
         self.steps = Some(Arc::new(report));
     }
 
+    /// Stating a Python or platform means that the question is about some other environment than the active one.
+    pub(crate) fn is_about_another_python(&self) -> bool {
+        self.env.is_none() && (self.python.is_some() || self.platform.is_some())
+    }
+
+    /// The same options without the flags that name an index.
+    pub(crate) fn without_indexes(&self) -> Self {
+        Self {
+            index_url: None,
+            extra_index_urls: Vec::new(),
+            find_links: Vec::new(),
+            no_index: false,
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn report_step(&self, title: &str, done: u64, total: u64) {
         if let Some(report) = &self.steps {
             report(title, done, total);

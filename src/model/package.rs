@@ -52,6 +52,35 @@ pub enum Evidence {
     CatalogDeclared,
 }
 
+/// Where an installed package came from. Addresses hold no secrets.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Provenance {
+    /// An index or a conda channel. Installers do not record which.
+    #[default]
+    Index,
+    /// A wheel or source archive that was named by its path or address, with the hash of each of its files.
+    Archive { url: url::Url, hashes: std::collections::BTreeMap<String, String> },
+    /// A repository, as an installer takes it: `git+https://...`.
+    Repository(String),
+    /// A folder of sources.
+    Folder { path: std::path::PathBuf, is_editable: bool },
+    /// No installer has a list of its files, as after `setup.py install`.
+    Unlisted,
+}
+
+impl Provenance {
+    /// The words that have an installer take it from there again.
+    pub fn as_requirement(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Index | Self::Unlisted => None,
+            Self::Archive { url, .. } => Some(vec![url.to_string()]),
+            Self::Repository(address) => Some(vec![address.clone()]),
+            Self::Folder { path, is_editable: true } => Some(vec!["-e".into(), path.display().to_string()]),
+            Self::Folder { path, .. } => Some(vec![path.display().to_string()]),
+        }
+    }
+}
+
 /// A Python or conda package, or a file or folder that is judged as one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -83,6 +112,8 @@ pub(crate) struct Package {
     /// The tool that put it into an environment, where that left its name.
     #[serde(skip)]
     pub installed_by: Option<Installer>,
+    #[serde(skip)]
+    pub provenance: Provenance,
     #[serde(skip)]
     pub evidence: Evidence,
 }

@@ -4,7 +4,7 @@ use pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::VersionOrUrl;
 use serde::{Deserialize, Serialize};
 
-use super::address::shown;
+use super::address::{shown, without_secrets};
 use crate::error::{Error, Result};
 use crate::model::known;
 
@@ -88,8 +88,9 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
 pub(crate) struct Dependency(String);
 
 impl Dependency {
+    /// An address loses its secrets, since this is cached and printed.
     pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
+        Self(without_secrets(&text.into()))
     }
 
     pub fn name(&self) -> &str {

@@ -70,7 +70,8 @@ impl WheelName {
     }
 
     pub fn only_python(&self) -> Option<Release> {
-        python_rank(&self.python, &self.abi, None, None).filter(|_| self.abi.starts_with("cp"))
+        python_rank(&self.python, &self.abi, None, Default::default(), None)
+            .filter(|_| self.abi.starts_with("cp"))
     }
 
     pub fn platform(&self) -> Option<Platform> {

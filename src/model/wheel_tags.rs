@@ -5,7 +5,7 @@ use std::fmt;
 use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder};
 
-use crate::model::installation::Interpreter;
+use crate::model::installation::{Interpreter, PythonBuild};
 use crate::model::platform::Os;
 use crate::model::wheel_name::WheelName;
 use crate::{Machine, Options, Platform, Release};
@@ -19,6 +19,7 @@ pub(crate) struct Want {
     pub python: Option<Release>,
     pub glibc: Option<Release>,
     pub platform: Platform,
+    pub build: PythonBuild,
     /// What the user stated, as opposed to what was found here.
     stated: (Option<Release>, Option<Release>),
 }
@@ -44,18 +45,25 @@ fn python_of(tag: &str) -> Option<Release> {
     Some(Release::new(major.parse().ok()?, if minor.is_empty() { 0 } else { minor.parse().ok()? }))
 }
 
+/// Where the patch level is not known, the latest is assumed.
+fn full_version(python: Release, build: PythonBuild) -> Version {
+    Version::new([python.major, python.minor, build.patch.unwrap_or(99)].map(u64::from))
+}
+
 /// The newest Python that a wheel was built for and that serves `python`.
 pub(crate) fn python_rank(
     tags: &str,
     abi: &str,
     python: Option<Release>,
+    build: PythonBuild,
     requires: Option<&VersionSpecifiers>,
 ) -> Option<Release> {
-    // Free-threaded Pythons are a choice of their own.
-    let is_usual_abi = !abi.ends_with('t') || abi.contains('.');
+    // A free-threaded Python has an ABI of its own, such as cp313t, and does not take abi3.
+    let mut abis: Vec<_> = abi.split('.').collect();
+    abis.retain(|abi| *abi == "none" || abi.ends_with('t') == build.is_free_threaded);
     let accepts = |(tag, built): &(&str, Release)| {
         python.is_none_or(|python| {
-            let serves_later = tag.starts_with("py") || abi.split('.').any(|abi| abi == "abi3");
+            let serves_later = tag.starts_with("py") || abis.iter().any(|abi| abi.starts_with("abi3"));
             *built == python || serves_later && built.major == python.major && *built < python
         })
     };
@@ -65,10 +73,9 @@ pub(crate) fn python_rank(
         .filter(accepts)
         .map(|(_, built)| built)
         .max()?;
-    // The patch level is unknown, so the latest is assumed.
-    let version = |python: Release| Version::new([python.major.into(), python.minor.into(), 99u64]);
-    let allowed = python.zip(requires).is_none_or(|(python, bounds)| bounds.contains(&version(python)));
-    (allowed && is_usual_abi).then_some(built)
+    let allowed =
+        python.zip(requires).is_none_or(|(python, bounds)| bounds.contains(&full_version(python, build)));
+    (allowed && !abis.is_empty()).then_some(built)
 }
 
 impl Want {
@@ -82,6 +89,7 @@ impl Want {
             python: options.python.or(python_here),
             glibc,
             platform,
+            build: PythonBuild::default(),
             stated: (options.python, options.glibc),
         }
     }
@@ -90,7 +98,7 @@ impl Want {
     pub fn of(interpreter: &Interpreter, machines: &[Machine]) -> Self {
         let options =
             Options { platform: interpreter.platform, glibc: interpreter.glibc, ..Options::default() };
-        Self::new(&options, machines, interpreter.release)
+        Self { build: interpreter.build, ..Self::new(&options, machines, interpreter.release) }
     }
 
     /// The glibc that counts on one machine of several.
@@ -100,12 +108,12 @@ impl Want {
 
     /// Without what was only found here: a release's GPU code is the same for every Python.
     pub fn eased(&self) -> Self {
-        Self { python: self.stated.0, glibc: self.stated.1, ..self.clone() }
+        Self { python: self.stated.0, glibc: self.stated.1, build: PythonBuild::default(), ..self.clone() }
     }
 
     /// Whether the Python is within a `Requires-Python`.
     pub fn meets(&self, requires_python: Option<&VersionSpecifiers>) -> bool {
-        python_rank("py2.py3", "none", self.python, requires_python).is_some()
+        python_rank("py2.py3", "none", self.python, self.build, requires_python).is_some()
     }
 
     /// `None` if the wheel does not install. Otherwise, greater is better.
@@ -116,7 +124,7 @@ impl Want {
     ) -> Option<impl Ord + Copy + use<>> {
         let floors = wheel.platform.split('.').filter_map(|tag| glibc_floor(tag, self.platform));
         let floor = floors.filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc)).max()?;
-        let python = python_rank(&wheel.python, &wheel.abi, self.python, requires_python)?;
+        let python = python_rank(&wheel.python, &wheel.abi, self.python, self.build, requires_python)?;
         // The narrower the tag, the more pip prefers it. Without a Python, the newest one's wheel stands for
         // all.
         let abi = self.python.map(|_| (wheel.abi.starts_with("cp"), wheel.abi != "none"));
@@ -125,7 +133,8 @@ impl Want {
 
     pub fn markers(&self) -> MarkerEnvironment {
         let python = self.python.unwrap_or(CURRENT_PYTHON);
-        let (short, full) = (python.to_string(), format!("{python}.99"));
+        let short = python.to_string();
+        let full = full_version(python, self.build).to_string();
         let (os_name, platform_system, sys_platform, platform_machine) = match self.platform.os() {
             Os::Windows => ("nt", "Windows", "win32", "AMD64"),
             Os::Linux => ("posix", "Linux", "linux", self.platform.cpu()),
@@ -187,5 +196,22 @@ mod tests {
             let wheel = WheelName::parse(&format!("a-1.0-{tags}.whl")).unwrap();
             assert_eq!(want.rank(&wheel, None).is_some(), accepted, "{tags}");
         }
+    }
+
+    #[test]
+    fn the_patch_level_and_free_threading_decide_too() {
+        let build = PythonBuild { patch: Some(2), is_free_threaded: true };
+        let want = Want::of(&Interpreter { release: "3.13".parse().ok(), build, ..Default::default() }, &[]);
+        for (tags, requires, accepted) in [
+            ("cp313-cp313t", ">=3.13.2", true),
+            ("cp313-cp313t", ">=3.13.3", false),
+            ("cp313-cp313", ">=3", false),
+            ("cp39-abi3", ">=3", false),
+            ("py3-none", "<3.13.3", true),
+        ] {
+            let wheel = WheelName::parse(&format!("a-1.0-{tags}-any.whl")).unwrap();
+            assert_eq!(want.rank(&wheel, requires.parse().ok().as_ref()).is_some(), accepted, "{tags}");
+        }
+        assert_eq!(want.markers().python_full_version().to_string(), "3.13.2");
     }
 }

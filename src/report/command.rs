@@ -65,6 +65,46 @@ impl Install {
     pub fn of(requirement: &str) -> Self {
         Self { requirements: vec![package_word(requirement)], ..Self::default() }
     }
+
+    pub fn indexes(&self) -> impl Iterator<Item = &(IndexKind, String)> {
+        self.index.iter().chain(&self.more_indexes)
+    }
+
+    /// Adds an index, unless it is there or another stands in place of the default one already.
+    pub fn add_index(&mut self, kind: IndexKind, address: &str) {
+        let clashes =
+            |own: &(IndexKind, String)| own.1 == address || own.0 == kind && kind == IndexKind::IndexUrl;
+        if !self.indexes().any(clashes) {
+            self.more_indexes.push((kind, address.to_owned()));
+        }
+    }
+
+    /// Its indexes as lines of a requirements file.
+    pub fn index_lines(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.no_index.then(|| "--no-index".to_owned()));
+        lines.extend(self.indexes().map(|(kind, address)| format!("{} {}", kind.option(), quote(address))));
+        lines
+    }
+
+    /// Its indexes as a table for the end of a pyproject.toml. Empty without any.
+    pub fn uv_table(&self) -> String {
+        let mut lines = Vec::from_iter(self.no_index.then(|| "no-index = true".to_owned()));
+        for key in ["index-url", "extra-index-url", "find-links"] {
+            let own = self.indexes().filter(|(kind, _)| kind.option().trim_start_matches('-') == key);
+            // A string of JSON is one of TOML too.
+            let quoted: Vec<_> =
+                own.map(|(_, address)| serde_json::Value::from(address.as_str()).to_string()).collect();
+            match &quoted[..] {
+                [] => {}
+                [only, ..] if key == "index-url" => lines.push(format!("{key} = {only}")),
+                _ => lines.push(format!("{key} = [{}]", quoted.join(", "))),
+            }
+        }
+        if self.pools_indexes {
+            lines.push("index-strategy = \"unsafe-best-match\"".to_owned());
+        }
+        if lines.is_empty() { String::new() } else { format!("\n\n[tool.uv]\n{}", lines.join("\n")) }
+    }
 }
 
 impl Command {

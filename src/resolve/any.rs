@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::prebuilt::{self, Published};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fixes::loading::finds_wheels;
+use crate::model::address::has_secret;
 use crate::model::habits::IndexKind;
 use crate::model::installation::{Installation, Installer};
 use crate::model::known;
@@ -20,6 +21,7 @@ use crate::rules::package::cuda_of;
 use crate::solve::as_installer::add_addresses;
 use crate::solve::{Goal, Shelf, Solution, Solver, Source};
 use crate::sources::index::Index;
+use crate::sources::index::settings::for_a_command;
 use crate::sources::manifest::Manifest;
 use crate::{
     Barrier, Channel, Choice, InstallFormat, JudgedGpu, Limit, Machine, Options, Resolution, Verdict,
@@ -142,7 +144,7 @@ impl Question<'_> {
         for pick in &solution.picks {
             let (name, version) = (&pick.name, &pick.offer.version);
             let is_judged = judged.iter().any(|package| known::normalise(&package.name) == *name);
-            if !solver.is_root(name) && !is_judged && !pinned.contains(name) {
+            if !solver.is_root(name) && !is_judged && !pinned.contains(name) && !pick.offer.is_yanked() {
                 continue;
             }
             let extras =
@@ -191,11 +193,28 @@ impl Question<'_> {
             None if speller.installer == Installer::Uv => Installer::Uv,
             _ => Installer::Pip,
         };
+        let settings = &solver.shelf.index.settings;
+        for pick in &solution.picks {
+            let (Source::Wheel(file) | Source::Sdist(file)) = &pick.offer.source else { continue };
+            let Some(place) = &file.link.found_at else { continue };
+            if settings.must_be_named(place, speller.installer) {
+                install.add_index(settings.kind_of(place), &for_a_command(place));
+            }
+        }
+        let mut install = speller.with_indexes(&install);
+        let has_further_index = install.indexes().any(|(kind, _)| *kind == IndexKind::ExtraIndexUrl);
+        install.pools_indexes |= has_further_index && !settings.first_index_wins;
+        let is_named =
+            |place: &&url::Url| install.indexes().any(|(_, address)| *address == for_a_command(place));
+        if settings.usual_places().iter().filter(is_named).any(has_secret) {
+            notes.push(
+                "The command leaves out the password or token of its index. Put that back before you run it."
+                    .into(),
+            );
+        }
         let (command, program) = match self.format {
             Some(InstallFormat::Requirements) => {
-                let index =
-                    install.index.iter().map(|(kind, address)| format!("{} {address}", kind.option()));
-                (index.chain(install.requirements).collect::<Vec<_>>().join("\n"), Vec::new())
+                ([install.index_lines(), install.requirements].concat().join("\n"), Vec::new())
             }
             Some(InstallFormat::Pyproject) => (pyproject(&install), Vec::new()),
             _ => (
@@ -234,12 +253,7 @@ impl Question<'_> {
 
 fn pyproject(install: &Install) -> String {
     let quoted: Vec<_> = install.requirements.iter().map(|need| format!("\"{need}\"")).collect();
-    let mut text = format!("[project]\ndependencies = [{}]", quoted.join(", "));
-    if let Some((kind, address)) = &install.index {
-        let key = kind.option().trim_start_matches('-');
-        text += &format!("\n\n[tool.uv]\n{key} = [\"{address}\"]\nindex-strategy = \"unsafe-best-match\"");
-    }
-    text
+    format!("[project]\ndependencies = [{}]{}", quoted.join(", "), install.uv_table())
 }
 
 /// The ways to ask for the same thing, the newest CUDA first: `cupy` is one of several packages.

@@ -148,6 +148,9 @@ impl Wanted {
                 _ => Err(http::refusal(&url, &response)),
             };
         }
+        // These makers keep their wheels on object stores.
+        index.settings.refusing.push(url.clone());
+        index.settings.bound.clear();
         let places = if self.row.kind == "index" { (vec![url], vec![]) } else { (vec![], vec![url]) };
         (index.settings.indexes, index.settings.find_links) = places;
         match index.choose(&self.name, &self.bounds, &shelf.want) {

@@ -76,7 +76,14 @@ pub(crate) fn add_addresses<'r>(shelf: &mut Shelf, requirements: impl Iterator<I
         let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url else { continue };
         let link = Link::new(url.clone());
         if let Some(name) = WheelName::parse(&link.file_name()) {
-            let file = Candidate { name, link, requires_python: None, yanked: false, has_metadata: false };
+            let file = Candidate {
+                name,
+                link,
+                requires_python: None,
+                yanked: false,
+                has_metadata: false,
+                uploaded: None,
+            };
             shelf.addresses.insert(requirement.name.to_string(), file);
         }
     }

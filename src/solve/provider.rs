@@ -5,11 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use pep440_rs::{Operator, Version, VersionSpecifiers};
-use pep508_rs::{ExtraName, MarkerEnvironment};
+use pep508_rs::{ExtraName, MarkerEnvironment, VersionOrUrl};
 use pubgrub::{Dependencies, DependencyProvider, PackageResolutionStatistics, PubGrubError, Ranges};
 
 use super::{Goal, Offer, Pick, Sdists, Solver, Source, reason};
 use crate::error::{Error, Result};
+use crate::model::installation::Installer;
 use crate::model::known;
 use crate::model::requirement::{Requirement, bears_on_gpus, bounds, is_exact, title};
 
@@ -41,8 +42,10 @@ struct Provider<'s> {
     markers: MarkerEnvironment,
     /// For each package, when it was first asked for.
     order: RefCell<HashMap<String, usize>>,
-    /// Packages whose pre-releases or yanked releases some requirement names.
+    /// Packages whose pre-releases may be taken.
     unlocked: RefCell<HashSet<String>>,
+    /// Packages that are asked for by one exact version, which is the only way to get a yanked release.
+    pinned: RefCell<HashSet<String>>,
     /// For each pair of packages, the first requirement of one on the other, in words.
     wording: RefCell<reason::Wording>,
     /// Whether an installed package was opened, which leaves the ranges so far too narrow.
@@ -60,6 +63,7 @@ impl Solver<'_> {
                 markers: self.shelf.want.markers(),
                 order: RefCell::default(),
                 unlocked: RefCell::default(),
+                pinned: RefCell::default(),
                 wording: RefCell::default(),
                 is_stale: Cell::new(false),
                 steps: Cell::new(0),
@@ -133,6 +137,9 @@ impl Provider<'_> {
         if let Some((_, reason)) = solver.banned(name, version) {
             return Ok(Err(reason));
         }
+        if offer.is_yanked() && !self.pinned.borrow().contains(name) {
+            return Ok(Err(format!("{name} {version} was yanked by its publisher")));
+        }
         let requires = solver.shelf.requires(name, offer)?;
         if !solver.shelf.want.meets(requires.python.as_ref()) {
             return Ok(Err(format!("some releases of {name} need another Python")));
@@ -141,6 +148,19 @@ impl Provider<'_> {
         let mut needs = Vec::new();
         for need in requires.needs.iter().filter(|need| extra.is_some() == need.is_optional()) {
             needs.extend(need.parsed().filter(|need| need.evaluate_markers(&self.markers, &extras)));
+        }
+        for need in &mut needs {
+            let other = need.name.to_string();
+            let is_by_address = matches!(need.version_or_url, Some(VersionOrUrl::Url(_)));
+            // An index would give a namesake of what the address holds.
+            if is_by_address && solver.shelf.installed.is_some() && !offer.is_installed() {
+                return Ok(Err(format!("{name} {version} needs {other} from an address of its own")));
+            }
+            let is_edited =
+                offer.is_installed() && solver.editable_bounds.contains(&(name.to_owned(), other.clone()));
+            if is_edited || solver.overridden.contains(&other) {
+                need.version_or_url = None;
+            }
         }
         Ok(Ok(needs))
     }
@@ -184,6 +204,14 @@ impl Provider<'_> {
         }
         let names_a_prerelease =
             wanted.iter().any(|bound| bound.any_prerelease() && *bound.operator() != Operator::NotEqual);
+        // pip takes a yanked release on any package's word, and uv only on the user's.
+        let is_the_user_s = |own: &Requirement| own.name == need.name && is_exact(&bounds(own));
+        if is_exact(&wanted)
+            && (solver.shelf.index.settings.installer != Installer::Uv
+                || self.roots.iter().chain(&solver.constraints).any(is_the_user_s))
+        {
+            self.pinned.borrow_mut().insert(name.to_owned());
+        }
         let has_final = offers.iter().any(|offer| offer.is_final() && range.contains(&offer.version));
         if is_exact(&wanted)
             || names_a_prerelease
@@ -238,6 +266,7 @@ impl DependencyProvider for Provider<'_> {
             .filter(|(_, offer)| range.contains(&offer.version) && (is_unlocked || offer.is_final()));
         let best = fitting.min_by_key(|(place, offer)| match installed {
             _ if offer.is_installed() => (0, 0, 0),
+            _ if offer.is_yanked() => (3, 0, *place),
             // Releases are counted from the installed one, and the variants of each keep their order.
             Some((own, installed)) if self.solver.goal == Goal::Nearest => {
                 let release = |offer: &Offer| offer.version.clone().without_local();

@@ -38,6 +38,12 @@ impl Solver<'_> {
         let mut installation = Installation::of(Vec::new());
         self.notes.borrow_mut().retain(|_| self.goal == Goal::AsInstaller);
         for pick in picks {
+            if pick.offer.is_yanked() {
+                self.note(format!(
+                    "{} {} was yanked by its publisher, and an exact pin asks for it.",
+                    pick.name, pick.offer.version
+                ));
+            }
             if let Source::Sdist(_) = pick.offer.source {
                 let (name, version) = (&pick.name, &pick.offer.version);
                 if self.shelf.requires(name, &pick.offer)?.is_unknown {

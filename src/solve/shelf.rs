@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pep440_rs::{Version, VersionSpecifier};
+use url::Url;
 
+use super::provenance::{self, Refusal};
 use crate::catalog::builds::{self, Build};
 use crate::catalog::dependencies::only_compiles;
 use crate::catalog::family::Family;
@@ -16,6 +18,7 @@ use crate::model::package::Package;
 use crate::model::requirement::{Dependency, bears_on_gpus};
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
+use crate::sources::index::settings::is_default;
 use crate::sources::index::{Candidate, Index};
 use crate::sources::remote::Link;
 use crate::sources::requires::{self, Requires};
@@ -47,6 +50,10 @@ impl Offer {
             Source::Wheel(file) | Source::Sdist(file) if file.yanked => false,
             _ => !self.version.any_prerelease(),
         }
+    }
+
+    pub fn is_yanked(&self) -> bool {
+        matches!(&self.source, Source::Wheel(file) | Source::Sdist(file) if file.yanked)
     }
 
     pub fn link(&self) -> Option<&Link> {
@@ -82,7 +89,15 @@ pub(crate) struct Shelf<'a> {
     pub installed: Option<&'a Installation>,
     /// Installed packages that may not change.
     pub kept: HashSet<String>,
+    /// Packages that no index may supply, as a project takes them from a path or a repository.
+    pub withheld: HashMap<String, Refusal>,
+    /// A publisher's own index. It is asked for that publisher's packages alone.
+    pub publishers_index: Option<Url>,
     by_name: HashMap<String, &'a Package>,
+    /// Why the packages that were asked for, and may not be replaced, may not.
+    refusals: Mutex<BTreeMap<String, Refusal>>,
+    /// Each package with a place that was seen to have the default index's files of it.
+    mirrored: Mutex<HashSet<(String, Url)>>,
     /// Installed packages whose other releases are on offer too. The rest cost no request.
     opened: Mutex<HashSet<String>>,
     offers: Mutex<HashMap<String, Arc<[Offer]>>>,
@@ -110,7 +125,11 @@ impl<'a> Shelf<'a> {
             addresses: HashMap::new(),
             installed,
             kept: HashSet::new(),
+            withheld: HashMap::new(),
+            publishers_index: None,
             by_name: by_name.collect(),
+            refusals: Mutex::default(),
+            mirrored: Mutex::default(),
             opened: Mutex::default(),
             offers: Mutex::default(),
             requires: Mutex::default(),
@@ -144,8 +163,10 @@ impl<'a> Shelf<'a> {
             sources.insert(file.name.version.clone(), Source::Wheel(file.clone()));
         } else if installed.is_none() || locked(&self.opened).contains(name) {
             sources = self.listed(name)?;
-            for (version, build) in self.catalogued_variants(name) {
-                sources.entry(version).or_insert(Source::Build(build));
+            if !locked(&self.refusals).contains_key(name) {
+                for (version, build) in self.catalogued_variants(name) {
+                    sources.entry(version).or_insert(Source::Build(build));
+                }
             }
         }
         sources.extend(installed.map(|version| (version, Source::Installed)));
@@ -161,10 +182,58 @@ impl<'a> Shelf<'a> {
         Ok(offers)
     }
 
+    /// The files of this very package. Where the name is another's, there are none, and a refusal is noted.
+    fn files(&self, name: &str) -> Result<Vec<Candidate>> {
+        let publishers = self.publishers_index.as_ref().filter(|_| Family::of(name).is_some());
+        let found = match (self.withheld.get(name), self.installed(name)) {
+            (Some(refusal), _) => Err(refusal.clone()),
+            (None, Some(installed)) => provenance::replacements(self.index, installed, publishers)?,
+            (None, None) => {
+                let mut files = self.index.published_in(&self.index.settings.places(name), name)?;
+                files.extend(self.index.published_in(&Vec::from_iter(publishers.cloned()), name)?);
+                Ok(files)
+            }
+        };
+        let mut files = found.unwrap_or_else(|refusal| {
+            locked(&self.refusals).insert(name.to_owned(), refusal);
+            Vec::new()
+        });
+        let measured = lookup::measured_hashes(name);
+        for link in files.iter().map(|file| &file.link) {
+            if let Some(place) = &link.found_at
+                && (is_default(place.as_str())
+                    || link.sha256.as_deref().is_some_and(|hash| measured.contains(hash)))
+            {
+                locked(&self.mirrored).insert((name.to_owned(), place.clone()));
+            }
+        }
+        self.index.leave_out_the_newer(name, &mut files)?;
+        Ok(files)
+    }
+
+    /// Why each package that the search wanted to replace may not be.
+    pub fn refusals(&self) -> Vec<Refusal> {
+        locked(&self.refusals).values().cloned().collect()
+    }
+
+    /// Why no index's file may replace this package, if that is so.
+    pub fn refusal_of(&self, name: &str) -> Result<Option<Refusal>> {
+        self.files(name)?;
+        Ok(locked(&self.refusals).get(name).cloned())
+    }
+
+    /// Whether the catalog speaks for a file. What is going to be installed needs proof that its index is a mirror.
+    fn is_catalogued(&self, name: &str, link: &Link) -> bool {
+        let is_mirrored = |place: &Url| locked(&self.mirrored).contains(&(name.to_owned(), place.clone()));
+        self.trusts_catalog
+            && link.url.scheme() != "file"
+            && (self.installed.is_none() || link.found_at.as_ref().is_some_and(is_mirrored))
+    }
+
     /// The best file of each release on the index.
     pub fn listed(&self, name: &str) -> Result<BTreeMap<Version, Source>> {
         let (mut wheels, mut sdists) = (Vec::new(), Vec::new());
-        for file in self.index.recent_files(name)? {
+        for file in self.files(name)? {
             if file.name.is_sdist() {
                 sdists.push(file);
             } else if let Some(rank) = self.want.rank(&file.name, file.requires_python.as_ref()) {
@@ -290,9 +359,7 @@ impl<'a> Shelf<'a> {
             Source::Build(build) => build.package(name),
             Source::Sdist(_) => None,
             Source::Wheel(_) if only_compiles(name) => Some(bare()),
-            Source::Wheel(file)
-                if self.trusts_catalog && !offer.version.is_local() && file.link.url.scheme() != "file" =>
-            {
+            Source::Wheel(file) if !offer.version.is_local() && self.is_catalogued(name, &file.link) => {
                 let bounds = VersionSpecifier::equals_version(offer.version.clone()).into();
                 lookup::find(name, &bounds, &self.want.eased(), &Indexes::DEFAULT)
             }

@@ -10,7 +10,9 @@ use sha2::{Digest, Sha256};
 use crate::{Options, files};
 
 /// Raise it when the scanner or a stored shape changes: older entries are then never opened.
-pub(crate) const VERSION: &str = "v1";
+pub(crate) const VERSION: &str = "v2";
+/// The shelves of earlier versions that may hold a secret.
+const OUTDATED: [&str; 3] = ["v1/listings", "v1/requires", "v1/inventories"];
 
 pub(crate) fn hex(digest: &[u8]) -> String {
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
@@ -67,6 +69,11 @@ impl Cache {
 
     /// A cache that cannot be written costs time, not the answer.
     pub fn put(&self, shelf: &str, key: &[u8], value: &impl Serialize) {
+        if let Some(folder) = self.folder.as_ref().filter(|folder| !folder.exists()) {
+            for shelf in OUTDATED {
+                let _ = std::fs::remove_dir_all(folder.with_file_name(shelf));
+            }
+        }
         if let (Some(path), Ok(bytes)) = (self.path(shelf, key), serde_json::to_vec(value)) {
             let _ = files::write_atomically(&path, &bytes);
         }

@@ -2,12 +2,13 @@
 
 mod active;
 mod distribution;
+pub(crate) mod journals;
 mod layout;
 mod native;
 mod path;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -19,15 +20,19 @@ use super::file_tree::{FileTree, NamedFiles, drop_aliases};
 use super::loader::{self, Surroundings};
 use crate::Release;
 use crate::error::Result;
-use crate::model::installation::{Installation, InstalledCopy, Installer, Interpreter, Shadow, TargetKind};
+use crate::model::installation::{
+    Installation, InstalledCopy, Installer, Interpreter, PythonBuild, Shadow, TargetKind,
+};
 use crate::model::known;
 use crate::model::package::Package;
 use crate::rules::installation::damage_matters;
 
+#[derive(Clone)]
 pub(crate) struct Environment {
     tree: Arc<dyn FileTree>,
     pub root: PathBuf,
     pub python: Option<Release>,
+    pub build: PythonBuild,
     /// Its own site-packages folders, then those that it shares, in the order that Python searches them.
     pub sites: Vec<PathBuf>,
     /// The tool that made it, which is the one to install with.
@@ -35,7 +40,7 @@ pub(crate) struct Environment {
     /// False for a bare site-packages folder, which `PYTHONPATH` has nothing to do with.
     has_interpreter: bool,
     /// Whether a plain `pip` or `conda` in the user's shell acts on it.
-    is_active: bool,
+    pub is_active: bool,
 }
 
 /// A package with the files that may hold its GPU code.
@@ -56,11 +61,33 @@ impl Environment {
     pub fn interpreter(&self) -> Interpreter {
         Interpreter {
             release: self.python,
+            build: self.build,
             root: Some(self.root.clone()),
             program: self.program(),
             is_active: self.is_active,
             ..Interpreter::default()
         }
+    }
+
+    /// What `--env` takes to find it again. A folder may hold several Pythons.
+    pub fn location(&self) -> PathBuf {
+        match Self::at(&self.root) {
+            Some(found) if found.python == self.python => self.root.clone(),
+            _ => self.program().unwrap_or_else(|| self.root.clone()),
+        }
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.tree.is_file(&self.root.join("pyvenv.cfg"))
+    }
+
+    /// Whether its installer may write there. A virtual environment only reads what it shares with its base.
+    pub fn owns(&self, path: &Path) -> bool {
+        path.starts_with(&self.root) || !self.is_virtual()
+    }
+
+    pub fn own_sites(&self) -> Vec<&PathBuf> {
+        self.sites.iter().filter(|site| self.owns(site)).collect()
     }
 
     fn distributions(&self) -> Vec<Distribution> {
@@ -154,6 +181,9 @@ impl Environment {
     pub fn installation(&self) -> Result<Installation> {
         let mut installation = self.read(self.root.display().to_string(), TargetKind::Environment)?;
         installation.interpreter = self.interpreter();
+        if journals::latest_is_unfinished(&self.root) {
+            installation.notes.push(journals::CUT_SHORT.to_owned());
+        }
         if self.has_interpreter {
             installation.toolkits = crate::host::toolkits::on_paths();
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::lookup::newest_known;
 use crate::catalog::store::Listed;
 use crate::model::wheel_tags::glibc_floor;
-use crate::sources::http::shown;
+use crate::sources::http::cache_key;
 use crate::sources::index::{Candidate, Index};
 use crate::{Platform, Release};
 
@@ -23,8 +23,12 @@ struct Look {
 
 /// Asks the index once a day, briefly. An index that does not answer leaves the catalog standing.
 pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
-    let key =
-        index.settings.pages(name).iter().map(shown).fold(name.to_owned(), |key, page| key + " " + &page);
+    let key = index
+        .settings
+        .places(name)
+        .iter()
+        .map(cache_key)
+        .fold(name.to_owned(), |key, page| key + " " + &page);
     let now = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
     let last: Option<Look> = index.fetcher.cache.get(SHELF, key.as_bytes());
     let is_recent =

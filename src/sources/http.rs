@@ -19,6 +19,8 @@ pub(crate) use crate::model::address::shown;
 pub(crate) type Response = ureq::http::Response<ureq::Body>;
 
 pub(crate) const ATTEMPTS: u32 = 4;
+pub(crate) const WHERE_CREDENTIALS_GO: &str =
+    "put the credentials in ~/.netrc, or in the index address: https://USER:TOKEN@HOST/simple";
 const MAX_REDIRECTS: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const SHORT_WAIT: Duration = Duration::from_secs(3);
@@ -54,6 +56,12 @@ pub(crate) fn parse_location(text: &str) -> Result<Url> {
             "the address ending in {tail}: only http, https and file addresses are supported"
         ))),
     }
+}
+
+/// The address without credentials, query and fragment. A token in its path stays, so this is never shown.
+pub(crate) fn cache_key(url: &Url) -> String {
+    let origin = &url[url::Position::BeforeHost..url::Position::AfterPath];
+    format!("{}://{}", url.scheme(), percent_decode_str(origin).decode_utf8_lossy())
 }
 
 pub(crate) fn pause(attempt: u32) {
@@ -235,9 +243,7 @@ pub(crate) fn refusal(url: &Url, response: &Response) -> Error {
         format!("{}: the server answered {}", shown(url), response.status()),
     );
     match response.status().as_u16() {
-        401 | 403 => error.with_hint(
-            "put the credentials in ~/.netrc, or in the index address: https://USER:TOKEN@HOST/simple",
-        ),
+        401 | 403 => error.with_hint(WHERE_CREDENTIALS_GO),
         _ => error,
     }
 }

@@ -1,21 +1,27 @@
 //! Package indexes: which wheel pip would take for a requirement.
 
+mod cutoff;
 mod listing;
 pub(crate) mod settings;
 
 use pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
+use url::Url;
 
 pub(crate) use self::listing::Candidate;
 use self::settings::Settings;
 use super::cache::Cache;
-use super::http::{Client, shown};
+use super::http::Client;
 use super::remote::Fetcher;
 use crate::Options;
 use crate::catalog::lookup::{on_publishers_index, variant_at};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::address::shown_index;
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
 use crate::words::list;
+
+/// As with pip, a listing serves a solver for ten minutes.
+const RECENT: u64 = 600;
 
 pub(crate) struct Index<'a> {
     pub fetcher: Fetcher<'a>,
@@ -62,23 +68,56 @@ impl<'a> Index<'a> {
 
     /// Every file of a project, from all indexes and link pages, and whether an index knows the project.
     fn files(&self, name: &str, max_age: u64) -> Result<(Vec<Candidate>, bool)> {
-        let (mut files, mut listed) = (Vec::new(), false);
-        for page in self.settings.pages(name) {
-            let is_index = !self.settings.find_links.contains(&page);
-            if is_index && listed && self.settings.first_index_wins {
-                continue;
-            }
-            if let Some(found) = listing::read(&self.fetcher, &page, max_age)? {
-                listed |= is_index;
-                files.extend(found.into_iter().filter(|file| file.name.name == name));
-            }
-        }
-        Ok((files, listed))
+        let (mut files, is_listed) = self.files_in(&self.settings.places(name), name, max_age)?;
+        self.leave_out_the_newer(name, &mut files)?;
+        Ok((files, is_listed))
     }
 
-    /// The same for a solver, which asks for many. As with pip, a listing serves for ten minutes.
+    fn files_in(&self, places: &[Url], name: &str, max_age: u64) -> Result<(Vec<Candidate>, bool)> {
+        let settings = &self.settings;
+        let mut files = Vec::new();
+        let mut is_listed = false;
+        for place in places {
+            let is_index = !settings.find_links.contains(place);
+            if is_index && is_listed && settings.first_index_wins {
+                continue;
+            }
+            let request = listing::Request {
+                address: &settings.page(place, name),
+                project: if settings.is_one_page(place) { None } else { Some(name) },
+                max_age,
+                refuses_what_it_lacks: settings.refuses_what_it_lacks(place),
+            };
+            let Some(mut found) = listing::read(&self.fetcher, &request)? else { continue };
+            found.retain(|file| file.name.name == name);
+            is_listed |= is_index && (request.project.is_some() || !found.is_empty());
+            for mut file in found {
+                file.link.found_at = Some(place.clone());
+                files.push(file);
+            }
+        }
+        Ok((files, is_listed))
+    }
+
+    /// The same for a solver, which asks for many.
     pub fn recent_files(&self, name: &str) -> Result<Vec<Candidate>> {
-        Ok(self.files(name, 600)?.0)
+        Ok(self.files(name, RECENT)?.0)
+    }
+
+    /// All that these places have published under a name, whatever the installer would take of it.
+    pub fn published_in(&self, places: &[Url], name: &str) -> Result<Vec<Candidate>> {
+        Ok(self.files_in(places, name, RECENT)?.0)
+    }
+
+    /// Applies uv's `exclude-newer` or pip's `uploaded-prior-to`.
+    pub fn leave_out_the_newer(&self, name: &str, files: &mut Vec<Candidate>) -> Result<()> {
+        let policy = &self.settings.policy;
+        if let Some(text) = policy.exclude_newer_by_name.get(name).unwrap_or(&policy.exclude_newer)
+            && let Some(cutoff) = cutoff::parse(text)?
+        {
+            files.retain(|file| file.uploaded.is_none_or(|uploaded| uploaded < cutoff));
+        }
+        Ok(())
     }
 
     /// An index in the settings is taken for a mirror of the default one. One that a flag names may hold anything.
@@ -104,6 +143,10 @@ impl<'a> Index<'a> {
         };
         self.settings.indexes.retain(&mut is_there);
         self.settings.find_links.retain(&mut is_there);
+        let mut answers = std::collections::HashMap::new();
+        self.settings
+            .bound
+            .retain(|_, index| *answers.entry(index.clone()).or_insert_with(|| is_there(index)));
         variants
     }
 
@@ -125,7 +168,7 @@ impl<'a> Index<'a> {
         let (mut wheels, listed) = self.files(name, 0)?;
         wheels.retain(|file| !file.name.is_sdist());
         if wheels.is_empty() {
-            let places = list(self.settings.indexes.iter().chain(&self.settings.find_links).map(shown), "or");
+            let places = list(self.settings.places(name).iter().map(shown_index), "or");
             return Err(Error::of_kind(
                 ErrorKind::NotFound,
                 match listed {

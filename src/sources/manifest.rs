@@ -2,8 +2,8 @@
 
 mod conda;
 mod lines;
-mod lock;
-mod pyproject;
+pub(crate) mod lock;
+pub(crate) mod pyproject;
 
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use crate::model::known;
 use crate::model::requirement::{self, Requirement, bears_on_gpus, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
+use crate::sources::index::settings::Settings;
 use crate::{Options, files};
 
 #[derive(Clone)]
@@ -59,7 +60,7 @@ pub(crate) fn is_manifest_name(name: &str) -> bool {
 }
 
 impl Manifest {
-    /// An empty one, but for the constraints that pip's and uv's variables name.
+    /// An empty one, but for the constraints in the installer's settings.
     pub fn of_settings(options: &Options, want: &Want) -> Result<Self> {
         let mut manifest = Self {
             options: options.clone(),
@@ -70,11 +71,12 @@ impl Manifest {
             constraints: Vec::new(),
             choice: None,
         };
-        let named =
-            ["PIP_CONSTRAINT", "UV_CONSTRAINT"].into_iter().find_map(files::variable).unwrap_or_default();
-        for path in named.split_whitespace().filter(|path| !path.contains("://")).map(Path::new) {
+        let policy = Settings::load(options)?.policy;
+        for path in policy.constraints.iter().filter(|path| !path.to_string_lossy().contains("://")) {
             manifest.add_constraints(path, &files::read_text(path).about(path.display())?, want)?;
         }
+        let lines = policy.constraint_lines.join("\n");
+        manifest.add_constraints(Path::new("uv's constraint-dependencies"), &lines, want)?;
         Ok(manifest)
     }
 

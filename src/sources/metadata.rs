@@ -2,9 +2,10 @@
 
 use pep440_rs::Version;
 
+use crate::model::address::{shown, without_secrets};
 use crate::model::installation::Installer;
 use crate::model::known;
-use crate::model::package::Package;
+use crate::model::package::{Package, Provenance};
 use crate::model::requirement::Dependency;
 
 /// The values of one header of a METADATA, PKG-INFO or WHEEL file.
@@ -50,7 +51,46 @@ pub(crate) fn installed(metadata: &str, text: impl Fn(&str) -> String) -> Packag
         _ => None,
     };
     package.retargeted = retargeting_methods(&text(RECORD_NAME));
+    // conda's packages keep the path of the machine that built them.
+    if package.installed_by != Some(Installer::Conda) {
+        package.provenance = provenance(&text("direct_url.json"), || text("RECORD")).unwrap_or_default();
+    }
     package
+}
+
+/// What a `direct_url.json` of PEP 610 says. A package from an index has none.
+fn provenance(direct_url: &str, record: impl Fn() -> String) -> Option<Provenance> {
+    if direct_url.trim().is_empty() {
+        return None;
+    }
+    let document: serde_json::Value = serde_json::from_str(direct_url).unwrap_or_default();
+    let Some(url) = document["url"].as_str().and_then(|url| url::Url::parse(url).ok()) else {
+        return Some(Provenance::Unlisted);
+    };
+    if let Some(system) = document["vcs_info"]["vcs"].as_str() {
+        let commit = document["vcs_info"]["commit_id"].as_str().map(|commit| format!("@{commit}"));
+        let address = without_secrets(url.as_str());
+        return Some(Provenance::Repository(format!("{system}+{address}{}", commit.unwrap_or_default())));
+    }
+    if document.get("dir_info").is_some() {
+        let path = super::http::local_path(&url).unwrap_or_else(|| url.path().into());
+        return Some(Provenance::Folder { path, is_editable: document["dir_info"]["editable"] == true });
+    }
+    let plain = if url.scheme() == "file" { Ok(url) } else { shown(&url).parse() };
+    Some(
+        plain.map_or(Provenance::Unlisted, |url| Provenance::Archive {
+            url,
+            hashes: recorded_hashes(&record()),
+        }),
+    )
+}
+
+/// The hash of each path in a RECORD file, such as `sha256=...`. It is empty where none was recorded.
+pub(crate) fn recorded_hashes(record: &str) -> std::collections::BTreeMap<String, String> {
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record.as_bytes());
+    let hash = |row: &csv::StringRecord| row.get(1).unwrap_or_default().trim_end_matches('=').to_owned();
+    reader.records().flatten().map(|row| (row[0].to_owned(), hash(&row))).collect()
 }
 
 /// Calls `each` with every path in a RECORD file, and its size.

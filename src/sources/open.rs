@@ -10,6 +10,7 @@ use super::file_tree::{Disk, drop_aliases};
 use super::folder;
 use super::http::shown;
 use super::index::Index;
+use super::index::settings::Settings;
 use super::manifest::Manifest;
 use super::target::{Target, archive_bundle, is_archive_name};
 use crate::error::{Context, Error, Result};
@@ -52,8 +53,7 @@ impl<'a> Sources<'a> {
 
     /// Having no active environment is an error only if the user named one.
     pub fn environment(&self) -> Result<Option<&Environment>> {
-        // Stating a Python or platform means that the question is about some other environment than this one.
-        if self.options.env.is_none() && (self.options.python.is_some() || self.options.platform.is_some()) {
+        if self.options.is_about_another_python() {
             return Ok(None);
         }
         match self.environment.get_or_init(|| Environment::active(self.options)) {
@@ -63,11 +63,12 @@ impl<'a> Sources<'a> {
     }
 
     fn want(&self) -> Result<Want> {
-        Ok(Want::new(
-            self.options,
-            self.machines,
-            self.environment()?.and_then(|environment| environment.python),
-        ))
+        let environment = self.environment()?;
+        let mut want = Want::new(self.options, self.machines, environment.and_then(|own| own.python));
+        if let Some(environment) = environment.filter(|own| own.python == want.python) {
+            want.build = environment.build;
+        }
+        Ok(want)
     }
 
     pub fn expander(&self) -> Result<Expander<'_>> {
@@ -172,7 +173,13 @@ impl<'a> Sources<'a> {
                 (environment.interpreter(), environment.installer);
         }
         let interpreter = &mut installation.interpreter;
-        interpreter.release = self.options.python.or(interpreter.release);
+        if self.options.python.is_some_and(|stated| Some(stated) != interpreter.release) {
+            interpreter.release = self.options.python;
+            interpreter.build = Default::default();
+        }
+        let installed_in = interpreter.root.as_deref().and_then(Environment::at);
+        // Settings that cannot be read are an error only where an index is needed.
+        interpreter.indexes = Settings::for_commands(self.options, installed_in.as_ref()).unwrap_or_default();
         interpreter.glibc = self.options.glibc;
         let of_machines = self.machines.iter().find_map(|machine| machine.platform);
         interpreter.platform = self.options.platform.or(found_platform).or(of_machines);
@@ -182,7 +189,11 @@ impl<'a> Sources<'a> {
     /// One installation for each set of extras that can be installed together.
     fn of_manifest(&self, path: &Path, solve: Solve) -> Result<Vec<Installation>> {
         let (mut want, mut installations) = (self.want()?, Vec::new());
-        want.python = self.options.python.or(super::manifest::python_of(path)).or(want.python);
+        let stated = self.options.python.or(super::manifest::python_of(path));
+        if stated.is_some() && stated != want.python {
+            want.python = stated;
+            want.build = Default::default();
+        }
         for manifest in Manifest::read(path, self.options, &want)? {
             let index = Index::new(&manifest.options)?;
             let expander = Expander { index: &index, want: want.clone(), pins: manifest.pins.clone() };

@@ -14,9 +14,9 @@ use self::ranged::{Ranged, content_range};
 use super::bundle::Bundle;
 use super::cache::{Cache, digest, fingerprint, hex};
 use super::http::{self, Body, Client, Response, header, shown};
-use super::limits;
 use super::target::archive_bundle;
 use super::wheel::Wheel;
+use super::{hashes, limits};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::model::known::file_name;
 use crate::model::package::Package;
@@ -31,13 +31,53 @@ const IDENTITY: (&str, &str) = ("Accept-Encoding", "identity");
 pub(crate) struct Link {
     pub url: Url,
     pub sha256: Option<String>,
+    /// Any other hashes that were announced, each with the name of its function.
+    pub other_hashes: Vec<(String, String)>,
+    /// The index or page of links that lists it.
+    pub found_at: Option<Url>,
 }
 
 impl Link {
     pub fn new(url: Url) -> Self {
-        let sha256 =
-            url.fragment().and_then(|fragment| fragment.strip_prefix("sha256=")).map(str::to_ascii_lowercase);
-        Self { url, sha256 }
+        let mut link = Self { url: url.clone(), sha256: None, other_hashes: Vec::new(), found_at: None };
+        for (function, hash) in
+            url.fragment().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
+        {
+            link.announce(function, hash);
+        }
+        link
+    }
+
+    /// Notes a hash that the file must have.
+    pub fn announce(&mut self, function: &str, hash: &str) {
+        if function == "sha256" {
+            self.sha256 = Some(hash.to_ascii_lowercase());
+        } else if hashes::FUNCTIONS.contains(&function) && (function != "blake2b" || hash.len() == 64) {
+            // uv's blake2b has 256 bits. No installer checks one of another length.
+            self.other_hashes.push((function.to_owned(), hash.to_ascii_lowercase()));
+        }
+    }
+
+    /// Holds a whole copy of the file against the hashes other than its sha256.
+    fn check_other_hashes(&self, file: &mut File) -> Result<()> {
+        self.other_hashes.iter().try_for_each(|(function, hash)| self.check(function, hash, file))
+    }
+
+    fn check(&self, function: &str, announced: &str, file: &mut File) -> Result<()> {
+        let found = file.rewind().and_then(|()| hashes::of(function, &*file)).about(shown(&self.url))?;
+        if found == announced { Ok(()) } else { Err(self.mismatch(function, &found)) }
+    }
+
+    fn mismatch(&self, function: &str, found: &str) -> Error {
+        Error::new(format!(
+            "{}: its {function} is {found}, which is not the one that was announced",
+            shown(&self.url)
+        ))
+    }
+
+    /// What the cache knows it by. Keys are hashed before they are stored.
+    fn key(&self) -> String {
+        http::cache_key(&self.url)
     }
 
     pub fn file_name(&self) -> String {
@@ -87,7 +127,7 @@ impl<'a> Fetcher<'a> {
         if link.url.scheme() == "file" {
             return self.bundle(link)?.inventory(false);
         }
-        let address = shown(&link.url).into_bytes();
+        let address = link.key().into_bytes();
         let digest = link.sha256.clone().map(String::into_bytes);
         let mut at_hand = digest.iter().chain(self.client.offline.then_some(&address));
         if let Some(package) = at_hand.find_map(|key| self.cache.get(SHELF, key)) {
@@ -151,7 +191,7 @@ impl<'a> Fetcher<'a> {
         if let Some(path) = http::local_path(&link.url) {
             return Some(path.metadata().ok()?.len());
         }
-        let key = link.sha256.clone().unwrap_or_else(|| shown(&link.url));
+        let key = link.sha256.clone().unwrap_or_else(|| link.key());
         if let Some(size) = self.cache.get(SHELF, key.as_bytes()) {
             return Some(size);
         }
@@ -173,11 +213,14 @@ impl<'a> Fetcher<'a> {
     /// The whole file on disk. One with a known hash is downloaded only once.
     pub fn keep(&self, link: &Link) -> Result<std::path::PathBuf> {
         if let Some(path) = http::local_path(&link.url) {
+            let mut file = files::open(&path).about(path.display())?;
+            link.sha256.iter().try_for_each(|hash| link.check("sha256", hash, &mut file))?;
+            link.check_other_hashes(&mut file)?;
             return Ok(path);
         }
         let name =
             Some(link.file_name()).filter(|name| files::stays_inside(name)).unwrap_or_else(|| "file".into());
-        let key = link.sha256.clone().unwrap_or_else(|| shown(&link.url));
+        let key = link.sha256.clone().unwrap_or_else(|| link.key());
         let path = self.cache.room("downloads-v1")?.join(fingerprint(&key)).join(name);
         let found = files::open(&path).and_then(|file| digest(file, io::sink()));
         if !found.is_ok_and(|(_, found)| {
@@ -208,11 +251,7 @@ impl<'a> Fetcher<'a> {
             match self.download(link, response, file) {
                 Ok(Err(error)) => return Ok(Err(error)),
                 Ok(Ok(digest)) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => break,
-                Ok(Ok(digest)) => {
-                    return Err(Error::new(format!(
-                        "{label}: its sha256 is {digest}, which is not the one that was announced"
-                    )));
-                }
+                Ok(Ok(digest)) => return Err(link.mismatch("sha256", &digest)),
                 Err(error) if error.kind() == io::ErrorKind::FileTooLarge || http::is_trickle(&error) => {
                     return Err(error).about(label);
                 }
@@ -223,6 +262,7 @@ impl<'a> Fetcher<'a> {
             }
             response = self.get_whole(link)?;
         }
+        link.check_other_hashes(file)?;
         Ok(Ok(()))
     }
 
@@ -269,5 +309,5 @@ fn validator(response: &Response) -> Option<&str> {
 fn has_changed(link: &Link, fingerprint: Option<Vec<u8>>) -> bool {
     static FIRST_SEEN: Mutex<BTreeMap<String, Option<Vec<u8>>>> = Mutex::new(BTreeMap::new());
     let mut seen = FIRST_SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-    *seen.entry(shown(&link.url)).or_insert_with(|| fingerprint.clone()) != fingerprint
+    *seen.entry(link.key()).or_insert_with(|| fingerprint.clone()) != fingerprint
 }

@@ -135,7 +135,8 @@ fn a_list_that_is_not_read_says_why_and_keeps_its_secrets() {
     let sandbox = Sandbox::new();
     for (file, text, cause) in [
         ("poetry.lock", "[[package]]\nname = 'torch'\n[metadata]\nlock-version = '2.0'", "another kind"),
-        ("environment.yml", "name: [", "not a conda environment"),
+        ("environment.yml", "name: [", "not valid YAML: unclosed bracket"),
+        ("environment.yml", "name: a", "not a conda environment"),
         ("pixi.toml", "x", "pixi"),
         ("list.txt", "@EXPLICIT\n", "conda's lists"),
         ("list.txt", "–index-url https://example.invalid/", "typographic dash"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from shop import Shop
 from support import PROGRAM, Sandbox
 
 
@@ -34,3 +35,22 @@ def mount(sandbox: Sandbox) -> Iterator[Callable[[str, str], None]]:
     yield mount
     for folder in mounted:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture
+def open_shop(tmp_path: Path) -> Iterator[Callable[..., Shop]]:
+    """Takes the arguments of a Shop. Its folder may be given as `folder`."""
+    shops: list[Shop] = []
+
+    def open_shop(*words: str, folder: Path = tmp_path, **more: str) -> Shop:
+        shops.append(Shop(folder, *words, **more))
+        return shops[-1]
+
+    yield open_shop
+    for shop in shops:
+        shop.server_close()
+
+
+@pytest.fixture
+def shop(open_shop: Callable[..., Shop]) -> Shop:
+    return open_shop()

@@ -1,173 +1,159 @@
-"""`fix` with real pip and uv on small wheels: the whole cycle, kills, and a dead index."""
+"""`fix` with real pip and uv on small wheels: the whole cycle, results that are worse, kills and full disks."""
 
-import hashlib
 import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
-import zipfile
-from pathlib import Path
 
 import pytest
-from workshop import Server
-
-FIXTURES = Path(__file__).parents[2] / "tests/fixtures/bin"
-OLD, NEW = "cu11-37-70-lz4.so", "cu12-86.so"
-
-
-class Shop:
-    """An index in a folder, and an environment."""
-
-    def __init__(self, folder, installer):
-        self.folder, self.env, self.gpu = folder, folder / "env", "V100"
-        self.variables = {name: value for name, value in os.environ.items() if name[:3] not in ("PIP", "UV_")}
-        self.variables |= {
-            "PIP_INDEX_URL": str(folder / "index"),
-            "KERNELFIT_CACHE_DIR": str(folder / "cache"),
-        }
-        self.python = str(self.env / "bin/python")
-        if installer == "uv":
-            subprocess.run(["uv", "venv", "-q", "-p", sys.executable, self.env], check=True)
-        else:
-            subprocess.run([sys.executable, "-m", "venv", self.env], check=True)
-
-    def publish(self, name, version, kernels=None, requires=(), code="", fill=0):
-        info = f"{name}-{version}.dist-info"
-        needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
-        files = {
-            f"{name}/__init__.py": code,
-            f"{name}/only_in_{version}.py": "",
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-manylinux1_x86_64\n",
-        }
-        files |= {f"{name}/v{version}/m{number}.py": "" for number in range(fill)}
-        if kernels:
-            files[f"{name}/k.so"] = (FIXTURES / kernels).read_bytes()
-        files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-        path = self.folder / "index" / name / f"{name}-{version}-py3-none-manylinux1_x86_64.whl"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(path, "w") as wheel:
-            for member, content in files.items():
-                wheel.writestr(member, content)
-        return path
-
-    def install(self, *wheels):
-        subprocess.run(["uv", "pip", "install", "-qn", "--no-deps", "-p", self.python, *wheels], check=True)
-
-    def command(self, *flags):
-        return [os.environ["KERNELFIT"], "fix", "--env", self.env, "--gpu", self.gpu, "--json", *flags]
-
-    def fix(self, *flags):
-        result = subprocess.run(self.command(*flags), capture_output=True, env=self.variables)
-        return result.returncode, json.loads(result.stdout)
-
-    def state(self):
-        paths = [path for path in self.env.rglob("*") if "pip" not in path.parts]
-        return {path: path.is_file() and hashlib.sha256(path.read_bytes()).digest() for path in paths}
-
-
-def changes(repair):
-    return {change["name"]: (change["from"], change["to"]) for change in repair["changes"]}
-
-
-def stock(folder, installer, code="", fill=0):
-    """ops 3 has dropped the V100, and its user pins it. plain is older than it could be."""
-    shop = Shop(folder, installer)
-    shop.publish("ops", "1", OLD)
-    shop.publish("ops", "2", OLD, ["plain", "extra"], code, fill)
-    shop.publish("extra", "1")
-    shop.publish("plain", "2")
-    shop.publish("user", "2", requires=["ops==2"])
-    ops = shop.publish("ops", "3", NEW, ["plain"], fill=fill)
-    shop.install(ops, shop.publish("plain", "1"), shop.publish("user", "3", requires=["ops==3"]))
-    return shop
+from shop import HANGS, NEW, OLD, changes
+from support import ROOT
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_the_whole_cycle(tmp_path, installer):
-    shop = stock(tmp_path, installer)
+def test_the_whole_cycle(open_shop, installer):
+    shop = open_shop(installer).stock().install("user")
+    shop.publish("plain", "2")
     before, expected = shop.state(), {"ops": ("3", "2"), "user": ("3", "2"), "extra": (None, "1")}
     for flags, wanted in [(["--dry-run"], 0), ([], 1)]:
         code, repair = shop.fix(*flags)
         assert (code, changes(repair), repair["applied"], shop.state()) == (wanted, expected, False, before)
 
-    code, repair = shop.fix("--yes")
-    assert (code, changes(repair), repair["applied"], repair["verdict"]) == (0, expected, True, "runs")
-    subprocess.run([shop.python, "-c", "import ops.only_in_2"], check=True)
-    subprocess.run(["uv", "pip", "check", "-qp", shop.python], check=True)
+    repair = shop.mend()
+    assert (changes(repair), repair["verdict"]) == (expected, "runs")
+    shop.run_python("import ops.only_in_2")
+    shop.tool("uv", "pip", "check", "-qp", shop.python)
     assert shop.fix("--yes")[1]["changes"] == []
 
-    for folder in ("index", "cache"):
-        shutil.rmtree(tmp_path / folder)
-    assert shop.fix("--undo")[0] == 0
+    shop.files.clear()
+    shutil.rmtree(shop.folder / "cache")
+    shop.undo()
     assert shop.state() == before
 
 
-def test_check_shows_the_plan_and_resolve_installs_with_an_undo(tmp_path):
-    shop = stock(tmp_path, "uv")
+def test_check_shows_the_plan_and_resolve_installs_with_an_undo(shop):
+    before = shop.stock().install("user").state()
+    shown = shop.run("check")
+    assert shown.code == 1 and "These changes make" in shown.stdout and "Fix" not in shown.stdout
+    assert shop.state() == before
+    installed = shop.run("resolve", "ops", "--install", "--yes")
+    assert installed.code == 0 and "now runs" in installed.stdout, installed.text
+    shop.undo()
+    assert shop.state() == before
+
+
+def test_what_is_kept_stays(shop):
+    assert "user 3 needs ops==3" in shop.stock().install("user").refusal("--yes", "--keep", "user")
+
+
+def test_a_lost_file_is_put_back(shop):
+    shop.stock().install("ops==1")
+    (shop.site / "ops/k.so").unlink()
     before = shop.state()
-
-    def run(*words):
-        command = [os.environ["KERNELFIT"], *words, "--env", shop.env, "--gpu", shop.gpu]
-        return subprocess.run(command, capture_output=True, text=True, env=shop.variables)
-
-    shown = run("check")
-    assert shown.returncode == 1 and "These changes make" in shown.stdout and "Fix" not in shown.stdout
-    assert shop.state() == before
-    installed = run("resolve", "ops", "--install", "--yes")
-    assert installed.returncode == 0 and "now runs" in installed.stdout, installed.stderr
-    assert shop.fix("--undo")[0] == 0
+    assert changes(shop.mend()) == {"ops": ("1", "1")}
+    shop.undo()
     assert shop.state() == before
 
 
-def test_what_is_kept_stays(tmp_path):
-    shop = stock(tmp_path, "uv")
-    code, repair = shop.fix("--yes", "--keep", "user")
-    assert (code, repair["changes"]) == (1, [])
-    assert "user 3 needs ops==3" in repair["obstacles"][0]
+def test_a_dead_index_changes_nothing(shop):
+    assert "127.0.0.1:1" in shop.stock().install("user").refusal(
+        "--yes", "--index-url", "http://127.0.0.1:1/simple"
+    )
 
 
-def test_a_result_that_no_longer_imports_is_taken_back(tmp_path):
-    shop = stock(tmp_path, "uv", code="raise ImportError('broken')")
-    before = shop.state()
+@pytest.mark.parametrize("is_a_project", [False, True])
+def test_retargeting_is_the_last_resort_and_only_on_request(shop, is_a_project):
+    shop.publish("ops", "1", "cu11-37-two-files.so")
+    shop.uv_project('"ops"') if is_a_project else shop.install("ops")
+    shop.gpu, before = "K40", shop.state()
+    shop.refusal("--yes")
+    assert shop.mend("--retarget")["verdict"] == "runs"
+    if is_a_project:
+        shop.tool("uv", "sync", "--locked")
+        assert shop.run("check").code == 0
+    shop.undo()
+    assert shop.state() == before
+
+
+def plug_in_a_gpu(shop):
+    """A stand-in for the driver, with one V100."""
+    library = shop.folder / "driver/libcuda.so.1"
+    library.parent.mkdir()
+    shop.tool("cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/fixtures/src/driver.c")
+    shop.variables |= {"LD_LIBRARY_PATH": str(library.parent), "CC": "70"}
+    shop.gpu = ""
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+@pytest.mark.parametrize(
+    "code, words", [("raise ImportError('broken')", "ImportError: broken"), (HANGS, "did not end within")]
+)
+def test_a_result_that_no_longer_imports_is_taken_back(shop, has_gpu, code, words):
+    shop.stock(code).install("user")
+    if has_gpu:
+        plug_in_a_gpu(shop)
+    assert words in shop.refusal("--yes", HANG=str(shop.folder / "mark"), KERNELFIT_TRIAL_SECONDS="2")
+
+
+def test_a_result_that_breaks_a_user_of_the_package_is_taken_back(shop):
+    shop.publish("needy", "1", requires=["ops"], code="import ops.only_in_3")
+    assert "`import needy` then failed" in shop.stock().install("needy").refusal("--yes")
+
+
+@pytest.mark.parametrize("worked", [False, True])
+def test_the_operation_on_the_gpu_is_tried_apart_from_the_import(shop, worked):
+    """The fix is for `ops`. The operation of the framework beside it depends on the release of `ops`."""
+    total = "8 if importlib.util.find_spec('ops.only_in_3') else 0" if worked else "0"
+    ones = f"import importlib.util\nclass ones:\n def __init__(self, _): pass\n def sum(self): return {total}"
+    shop.publish("cupy", "1", OLD, code=ones)
+    shop.stock().install("ops", "cupy")
+    plug_in_a_gpu(shop)
     code, repair = shop.fix("--yes")
-    assert (code, repair["applied"], shop.state()) == (1, False, before)
-    assert "ImportError: broken" in repair["obstacles"][0]
-
-
-def test_a_lost_file_is_put_back(tmp_path):
-    shop = Shop(tmp_path, "uv")
-    shop.install(shop.publish("ops", "1", OLD))
-    next(shop.env.rglob("k.so")).unlink()
-    before = shop.state()
-    code, repair = shop.fix("--yes")
-    assert (code, changes(repair)) == (0, {"ops": ("1", "1")})
-    assert (shop.fix("--undo")[0], shop.state()) == (0, before)
-
-
-def test_an_undo_after_the_user_s_own_change_is_refused(tmp_path):
-    shop = stock(tmp_path, "uv")
-    shop.fix("--yes")
-    shop.install(shop.publish("ops", "1", OLD))
-    before = shop.state()
-    code, repair = shop.fix("--undo")
-    assert (code, shop.state()) == (2, before)
-    assert "ops has changed since the fix" in repair["error"]
-
-
-def test_a_dead_index_changes_nothing(tmp_path):
-    shop = stock(tmp_path, "uv")
-    before = shop.state()
-    assert (shop.fix("--yes", "--index-url", "http://127.0.0.1:1/simple")[0], shop.state()) == (2, before)
+    assert (code, repair["applied"]) == (1, not worked), repair
+    assert "operation on the GPU" in repair["obstacles"][0]
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_disk_that_fills_at_any_point_loses_nothing(sandbox, mount, installer):
+def test_a_wheel_that_shares_files_with_a_removed_one_stays_whole(open_shop, installer):
+    shop = open_shop(installer)
+    for cuda in ("12", "13"):
+        files = {"nvidia/__init__.py": b"", "nvidia/nccl/nccl.h": f"cu{cuda}".encode()}
+        shop.publish(f"nvidia-nccl-cu{cuda}", "1", files=files)
+    shop.publish("nvidia-nvtx-cu12", "1", files={"nvidia/__init__.py": b""})
+    shop.publish("ops", "2", OLD, ["nvidia-nccl-cu12", "nvidia-nvtx-cu12"])
+    shop.publish("ops", "3", NEW, ["nvidia-nccl-cu13"])
+    before = shop.install("ops==2").install("ops==3").state()
+    assert changes(shop.mend()) == {
+        "ops": ("3", "2"),
+        "nvidia-nccl-cu13": ("1", None),
+        "nvidia-nccl-cu12": ("1", "1"),
+    }
+    assert (shop.site / "nvidia/nccl/nccl.h").read_text() == "cu12" and (
+        shop.site / "nvidia/__init__.py"
+    ).exists()
+    shop.undo()
+    assert shop.state() == before
+
+
+def test_a_direct_dependency_is_never_removed_as_unneeded(open_shop):
+    shop = open_shop("pip")
+    for name in ("nvidia-ml-py", "nvidia-asked-cu13", "nvidia-unasked-cu13", "nvidia-new-cu12"):
+        shop.publish(name, "1")
+    shop.publish("ops", "2", OLD, ["nvidia-new-cu12"])
+    shop.publish("ops", "3", NEW, ["nvidia-ml-py", "nvidia-asked-cu13", "nvidia-unasked-cu13"])
+    shop.tool(shop.python, "-m", "pip", "install", "ops", "nvidia-asked-cu13")
+    assert set(changes(shop.mend())) == {"ops", "nvidia-unasked-cu13", "nvidia-new-cu12"}
+    requested = {path.parent.name.split("-")[0] for path in shop.site.glob("*/REQUESTED")}
+    assert requested - {"pip", "setuptools"} == {"ops", "nvidia_asked_cu13"}
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_disk_that_fills_at_any_point_loses_nothing(open_shop, sandbox, mount, installer):
     mount("disk", "size=64m")
-    shop = stock(sandbox.path("disk"), installer, code="#" * 200_000)
+    shop = open_shop(installer, folder=sandbox.path("disk")).stock("#" * 200_000).install("user")
+    shop.variables["TMPDIR"] = str(sandbox.path("tmp"))
     before, ballast, outcomes = shop.state(), sandbox.path("disk/ballast"), set()
     for room in [0, 4, 8, 16, 32, 64, 128, 256, 320, 384, 512, 640, 4096]:
         disk = os.statvfs(shop.env)
@@ -176,79 +162,21 @@ def test_a_disk_that_fills_at_any_point_loses_nothing(sandbox, mount, installer)
         assert code == 0 or "space" in repair["error"], (room, repair)
         outcomes.add(code)
         ballast.unlink()
-        assert (shop.fix("--undo")[0], shop.state()) == (0, before), room
+        shop.undo()
+        assert shop.state() == before, room
     assert outcomes == {0, 2}
 
 
-def test_a_uv_project_keeps_the_repair_and_gets_its_files_back(tmp_path):
-    shop = stock(tmp_path, "uv")
-    project, text = (
-        tmp_path / "pyproject.toml",
-        '[project]\nname = "p"\nversion = "1"\ndependencies = ["user"]\n',
-    )
-    project.write_text(text + f'requires-python = "=={sys.version_info[0]}.{sys.version_info[1]}.*"\n')
-    links = [f"--find-links={folder}" for folder in (tmp_path / "index").iterdir()]
-    variables = shop.variables | {"UV_PROJECT_ENVIRONMENT": str(shop.env)}
-
-    def sync():
-        subprocess.run(["uv", "sync", "-qn", "--no-index", *links], cwd=tmp_path, env=variables, check=True)
-
-    sync()
-    before = [project.read_text(), (tmp_path / "uv.lock").read_text()]
-    assert '+dependencies = ["user==2"]' in shop.fix("--yes")[1]["diff"]
-    sync()
-    assert shop.fix("--dry-run")[1]["changes"] == []
-    assert shop.fix("--undo")[0] == 0
-    assert [project.read_text(), (tmp_path / "uv.lock").read_text()] == before
-
-
-@pytest.mark.parametrize("table", ["poetry", "project"])
-def test_a_poetry_project_keeps_the_repair(tmp_path, table):
-    shop = stock(tmp_path, "uv")
-    python = f"{sys.version_info[0]}.{sys.version_info[1]}"
-    needs = {
-        "poetry": f'[tool.poetry.dependencies]\npython = "~{python}"\nuser = "*"\n',
-        "project": f'[project]\nname = "p"\nrequires-python = "=={python}.*"\ndependencies = ["user"]\n',
-    }
-    variables = shop.variables | {"VIRTUAL_ENV": str(shop.env), "POETRY_CACHE_DIR": str(tmp_path / "poetry")}
-    with Server() as server:
-        for wheel in (tmp_path / "index").glob("*/*.whl"):
-            server.offer(f"/{wheel.parent.name}/", wheel.name, wheel.read_bytes())
-        source = f'[[tool.poetry.source]]\nname = "shop"\nurl = "{server.url}"\n'
-        (tmp_path / "pyproject.toml").write_text(
-            f"[tool.poetry]\npackage-mode = false\n{needs[table]}{source}"
-        )
-
-        def sync():
-            for verb in ("lock", "sync"):
-                subprocess.run(["poetry", verb, "-q"], cwd=tmp_path, env=variables, check=True)
-
-        sync()
-        assert changes(shop.fix("--yes")[1])["ops"] == ("3", "2")
-        sync()
-    assert shop.fix("--dry-run")[1]["changes"] == []
-
-
-def test_retargeting_is_the_last_resort_and_only_on_request(tmp_path):
-    shop = Shop(tmp_path, "uv")
-    shop.install(shop.publish("ops", "1", "cu11-37-two-files.so"))
-    shop.gpu, before = "K40", shop.state()
-    assert shop.fix("--yes")[0] == 1
-    code, repair = shop.fix("--yes", "--retarget")
-    assert (code, repair["applied"], repair["verdict"]) == (0, True, "runs")
-    assert (shop.fix("--undo")[0], shop.state()) == (0, before)
-
-
-def test_two_runs_do_not_interleave(tmp_path):
-    shop = stock(tmp_path, "uv")
-    runs = [subprocess.Popen(shop.command("--yes"), stdout=subprocess.PIPE, env=shop.variables) for _ in "ab"]
+def test_two_runs_do_not_interleave(shop):
+    command = shop.stock().install("user").command("fix", "--json", "--yes")
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=shop.variables) for _ in "ab"]
     assert sorted(json.loads(run.communicate()[0])["applied"] for run in runs) == [False, True]
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("flag", ["--yes", "--undo"])
-def test_after_a_kill_an_undo_restores_everything(tmp_path, installer, flag):
-    shop = stock(tmp_path, installer, fill=300)
+def test_after_a_kill_an_undo_restores_everything(open_shop, installer, flag):
+    shop = open_shop(installer).stock(fill=300).install("user")
     before, seconds = shop.state(), {}
     for own in ("--yes", "--undo"):
         start = time.monotonic()
@@ -256,12 +184,10 @@ def test_after_a_kill_an_undo_restores_everything(tmp_path, installer, flag):
         seconds[own] = time.monotonic() - start
     for tenth in range(1, 10):
         if flag == "--undo":
-            shop.fix("--yes")
-        run = subprocess.Popen(
-            shop.command(flag), stdout=subprocess.DEVNULL, env=shop.variables, start_new_session=True
-        )
+            shop.mend()
+        run = shop.start(flag)
         time.sleep(seconds[flag] * tenth / 10)
         os.killpg(run.pid, signal.SIGKILL)
         run.wait()
-        assert shop.fix("--undo")[0] == 0
+        shop.undo()
         assert shop.state() == before, f"killed at {tenth} tenths"

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use super::{Command, CondaInstall, Install, package_word};
 use crate::model::habits::IndexKind;
 use crate::model::installation::{Installation, Installer, Interpreter, ProjectTool, Shell};
+use crate::model::known::normalise;
 use crate::model::platform::Os;
+use crate::model::requirement::name_in;
 
 #[derive(Clone)]
 pub(crate) struct Speller {
@@ -37,13 +39,36 @@ impl Speller {
 
     /// For a command that is meant for some other environment than this one.
     pub fn elsewhere(&self) -> Self {
-        Self { interpreter: Interpreter::default(), ..self.clone() }
+        let indexes = self.interpreter.indexes.clone();
+        Self { interpreter: Interpreter { indexes, ..Interpreter::default() }, ..self.clone() }
     }
 
     /// For a command that repairs files, and changes no version.
     pub fn outside_the_project(mut self) -> Self {
         self.interpreter.project = None;
         self
+    }
+
+    /// The same installation with the indexes that its installer would not find by itself.
+    pub fn with_indexes(&self, install: &Install) -> Install {
+        let options = &self.interpreter.indexes;
+        let mut install = install.clone();
+        if install.no_index {
+            return install;
+        }
+        install.no_index = options.no_index && install.index.is_none();
+        let asks_for = |name: &str| install.requirements.iter().any(|need| normalise(name_in(need)) == name);
+        let mut places = Vec::new();
+        for (name, address) in &options.bound {
+            let is_all = install.no_deps && install.requirements.len() == 1;
+            if asks_for(name) {
+                places.push((if is_all { IndexKind::IndexUrl } else { IndexKind::First }, address.clone()));
+            }
+        }
+        for place in places.iter().chain(&options.named) {
+            install.add_index(place.0, &place.1);
+        }
+        install
     }
 
     /// The same installation as commands that also write it into pyproject.toml.
@@ -102,7 +127,11 @@ impl Speller {
         let arguments = match command {
             Command::Run(words) => return words.iter().map(OsString::from).collect(),
             Command::Conda(install) => return self.conda(install, names_environment),
-            Command::Install(install) => install_arguments(install, is_uv),
+            Command::Install(install) => install_arguments(
+                &self.with_indexes(install),
+                is_uv,
+                self.interpreter.indexes.uv_has_a_default,
+            ),
             Command::Uninstall(name) if is_uv => vec!["uninstall".into(), package_word(name)],
             Command::Uninstall(name) => vec!["uninstall".into(), "-y".into(), package_word(name)],
             Command::Show(name) => vec!["show".into(), "--files".into(), package_word(name)],
@@ -160,7 +189,7 @@ impl IndexKind {
     }
 }
 
-fn install_arguments(install: &Install, is_uv: bool) -> Vec<String> {
+fn install_arguments(install: &Install, is_uv: bool, uv_has_a_default: bool) -> Vec<String> {
     let mut words = vec!["install"];
     if is_uv {
         for name in &install.replace {
@@ -178,13 +207,13 @@ fn install_arguments(install: &Install, is_uv: bool) -> Vec<String> {
     ];
     words.extend(switches.iter().filter(|(is_on, _)| *is_on).map(|(_, switch)| switch));
     words.extend(install.requirements.iter().map(String::as_str));
-    match &install.index {
-        Some((IndexKind::First, address)) if is_uv => words.extend(["--index", address]),
-        Some((kind, address)) => words.extend([kind.option(), address]),
-        None => {}
-    }
-    for (kind, address) in &install.more_indexes {
-        words.extend([kind.option(), address]);
+    for (kind, address) in install.indexes() {
+        let option = match kind {
+            IndexKind::First if is_uv => "--index",
+            IndexKind::IndexUrl if is_uv && uv_has_a_default => "--default-index",
+            _ => kind.option(),
+        };
+        words.extend([option, address]);
     }
     for name in &install.only_wheels {
         words.extend(["--only-binary", name]);

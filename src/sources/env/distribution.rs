@@ -10,7 +10,7 @@ use super::path::added_by;
 use crate::files::name_of;
 use crate::model::known;
 use crate::model::loading::Overwritten;
-use crate::model::package::{Damage, Package, Unreadable};
+use crate::model::package::{Damage, Package, Provenance, Unreadable};
 use crate::sources::bundle::{is_named_like_code, worth_opening};
 use crate::sources::file_tree::{Entry, FileTree};
 use crate::sources::metadata;
@@ -44,6 +44,15 @@ pub(super) fn all_in(tree: &dyn FileTree, folder: &Path, is_site: bool) -> Vec<D
     let modules = Modules::of(&entries);
     let mut found: Vec<_> =
         infos.par_iter().filter_map(|info| Distribution::recorded_in(tree, info, folder, &modules)).collect();
+    // `setup.py develop` leaves no direct_url.json.
+    let is_project =
+        |path: &&Path| ["setup.py", "pyproject.toml"].iter().any(|name| tree.is_file(&path.join(name)));
+    if !is_site && let Some(project) = folder.ancestors().take(2).find(is_project) {
+        for distribution in found.iter_mut().filter(|found| found.recorded.is_empty()) {
+            distribution.package.provenance =
+                Provenance::Folder { path: project.to_owned(), is_editable: true };
+        }
+    }
     let claimed: HashSet<_> =
         found.iter().flat_map(|distribution| distribution.claims.iter().cloned()).collect();
     for entry in &entries {
@@ -113,7 +122,15 @@ impl Distribution {
         }
         match text("RECORD").filter(|record| !record.trim().is_empty()) {
             Some(record) => distribution.add_record(tree, &record, &modules),
-            None => distribution.owned = beside.named(&modules),
+            None => {
+                distribution.owned = beside.named(&modules);
+                // Old pips list the files of a source distribution in their own way.
+                let is_listed =
+                    name_of(info).ends_with(".dist-info") || text("installed-files.txt").is_some();
+                if !is_listed && distribution.package.provenance == Provenance::Index {
+                    distribution.package.provenance = Provenance::Unlisted;
+                }
+            }
         }
         let direct = distribution.owned.iter().filter(|path| path.parent() == Some(folder));
         distribution.claims.extend(direct.map(|path| name_of(path).into_owned()));

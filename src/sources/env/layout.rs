@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Environment;
 use crate::Release;
 use crate::files::name_of;
-use crate::model::installation::Installer;
+use crate::model::installation::{Installer, PythonBuild};
 use crate::sources::file_tree::FileTree;
 
 /// A virtual environment's `pyvenv.cfg`.
@@ -37,6 +37,7 @@ impl Environment {
             tree,
             root: site.to_owned(),
             python: None,
+            build: PythonBuild::default(),
             sites: vec![site.to_owned()],
             installer: Installer::Pip,
             has_interpreter: false,
@@ -71,8 +72,43 @@ impl Environment {
                 sites.extend(sites_of(tree, base, python));
             }
         }
-        Some(Self { python, sites, installer, has_interpreter: true, ..Self::of_site(shared_tree, root) })
+        let build = python.map(|python| build_of(tree, root, config.as_ref(), python)).unwrap_or_default();
+        Some(Self {
+            python,
+            build,
+            sites,
+            installer,
+            has_interpreter: true,
+            ..Self::of_site(shared_tree, root)
+        })
     }
+}
+
+fn build_of(tree: &dyn FileTree, root: &Path, config: Option<&VenvConfig>, python: Release) -> PythonBuild {
+    let has_library =
+        |suffix: &str| tree.is_dir(&root.join(format!("lib/python{python}{suffix}/site-packages")));
+    let program = config.and_then(|config| config.get("executable")).unwrap_or_default();
+    let is_free_threaded = has_library("t") && !has_library("")
+        || program.ends_with("t.exe")
+        || tree.is_file(&root.join(format!("Scripts/python{python}t.exe")));
+
+    // The headers follow an upgrade of the base Python, and pyvenv.cfg does not.
+    let base = config.and_then(VenvConfig::base).unwrap_or(root);
+    let mut versions = Vec::new();
+    for folder in
+        [format!("python{python}"), format!("python{python}t"), format!("python{python}m"), String::new()]
+    {
+        let header = tree.text(&base.join("include").join(folder).join("patchlevel.h")).unwrap_or_default();
+        let line = header.lines().find(|line| line.starts_with("#define PY_VERSION "));
+        versions.extend(line.and_then(|line| line.split('"').nth(1)).map(str::to_owned));
+    }
+    for key in ["version", "version_info"] {
+        versions.extend(config.and_then(|config| config.get(key)).map(str::to_owned));
+    }
+    let patch_in = |version: &String| {
+        version.strip_prefix(&format!("{python}."))?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    };
+    PythonBuild { patch: versions.iter().find_map(patch_in), is_free_threaded }
 }
 
 fn installer_of(tree: &dyn FileTree, root: &Path, config: Option<&VenvConfig>) -> Installer {

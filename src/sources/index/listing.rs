@@ -1,13 +1,13 @@
 //! One page of wheels: PEP 691 JSON, PEP 503 HTML, or a local folder.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 use ureq::ResponseExt;
 use url::Url;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::files;
 use crate::model::address::{masked, unmasked};
 use crate::model::wheel_name::WheelName;
@@ -25,6 +25,7 @@ pub(crate) struct Candidate {
     pub yanked: bool,
     /// Whether its METADATA is served beside it.
     pub has_metadata: bool,
+    pub uploaded: Option<jiff::Timestamp>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,7 +43,8 @@ struct Page {
 #[serde(default, rename_all = "kebab-case")]
 struct Entry {
     url: String,
-    hashes: Hashes,
+    hashes: BTreeMap<String, String>,
+    upload_time: Option<String>,
     requires_python: Option<String>,
     /// True, or the reason.
     yanked: serde_json::Value,
@@ -50,21 +52,27 @@ struct Entry {
     core_metadata: serde_json::Value,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Hashes {
-    sha256: Option<String>,
+/// A page to read.
+pub(super) struct Request<'a> {
+    pub address: &'a Url,
+    /// The project that the page is about. `None` for a page of links to anything.
+    pub project: Option<&'a str>,
+    /// A copy that is younger than this many seconds will do.
+    pub max_age: u64,
+    /// Whether the server is known to answer 403 for what it does not have.
+    pub refuses_what_it_lacks: bool,
 }
 
 /// `None` where the page does not exist.
-/// A copy that is younger than `max_age` seconds will do.
-pub(super) fn read(fetcher: &Fetcher, address: &Url, max_age: u64) -> Result<Option<Vec<Candidate>>> {
+pub(super) fn read(fetcher: &Fetcher, request: &Request) -> Result<Option<Vec<Candidate>>> {
+    let address = request.address;
     let page = match address.scheme() {
         _ if address.path().ends_with(".whl") => Some(Page {
             files: vec![Entry { url: address.to_string(), ..Entry::default() }],
             ..Page::default()
         }),
         "file" => read_local(address)?,
-        _ => fetch(fetcher, address, max_age)?,
+        _ => fetch(fetcher, request)?,
     };
     Ok(page.map(|page| {
         let base = page
@@ -85,7 +93,9 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
         let _ = (url.set_username(page.username()), url.set_password(page.password()));
     }
     let mut link = Link::new(url);
-    link.sha256 = entry.hashes.sha256.map(|digest| digest.to_ascii_lowercase()).or(link.sha256);
+    for (function, hash) in &entry.hashes {
+        link.announce(function, hash);
+    }
     let file_name = link.file_name();
     Some(Candidate {
         name: WheelName::parse(&file_name).or_else(|| WheelName::of_sdist(&file_name))?,
@@ -93,6 +103,7 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
         requires_python: entry.requires_python.and_then(|bounds| bounds.parse().ok()),
         has_metadata: entry.core_metadata == true || entry.core_metadata.is_object(),
         yanked: entry.yanked == true || entry.yanked.is_string(),
+        uploaded: entry.upload_time.and_then(|time| time.parse().ok()),
     })
 }
 
@@ -118,9 +129,10 @@ fn read_local(address: &Url) -> Result<Option<Page>> {
     Ok(path.exists().then_some(page))
 }
 
-fn fetch(fetcher: &Fetcher, address: &Url, max_age: u64) -> Result<Option<Page>> {
+fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
     const SHELF: &str = "listings";
-    let key = shown(address);
+    let Request { address, max_age, .. } = *request;
+    let key = http::cache_key(address);
     if let Some(page) = fetcher.client.offline.then(|| fetcher.cache.get(SHELF, key.as_bytes())).flatten() {
         return Ok(page);
     }
@@ -139,8 +151,7 @@ fn fetch(fetcher: &Fetcher, address: &Url, max_age: u64) -> Result<Option<Page>>
         match response.status().as_u16() {
             200 => {}
             404 | 410 => break None,
-            // Indexes on object stores refuse a project that they do not have.
-            403 if address.username().is_empty() => break None,
+            403 if request.refuses_what_it_lacks => break None,
             _ => return Err(http::refusal(address, &response)),
         }
         let redirected = response.get_uri().to_string();
@@ -148,10 +159,20 @@ fn fetch(fetcher: &Fetcher, address: &Url, max_age: u64) -> Result<Option<Page>>
         match files::read_limited(Body::of(response)) {
             Err(error) if attempt < fetcher.client.attempts && !is_trickle(&error) => http::pause(attempt),
             bytes => {
-                let mut page = parse(&crate::decode::text(&bytes.about(&key)?)).about(&key)?;
+                let text = crate::decode::text(&bytes.about(shown(address))?);
+                let mut page = parse(&text).about(shown(address))?;
+                if is_something_else(&page, &text, request.project) {
+                    let message = format!(
+                        "{}: the server answered with a sign-in page or some other page, not with a list of files",
+                        shown(address)
+                    );
+                    return Err(
+                        Error::of_kind(ErrorKind::Network, message).with_hint(http::WHERE_CREDENTIALS_GO)
+                    );
+                }
                 let base = Url::parse(&redirected)
                     .and_then(|url| url.join(page.base.as_deref().unwrap_or_default()));
-                page.base = base.ok().map(|base| masked(&unmasked(&shown(&base), &base), address));
+                page.base = base.ok().map(|base| masked(&http::cache_key(&base), address));
                 for entry in &mut page.files {
                     entry.url = masked(&entry.url, address);
                 }
@@ -159,8 +180,35 @@ fn fetch(fetcher: &Fetcher, address: &Url, max_age: u64) -> Result<Option<Page>>
             }
         }
     };
-    fetcher.cache.put(SHELF, key.as_bytes(), &page);
+    // A link may bring a password or a signature of its own.
+    let has_secret =
+        |entry: &Entry| entry.url.contains('?') || entry.url.contains("://") && entry.url.contains('@');
+    if !page.iter().flat_map(|page| &page.files).any(has_secret) {
+        fetcher.cache.put(SHELF, key.as_bytes(), &page);
+    }
     Ok(page)
+}
+
+/// Whether a page without files is no listing at all. An empty listing is blank, or has the project's name as
+/// its heading.
+fn is_something_else(page: &Page, text: &str, project: Option<&str>) -> bool {
+    const SUFFIXES: [&str; 6] = [".whl", ".gz", ".zip", ".bz2", ".egg", ".exe"];
+    const SIGNS: [&str; 8] =
+        ["<form", "password", "sign in", "sign-in", "signin", "log in", "login", "http-equiv=\"refresh"];
+    let is_file = |entry: &Entry| {
+        let path = entry.url.split(['#', '?']).next().unwrap_or_default();
+        SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
+    };
+    if text.trim_start().starts_with('{') || page.files.iter().any(is_file) {
+        return false;
+    }
+    let text = text.to_lowercase().replace(['_', '.'], "-");
+    let rest = project.map_or(text.clone(), |name| text.replace(name, ""));
+    if SIGNS.iter().any(|sign| rest.contains(sign)) {
+        return true;
+    }
+    let words: String = text.split('<').map(|piece| piece.rsplit('>').next().unwrap_or_default()).collect();
+    project.is_some_and(|name| !words.trim().is_empty() && !words.contains(name))
 }
 
 fn parse(text: &str) -> Result<Page> {
@@ -187,6 +235,7 @@ fn parse(text: &str) -> Result<Page> {
                     .or(attribute("data-dist-info-metadata"))
                     .is_some()
                     .into(),
+                upload_time: attribute("data-upload-time"),
                 yanked: attribute("data-yanked").is_some().into(),
                 ..Entry::default()
             }),
@@ -194,4 +243,24 @@ fn parse(text: &str) -> Result<Page> {
         }
     }
     Ok(page)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sign_in_page_is_told_from_an_empty_listing() {
+        for (text, is_other) in [
+            ("", false),
+            ("<html><body></body></html>", false),
+            ("<h1>Links for My_Login</h1>", false),
+            ("<form></form><a href='my_login-1.tar.gz#md5=0'>file</a>", false),
+            ("<form action='/sso?next=/simple/my-login/'><input></form>", true),
+            ("<p>Please sign in to see my-login</p>", true),
+            ("<h1>Anmeldung</h1><a href='/hilfe'>Hilfe</a>", true),
+        ] {
+            assert_eq!(is_something_else(&parse(text).unwrap(), text, Some("my-login")), is_other, "{text}");
+        }
+    }
 }

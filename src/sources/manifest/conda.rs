@@ -8,6 +8,7 @@ use super::Manifest;
 use crate::CudaVersion;
 use crate::catalog::family::Family;
 use crate::error::{Error, Result};
+use crate::model::address::without_secrets;
 use crate::model::known;
 use crate::model::requirement::name_in;
 use crate::model::wheel_tags::Want;
@@ -44,6 +45,11 @@ fn parts(spec: &str) -> (String, String, &str) {
 
 impl Manifest {
     pub(super) fn add_conda_environment(&mut self, path: &Path, text: &str, want: &Want) -> Result<()> {
+        // The parser's own message quotes the lines around the fault, which may hold a password.
+        serde_saphyr::from_str::<serde::de::IgnoredAny>(text).map_err(|error| {
+            let cause = without_secrets(&error.without_snippet().to_string());
+            Error::new(format!("{}: not valid YAML: {cause}", path.display()))
+        })?;
         let environment: Environment = serde_saphyr::from_str(text).map_err(|_| {
             Error::new(format!(
                 "{}: not a conda environment file: it has no list of dependencies",

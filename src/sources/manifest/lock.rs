@@ -63,7 +63,7 @@ impl Place {
 }
 
 /// Every extra and group counts as chosen, as they do in a uv.lock.
-pub(super) fn holds(marker: &str, want: &Want) -> bool {
+pub(crate) fn holds(marker: &str, want: &Want) -> bool {
     static SELECTION: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"['"][^'"]*['"] +(?:not +)?in +(?:extras|dependency_groups)"#)
             .expect("the pattern is constant")
@@ -71,6 +71,19 @@ pub(super) fn holds(marker: &str, want: &Want) -> bool {
     let marker = SELECTION.replace_all(marker, "os_name != ''");
     requirement::parse(&format!("x; {marker}"))
         .map_or(true, |parsed| parsed.evaluate_markers(&want.markers(), &[]))
+}
+
+/// Whether a marker holds here without any extra, or with one of those that it names.
+pub(crate) fn may_hold(marker: &str, want: &Want) -> bool {
+    let Ok(parsed) = requirement::parse(&format!("x; {marker}")) else { return true };
+    let markers = want.markers();
+    let mut words = marker
+        .split(['\'', '"'])
+        .skip(1)
+        .step_by(2)
+        .filter(|word| word.ends_with(|c: char| c.is_ascii_alphanumeric()));
+    parsed.evaluate_markers(&markers, &[])
+        || words.any(|word| word.parse().is_ok_and(|extra| parsed.evaluate_markers(&markers, &[extra])))
 }
 
 impl Manifest {

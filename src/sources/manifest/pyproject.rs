@@ -11,25 +11,25 @@ use crate::model::known::normalise;
 use crate::model::requirement::name_in;
 use crate::model::wheel_tags::Want;
 
-fn at<'t>(table: &'t Table, path: &str) -> Option<&'t Value> {
+pub(crate) fn at<'t>(table: &'t Table, path: &str) -> Option<&'t Value> {
     let mut keys = path.split('.');
     let first = table.get(keys.next()?)?;
     keys.try_fold(first, |value, key| value.get(key))
 }
 
 /// A list's items, or a lone value.
-fn items(value: Option<&Value>) -> Vec<&Value> {
+pub(crate) fn items(value: Option<&Value>) -> Vec<&Value> {
     match value {
         Some(Value::Array(items)) => items.iter().collect(),
         other => other.into_iter().collect(),
     }
 }
 
-fn texts(value: Option<&Value>) -> Vec<String> {
+pub(crate) fn texts(value: Option<&Value>) -> Vec<String> {
     items(value).into_iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
-fn text<'t>(value: &'t Value, key: &str) -> Option<&'t str> {
+pub(crate) fn text<'t>(value: &'t Value, key: &str) -> Option<&'t str> {
     value.get(key)?.as_str()
 }
 
@@ -105,8 +105,7 @@ fn lines(project: &Table, choice: Option<&str>, want: &Want) -> Vec<String> {
     for (name, value) in
         at(project, "tool.poetry.dependencies").and_then(Value::as_table).into_iter().flatten()
     {
-        let applies =
-            |own: &&Value| text(own, "markers").is_none_or(|marker| super::lock::holds(marker, want));
+        let applies = |own: &&Value| poetry_entry_applies(|key| text(own, key), want);
         let Some(own) = items(Some(value)).into_iter().find(applies).filter(|_| name != "python") else {
             continue;
         };
@@ -131,9 +130,44 @@ fn of_poetry(name: &str, value: &Value) -> String {
         (texts(value.get("extras")), value.as_str().or(text(value, "version")).unwrap_or("*"));
     let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
     // Of alternatives, an installer takes the last, which is the newest.
-    let bounds: Vec<_> =
-        version.rsplit("||").next().unwrap_or(version).split(',').filter_map(poetry_bound).collect();
-    format!("{name}{extras}{}", bounds.join(","))
+    format!("{name}{extras}{}", poetry_alternatives(version).pop().unwrap_or_default())
+}
+
+/// Whether an entry of Poetry's is for this platform and Python. `get` reads one of its keys.
+pub(crate) fn poetry_entry_applies<'t>(get: impl Fn(&str) -> Option<&'t str>, want: &Want) -> bool {
+    let markers = want.markers();
+    let python = &markers.python_full_version().version;
+    let has_python = |bounds: &String| {
+        // Poetry reads a bare 3.11 as all of its patch levels.
+        let is_series = bounds.starts_with("==") && bounds.matches('.').count() == 1;
+        let bounds = if is_series { format!("{bounds}.*") } else { bounds.clone() };
+        bounds.parse::<pep440_rs::VersionSpecifiers>().map_or(true, |bounds| bounds.contains(python))
+    };
+    let has_platform = |word: &str| match word.trim().strip_prefix("!=") {
+        Some(other) => other.trim() != markers.sys_platform(),
+        None => word.trim_start_matches(['=', ' ']).trim() == markers.sys_platform(),
+    };
+    get("markers").is_none_or(|marker| super::lock::holds(marker, want))
+        && get("platform").is_none_or(|words| words.split("||").any(has_platform))
+        && get("python").is_none_or(|bounds| poetry_alternatives(bounds).iter().any(has_python))
+}
+
+/// Poetry's bounds in PEP 440's terms, once for each side of an `||`.
+pub(crate) fn poetry_alternatives(bounds: &str) -> Vec<String> {
+    let mut alternatives = Vec::new();
+    for alternative in bounds.split('|').filter(|text| !text.trim().is_empty()) {
+        // Bounds are parted by commas or spaces, and a space may also follow an operator.
+        let mut parts = Vec::new();
+        let mut operator = String::new();
+        for word in alternative.split([',', ' ']).filter(|word| !word.is_empty()) {
+            operator.push_str(word);
+            if word.contains(|c: char| !"<>=!~^".contains(c)) {
+                parts.extend(poetry_bound(&std::mem::take(&mut operator)));
+            }
+        }
+        alternatives.push(parts.join(","));
+    }
+    alternatives
 }
 
 /// `^1.2` and `~1.2` in PEP 440's terms.
@@ -158,7 +192,7 @@ fn poetry_bound(bound: &str) -> Option<String> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::poetry_bound;
+    use super::{poetry_alternatives, poetry_bound};
 
     #[test]
     fn poetry_s_bounds_mean_what_its_manual_says() {
@@ -170,6 +204,7 @@ mod tests {
         ] {
             assert_eq!(poetry_bound(own).unwrap(), usual);
         }
+        assert_eq!(poetry_alternatives(">= 2.0 <2.8 || 3 | *"), [">=2.0,<2.8", "==3", ""]);
     }
 
     proptest! {

@@ -1,8 +1,10 @@
 //! A repair as text: its plan, and its result.
 
+use std::collections::BTreeSet;
+
 use kernelfit::internal::Repair;
 
-use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, gpu_names};
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, gpu_names, joined};
 
 fn runs(repair: &Repair) -> bool {
     repair.verdict.is_some_and(|verdict| verdict.runs())
@@ -17,6 +19,26 @@ fn changes(page: &mut Page, repair: &Repair) {
     page.gap();
     page.table(&rows, &[]);
     page.gap();
+    let indexes: BTreeSet<_> = repair.changes.iter().filter_map(|change| change.index.as_ref()).collect();
+    for index in indexes {
+        let names = repair.changes.iter().filter(|change| change.index.as_ref() == Some(index));
+        let names = joined(names.map(|change| &change.name), ", ");
+        page.prose(("  ", PLAIN), &format!("From {index}: {names}"), PLAIN);
+    }
+    page.gap();
+    if let Some(diff) = &repair.diff {
+        page.command("  ", diff);
+        page.gap();
+    }
+    if !repair.files.is_empty() {
+        let verb = if repair.applied { "were" } else { "will be" };
+        page.prose(
+            ("  ", PLAIN),
+            &format!("Of the project's files, these {verb} written: {}", repair.files.join(", ")),
+            PLAIN,
+        );
+        page.gap();
+    }
 }
 
 fn remarks(page: &mut Page, repair: &Repair) {
@@ -38,10 +60,6 @@ pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
     let goal = if runs(repair) { "run" } else { "nearer to running" };
     page.prose(("", PLAIN), &format!("These changes {effect} {environment} {goal} on {gpus}"), BOLD);
     changes(page, repair);
-    if let Some(diff) = &repair.diff {
-        page.command("  ", diff);
-        page.gap();
-    }
     let bytes: u64 = repair.changes.iter().filter_map(|change| change.bytes).sum();
     page.prose(
         ("  ", PLAIN),
@@ -68,12 +86,25 @@ pub fn result(page: &mut Page, repair: &Repair) {
     remarks(page, repair);
 }
 
+/// What takes back a fix that was cut short.
+pub fn recovery(page: &mut Page, repair: &Repair) {
+    let environment = repair.environment.display();
+    page.prose(
+        ("", PLAIN),
+        &format!("An earlier fix of {environment} was cut short. These changes take it back"),
+        BOLD,
+    );
+    changes(page, repair);
+    remarks(page, repair);
+}
+
 pub fn undone(page: &mut Page, repair: &Repair) {
     let environment = repair.environment.display();
-    if repair.changes.is_empty() {
+    if repair.changes.is_empty() && repair.notes.is_empty() {
         return page.prose(("", PLAIN), &format!("There is no fix to undo in {environment}."), PLAIN);
     }
     let verb = if repair.applied { "is" } else { "would be" };
-    page.prose(("✓ ", GOOD), &format!("{environment} {verb} as it was before the fix"), BOLD);
+    page.prose(("✓ ", GOOD), &format!("The last fix of {environment} {verb} taken back"), BOLD);
     changes(page, repair);
+    remarks(page, repair);
 }

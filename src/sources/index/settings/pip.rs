@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Layer, is_on, settings_folders};
-use crate::Options;
+use super::{Layer, Policy, is_on, settings_folders};
 use crate::error::{Context, Result};
 use crate::files::{read_text, variable};
 
@@ -17,11 +16,12 @@ fn layer(get: impl Fn(&str) -> Option<String>) -> Layer {
         no_index: get("no-index").as_deref().map(is_on),
         certificates: get("cert"),
         proxy: get("proxy"),
+        ..Layer::default()
     }
 }
 
-pub(super) fn variables() -> Layer {
-    layer(|name| variable(&format!("PIP_{}", name.replace('-', "_").to_ascii_uppercase())))
+fn in_variable(name: &str) -> Option<String> {
+    variable(&format!("PIP_{}", name.replace('-', "_").to_ascii_uppercase()))
 }
 
 /// One line for each setting. As in Python's configparser, a line goes on only where it is indented beyond
@@ -47,16 +47,13 @@ fn unfolded(text: &str) -> String {
 }
 
 /// Most binding first.
-fn paths(options: &Options) -> Vec<PathBuf> {
+fn paths(environment: Option<&Path>) -> Vec<PathBuf> {
     let name = if cfg!(windows) { "pip.ini" } else { "pip.conf" };
     let chosen = variable("PIP_CONFIG_FILE").map(PathBuf::from);
     if chosen.as_ref().is_some_and(|path| path == Path::new("/dev/null") || path == Path::new("nul")) {
         return Vec::new();
     }
-    let site = options
-        .env
-        .clone()
-        .or_else(|| variable("VIRTUAL_ENV").or_else(|| variable("CONDA_PREFIX")).map(PathBuf::from));
+    let site = environment.map(Path::to_owned);
     let mut folders = settings_folders().into_iter().map(|folder| folder.join("pip"));
     let legacy = std::env::home_dir().map(|home| home.join(if cfg!(windows) { "pip" } else { ".pip" }));
     // A chosen file takes the place of the user's.
@@ -69,21 +66,55 @@ fn paths(options: &Options) -> Vec<PathBuf> {
     chosen.iter().cloned().chain(folders.map(|folder| folder.join(name))).collect()
 }
 
-/// `[install]` in any file comes before `[global]` in every file.
-pub(super) fn files(options: &Options) -> Result<Layer> {
-    let syntax = || ini::ParseOption { enabled_quote: false, enabled_escape: false, ..Default::default() };
-    let read = |path: PathBuf| {
-        Some(ini::Ini::load_from_str_opt(&unfolded(&read_text(&path).ok()?), syntax()).about(path.display()))
-    };
-    let files = paths(options).into_iter().filter_map(read).collect::<Result<Vec<_>>>()?;
-    Ok(layer(|name| {
+/// pip's files, the most binding first.
+pub(super) struct Files(Vec<ini::Ini>);
+
+impl Files {
+    pub fn read(environment: Option<&Path>) -> Result<Self> {
+        let mut files = Vec::new();
+        for path in paths(environment) {
+            let Ok(text) = read_text(&path) else { continue };
+            let syntax =
+                ini::ParseOption { enabled_quote: false, enabled_escape: false, ..Default::default() };
+            files.push(ini::Ini::load_from_str_opt(&unfolded(&text), syntax).about(path.display())?);
+        }
+        Ok(Self(files))
+    }
+
+    /// `[install]` in any file comes before `[global]` in every file.
+    fn get(&self, name: &str) -> Option<String> {
         let sections = ["install", "global"]
             .into_iter()
-            .flat_map(|section| files.iter().filter_map(move |file| file.section(Some(section))));
+            .flat_map(|section| self.0.iter().filter_map(move |file| file.section(Some(section))));
         let is_it = |(key, value): &(&str, &str)| {
             key.trim().trim_start_matches("--").replace('_', "-").eq_ignore_ascii_case(name)
                 && !value.trim().is_empty()
         };
         sections.flatten().find(is_it).map(|(_, value)| value.to_owned())
-    }))
+    }
+
+    pub fn layer(&self) -> Layer {
+        layer(|name| self.get(name))
+    }
+
+    pub fn policy(&self) -> Policy {
+        let get = |name: &str| in_variable(name).or_else(|| self.get(name));
+        let is_set = |name: &str| get(name).as_deref().is_some_and(is_on);
+        Policy {
+            constraints: get("constraint")
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(PathBuf::from)
+                .collect(),
+            requires_hashes: is_set("require-hashes"),
+            exclude_newer: get("uploaded-prior-to"),
+            other_destination: ["target", "prefix", "root"].into_iter().find(|name| get(name).is_some()),
+            installs_for_user: is_set("user"),
+            ..Policy::default()
+        }
+    }
+}
+
+pub(super) fn variables() -> Layer {
+    layer(in_variable)
 }

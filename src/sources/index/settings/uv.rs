@@ -1,14 +1,20 @@
 //! uv's variables and files.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Layer, is_on, settings_folders};
+use super::{Layer, Policy, is_on, login_variables, settings_folders, with_login};
 use crate::error::{Context, Result};
 use crate::files::{parse_toml, read_text, variable};
+use crate::model::installation::ProjectTool;
 use crate::model::known;
 use crate::model::variant::Variant;
+use crate::model::wheel_tags::Want;
+use crate::sources::manifest::lock::holds;
+use crate::sources::manifest::pyproject::{at, items, text};
+use crate::sources::project::Project;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -19,33 +25,30 @@ struct Table {
     find_links: Vec<String>,
     no_index: Option<bool>,
     index_strategy: Option<String>,
+    constraint_dependencies: Vec<String>,
+    require_hashes: Option<bool>,
+    exclude_newer: Option<toml::Value>,
+    exclude_newer_package: BTreeMap<String, toml::Value>,
+    target: Option<String>,
+    prefix: Option<String>,
     pip: Option<Box<Table>>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "kebab-case")]
 struct Index {
     name: String,
     url: String,
     default: bool,
     explicit: bool,
     format: String,
+    ignore_error_codes: Vec<u16>,
 }
 
 /// An index's credentials may stand in variables that are named after it.
 fn with_credentials(name: &str, address: &str) -> String {
-    let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let [user, password] = ["USERNAME", "PASSWORD"].map(|part| variable(&format!("UV_INDEX_{name}_{part}")));
-    let Some(mut url) = address.parse::<url::Url>().ok().filter(|_| user.is_some() || password.is_some())
-    else {
-        return address.to_owned();
-    };
-    let escaped = |text: String| text.replace('%', "%25");
-    let _ = (
-        url.set_username(&user.map(escaped).unwrap_or_default()),
-        url.set_password(password.map(escaped).as_deref()),
-    );
-    url.into()
+    let [user, password] = login_variables(ProjectTool::Uv, name).map(|name| variable(&name));
+    with_login(address, user, password)
 }
 
 fn if_any(values: Vec<String>) -> Option<Vec<String>> {
@@ -98,47 +101,143 @@ fn read(path: &Path) -> Result<Option<Table>> {
         .transpose()
 }
 
-/// The settings of each file, with its folder. Most binding first.
-fn tables() -> Result<Vec<(Table, std::path::PathBuf)>> {
-    let with_folder = |path: std::path::PathBuf| {
-        Some(read(&path).transpose()?.map(|table| (table, path.with_file_name(""))))
-    };
-    if let Some(path) = variable("UV_CONFIG_FILE") {
-        return with_folder(path.into()).into_iter().collect();
-    }
-    if variable("UV_NO_CONFIG").as_deref().is_some_and(is_on) {
-        return Ok(Vec::new());
-    }
-    let here = std::env::current_dir().unwrap_or_default();
-    let in_project =
-        here.ancestors().flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
-    let elsewhere =
-        settings_folders().into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv/uv.toml"));
-    in_project.filter_map(with_folder).take(1).chain(elsewhere.filter_map(with_folder)).collect()
-}
+/// The settings of each file, with its folder. The most binding comes first.
+pub(super) struct Files(Vec<(Table, PathBuf)>);
 
-/// Lists add up over the files, and paths start at the folder of theirs.
-pub(super) fn files() -> Result<Layer> {
-    let (mut layer, mut strategy, mut indexes, mut links) = (Layer::default(), None, Vec::new(), Vec::new());
-    for (top, folder) in tables()? {
-        let placed = |address: &String| {
-            if address.contains("://") { address.clone() } else { folder.join(address).display().to_string() }
-        };
-        for index in top.index.iter().filter(|index| !index.explicit) {
-            let address = with_credentials(&index.name, &placed(&index.url));
-            match index {
-                _ if index.format == "flat" => links.push(address),
-                _ if index.default => layer.index_url = layer.index_url.or(Some(address)),
-                _ => indexes.push(address),
-            }
+impl Files {
+    /// The search for a project's file starts at `folder`.
+    pub fn read(folder: Option<&Path>) -> Result<Self> {
+        let with_folder =
+            |path: PathBuf| Some(read(&path).transpose()?.map(|table| (table, path.with_file_name(""))));
+        if let Some(path) = variable("UV_CONFIG_FILE") {
+            return with_folder(path.into()).into_iter().collect::<Result<_>>().map(Self);
         }
-        for table in top.pip.as_deref().into_iter().chain([&top]) {
+        if variable("UV_NO_CONFIG").as_deref().is_some_and(is_on) {
+            return Ok(Self(Vec::new()));
+        }
+        let above = folder.into_iter().flat_map(Path::ancestors);
+        let in_project = above.flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
+        let elsewhere =
+            settings_folders().into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv/uv.toml"));
+        let all = in_project.filter_map(with_folder).take(1).chain(elsewhere.filter_map(with_folder));
+        all.collect::<Result<_>>().map(Self)
+    }
+
+    /// Each table with its file's folder. The `[pip]` tables are for `uv pip` alone.
+    fn tables(&self, is_for_a_project: bool) -> Vec<(&Table, &Path)> {
+        let mut tables = Vec::new();
+        for (top, folder) in &self.0 {
+            if let Some(pip) = top.pip.as_deref().filter(|_| !is_for_a_project) {
+                tables.push((pip, &**folder));
+            }
+            tables.push((top, &**folder));
+        }
+        tables
+    }
+
+    /// Lists add up over the files.
+    pub fn layer(&self, is_for_a_project: bool) -> Layer {
+        let mut layer = Layer::default();
+        let mut strategy = None;
+        let mut indexes = Vec::new();
+        let mut links = Vec::new();
+        for (table, folder) in self.tables(is_for_a_project) {
+            for index in &table.index {
+                let address = index.add_to(&mut layer, folder);
+                if index.default && !index.explicit {
+                    layer.index_url = layer.index_url.or(Some(address));
+                } else if !index.explicit {
+                    indexes.push(address);
+                }
+            }
+            let placed = |address: &String| placed(address, folder);
             layer.index_url = layer.index_url.or(table.index_url.as_ref().map(placed));
             layer.no_index = layer.no_index.or(table.no_index);
             strategy = strategy.or(table.index_strategy.clone());
             indexes.extend(table.extra_index_url.iter().map(placed));
             links.extend(table.find_links.iter().map(placed));
         }
+        Layer { extra: extra(indexes, strategy), find_links: if_any(links), ..layer }
     }
-    Ok(Layer { extra: extra(indexes, strategy), find_links: if_any(links), ..layer })
+
+    pub fn policy(&self, is_for_a_project: bool) -> Policy {
+        let date = |value: &toml::Value| match value {
+            toml::Value::Datetime(date) => Some(date.to_string()),
+            other => other.as_str().map(str::to_owned),
+        };
+        let constraints = variable("UV_CONSTRAINT").unwrap_or_default();
+        let mut policy = Policy {
+            constraints: constraints.split_whitespace().map(PathBuf::from).collect(),
+            exclude_newer: variable("UV_EXCLUDE_NEWER"),
+            ..Policy::default()
+        };
+        let mut requires_hashes = variable("UV_REQUIRE_HASHES").as_deref().map(is_on);
+        for (table, _) in self.tables(is_for_a_project) {
+            requires_hashes = requires_hashes.or(table.require_hashes);
+            policy.exclude_newer = policy.exclude_newer.or(table.exclude_newer.as_ref().and_then(date));
+            for (name, value) in &table.exclude_newer_package {
+                policy.exclude_newer_by_name.entry(known::normalise(name)).or_insert(date(value));
+            }
+            if table.target.is_some() || table.prefix.is_some() {
+                policy.other_destination = Some(if table.target.is_some() { "target" } else { "prefix" });
+            }
+            // A project's own constraints are read with the rest of its pyproject.toml.
+            if !is_for_a_project {
+                policy.constraint_lines.extend(table.constraint_dependencies.iter().cloned());
+            }
+        }
+        Policy { requires_hashes: requires_hashes == Some(true), ..policy }
+    }
+}
+
+/// A path starts at the folder of its file.
+fn placed(address: &str, folder: &Path) -> String {
+    if address.contains("://") {
+        address.to_owned()
+    } else {
+        crate::files::without_dots(&folder.join(address)).display().to_string()
+    }
+}
+
+impl Index {
+    /// Notes what is special about it, and returns its address.
+    fn add_to(&self, layer: &mut Layer, folder: &Path) -> String {
+        let address = with_credentials(&self.name, &placed(&self.url, folder));
+        layer.named.push((self.name.clone(), address.clone()));
+        if self.format == "flat" {
+            layer.flat.push(address.clone());
+        }
+        if self.ignore_error_codes.contains(&403) {
+            layer.refusing.push(address.clone());
+        }
+        address
+    }
+}
+
+/// What `[tool.uv.sources]` binds to an index on this platform, in the project and in its members.
+pub(super) fn sources(project: &Project, want: &Want) -> Result<Layer> {
+    let mut layer = Layer::default();
+    for path in project.files() {
+        let table: toml::Table =
+            parse_toml(&read_text(&path).about(path.display())?).about(path.display())?;
+        for index in items(at(&table, "tool.uv.index")) {
+            if let Ok(index) = index.clone().try_into::<Index>() {
+                index.add_to(&mut layer, &path.with_file_name(""));
+            }
+        }
+        for (name, sources) in
+            at(&table, "tool.uv.sources").and_then(toml::Value::as_table).into_iter().flatten()
+        {
+            let mut sources = items(Some(sources));
+            sources.retain(|source| text(source, "marker").is_none_or(|marker| holds(marker, want)));
+            // Where an extra or a group chooses the source, only the lock file tells which is installed.
+            if let [source] = sources[..]
+                && source.get("extra").or(source.get("group")).is_none()
+                && let Some(index) = text(source, "index")
+            {
+                layer.bound.push((known::normalise(name), index.to_owned()));
+            }
+        }
+    }
+    Ok(layer)
 }

@@ -1,0 +1,192 @@
+//! Writes a plan's versions into the project's files.
+//!
+//! A pin goes into the entry that the package already has on this platform, in the table where it stands. What is
+//! added gets a marker for this platform, so that other platforms stay as they are.
+
+use toml_edit::{DocumentMut, InlineTable, Value};
+
+use super::document::{self, append, replace, set, table};
+use super::entries::{Entry, POETRY_PINS};
+use super::sources::Move;
+use super::{Edit, ProjectFiles};
+use crate::catalog::lookup::on_publishers_index;
+use crate::error::{Context, Result};
+use crate::mend::PackageChange;
+use crate::model::installation::ProjectTool;
+use crate::model::requirement::name_in;
+use crate::sources::manifest::pyproject::at;
+
+/// A line of PEP 508 with `==version` in place of its bounds. Its name, extras and marker stay as they are written.
+pub(in crate::mend) fn pinned(line: &str, version: &str) -> String {
+    let line = line.trim();
+    let mut end = name_in(line).len();
+    if line[end..].trim_start().starts_with('[') {
+        end = line.find(']').map_or(end, |place| place + 1);
+    }
+    let marker = line.rsplit_once(';').map(|(_, marker)| format!("; {}", marker.trim()));
+    format!("{}=={version}{}", &line[..end], marker.unwrap_or_default())
+}
+
+impl ProjectFiles {
+    /// The pyproject.toml files that change. `may_add` says whether a package may become a new dependency.
+    pub fn edits(&self, changes: &[PackageChange], may_add: bool) -> Result<Vec<Edit>> {
+        let mut documents = Vec::new();
+        for own in &self.documents {
+            documents.push(document::parse(&own.text).about(own.path.display())?);
+        }
+        let untouched: Vec<_> = documents.iter().map(ToString::to_string).collect();
+        for change in changes.iter().filter(|change| change.from != change.to && !change.by_conda) {
+            self.write_change(&mut documents, change, may_add).about(self.documents[0].path.display())?;
+        }
+        let mut edits = Vec::new();
+        for (place, own) in self.documents.iter().enumerate() {
+            if documents[place].to_string() != untouched[place] {
+                let after = document::text_like(&documents[place], &own.text);
+                edits.push(Edit { path: own.path.clone(), before: own.text.clone(), after });
+            }
+        }
+        Ok(edits)
+    }
+
+    /// The marker that holds on this platform.
+    pub(super) fn marker(&self) -> String {
+        format!("sys_platform == '{}'", self.want.markers().sys_platform())
+    }
+
+    fn write_change(
+        &self,
+        documents: &mut [DocumentMut],
+        change: &PackageChange,
+        may_add: bool,
+    ) -> Result<(), String> {
+        let Some(new) = change.new_version() else { return Ok(()) };
+        let name = &change.name;
+        let mut entries: Vec<_> = self
+            .entries
+            .iter()
+            .filter(|entry| entry.name == *name && self.is_in_use(entry) && self.is_editable(entry))
+            .collect();
+        entries.sort_by_key(|entry| &entry.list);
+        if self.project.tool.is_none() {
+            // Without a lock file nothing takes the repair back, so only a bound that is in the way is edited.
+            for entry in entries.iter().filter(|entry| !entry.allows(&new)) {
+                pin(documents, entry, &new.clone().without_local().to_string());
+            }
+            return Ok(());
+        }
+        let is_added = change.is_implied && may_add;
+        let comes_along = change.from.is_none() && may_add;
+        if !self.holds(name) && !comes_along {
+            return Ok(());
+        }
+
+        let movement = self.movement(change);
+        // The source chooses the variant, so that the same pin serves every platform.
+        let is_from_publisher =
+            change.link.as_ref().is_some_and(|link| on_publishers_index(link.url.as_str()).is_some());
+        let has_source = matches!(movement, Move::ToIndex(_) | Move::ToWheel(_));
+        let version = if has_source || is_from_publisher { new.clone().without_local() } else { new.clone() }
+            .to_string();
+        for (place, entry) in entries.iter().enumerate() {
+            if place == 0 || !entry.allows(&new) || entry.origin.is_some() {
+                pin(documents, entry, &version);
+            }
+        }
+        // A source counts only for a direct dependency.
+        let is_direct = entries.iter().any(|entry| entry.list.is_of_dependencies());
+        let line = format!("{name}=={version}; {}", self.marker());
+        let mut new_entry = None;
+        if !is_direct && (is_added || has_source) {
+            new_entry = self.add_dependency(&mut documents[0], name, &version, &line)?;
+        } else if entries.is_empty() && change.from.is_some() && !change.is_forced {
+            self.add_constraint(&mut documents[0], name, &version, &line)?;
+        }
+        self.write_source(documents, name, &movement, &entries, new_entry)
+    }
+
+    /// Returns the way to the new entry, if it is in Poetry's own table.
+    fn add_dependency(
+        &self,
+        document: &mut DocumentMut,
+        name: &str,
+        version: &str,
+        line: &str,
+    ) -> Result<Option<Vec<document::Step>>, String> {
+        if self.project.tool == Some(ProjectTool::Poetry)
+            && at(&self.documents[0].table, "project.dependencies").is_none()
+        {
+            set(table(document, &["tool", "poetry", "dependencies"])?, name, self.poetry_pin(version));
+            return Ok(Some(document::steps(&["tool", "poetry", "dependencies", name])));
+        }
+        // The root of a workspace may be no project itself.
+        if self.documents[0].table.contains_key("project") {
+            append(table(document, &["project"])?, "dependencies", line.into())?;
+        } else {
+            append(table(document, &["dependency-groups"])?, "dev", line.into())?;
+        }
+        Ok(None)
+    }
+
+    fn add_constraint(
+        &self,
+        document: &mut DocumentMut,
+        name: &str,
+        version: &str,
+        line: &str,
+    ) -> Result<(), String> {
+        if self.project.tool == Some(ProjectTool::Uv) {
+            return append(table(document, &["tool", "uv"])?, "constraint-dependencies", line.into());
+        }
+        set(table(document, &["tool", "poetry", "group", POETRY_PINS])?, "optional", true.into());
+        set(
+            table(document, &["tool", "poetry", "group", POETRY_PINS, "dependencies"])?,
+            name,
+            self.poetry_pin(version),
+        );
+        Ok(())
+    }
+
+    fn poetry_pin(&self, version: &str) -> Value {
+        InlineTable::from_iter([("version", version), ("markers", &self.marker())]).into()
+    }
+}
+
+fn pin(documents: &mut [DocumentMut], entry: &Entry, version: &str) {
+    let Some(item) = document::item(&mut documents[entry.document], &entry.path) else { return };
+    if let Some(table) = item.as_table_like_mut() {
+        table.remove("url");
+        set(item, "version", version.into());
+    } else if entry.is_poetry_s {
+        replace(item, version.into());
+    } else {
+        let line = item.as_str().unwrap_or_default();
+        let new = pinned(line, version);
+        // A pin that is right already keeps its quotes and spaces.
+        if new.replace(' ', "") != line.replace(' ', "") {
+            replace(item, new.into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::requirement::{bounds, parse};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_pin_changes_the_bounds_alone(
+            line in r"(Ops|my_ops\.x)( ?\[a(, b)?\])?(| ?>=1, ?<4| \(==3\)| @ https://a\.example/o\.whl )(; ?os_name == 'nt')?",
+            version in "[1-9]\\.[0-9]",
+        ) {
+            let old = parse(&line).unwrap();
+            let new = parse(&pinned(&line, &version)).unwrap();
+            prop_assert_eq!((&new.name, &new.extras, &new.marker), (&old.name, &old.extras, &old.marker));
+            prop_assert_eq!(bounds(&new).to_string(), format!("=={version}"));
+        }
+    }
+}
