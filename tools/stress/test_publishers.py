@@ -1,18 +1,18 @@
 """The addresses of PyTorch and of other makers, stood in for by a loopback proxy that answers by itself."""
 
-import json
-import os
 import ssl
 import subprocess
 import sys
 
 import pytest
+import shop
 import trustme
-from support import PROGRAM, Package, fixture
-from workshop import K40_CODE, K80_CODE, Handler, Server
+from shop import NEW, Shop
+from support import Package, fixture
+from workshop import K40_CODE, K80_CODE, Handler, Reply
 
 HOSTS = ["download.pytorch.org", "github.com", "data.pyg.org", "download.openmmlab.com", "abetlen.github.io"]
-NEW = "cu12-86.so"
+PYTORCH = f"https://{HOSTS[0]}/whl"
 PYTHON = f"cp3{sys.version_info[1]}"
 
 
@@ -25,38 +25,46 @@ class Tunnel(Handler):
         self.close_connection = False
 
 
-class World(Server):
-    """An index, the publishers, and an environment."""
+class World(Shop):
+    """A shop that also answers for the publishers."""
 
     def __init__(self, folder, installer="pip"):
-        super().__init__()
+        super().__init__(folder, installer)
         self.RequestHandlerClass, self.tls = Tunnel, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        authority, self.env = trustme.CA(), folder / "env"
+        authority, self.gpu = trustme.CA(), ""
         authority.issue_cert(*HOSTS).configure_cert(self.tls)
         authority.cert_pem.write_to_path(folder / "ca.pem")
-        self.variables = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(folder),
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": f"{self.url}/simple",
-            "PIP_CERT": str(folder / "ca.pem"),
-            "https_proxy": self.url,
-        }
-        make = ["uv", "venv", "-qp", sys.executable] if installer == "uv" else [sys.executable, "-m", "venv"]
-        subprocess.run([*make, self.env], check=True)
+        for name in ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+            self.variables[name] = str(folder / "ca.pem")
+        self.variables["https_proxy"] = self.url
 
     def ask(self, *words):
-        command = [PROGRAM, *words, "--env", self.env, "--json"]
-        return json.loads(subprocess.run(command, capture_output=True, env=self.variables).stdout)
+        return self.run(*words, "--json").json()
 
-    def python(self, program):
-        return subprocess.check_output([self.env / "bin/python", "-c", program], text=True).strip()
+    def with_torch(self):
+        """The default build of 2.8.0 is too new for a GTX 1080 Ti, and so is the one for CUDA 12.8."""
+        self.gpu = "1080ti"
+        # PyTorch's index answers 403 for what it does not have.
+        self.reply = lambda request: (
+            Reply(403) if request.path not in self.files and "/whl" in request.path else request.answer()
+        )
+        for page, build in [
+            ("/public/torch/", torch("2.8.0", "12.8", NEW)),
+            ("/whl/cu126/torch/", torch("2.8.0+cu126", "12.6", K40_CODE)),
+            ("/whl/cu128/torch/", torch("2.8.0+cu128", "12.8", NEW)),
+            ("/whl/cpu/torch/", torch("2.8.0+cpu", "", "cpu.so")),
+        ]:
+            self.offer(page, build.wheel_name, build.wheel())
+        return self
+
+    def torch_version(self):
+        return self.run_python("import torch; print(torch.__version__)")
 
 
 def torch(version, cuda, code):
     files = {
         "torch/__init__.py": f"__version__ = '{version}'".encode(),
-        "torch/version.py": f"__version__ = '{version}'\ncuda = '{cuda}'\n".encode(),
+        "torch/version.py": f"__version__ = '{version}'\ncuda = {cuda or None!r}\n".encode(),
         "torch/lib/libtorch_cuda.so": fixture(code),
     }
     return Package("torch", version, files)
@@ -70,18 +78,85 @@ def extension(name, version, code):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_fix_takes_the_same_release_from_pytorch_s_own_index(tmp_path, installer):
     with World(tmp_path, installer) as world:
-        default, variant = torch("2.8.0", "12.8", NEW), torch("2.8.0+cu126", "12.6", K40_CODE)
-        world.offer("/simple/torch/", default.wheel_name, default.wheel())
-        world.offer("/whl/cu126/torch/", variant.wheel_name, variant.wheel())
-        (tmp_path / default.wheel_name).write_bytes(default.wheel())
-        install = ["uv", "pip", "install", "-qn", "-p", world.env, tmp_path / default.wheel_name]
-        subprocess.run(install, check=True)
+        world.with_torch().install("torch").mend()
+        assert world.torch_version() == "2.8.0+cu126"
+        world.undo()
+        assert world.torch_version() == "2.8.0"
 
-        repair = world.ask("fix", "--yes", "--gpu", "1080ti")
-        assert (repair.get("applied"), repair.get("verdict")) == (True, "runs"), json.dumps(repair)
-        assert world.python("import torch; print(torch.__version__)") == "2.8.0+cu126"
-        world.ask("fix", "--undo")
-        assert world.python("import torch; print(torch.__version__)") == "2.8.0"
+
+def uv_index(variant):
+    return f'[[tool.uv.index]]\nname = "{variant}"\nurl = "{PYTORCH}/{variant}"\nexplicit = true\n'
+
+
+BY_EXTRA = """[project.optional-dependencies]
+cpu = ["torch>=2"]
+gpu = ["torch>=2.1"]
+[tool.uv]
+conflicts = [[{ extra = "cpu" }, { extra = "gpu" }]]
+[tool.uv.sources]
+torch = [{ index = "cpu", extra = "cpu" }, { index = "cu128", extra = "gpu" }]
+"""
+OF_POETRY = f'[tool.poetry.dependencies]\npython = "~{shop.PYTHON}"\n'
+POETRY_SOURCE = f'[[tool.poetry.source]]\nname = "cu128"\nurl = "{PYTORCH}/cu128"\npriority = "explicit"\n'
+# Each project's tool, its dependencies and its tables, and what has to stand in its pyproject.toml afterwards.
+PROJECTS = {
+    "uv": ("uv", '"torch"', "", "marker = \"sys_platform == 'linux'\""),
+    "uv, through another": ("uv", '"user"', "", '"user", "torch==2.8.0; '),
+    "uv, cu128": (
+        "uv",
+        '"torch"',
+        uv_index("cu128") + '[tool.uv.sources]\ntorch = { index = "cu128" }\n',
+        '"pytorch-cu126"',
+    ),
+    "uv, cpu": (
+        "uv",
+        '"torch"',
+        uv_index("cpu") + '[tool.uv.sources]\ntorch = { index = "cpu" }\n',
+        '"pytorch-cu126"',
+    ),
+    "uv, by extra": (
+        "uv",
+        "",
+        BY_EXTRA + uv_index("cpu") + uv_index("cu128"),
+        'cpu = ["torch>=2"]\ngpu = ["torch==2.8.0"]',
+    ),
+    "poetry": ("poetry", "", OF_POETRY + 'torch = "^2"\n', "sys_platform != 'linux'"),
+    "poetry, through another": ("poetry", "", OF_POETRY + 'user = "*"\n', '"pytorch-cu126"'),
+    "poetry, cu128": (
+        "poetry",
+        "",
+        OF_POETRY + 'torch = { version = "^2", source = "cu128" }\n' + POETRY_SOURCE,
+        '"pytorch-cu126"',
+    ),
+    "poetry, a project table": ("poetry", "", shop.head('"torch"'), '["torch==2.8.0"]'),
+}
+
+
+@pytest.mark.parametrize("layout", PROJECTS)
+def test_a_project_s_source_moves_to_pytorch_s_own_index(tmp_path, layout):
+    tool, needs, tables, expected = PROJECTS[layout]
+    extra = ["--extra", "gpu"] if "extra" in layout else []
+    with World(tmp_path, "uv") as world:
+        world.with_torch().publish("user", "1", requires=["torch"])
+        world.uv_project(needs, tables, *extra) if tool == "uv" else world.poetry_project(tables)
+        before = world.read(), world.torch_version()
+        world.mend()
+        assert expected in world.read()
+        world.tool(tool, "sync", *(["--locked", *extra] if tool == "uv" else []))
+        assert world.torch_version() == "2.8.0+cu126"
+        world.undo()
+        assert (world.read(), world.torch_version()) == before
+
+
+def test_a_project_leaves_pytorch_s_index_when_that_does_not_answer(tmp_path):
+    with World(tmp_path, "uv") as world:
+        older = torch("2.7.1", "12.6", K40_CODE)
+        world.with_torch().offer("/public/torch/", older.wheel_name, older.wheel())
+        world.uv_project(*PROJECTS["uv, cu128"][1:3])
+        world.variables["https_proxy"] = "http://127.0.0.1:1"
+        world.mend()
+        world.tool("uv", "sync", "--locked")
+        assert world.torch_version() == "2.7.1"
 
 
 # A package, its version, the torch that it goes with, and the page that lists its wheel.
@@ -97,9 +172,9 @@ LAYOUTS = [
 def test_a_makers_wheel_is_read_and_its_command_installs_it(tmp_path, name, version, host, page):
     with World(tmp_path) as world:
         module = name.replace("-", "_")
-        world.offer(f"/simple/{name}/", f"{module}-{version}.tar.gz", b"")
+        world.offer(f"/public/{name}/", f"{module}-{version}.tar.gz", b"")
         if host:
-            world.offer("/simple/torch/", torch(*host, NEW).wheel_name, torch(*host, NEW).wheel())
+            world.offer("/public/torch/", torch(*host, NEW).wheel_name, torch(*host, NEW).wheel())
 
         def publish(code):
             if page:
@@ -112,7 +187,7 @@ def test_a_makers_wheel_is_read_and_its_command_installs_it(tmp_path, name, vers
                 world.put(path, extension(name, f"{version}+cu12torch2.8cxx11abiTRUE", code).wheel())
 
         def resolve():
-            return world.ask("resolve", name, "--gpu", "3090", "--index-url", f"{world.url}/simple")
+            return world.ask("resolve", name, "--gpu", "3090", "--index-url", world.index("public"))
 
         assert "have no wheel" in str(resolve()["limits"])
         publish(K80_CODE)
@@ -124,4 +199,4 @@ def test_a_makers_wheel_is_read_and_its_command_installs_it(tmp_path, name, vers
         assert choice, answer["limits"]
         assert (choice["verdict"], choice["evidence"]) == ("runs", "binaries"), choice
         subprocess.run(choice["command"] + " -q", shell=True, env=world.variables, check=True)
-        assert world.python(f"import {module}; print('imported')") == "imported"
+        assert world.run_python(f"import {module}; print('imported')") == "imported"
