@@ -226,11 +226,8 @@ pub fn plan_fix<'a>(machines: &'a [Machine], options: &Options, request: &FixReq
     let environment = Environment::active(options)?;
     // From here on, the settings are those of this environment, whatever the current folder holds.
     let options = Options { env: Some(environment.location()), ..options.clone() };
-    let mut repair = Repair::of(&environment, machines);
+    let repair = Repair::of(&environment, machines);
     let lock = if request.dry_run { None } else { Some(journal::lock(&environment)?) };
-    if journals::latest_is_unfinished(&environment.root) && !request.only_reads {
-        repair.notes.push(undo::note_on_unfinished(&environment));
-    }
     let before = read(&environment, machines, &options)?;
     let mut plan = FixPlan {
         repair,
@@ -245,6 +242,9 @@ pub fn plan_fix<'a>(machines: &'a [Machine], options: &Options, request: &FixReq
         lock,
     };
     plan.choose()?;
+    if journals::latest_is_unfinished(&plan.environment.root) && !request.only_reads {
+        undo::mention_the_unfinished(&plan.environment, &mut plan.repair);
+    }
     if !request.dry_run {
         plan.seen = Snapshot::of(&plan.environment, &plan.repair.changes);
     }

@@ -3,35 +3,33 @@
 mod any;
 mod catalogued;
 mod fresh;
+mod listed;
 mod prebuilt;
 #[cfg(test)]
 mod tests;
 
 use crate::catalog::family::{FAMILIES, Family};
 use crate::choose::Chooser;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::model::installation::Installation;
 use crate::model::{known, requirement};
+use crate::sources::env::Environment;
 use crate::sources::open::Sources;
 use crate::{Machine, Options, Resolution, ResolveRequest};
 
 /// Finds the newest matching set of `packages` that runs on every GPU of `machines`.
 ///
-/// `packages` are requirements, such as `torch<2` or `jax[cuda12]`.
-/// With none, the first package of the catalog is meant.
+/// `packages` are requirements, such as `torch<2` or `jax[cuda12]`, or the paths of files that list them: a
+/// requirements file, a `pyproject.toml` or a project's folder. With none, the first package of the catalog is meant.
 pub fn resolve(
     packages: &[impl AsRef<str>],
     machines: &[Machine],
     options: &Options,
     request: &ResolveRequest,
 ) -> Result<Resolution> {
-    let mut roots = Vec::new();
-    for text in packages.iter().map(AsRef::as_ref) {
-        roots.push(requirement::parse(text).map_err(|_| {
-            let name = requirement::name_in(requirement::EXAMPLE);
-            Error::new(format!("\"{text}\" is not a package with bounds, such as {name} or \"{name}<2\""))
-        })?);
-    }
+    let listed::Asked { roots, options, constraints, overridden, unread } =
+        listed::read(packages, machines, options)?;
+    let options = &options;
     crate::JudgedGpu::all_known(machines)?;
     let sources = Sources::new(options, machines);
     let (mut destination, expander) = (Installation::of(Vec::new()), sources.expander()?);
@@ -42,8 +40,20 @@ pub fn resolve(
     let is_member = |family: &Family, root: &requirement::Requirement| {
         Family::of(root.name.as_ref()).is_some_and(|own| own.lead() == family.lead())
     };
-    let Some(family) = first.filter(|family| roots.iter().all(|root| is_member(family, root))) else {
-        let question = any::Question { machines, options, destination: &destination, format: request.format };
+    let is_plain = constraints.is_empty() && unread.is_empty();
+    let Some(family) = first.filter(|family| is_plain && roots.iter().all(|root| is_member(family, root)))
+    else {
+        let installed = sources.environment()?.map(Environment::installed).unwrap_or_default();
+        let question = any::Question {
+            machines,
+            options,
+            destination: &destination,
+            format: request.format,
+            installed: installed.into_iter().map(|(package, _)| package).collect(),
+            constraints,
+            overridden,
+            unread,
+        };
         if cfg!(target_family = "wasm") {
             return question.answer_from_the_catalog(&roots);
         }

@@ -12,7 +12,7 @@ mod screen;
 mod shelf;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use pep440_rs::{Version, VersionSpecifiers};
 use pubgrub::Ranges;
@@ -66,6 +66,8 @@ pub(crate) struct Solver<'a> {
     /// How often a package has failed in a way that the release before may not.
     strikes: RefCell<HashMap<String, usize>>,
     notes: RefCell<Vec<String>>,
+    /// Requirements of which no release installs here, and that were left out.
+    left_out: RefCell<BTreeSet<String>>,
 }
 
 /// One package of a solution.
@@ -99,6 +101,7 @@ impl<'a> Solver<'a> {
             further: RefCell::default(),
             strikes: RefCell::default(),
             notes: RefCell::default(),
+            left_out: RefCell::default(),
         }
     }
 

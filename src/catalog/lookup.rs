@@ -1,6 +1,8 @@
 //! Answers a requirement from the catalog, where the catalog knows what pip would take.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use pep440_rs::{Version, VersionSpecifiers};
 use url::Url;
@@ -50,8 +52,18 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
         .max()
 }
 
+/// Whether it is one of the common packages that hold no GPU code and require none that does.
+pub(crate) fn is_ordinary(name: &str) -> bool {
+    static NAMES: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+        let rows =
+            include_str!("../../data/catalog/ordinary.txt").lines().filter(|line| !line.starts_with('#'));
+        rows.filter_map(|row| row.split(' ').next()).collect()
+    });
+    NAMES.contains(name) && known::package(name).is_none()
+}
+
 /// The hashes of the package's wheels that were measured. An index that lists one of them mirrors the default one.
-pub(crate) fn measured_hashes(name: &str) -> std::collections::HashSet<&'static str> {
+pub(crate) fn measured_hashes(name: &str) -> HashSet<&'static str> {
     let rows = MEASURED.rows.iter().filter(|row| row.origin.listed.name == name);
     rows.filter_map(|row| row.origin.sha256.as_deref()).collect()
 }

@@ -2,7 +2,7 @@
 //!
 //! The project's files are written last, once the environment has been seen to work.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -12,7 +12,7 @@ use super::installer::{Delivery, Tool};
 use super::journal::{Intent, Journal};
 use super::project::Edit;
 use super::prove::{self, Outcome, Prover, Trials};
-use super::{FixPlan, Repair, conda, plan, retouch, undo};
+use super::{FixPlan, PackageChange, Repair, conda, plan, retouch, undo};
 use crate::error::{Context, Error, Result};
 use crate::model::installation::Installation;
 use crate::model::known::normalise;
@@ -27,7 +27,7 @@ impl FixPlan<'_> {
     pub fn apply(self) -> Result<Repair> {
         let index = Index::new(&self.options)?;
         let tool = self.installer()?;
-        self.check_unchanged()?;
+        self.check_unchanged(&self.repair.changes)?;
         if let Some(tool) = &tool {
             tool.rehearse(&self.repair.changes)?;
         }
@@ -43,17 +43,22 @@ impl FixPlan<'_> {
         let wheels = gathered(&downloads, folder.path())?;
 
         self.options.report_step("Installing", 0, 0);
-        self.check_unchanged()?;
+        self.check_unchanged(&self.repair.changes)?;
         let mut journal = self.begin_journal(&wheels)?;
         let mut repair = self.repair.clone();
         let mut written = Vec::new();
-        let outcome = self
-            .make_changes(tool.as_ref(), &wheels, folder.path(), &journal)
-            .and_then(|()| self.try_out(&mut repair, &prover, &trials_before))
-            .and_then(|harm| match harm {
-                None => self.conclude(&mut journal, &mut written).map(|()| None),
-                harm => Ok(harm),
-            });
+        let mut attempt = || {
+            self.make_changes(tool.as_ref(), &wheels, folder.path(), &journal)?;
+            let installed = journal.note_installed()?;
+            let harm = self.try_out(&mut repair, &prover, &trials_before);
+            // Some packages rewrite their own files when they are imported.
+            journal.restamp_since(installed);
+            if let Some(harm) = harm? {
+                return Ok(Some(harm));
+            }
+            self.conclude(&mut journal, &mut written).map(|()| None)
+        };
+        let outcome: Result<_> = attempt();
         match outcome {
             Ok(None) => {}
             Ok(Some(harm)) => {
@@ -95,9 +100,8 @@ impl FixPlan<'_> {
     }
 
     /// The user may have gone on working while the question waited, or during the download.
-    pub(super) fn check_unchanged(&self) -> Result<()> {
-        if let Some(path) = self.seen.first_difference(&Snapshot::of(&self.environment, &self.repair.changes))
-        {
+    pub(super) fn check_unchanged(&self, changes: &[PackageChange]) -> Result<()> {
+        if let Some(path) = self.seen.first_difference(&Snapshot::of(&self.environment, changes)) {
             let error = Error::new(format!("{} has changed since the plan was made", path.display()));
             return Err(error.with_hint("nothing was changed; run `kernelfit fix` again"));
         }
@@ -154,15 +158,26 @@ impl FixPlan<'_> {
         // All that goes, goes first: a later uninstall could take along a file that a new wheel has brought.
         let mut going = contents::infos(environment);
         going.retain(|info| info.is_changed_by(changes) && info.name != "pip");
-        tool.uninstall(&going.into_iter().map(|info| info.name).collect::<Vec<_>>(), lock)?;
+        // What lay in the user's own site-packages stays there, and what is new joins it.
+        let (outside, inside): (Vec<_>, Vec<_>) =
+            going.iter().partition(|info| !info.path.starts_with(&environment.root));
+        let is_for_the_user = |name: &str| !outside.is_empty() && inside.iter().all(|info| info.name != name);
+        tool.uninstall(&going.iter().map(|info| info.name.clone()).collect::<Vec<_>>(), lock)?;
         // Where a wheel that is put back and a new one share a path, the new one wins.
-        let (again, new): (Vec<_>, Vec<_>) =
-            wheels.iter().cloned().partition(|(change, _)| change.from == change.to);
-        for group in [again, new] {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for delivery @ (change, _) in wheels {
+            groups
+                .entry((change.from != change.to, is_for_the_user(&change.name)))
+                .or_default()
+                .push(delivery.clone());
+        }
+        for ((_, for_the_user), group) in groups {
             for (_, wheel) in group.iter().filter(|(change, _)| change.name != "pip") {
-                journal.clear_the_way(&contents::targets_of(environment, wheel)?)?;
+                let mut targets = contents::targets_of(environment, wheel)?;
+                targets.retain(|(path, _)| path.starts_with(&environment.root) != for_the_user);
+                journal.clear_the_way(&targets)?;
             }
-            tool.install(&group, folder, lock)?;
+            tool.install(&group, folder, for_the_user, lock)?;
         }
         journal.refill(&shared)?;
 
@@ -186,6 +201,7 @@ impl FixPlan<'_> {
         }
         let path = constraints_path(journal);
         files::write_atomically(&path, pins.as_bytes()).about(path.display())?;
+        journal.note_writing_the_project()?;
         for edit in &self.method.edits {
             edit.write()?;
             written.push(edit.clone());

@@ -83,6 +83,10 @@ pub(super) fn is_there(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|own| !own.is_dir())
 }
 
+pub(super) fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|own| own.modified()).ok()
+}
+
 /// A file's hash as a RECORD file has it.
 pub(super) fn record_hash(content: impl io::Read) -> io::Result<String> {
     let (_, sum) = digest(content, io::sink())?;
@@ -227,7 +231,13 @@ pub(super) fn asked_for_by_name(environment: &Environment) -> HashSet<String> {
 /// Where a wheel's files will lie, each with its stamp. An installer rewrites scripts, so they have none.
 pub(super) fn targets_of(environment: &Environment, wheel: &Path) -> Result<Vec<(PathBuf, Option<Stamp>)>> {
     let wheel = Wheel::at(wheel)?;
-    let scripts = environment.root.join(if cfg!(windows) { "Scripts" } else { "bin" });
+    let mut prefixes = BTreeSet::from([environment.root.as_path()]);
+    // The user's own site-packages is PREFIX/lib/python3.11/site-packages, or on Windows PREFIX/site-packages.
+    for site in environment.own_sites().into_iter().filter(|site| !site.starts_with(&environment.root)) {
+        prefixes.extend(site.ancestors().nth(if cfg!(windows) { 1 } else { 3 }));
+    }
+    let scripts: Vec<_> =
+        prefixes.iter().map(|prefix| prefix.join(if cfg!(windows) { "Scripts" } else { "bin" })).collect();
     let mut targets = Vec::new();
     for member in
         wheel.members.iter().filter(|member| !member.path.ends_with('/') && files::stays_inside(&member.path))
@@ -238,8 +248,8 @@ pub(super) fn targets_of(environment: &Environment, wheel: &Path) -> Result<Vec<
             _ => ("purelib", member.path.as_str()),
         };
         match scheme {
-            "scripts" => targets.push((scripts.join(path), None)),
-            "data" => targets.push((environment.root.join(path), stamp)),
+            "scripts" => targets.extend(scripts.iter().map(|folder| (folder.join(path), None))),
+            "data" => targets.extend(prefixes.iter().map(|prefix| (prefix.join(path), stamp))),
             // Headers go to a folder of the package's own.
             "headers" => {}
             _ => targets.extend(environment.own_sites().into_iter().map(|site| (site.join(path), stamp))),
@@ -251,7 +261,8 @@ pub(super) fn targets_of(environment: &Environment, wheel: &Path) -> Result<Vec<
         ["console_scripts", "gui_scripts"].into_iter().filter_map(|name| entry_points.section(Some(name)))
     {
         for (name, _) in section.iter().filter(|(name, _)| files::stays_inside(name)) {
-            targets.push((scripts.join(format!("{name}{}", std::env::consts::EXE_SUFFIX)), None));
+            let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+            targets.extend(scripts.iter().map(|folder| (folder.join(&file), None)));
         }
     }
     Ok(targets)

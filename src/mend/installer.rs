@@ -123,8 +123,17 @@ impl Tool {
     }
 
     /// Installs exactly these wheels, which lie in `folder`.
-    pub fn install(&self, wheels: &[Delivery], folder: &Path, lock: Option<&File>) -> Result<()> {
-        self.install_with(&[], wheels, folder, lock)
+    pub fn install(
+        &self,
+        wheels: &[Delivery],
+        folder: &Path,
+        for_the_user: bool,
+        lock: Option<&File>,
+    ) -> Result<()> {
+        let flags = Vec::from_iter(
+            (for_the_user && self.speller.installer == Installer::Pip).then(|| "--user".to_owned()),
+        );
+        self.install_with(&flags, wheels, folder, lock)
     }
 
     fn install_with(

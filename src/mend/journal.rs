@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,10 @@ struct Record {
     schema: u32,
     /// It stays the second field, where `check` looks for it.
     state: State,
+    /// Whether the installer has ended, so that any file that is newer than the journal is the user's.
+    is_installed: bool,
+    /// Whether the fix has got as far as the project's files.
+    has_written_the_project: bool,
     /// Where the environment was. Format 1 did not say.
     root: Option<PathBuf>,
     changes: Vec<PackageChange>,
@@ -200,6 +205,8 @@ impl Journal {
         let record = Record {
             schema: SCHEMA,
             state: State::Unfinished,
+            is_installed: false,
+            has_written_the_project: false,
             root: Some(root.clone()),
             changes: intent.changes.to_vec(),
             saved: all.iter().map(relative).collect(),
@@ -273,6 +280,9 @@ impl Journal {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             if is_there(path) {
                 fs::remove_file(path)?;
+            } else if path.is_dir() {
+                // The new release had a folder there. The restoration has made sure that nothing else is in it.
+                fs::remove_dir_all(path)?;
             }
             link_or_copy(&self.kept(place), path)
         };
@@ -302,7 +312,44 @@ impl Journal {
 
     /// The project's files, each by its path from the environment.
     pub fn project_files(&self) -> Vec<(&PathBuf, &Texts)> {
-        self.record.project.iter().zip(&self.texts).collect()
+        self.record.project.iter().zip(&self.texts).filter(|_| self.record.has_written_the_project).collect()
+    }
+
+    /// When it was last written. Unless an undo was cut short, that is when the fix ended or stopped.
+    pub fn ended(&self) -> Option<SystemTime> {
+        contents::modified(&self.folder.join(FILE))
+    }
+
+    /// Returns the time by the file system's clock.
+    pub fn note_installed(&mut self) -> Result<Option<SystemTime>> {
+        self.record.is_installed = true;
+        self.write()?;
+        Ok(self.ended())
+    }
+
+    /// Takes the files that the fix has brought as they are now, where they were written since `time`.
+    pub fn restamp_since(&mut self, time: Option<SystemTime>) {
+        for (path, stamp) in &mut self.record.brought {
+            let path = self.root.join(path);
+            if contents::modified(&path) >= time
+                && let Ok(now) = Stamp::of(&path)
+            {
+                *stamp = Some(now);
+            }
+        }
+    }
+
+    pub fn note_writing_the_project(&mut self) -> Result<()> {
+        self.record.has_written_the_project = true;
+        if self.record.project.is_empty() { Ok(()) } else { self.write() }
+    }
+
+    /// The METADATA of each release that an undo brings back.
+    pub fn old_metadata(&self) -> Vec<String> {
+        let saved = self.record.saved.iter().enumerate();
+        let own = saved
+            .filter(|(place, path)| path.ends_with("METADATA") && !self.record.spares.contains_key(place));
+        own.filter_map(|(place, _)| files::read_text(&self.kept(place)).ok()).collect()
     }
 
     /// Whether this entry of site-packages or of conda's records was there before the fix.

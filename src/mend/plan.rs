@@ -6,8 +6,8 @@ use std::collections::HashSet;
 
 use self::draft::{Draft, Limits, NoDraft, Planner};
 use super::demands::Demands;
-use super::project::{self, ProjectFiles};
-use super::{FixPlan, Method, PackageChange, Repair, conda, installer, workshop};
+use super::project::{self, ProjectFiles, Reach};
+use super::{FixPlan, Method, PackageChange, Repair, conda, contents, installer, workshop};
 use crate::error::{Error, Result};
 use crate::model::known::{self, normalise};
 use crate::model::package::Package;
@@ -15,6 +15,7 @@ use crate::model::requirement::{self, Requirement};
 use crate::report::action::Action;
 use crate::rules::installation::Judge;
 use crate::sources::project::is_named_by_poetry;
+use crate::words::list;
 use crate::{Machine, Report, Severity, Verdict, fixes};
 
 impl FixPlan<'_> {
@@ -32,6 +33,15 @@ impl FixPlan<'_> {
             None => report.verdict.runs(),
         };
         if has_nothing_to_do {
+            let project =
+                ProjectFiles::of(&self.environment, before, &self.options, self.machines).ok().flatten();
+            let drifted = project.map(|project| project.drifted()).unwrap_or_default();
+            if !drifted.is_empty() {
+                self.repair.notes.push(format!(
+                    "The project's lock file has {}, which its next sync would install. Run `kernelfit fix` again after that.",
+                    list(drifted, "and")
+                ));
+            }
             return Ok(());
         }
         self.project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)?;
@@ -46,17 +56,33 @@ impl FixPlan<'_> {
                             Run kernelfit in the folder of its project.";
             self.repair.refuse(obstacle.to_owned(), report.verdict);
         }
-        self.edit_the_project()
+        if let Some(obstacle) = self.harm_to_conda() {
+            self.repair.refuse(obstacle, report.verdict);
+        }
+        self.repair.notes.extend(self.project.iter().flat_map(|project| project.notes(&self.repair.changes)));
+        self.edit_the_project(Reach::Entries)
+    }
+
+    /// A copy of conda's may lie behind the one that is replaced, and pip would overwrite it.
+    fn harm_to_conda(&self) -> Option<String> {
+        let mut infos = contents::infos(&self.environment).into_iter();
+        let own = infos.find(|info| {
+            info.is_changed_by(&self.repair.changes) && info.text("INSTALLER").trim() == "conda"
+        })?;
+        Some(format!(
+            "conda has installed another copy of {}, which the one from pip hides. Uninstall one of the two first.",
+            own.name
+        ))
     }
 
     /// Works out the project's files for the changes, and shows them in the repair.
-    pub(super) fn edit_the_project(&mut self) -> Result<()> {
+    pub(super) fn edit_the_project(&mut self, reach: Reach) -> Result<()> {
         let Some(project) = &self.project else { return Ok(()) };
         let judge = Judge::new(&self.before);
         let is_locked = |place: &usize| project.holds(&normalise(&self.before.packages[*place].name));
         // What was installed on the side is no reason to add anything to the project.
         let may_add = self.request.install.is_some() || judge.reported.iter().any(is_locked);
-        self.method.edits = project.edits(&self.repair.changes, may_add)?;
+        self.method.edits = project.edits(&self.repair.changes, may_add, reach)?;
         self.repair.diff = project::diff(&self.method.edits);
         let mut files: Vec<_> = self.method.edits.iter().map(|edit| edit.path.clone()).collect();
         let is_made_here =
@@ -141,8 +167,9 @@ impl FixPlan<'_> {
         Ok(Method { casualties, ..Method::default() })
     }
 
-    /// Tries the gentlest limits first: the project's own bounds hold and every extension stays alive. Then the
-    /// bounds may be edited, and last the extensions may break.
+    /// Tries the gentlest limits first, where every bound holds and every extension stays alive. Then the project's
+    /// own bounds may be edited, then those of extras that may never have been asked for may break, and last the
+    /// extensions.
     fn first_draft(
         &self,
         planner: &Planner,
@@ -150,14 +177,67 @@ impl FixPlan<'_> {
         notes: &mut Vec<String>,
     ) -> Result<Result<Draft, NoDraft>> {
         let bounds = self.project.as_ref().map(ProjectFiles::editable_bounds).unwrap_or_default();
-        let mut outcome = planner.installable(&Limits { bounds: &bounds, extensions: unpinned }, notes)?;
+        let extras = self.extras_in_use();
+        let mut limits = Limits { bounds: &bounds, extras: &extras, extensions: unpinned };
+        let mut outcome = planner.installable(&limits, notes)?;
         if outcome.is_err() && !bounds.is_empty() {
-            outcome = planner.installable(&Limits { bounds: &[], extensions: unpinned }, notes)?;
+            limits.bounds = &[];
+            outcome = planner.installable(&limits, notes)?;
+        }
+        if outcome.is_err() && !extras.is_empty() {
+            limits.extras = &[];
+            outcome = planner.installable(&limits, notes)?;
+            if outcome.is_ok() {
+                let names = extras.iter().map(ToString::to_string);
+                notes.push(format!(
+                    "No plan keeps all that {} asks for. That matters only if you use that extra.",
+                    list(names, "or")
+                ));
+            }
         }
         if outcome.is_err() && !unpinned.is_empty() {
-            outcome = planner.installable(&Limits { bounds: &[], extensions: &[] }, notes)?;
+            limits.extensions = &[];
+            outcome = planner.installable(&limits, notes)?;
         }
         Ok(outcome)
+    }
+
+    /// Requirements such as `user[gpu]`, for the installed extras. A project says which it asks for. Elsewhere an
+    /// extra counts if all of it is installed and it bounds a package with GPU code.
+    fn extras_in_use(&self) -> Vec<Requirement> {
+        let asked =
+            self.project.as_ref().filter(|project| project.project.tool.is_some()).map(ProjectFiles::extras);
+        let with_gpu_code = self.before.packages.iter().filter(|package| !package.libraries.is_empty());
+        let with_gpu_code: HashSet<_> = with_gpu_code.map(|package| normalise(&package.name)).collect();
+        let bounds_gpu_code = |need: &Requirement| {
+            with_gpu_code.contains(need.name.as_ref()) && !requirement::bounds(need).is_empty()
+        };
+        let mut roots = Vec::new();
+        for package in &self.before.packages {
+            let name = normalise(&package.name);
+            let is_in_question = match &asked {
+                Some(asked) => asked.iter().any(|(own, _)| *own == name),
+                None => package
+                    .requires
+                    .iter()
+                    .any(|need| need.is_optional() && with_gpu_code.contains(&normalise(need.name()))),
+            };
+            if !is_in_question {
+                continue;
+            }
+            for (extra, needs) in self.before.met_extras(package) {
+                let counts = match &asked {
+                    Some(asked) => {
+                        asked.iter().any(|(own, other)| *own == name && normalise(other) == extra.as_ref())
+                    }
+                    None => needs.iter().any(bounds_gpu_code),
+                };
+                if counts {
+                    roots.extend(requirement::parse(&format!("{name}[{extra}]")).ok());
+                }
+            }
+        }
+        roots
     }
 
     /// The changes that lead to exactly these versions, if that set runs.
@@ -166,8 +246,10 @@ impl FixPlan<'_> {
         let planner = Planner::new(self, Demands::of(&judge, self.machines));
         let mut unpinned = unpinned_extensions(&judge);
         unpinned.retain(|(package, _)| !self.method.casualties.contains(&package.name));
-        let outcome =
-            planner.installable(&Limits { bounds: versions, extensions: &unpinned }, &mut Vec::new())?;
+        let outcome = planner.installable(
+            &Limits { bounds: versions, extras: &self.extras_in_use(), extensions: &unpinned },
+            &mut Vec::new(),
+        )?;
         Ok(outcome.map(|draft| draft.changes).map_err(|failure| failure.reason))
     }
 

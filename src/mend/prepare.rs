@@ -3,7 +3,7 @@
 //! Both can run the code of packages, so neither is part of the plan.
 
 use super::contents::Snapshot;
-use super::project::{Edit, ProjectFiles};
+use super::project::{Edit, ProjectFiles, Reach};
 use super::{FixPlan, PackageChange};
 use crate::error::Result;
 use crate::files;
@@ -28,15 +28,25 @@ impl FixPlan<'_> {
     pub fn prepare(&mut self) -> Result<Prepared> {
         // A setting that cannot be met shows before hours of compiling.
         self.installer()?;
-        self.check_unchanged()?;
+        self.check_unchanged(&self.repair.changes)?;
         let shown = self.summary();
+        let planned = self.repair.changes.clone();
         self.make_wheels()?;
         let mut has_grown = false;
         if self.project.is_some() {
             // The user may have saved an edit while the question waited. Ours is made on top of it.
             self.project = ProjectFiles::of(&self.environment, &self.before, &self.options, self.machines)?;
-            self.edit_the_project()?;
-            match self.lock_the_project()? {
+            self.edit_the_project(Reach::Entries)?;
+            let mut outcome = self.lock_the_project()?;
+            // An entry that all platforms share may not take the pin on one of the others.
+            if outcome.is_err() {
+                let first = self.repair.diff.clone();
+                self.edit_the_project(Reach::ThisPlatform)?;
+                if self.repair.diff != first {
+                    outcome = self.lock_the_project()?.or(outcome);
+                }
+            }
+            match outcome {
                 Ok(moves_more) => has_grown = moves_more || self.summary() != shown,
                 Err(obstacle) => {
                     self.repair.refuse(obstacle, Judge::new(&self.before).verdict(self.machines));
@@ -44,6 +54,7 @@ impl FixPlan<'_> {
                 }
             }
         }
+        self.check_unchanged(&planned)?;
         self.seen = Snapshot::of(&self.environment, &self.repair.changes);
         Ok(if has_grown { Prepared::Grown } else { Prepared::AsShown })
     }

@@ -1,14 +1,15 @@
 //! A repair within a project, so that the next `uv sync` or `poetry install` keeps it.
 //!
 //! `entries` reads what the project asks for on this platform, which steers the plan. `edit` and `sources` write the
-//! plan into its pyproject.toml. `lock` has the project's own tool lock those edits in a `copy`, and judges the
-//! result. `reversal` and `merge` take the edits out again.
+//! plan into its pyproject.toml. `locking` has the project's own tool lock those edits in a `copy`, and `lock`
+//! judges the result. `reversal` and `merge` take the edits out again.
 
 mod copy;
 mod document;
 mod edit;
 mod entries;
 mod lock;
+mod locking;
 mod merge;
 mod reversal;
 mod sources;
@@ -17,14 +18,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use pep440_rs::Version;
-use pep508_rs::ExtraName;
 
-pub(super) use self::edit::pinned;
+pub(super) use self::edit::{Reach, pinned};
 use self::entries::{Entry, List};
 pub(super) use self::reversal::Reversal;
 use crate::error::{Context, Error, Result};
+use crate::mend::PackageChange;
 use crate::model::address::without_secrets;
-use crate::model::installation::Installation;
+use crate::model::installation::{Installation, ProjectTool};
 use crate::model::known::normalise;
 use crate::model::requirement::{self, Requirement, is_exact};
 use crate::model::wheel_tags::Want;
@@ -149,6 +150,51 @@ impl ProjectFiles {
         self.documents.iter().map(|document| document.path.clone())
     }
 
+    /// What the user should know about the project, given the changes.
+    pub fn notes(&self, changes: &[PackageChange]) -> Vec<String> {
+        let mut notes = Vec::new();
+        for tool in
+            [ProjectTool::Uv, ProjectTool::Poetry].into_iter().filter(|tool| Some(*tool) != self.project.tool)
+        {
+            if self.project.folder.join(tool.lock_name()).exists()
+                && changes.iter().any(|change| change.from != change.to)
+            {
+                notes.push(format!(
+                    "The project also has a {}. `{} lock` brings that up to date.",
+                    tool.lock_name(),
+                    tool.program()
+                ));
+            }
+        }
+        for change in changes {
+            let mut others = self
+                .entries
+                .iter()
+                .filter(|entry| entry.name == change.name && self.is_for_another_source(entry));
+            if let Some(List::Named(extra)) = others.next().map(|entry| &entry.list) {
+                notes.push(format!(
+                    "Other extras of the project, such as {extra}, take other builds of {}. If one of them suits this GPU, a sync with it needs no edit.",
+                    change.name
+                ));
+                break;
+            }
+        }
+        notes
+    }
+
+    /// The packages with GPU code that the next sync would replace, each with the version in the lock file.
+    pub fn drifted(&self) -> Vec<String> {
+        let mut titles = Vec::new();
+        for (name, (version, _)) in self.installed.iter().filter(|(_, (_, has_gpu_code))| *has_gpu_code) {
+            let locked =
+                self.lock.as_ref().map(|(_, lock)| lock.versions(name, &self.want)).unwrap_or_default();
+            if let Some(other) = locked.first().filter(|_| !locked.contains(version)) {
+                titles.push(format!("{name} {other}"));
+            }
+        }
+        titles
+    }
+
     /// Whether the next sync installs the package.
     pub fn holds(&self, name: &str) -> bool {
         self.lock.as_ref().is_some_and(|(_, lock)| !lock.entries(name, &self.want).is_empty())
@@ -229,29 +275,11 @@ impl ProjectFiles {
         pairs
     }
 
-    /// Requirements such as `user[gpu]` whose extras are installed. Nothing in an environment records those, and
-    /// their pins have to hold too.
-    pub fn extras_in_use(&self, installation: &Installation) -> Vec<Requirement> {
-        let markers = self.want.markers();
-        let mut roots = Vec::new();
-        for entry in self.entries.iter().filter(|entry| entry.list.is_of_dependencies()) {
-            let Some(package) =
-                installation.packages.iter().find(|package| normalise(&package.name) == entry.name)
-            else {
-                continue;
-            };
-            for extra in &entry.extras {
-                let Ok(root) = requirement::parse(&format!("{}[{extra}]", entry.name)) else { continue };
-                let extras: &[ExtraName] = &root.extras;
-                let mut needs = package.requires.iter().filter_map(|need| need.parsed());
-                if needs.all(|need| {
-                    !need.evaluate_markers(&markers, extras)
-                        || self.installed.contains_key(need.name.as_ref())
-                }) {
-                    roots.push(root);
-                }
-            }
-        }
-        roots
+    /// The extras that the project asks for, each with its package.
+    pub fn extras(&self) -> Vec<(&str, &str)> {
+        let entries = self.entries.iter().filter(|entry| entry.list.is_of_dependencies());
+        entries
+            .flat_map(|entry| entry.extras.iter().map(|extra| (entry.name.as_str(), extra.as_str())))
+            .collect()
     }
 }

@@ -11,12 +11,12 @@ use std::path::PathBuf;
 use super::journal::{self, Journal, Restoration};
 use super::project::{self, Edit, Reversal};
 use super::{PackageChange, Repair};
-use crate::Options;
 use crate::error::Result;
 use crate::files::without_dots;
 use crate::sources::env::Environment;
 use crate::sources::env::journals::{self, FILE};
 use crate::sources::project::is_same_folder;
+use crate::{Options, Verdict};
 
 /// An undo that has not been applied. No `fix` can change the environment while it lives.
 pub struct Undo {
@@ -41,20 +41,24 @@ pub fn plan_undo(options: &Options) -> Result<Undo> {
     Undo::of(environment, options, lock)
 }
 
-/// What a plan says about an earlier fix that was cut short and has not been taken back.
-pub(super) fn note_on_unfinished(environment: &Environment) -> String {
-    match Work::of(environment, &mut Repair::of(environment, &[])) {
-        Ok(_) => {
-            "An earlier fix was cut short. `kernelfit fix` first offers to put its files back.".to_owned()
-        }
-        Err(error) => {
-            let folder = journals::latest(&environment.root).unwrap_or_default();
-            format!(
-                "An earlier fix was cut short, and is not taken back: {error}. Deleting {} forgets it.",
-                folder.display()
-            )
-        }
+/// Says in a plan that an earlier fix was cut short and has not been taken back.
+pub(super) fn mention_the_unfinished(environment: &Environment, repair: &mut Repair) {
+    let Err(error) = Work::of(environment, &mut Repair::of(environment, &[])) else {
+        return repair.notes.push(
+            "An earlier fix was cut short. `kernelfit fix` first offers to put its files back.".into(),
+        );
+    };
+    let folder = journals::latest(&environment.root).unwrap_or_default();
+    let words = format!(
+        "An earlier fix was cut short, and is not taken back: {error}. Deleting {} forgets it.",
+        folder.display()
+    );
+    if !repair.changes.is_empty() {
+        return repair.notes.push(words);
     }
+    // Its result has never been tried, nor written into the project.
+    repair.obstacles.push(words);
+    repair.verdict = repair.verdict.max(Some(Verdict::Unknown));
 }
 
 impl Undo {
@@ -95,7 +99,7 @@ impl Work {
         let Some(journal) = Journal::latest(environment)? else { return Ok(None) };
         let reversal =
             Reversal::of(project_files(&journal, environment, &mut repair.notes), journal.changes())?;
-        let spared = later::still_needed(environment, &journal, &reversal.direct_names(), &mut repair.notes)?;
+        let spared = later::still_needed(environment, &journal, &reversal, &mut repair.notes)?;
         let restoration = journal.restoration(environment, &spared)?;
         for change in &restoration.changes {
             let reason = "as it was".to_owned();

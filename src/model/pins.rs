@@ -1,14 +1,14 @@
 //! What the packages of an installation ask of each other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use pep440_rs::VersionSpecifiers;
-use pep508_rs::ExtraName;
+use pep508_rs::{ExtraName, MarkerExpression, MarkerValueExtra};
 
 use super::installation::Installation;
 use super::known;
 use super::package::Package;
-use super::requirement::{bounds, within};
+use super::requirement::{Requirement, bounds, within};
 use super::wheel_tags::Want;
 
 /// One package's bounds on another.
@@ -45,6 +45,32 @@ impl Installation {
             }
         }
         pins
+    }
+
+    /// The extras of a package whose needs are all met here, each with those needs. No installer records which
+    /// extras were asked for, so these may have been.
+    pub fn met_extras(&self, package: &Package) -> Vec<(ExtraName, Vec<Requirement>)> {
+        let mut optional = package.requires.iter().filter(|need| need.is_optional()).peekable();
+        if optional.peek().is_none() {
+            return Vec::new();
+        }
+        let markers = Want::of(&self.interpreter, &[]).markers();
+        let mut by_extra: BTreeMap<ExtraName, Vec<Requirement>> = BTreeMap::new();
+        for need in optional.filter_map(|need| need.parsed()) {
+            if let Some(MarkerExpression::Extra { name: MarkerValueExtra::Extra(extra), .. }) =
+                need.marker.top_level_extra()
+                && need.evaluate_markers(&markers, std::slice::from_ref(&extra))
+            {
+                by_extra.entry(extra).or_default().push(need);
+            }
+        }
+        let is_met = |need: &Requirement| {
+            let mut installed =
+                self.packages.iter().filter(|other| known::normalise(&other.name) == need.name.as_ref());
+            installed
+                .any(|other| other.parsed_version().is_some_and(|version| within(&bounds(need), &version)))
+        };
+        by_extra.into_iter().filter(|(_, needs)| needs.iter().all(is_met)).collect()
     }
 
     /// The first requirement that an installed package does not meet.

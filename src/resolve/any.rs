@@ -1,6 +1,6 @@
 //! `resolve` for any packages on the index, through the solver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::prebuilt::{self, Published};
 use crate::error::{Error, ErrorKind, Result};
@@ -10,6 +10,7 @@ use crate::model::habits::IndexKind;
 use crate::model::installation::{Installation, Installer};
 use crate::model::known;
 use crate::model::load_habits::LoadHabits;
+use crate::model::package::Package;
 use crate::model::requirement::{self, Requirement, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
@@ -32,6 +33,12 @@ pub(super) struct Question<'a> {
     pub options: &'a Options,
     pub destination: &'a Installation,
     pub format: Option<InstallFormat>,
+    /// What the destination holds today.
+    pub installed: Vec<Package>,
+    pub constraints: Vec<Requirement>,
+    pub overridden: HashSet<String>,
+    /// What is asked for too, and cannot be read.
+    pub unread: Vec<String>,
 }
 
 impl Question<'_> {
@@ -81,7 +88,9 @@ impl Question<'_> {
             }
             let mut solver = Solver::new(shelf, Goal::Newest, roots, self.machines);
             solver.constraints = Manifest::of_settings(self.options, &want)?.constraints;
-            let solution = match solver.solve()? {
+            solver.constraints.extend_from_slice(&self.constraints);
+            solver.overridden = self.overridden.clone();
+            let mut solution = match solver.solve()? {
                 Ok(solution) => solution,
                 Err(reason) => {
                     resolution.limits.push(limit(Barrier::Gpu, &reason));
@@ -98,12 +107,21 @@ impl Question<'_> {
             }
             let held = solver.held_back(&solution)?;
             resolution.limits.extend(held.values().map(|(barrier, reason)| limit(*barrier, reason)));
+            solution.installation.unread.extend_from_slice(&self.unread);
             resolution.notes = solution.installation.notes.clone();
+            if !solution.installation.unread.is_empty() {
+                let names = crate::words::list(&solution.installation.unread, "and");
+                resolution.notes.push(format!("There may be GPU code in what was not read: {names}."));
+            }
             let verdict = Judge::new(&solution.installation).verdict(&self.targets());
-            if verdict == Verdict::NoCuda && offered.is_empty() {
-                let is_source = |pick: &&crate::solve::Pick| {
-                    solver.is_root(&pick.name) && matches!(pick.offer.source, Source::Sdist(_))
-                };
+            let is_source = |pick: &&crate::solve::Pick| {
+                solver.is_root(&pick.name) && matches!(pick.offer.source, Source::Sdist(_))
+            };
+            if Judge::new(&solution.installation).reported.is_empty()
+                && solution.picks.iter().any(|pick| is_source(&pick))
+                && offered.is_empty()
+                || verdict == Verdict::NoCuda && offered.is_empty()
+            {
                 let reason = match solution.picks.iter().find(is_source) {
                     Some(pick) => format!(
                         "{0} comes as source alone. `kernelfit build {0}` compiles it for this GPU",
@@ -163,6 +181,18 @@ impl Question<'_> {
                     .index_of(build.variant)
                     .map(|index| (IndexKind::ExtraIndexUrl, index));
                 install.pools_indexes = true;
+            }
+            // `==2.8.0` is met by an installed 2.8.0+cpu, and the installer would then change nothing.
+            let is_another_build = |own: &Package| {
+                let is_without_cuda = known::host(name).is_some() && own.declared_cuda.is_none();
+                known::normalise(&own.name) == *name
+                    && !version.is_local()
+                    && own.parsed_version().is_some_and(|own| {
+                        own.clone().without_local() == *version && (own.is_local() || is_without_cuda)
+                    })
+            };
+            if self.installed.iter().any(is_another_build) {
+                install.replace.push(name.clone());
             }
             packages.insert(name.clone(), version.clone().without_local().to_string());
             if solver.is_root(name) || is_judged {

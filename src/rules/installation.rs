@@ -113,11 +113,12 @@ impl<'a> Judge<'a> {
     /// The same, from the verdicts of the reported packages.
     pub fn combine(&self, machines: &[Machine], verdicts: impl Iterator<Item = Verdict>) -> Verdict {
         let has_gpu = machines.iter().any(|machine| !machine.gpus.is_empty());
-        let best_possible = if self.reported.is_empty() && !self.installation.unread.is_empty() {
-            Verdict::Unknown
-        } else if self.reported.is_empty() || self.reported.iter().any(|&place| self.is_without_cuda(place)) {
+        let is_all_read = self.installation.unread.is_empty();
+        let has_no_cuda = self.reported.is_empty() && is_all_read
+            || self.reported.iter().any(|&place| self.is_without_cuda(place));
+        let best_possible = if has_no_cuda {
             Verdict::NoCuda
-        } else if has_gpu {
+        } else if has_gpu && is_all_read {
             Verdict::Runs
         } else {
             Verdict::Unknown

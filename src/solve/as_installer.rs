@@ -2,12 +2,11 @@
 
 use pep508_rs::VersionOrUrl;
 
-use super::{Goal, Sdists, Shelf, Solver, Source};
+use super::{Goal, Pick, Sdists, Shelf, Solver, Source};
 use crate::Options;
 use crate::catalog::family::Family;
 use crate::error::{ErrorKind, Result};
 use crate::model::installation::Installation;
-use crate::model::known;
 use crate::model::requirement::{Requirement, title};
 use crate::model::wheel_name::WheelName;
 use crate::model::wheel_tags::Want;
@@ -33,6 +32,7 @@ pub(crate) fn installation(
     add_addresses(&mut shelf, list.roots.iter().chain(list.constraints));
     let mut solver = Solver::new(shelf, Goal::AsInstaller, list.roots.to_vec(), &[]);
     solver.constraints = list.constraints.to_vec();
+    solver.overridden = list.overridden.clone();
     solver.reads_all_roots = list.are_named || options.measure;
 
     let is_listed =
@@ -53,15 +53,9 @@ pub(crate) fn installation(
         }
     };
     let mut installation = solution.installation;
-    for pick in solution.picks.iter().filter(|pick| solver.is_root(&pick.name)) {
-        let is_read =
-            installation.packages.iter().any(|package| known::normalise(&package.name) == pick.name);
-        match &pick.offer.source {
-            Source::Sdist(_) if list.are_named => return Ok(Err(String::new())),
-            Source::Wheel(file) if is_read || file.name.platform == "any" => {}
-            Source::Wheel(_) | Source::Sdist(_) => installation.unread.push(pick.name.clone()),
-            _ => {}
-        }
+    let is_source = |pick: &Pick| matches!(pick.offer.source, Source::Sdist(_)) && solver.is_root(&pick.name);
+    if list.are_named && solution.picks.iter().any(is_source) {
+        return Ok(Err(String::new()));
     }
     if !list.are_named {
         installation.named = 0;

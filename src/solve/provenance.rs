@@ -5,8 +5,10 @@
 //! folder, a repository or a wheel of their own is never replaced.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use pep440_rs::Version;
+use regex::Regex;
 use url::Url;
 
 use crate::catalog::builds;
@@ -75,7 +77,8 @@ pub(super) fn replacements(
 
     let places = index.settings.places(&name);
     let mut files = index.published_in(&places, &name)?;
-    if holds_one_variant(&name, &version, &files) {
+    let is_a_build = is_a_build(&version) || !installed.retargeted.is_empty();
+    if is_a_build && holds_one_variant(&name, &version, &files) {
         let mut others = index.settings.usual_places();
         others.retain(|place| files.iter().all(|file| file.link.found_at.as_ref() != Some(place)));
         files.extend(index.published_in(&others, &name)?);
@@ -86,8 +89,12 @@ pub(super) fn replacements(
     {
         return own(format!("was installed from {url}, and no index has that file"));
     }
-    if !is_its_publisher_s(&name, &version) {
-        let is_installed = |file: &&Candidate| is_same_release(&name, &file.name.version, &version);
+    if !is_a_build || !is_its_publisher_s(&name, &version) {
+        let is_installed = |file: &&Candidate| {
+            let listed = &file.name.version;
+            *listed == version
+                || is_a_build && listed.clone().without_local() == version.clone().without_local()
+        };
         let homes: Vec<_> =
             files.iter().filter(is_installed).filter_map(|file| file.link.found_at.clone()).collect();
         if homes.is_empty() {
@@ -122,16 +129,18 @@ fn is_its_publisher_s(name: &str, installed: &Version) -> bool {
         || builds::of(family.lead()).any(|build| build.version_of(name).as_ref() == Some(&release))
 }
 
-/// A label such as `+cpu` or `+cu118.sm35` marks a build of a release. One such as `+corp` marks a fork.
-fn is_same_release(name: &str, listed: &Version, installed: &Version) -> bool {
-    let label = installed.to_string().split_once('+').map(|(_, label)| label.to_owned()).unwrap_or_default();
-    let is_a_build = known::package(name).is_some()
-        || label == "cpu"
-        || Variant::cuda_in(installed).is_some()
-        || label.split('.').any(|part| {
-            part.strip_prefix("sm").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-        });
-    listed == installed || is_a_build && listed.clone().without_local() == installed.clone().without_local()
+/// Whether a version is a build of its release, as `2+cpu` and `2+cu118.sm35` are. A label such as `+corp` marks a
+/// fork.
+fn is_a_build(version: &Version) -> bool {
+    static PART: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("^(?:cpu|xpu|ptx|abi|cxx|(?:cu|cuda|rocm|sm|pt|compute)?[0-9])")
+            .expect("the pattern is constant")
+    });
+    let text = version.to_string();
+    let Some((_, label)) = text.split_once('+') else { return true };
+    let is_about_the_build =
+        |part: &str| PART.is_match(part) || known::hosts().any(|(host, _)| part.starts_with(host));
+    !label.starts_with(|c: char| c.is_ascii_digit()) && label.split('.').all(is_about_the_build)
 }
 
 /// Whether the wheel at `url`, whose files have these hashes, is one of an index's own.
@@ -154,4 +163,25 @@ fn is_among(
         }
     }
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_build_is_told_from_a_fork_by_its_label() {
+        for label in [
+            "",
+            "+cpu",
+            "+cu118.sm35",
+            "+cu12torch2.8cxx11abiTRUE",
+            "+pt28cu126",
+            "+rocm6.2",
+            "+cpu.cxx11.abi",
+        ] {
+            assert!(super::is_a_build(&format!("2{label}").parse().unwrap()), "{label}");
+        }
+        for label in ["+corp", "+cu126.corp", "+custom", "+872d972e41.nv24.08", "+git1234"] {
+            assert!(!super::is_a_build(&format!("2{label}").parse().unwrap()), "{label}");
+        }
+    }
 }

@@ -195,6 +195,7 @@ impl Provider<'_> {
             && !bears_on_gpus(name)
             && !(solver.reads_all_roots && solver.is_root(name))
         {
+            solver.left_out.borrow_mut().insert(name.to_owned());
             solver.note(format!(
                 "{} was left out: no release of it installs on {}.",
                 title(need),

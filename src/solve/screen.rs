@@ -5,6 +5,7 @@ use pubgrub::Ranges;
 
 use super::{Goal, Offer, Pick, Solver, Source, implied};
 use crate::catalog::family::Family;
+use crate::catalog::lookup::is_ordinary;
 use crate::error::Result;
 use crate::model::facts::TOOLKITS;
 use crate::model::installation::Installation;
@@ -37,6 +38,13 @@ impl Solver<'_> {
             picks.iter().any(|pick| known::package(&pick.name).is_some_and(|known| known.is_application));
         let mut installation = Installation::of(Vec::new());
         self.notes.borrow_mut().retain(|_| self.goal == Goal::AsInstaller);
+        // Unknown wheels are small and many, so they are read side by side.
+        let is_unknown = |pick: &&Pick| {
+            pick.offer.link().is_some()
+                && !bears_on_gpus(&pick.name)
+                && self.is_worth_reading(pick, has_application)
+        };
+        self.shelf.prefetch_inventories(picks.iter().filter(is_unknown).collect());
         for pick in picks {
             if pick.offer.is_yanked() {
                 self.note(format!(
@@ -46,7 +54,13 @@ impl Solver<'_> {
             }
             if let Source::Sdist(_) = pick.offer.source {
                 let (name, version) = (&pick.name, &pick.offer.version);
-                if self.shelf.requires(name, &pick.offer)?.is_unknown {
+                let requires = self.shelf.requires(name, &pick.offer)?;
+                // Beside an application, its GPU code could only earn a note.
+                if !requires.is_plain_source && !is_ordinary(name) && (!has_application || self.is_root(name))
+                {
+                    installation.unread.push(format!("the source of {name}"));
+                }
+                if requires.is_unknown {
                     self.note(format!(
                         "{name} {version} comes as source alone here, and what it needs is not known."
                     ));
@@ -56,7 +70,7 @@ impl Solver<'_> {
                     ));
                 }
             }
-            if !self.is_worth_reading(pick, has_application)? {
+            if !self.is_worth_reading(pick, has_application) {
                 continue;
             }
             let is_named = self.shelf.installed.is_none() && self.is_root(&pick.name);
@@ -83,6 +97,10 @@ impl Solver<'_> {
             installation.interpreter = installed.interpreter.clone();
         }
         installation.notes = self.notes.borrow().clone();
+        let is_picked = |name: &str| picks.iter().any(|pick| pick.name == name);
+        installation.unread.extend(
+            self.left_out.borrow().iter().filter(|name| !is_ordinary(name) && !is_picked(name)).cloned(),
+        );
         if self.goal != Goal::AsInstaller
             && (self.add_implied(picks, &installation)? || self.add_faults(picks, &installation)?)
         {
@@ -99,45 +117,41 @@ impl Solver<'_> {
             Some(user) if matters => {
                 user.unreadable.push(Unreadable { path, cause: cause.to_owned(), damage: Damage::NotFetched })
             }
-            _ => self.note(format!("{path} was left out: {cause}.")),
+            _ => {
+                self.note(format!("{path} was left out: {cause}."));
+                if !bears_on_gpus(&pick.name) {
+                    installation.unread.push(pick.name.clone());
+                }
+            }
         }
     }
 
-    /// Beside an application, what has no entry could only earn a note.
-    fn is_worth_reading(&self, pick: &Pick, has_application: bool) -> Result<bool> {
-        let (name, is_root) = (pick.name.as_str(), self.is_root(&pick.name));
+    /// Any compiled wheel may hold GPU code, unless the catalog knows better. Beside an application, what has no
+    /// entry could only earn a note.
+    fn is_worth_reading(&self, pick: &Pick, has_application: bool) -> bool {
+        let name = pick.name.as_str();
+        let is_root = self.is_root(name);
         let file = match &pick.offer.source {
-            Source::Installed | Source::Build(_) => return Ok(true),
-            Source::Sdist(_) => return Ok(false),
+            Source::Installed | Source::Build(_) => return true,
+            Source::Sdist(_) => return false,
             Source::Wheel(file) => file,
         };
-        if is_root
-            && (self.reads_all_roots && self.shelf.installed.is_none()
-                || self.shelf.addresses.contains_key(name))
-        {
-            return Ok(true);
+        let is_named = self.reads_all_roots && self.shelf.installed.is_none();
+        if is_root && (is_named || self.shelf.addresses.contains_key(name)) {
+            return true;
         }
-        if self.shelf.installed(name).is_some_and(|own| !own.libraries.is_empty())
-            && !name.starts_with("nvidia-")
-        {
-            return Ok(true);
+        let has_gpu_code = self.shelf.installed(name).is_some_and(|own| !own.libraries.is_empty());
+        if has_gpu_code && !name.starts_with("nvidia-") {
+            return true;
         }
         if bears_on_gpus(name) {
-            return Ok(name != TOOLKIT_METAPACKAGE
-                && known::package(name).is_none_or(|known| known.serves.is_none() || is_root));
+            return name != TOOLKIT_METAPACKAGE
+                && known::package(name).is_none_or(|known| known.serves.is_none() || is_root);
         }
-        if file.name.platform == "any" || name.starts_with("nvidia-") || has_application && !is_root {
-            return Ok(false);
-        }
-        let requires = self.shelf.requires(name, &pick.offer)?;
-        let mut needs = requires
-            .needs
-            .iter()
-            .filter(|need| !need.is_optional())
-            .map(|need| known::normalise(need.name()));
-        let is_named_so = is_root && ["cuda", "gpu", "-cu1"].iter().any(|word| name.contains(word));
-        Ok(is_named_so
-            || needs.any(|need| known::vendor_of_wheel(&need).is_some() || known::host(&need).is_some()))
+        file.name.platform != "any"
+            && !name.starts_with("nvidia-")
+            && (is_root || !has_application)
+            && !(self.shelf.trusts_catalog && is_ordinary(name))
     }
 
     fn fit(&self, package: &Package) -> Fit {

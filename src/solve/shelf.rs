@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use pep440_rs::{Version, VersionSpecifier};
 use url::Url;
 
+use super::Pick;
 use super::provenance::{self, Refusal};
 use crate::catalog::builds::{self, Build};
 use crate::catalog::dependencies::only_compiles;
@@ -107,6 +108,17 @@ pub(crate) struct Shelf<'a> {
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn side_by_side<T: Send>(items: Vec<T>, work: impl Fn(T) + Sync) {
+    let count = items.len().min(LOOKUPS_AT_ONCE);
+    let pending = Mutex::new(items);
+    let next = || locked(&pending).pop();
+    std::thread::scope(|scope| {
+        for _ in 0..count {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&work));
+        }
+    });
 }
 
 impl<'a> Shelf<'a> {
@@ -291,20 +303,29 @@ impl<'a> Shelf<'a> {
         let mut pending: Vec<_> = wanted.iter().collect();
         pending
             .retain(|(name, _)| self.installed(name).is_none() && !locked(&self.offers).contains_key(*name));
-        let (count, pending) = (pending.len(), Mutex::new(pending));
-        let next = || locked(&pending).pop();
-        std::thread::scope(|scope| {
-            for _ in 0..count.min(LOOKUPS_AT_ONCE) {
-                scope.spawn(|| {
-                    while let Some((name, bounds)) = next() {
-                        let Ok(offers) = self.offers(name) else { return };
-                        let best =
-                            offers.iter().find(|offer| offer.is_final() && bounds.contains(&offer.version));
-                        let _ = best.map(|offer| self.requires(name, offer));
-                    }
-                });
-            }
+        side_by_side(pending, |(name, bounds)| {
+            let Ok(offers) = self.offers(name) else { return };
+            let best = offers.iter().find(|offer| offer.is_final() && bounds.contains(&offer.version));
+            let _ = best.map(|offer| self.requires(name, offer));
         });
+    }
+
+    /// The same for the wheels that are about to be judged.
+    pub fn prefetch_inventories(&self, mut picks: Vec<&Pick>) {
+        picks.retain(|pick| {
+            !locked(&self.inventories).contains_key(&(pick.name.clone(), pick.offer.version.clone()))
+        });
+        side_by_side(picks, |pick| drop(self.inventory(&pick.name, &pick.offer, None)));
+    }
+
+    /// Has an installed release judged by its published wheel, which is about to take the place of damaged files.
+    pub fn judge_as_published(&self, name: &str) -> Result<()> {
+        let Some(version) = self.installed(name).and_then(Package::parsed_version) else { return Ok(()) };
+        if let Some(source) = self.listed(name)?.remove(&version) {
+            let package = self.inventory(name, &Offer { version: version.clone(), source }, None)?;
+            locked(&self.inventories).insert((name.to_owned(), version), package);
+        }
+        Ok(())
     }
 
     pub fn requires(&self, name: &str, offer: &Offer) -> Result<Arc<Requires>> {

@@ -5,16 +5,20 @@ mod lines;
 pub(crate) mod lock;
 pub(crate) mod pyproject;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use crate::catalog::lookup::newest_known;
+use pep440_rs::Version;
+
+use crate::catalog::builds::Build;
+use crate::catalog::lookup::{is_ordinary, newest_known};
 use crate::error::{Context, Error, Result};
 use crate::model::known;
 use crate::model::requirement::{self, Requirement, bears_on_gpus, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
 use crate::sources::index::settings::Settings;
-use crate::{Options, files};
+use crate::{Options, Release, files};
 
 #[derive(Clone)]
 pub(crate) struct Manifest {
@@ -29,6 +33,10 @@ pub(crate) struct Manifest {
     /// Everything that it asks for, for a solver. A lock file leaves this empty.
     pub roots: Vec<Requirement>,
     pub constraints: Vec<Requirement>,
+    /// The builds that conda would install.
+    pub builds: Vec<Build>,
+    /// Packages on which no other package's bounds count, as under uv's `override-dependencies`.
+    pub overridden: HashSet<String>,
     /// The extra that it stands for, among several that exclude each other.
     pub choice: Option<String>,
 }
@@ -37,18 +45,57 @@ pub(crate) struct Manifest {
 const PROJECT_FILES: [&str; 6] =
     ["uv.lock", "pylock.toml", "requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml"];
 
-/// The Python that a file asks for, where it names one.
-pub(crate) fn python_of(path: &Path) -> Option<crate::Release> {
-    let is_yaml = path.extension().is_some_and(|suffix| suffix == "yml" || suffix == "yaml");
-    if is_yaml { conda::python_in(&files::read_text(path).ok()?) } else { None }
+/// The Python that a project is installed with, unless `local`, the one at hand, will do.
+pub(crate) fn python_of(path: &Path, local: Option<Release>) -> Option<Release> {
+    let text = files::read_text(path).ok()?;
+    if path.extension().is_some_and(|suffix| suffix == "yml" || suffix == "yaml") {
+        return conda::python_in(&text, local);
+    }
+    let beside = |name: &str| files::read_text(&path.with_file_name(name)).unwrap_or_default();
+    // It holds a request such as 3.8, 3.8.10 or cpython@3.8.
+    let request = beside(".python-version");
+    let line = request.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    let numbers = line.unwrap_or_default().trim_start_matches(|c: char| !c.is_ascii_digit());
+    if let Some(python) =
+        super::env::release_in(&format!("python{numbers}")).filter(|python| python.major < 4)
+    {
+        return Some(python);
+    }
+    let is_the_project_s = path.ends_with("pyproject.toml") || path.ends_with("uv.lock");
+    let bounds = pyproject::python_bounds(&beside("pyproject.toml")).filter(|_| is_the_project_s)?;
+    python_within(local, |version| bounds.contains(version))
+}
+
+/// The newest Python that passes `test`, unless the local one does. Without a local one, only a ceiling decides.
+fn python_within(local: Option<Release>, test: impl Fn(&Version) -> bool) -> Option<Release> {
+    let passes = |python: &Release| {
+        let numbers = [python.major, python.minor].map(u64::from);
+        (0..30).any(|patch| test(&Version::new([numbers[0], numbers[1], patch])))
+    };
+    if passes(&local.unwrap_or(Release::new(3, 99))) {
+        return None;
+    }
+    let all = [Release::new(2, 7)].into_iter().chain((0..30).map(|minor| Release::new(3, minor)));
+    let fitting: Vec<_> = all.filter(passes).collect();
+    // Under an open bound such as >=3.13, the oldest is the one that is sure to exist.
+    if passes(&Release::new(3, 99)) { fitting.first().copied() } else { fitting.last().copied() }
 }
 
 pub(crate) fn of_project(folder: &Path) -> Option<std::path::PathBuf> {
+    first_in(folder, &PROJECT_FILES)
+}
+
+/// The same, but for lock files, which leave nothing to choose.
+pub(crate) fn unlocked_of_project(folder: &Path) -> Option<std::path::PathBuf> {
+    first_in(folder, &["pyproject.toml", "requirements.txt"])
+}
+
+fn first_in(folder: &Path, names: &[&str]) -> Option<std::path::PathBuf> {
     let lists_needs = |path: &std::path::PathBuf| {
         files::read_text(path)
             .is_ok_and(|text| !path.ends_with("pyproject.toml") || text.contains("dependencies"))
     };
-    PROJECT_FILES.iter().map(|name| folder.join(name)).find(lists_needs)
+    names.iter().map(|name| folder.join(name)).find(lists_needs)
 }
 
 pub(crate) fn is_manifest_name(name: &str) -> bool {
@@ -69,6 +116,8 @@ impl Manifest {
             pins: Vec::new(),
             roots: Vec::new(),
             constraints: Vec::new(),
+            builds: Vec::new(),
+            overridden: HashSet::new(),
             choice: None,
         };
         let policy = Settings::load(options)?.policy;
@@ -117,6 +166,12 @@ impl Manifest {
 
     /// A lock file may hold several variants of one package, for extras that exclude each other.
     pub fn installations(&self) -> Vec<Vec<Requirement>> {
+        let mut names = HashSet::new();
+        if !self.relevant.is_empty()
+            && self.relevant.iter().all(|requirement| names.insert(&requirement.name))
+        {
+            return vec![self.relevant.clone()];
+        }
         let mut installations: Vec<Vec<Requirement>> = Vec::new();
         for requirement in &self.relevant {
             let variant = Variant::pinned_by(&bounds(requirement));
@@ -140,9 +195,17 @@ impl Manifest {
 
     fn add(&mut self, requirement: Requirement, seems_relevant: bool) {
         let name = requirement.name.as_ref();
-        let is_library = known::vendor_of_wheel(name).is_some() || name == requirement::TOOLKIT_METAPACKAGE;
+        let is_library = name.starts_with("nvidia-")
+            && !seems_relevant
+            && !bears_on_gpus(name)
+            && newest_known(name).is_none()
+            || known::vendor_of_wheel(name).is_some()
+            || name == requirement::TOOLKIT_METAPACKAGE;
+        let is_by_address = matches!(requirement.version_or_url, Some(pep508_rs::VersionOrUrl::Url(_)));
         if is_library || crate::catalog::dependencies::only_compiles(name) {
             self.pins.push(requirement);
+        } else if is_ordinary(name) && !self.options.measure && !is_by_address {
+            log::debug!("{name} is passed over: the catalog says that it has no GPU code");
         } else if seems_relevant
             || self.options.measure
             || bears_on_gpus(name)

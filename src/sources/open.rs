@@ -1,6 +1,7 @@
 //! Opens targets: as installations to judge, or as files to look into.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::bundle::Bundle;
@@ -14,7 +15,7 @@ use super::index::settings::Settings;
 use super::manifest::Manifest;
 use super::target::{Target, archive_bundle, is_archive_name};
 use crate::error::{Context, Error, Result};
-use crate::model::installation::{Installation, TargetKind};
+use crate::model::installation::{Installation, Installer, TargetKind};
 use crate::model::package::Package;
 use crate::model::requirement::{Requirement, bounds};
 use crate::model::variant::Variant;
@@ -27,6 +28,7 @@ use crate::{Machine, Options, Platform, files, host};
 pub(crate) struct Listed<'a> {
     pub roots: &'a [Requirement],
     pub constraints: &'a [Requirement],
+    pub overridden: &'a HashSet<String>,
     /// Whether the user named each, as opposed to a file that lists them.
     pub are_named: bool,
 }
@@ -67,6 +69,16 @@ impl<'a> Sources<'a> {
         let mut want = Want::new(self.options, self.machines, environment.and_then(|own| own.python));
         if let Some(environment) = environment.filter(|own| own.python == want.python) {
             want.build = environment.build;
+        }
+        Ok(want)
+    }
+
+    /// The same for a project's file, which may ask for another Python than the one at hand.
+    pub fn want_for(&self, path: &Path) -> Result<Want> {
+        let mut want = self.want()?;
+        let stated = self.options.python.or(super::manifest::python_of(path, want.python));
+        if stated.is_some() && stated != want.python {
+            want = Want::new(&Options { python: stated, ..self.options.clone() }, self.machines, None);
         }
         Ok(want)
     }
@@ -122,8 +134,9 @@ impl<'a> Sources<'a> {
             Target::Requirements(roots) => {
                 let expander = self.expander()?;
                 let constraints = Manifest::of_settings(self.options, &expander.want)?.constraints;
-                let list = Listed { roots, constraints: &constraints, are_named: true };
-                vec![solved(&expander, &list, roots, solve)?]
+                let list =
+                    Listed { roots, constraints: &constraints, overridden: &HashSet::new(), are_named: true };
+                vec![solved(&expander, &list, roots, solve)?.0]
             }
             Target::Address(link) => {
                 let package = self.index()?.fetcher.inventory(link)?;
@@ -188,12 +201,10 @@ impl<'a> Sources<'a> {
 
     /// One installation for each set of extras that can be installed together.
     fn of_manifest(&self, path: &Path, solve: Solve) -> Result<Vec<Installation>> {
-        let (mut want, mut installations) = (self.want()?, Vec::new());
-        let stated = self.options.python.or(super::manifest::python_of(path));
-        if stated.is_some() && stated != want.python {
-            want.python = stated;
-            want.build = Default::default();
-        }
+        let want = self.want_for(path)?;
+        let stated =
+            want.python.filter(|python| self.want().is_ok_and(|local| local.python != Some(*python)));
+        let mut installations = Vec::new();
         for manifest in Manifest::read(path, self.options, &want)? {
             let index = Index::new(&manifest.options)?;
             let expander = Expander { index: &index, want: want.clone(), pins: manifest.pins.clone() };
@@ -201,17 +212,42 @@ impl<'a> Sources<'a> {
             if sets.is_empty() {
                 sets.push(Vec::new());
             }
+            // pip finds conda's packages installed.
+            let is_conda_s =
+                |need: &Requirement| manifest.builds.iter().any(|build| build.name() == need.name.as_ref());
+            let mut roots = manifest.roots.clone();
+            roots.retain(|root| !is_conda_s(root));
+            for set in &mut sets {
+                set.retain(|need| !is_conda_s(need));
+            }
             for (place, relevant) in sets.iter().enumerate() {
                 // A lock file has been solved already.
-                let list =
-                    Listed { roots: &manifest.roots, constraints: &manifest.constraints, are_named: false };
-                let mut installation = solved(&expander, &list, relevant, solve)?;
+                let list = Listed {
+                    roots: &roots,
+                    constraints: &manifest.constraints,
+                    overridden: &manifest.overridden,
+                    are_named: false,
+                };
+                let (mut installation, is_solved) = solved(&expander, &list, relevant, solve)?;
                 installation.name = path.display().to_string();
                 installation.choice = manifest.choice.clone().or_else(|| variant_among(&sets, relevant));
-                if installation.named > 0
-                    || installation.packages.is_empty() && installation.unread.is_empty()
-                {
+                if !is_solved {
                     installation.unread = if place == 0 { manifest.unread.clone() } else { Vec::new() };
+                } else {
+                    // The solver has read every requirement that it was given.
+                    let given: HashSet<&str> = roots.iter().map(|root| root.name.as_ref()).collect();
+                    installation.unread.extend(
+                        manifest.unread.iter().filter(|name| !given.contains(name.as_str())).cloned(),
+                    );
+                }
+                for build in &manifest.builds {
+                    installation.packages.retain(|package| !package.is(build.name()));
+                    installation.packages.splice(0..0, build.package(build.name()));
+                    installation.named += 1;
+                    installation.installer = Installer::Conda;
+                }
+                if stated.is_some() {
+                    installation.interpreter.release = stated;
                 }
                 installations.push(installation);
             }
@@ -243,14 +279,17 @@ fn is_gpu_package(package: &Package) -> bool {
     Subject::new(package, &[]).has_verdict()
 }
 
-/// What the solver makes of `list`, or else what the catalog and the index make of `relevant`, one by one.
+/// What the solver makes of `list`, or else what the catalog and the index make of `relevant`, one by one. Also
+/// says whether it was the solver.
 fn solved(
     expander: &Expander,
     list: &Listed,
     relevant: &[Requirement],
     solve: Solve,
-) -> Result<Installation> {
-    let mut installation = match solve(list, expander.index.fetcher.options, &expander.want)? {
+) -> Result<(Installation, bool)> {
+    let solution = solve(list, expander.index.fetcher.options, &expander.want)?;
+    let is_solved = solution.is_ok();
+    let mut installation = match solution {
         Ok(installation) => installation,
         Err(note) => {
             let mut installation = expander.installation(relevant)?;
@@ -259,7 +298,7 @@ fn solved(
         }
     };
     expander.apply_cpu_index(&mut installation, list.roots);
-    Ok(installation)
+    Ok((installation, is_solved))
 }
 
 /// What tells one of a lock file's alternative sets from the others.

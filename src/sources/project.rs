@@ -53,9 +53,8 @@ impl Project {
             let has = |tool: ProjectTool| folder.join(tool.lock_name()).is_file();
             let is_uv_s = has(ProjectTool::Uv) && uv_syncs(folder, root);
             let is_poetry_s = has(ProjectTool::Poetry) && poetry_syncs(folder, environment);
-            // With both lock files, the tool that made the environment decides.
-            if is_poetry_s && !(is_uv_s && environment.installer == crate::model::installation::Installer::Uv)
-            {
+            // With both lock files, the tool that has installed the packages decides.
+            if is_poetry_s && (!is_uv_s || infos(environment).iter().any(|info| is_by_poetry(info))) {
                 return Some(Self { folder: folder.to_owned(), tool: Some(ProjectTool::Poetry) });
             }
             if is_uv_s {
@@ -117,9 +116,7 @@ fn poetry_syncs(folder: &Path, environment: &Environment) -> bool {
         return false;
     }
     let mut by_poetry = infos(environment);
-    by_poetry.retain(|info| {
-        files::read_text(&info.join("INSTALLER")).is_ok_and(|text| text.to_lowercase().starts_with("poetry"))
-    });
+    by_poetry.retain(|info| is_by_poetry(info));
     if root.parent() == Some(folder) {
         return environment.is_active || !by_poetry.is_empty();
     }
@@ -140,6 +137,10 @@ pub(crate) fn is_named_by_poetry(root: &Path) -> bool {
     let Some((start, python)) = name.rsplit_once("-py") else { return false };
     let has_hash = start.bytes().rev().nth(8) == Some(b'-');
     has_hash && python.parse::<crate::Release>().is_ok() && root.with_file_name("").ends_with("virtualenvs")
+}
+
+fn is_by_poetry(info: &Path) -> bool {
+    files::read_text(&info.join("INSTALLER")).is_ok_and(|text| text.to_lowercase().starts_with("poetry"))
 }
 
 fn infos(environment: &Environment) -> Vec<PathBuf> {

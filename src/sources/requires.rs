@@ -24,6 +24,9 @@ pub(crate) struct Requires {
     pub python: Option<VersionSpecifiers>,
     /// Whether only running its setup.py would tell.
     pub is_unknown: bool,
+    /// Whether it is a source distribution that was read to its end, and has no sign of CUDA.
+    #[serde(default)]
+    pub is_plain_source: bool,
 }
 
 impl Requires {
@@ -44,10 +47,10 @@ pub(crate) fn read(fetcher: &Fetcher, file: &Candidate) -> Result<Requires> {
         return Ok(requires);
     }
     let requires = if file.name.is_sdist() {
-        let text = of_sdist(fetcher, file)?.unwrap_or_default();
+        let (text, is_plain_source) = of_sdist(fetcher, file)?;
         let requires = Requires::parse(&text);
         let states_all = headers(&text, "Metadata-Version").any(|version| version >= "2.2");
-        Requires { is_unknown: requires.needs.is_empty() && !states_all, ..requires }
+        Requires { is_unknown: requires.needs.is_empty() && !states_all, is_plain_source, ..requires }
     } else {
         Requires::parse(&of_wheel(fetcher, file)?)
     };
@@ -73,15 +76,36 @@ fn of_wheel(fetcher: &Fetcher, file: &Candidate) -> Result<String> {
     }
 }
 
-/// Its PKG-INFO, if that is near its start. Nothing in it is run.
-fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<Option<String>> {
+/// Its PKG-INFO, if that is near its start, and whether it has nothing to do with CUDA. Nothing in it is run.
+fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<(String, bool)> {
+    const GPU_FILES: [&str; 8] = ["cu", "cuh", "ptx", "cubin", "fatbin", "so", "pyd", "dll"];
+    const BUILD_FILES: [&str; 6] =
+        ["setup.py", "pyproject.toml", "CMakeLists.txt", "Makefile", "meson.build", "build.py"];
     let bytes = fetcher.stream(&file.link)?.take(MAX_SDIST_BYTES);
     let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(bytes).take(16 * MAX_SDIST_BYTES));
-    let Ok(entries) = archive.entries() else { return Ok(None) };
-    for entry in entries.map_while(|entry| entry.ok()) {
-        if entry.path().is_ok_and(|path| path.ends_with("PKG-INFO") && path.components().count() == 2) {
-            return Ok(files::read_limited(entry).ok().map(|bytes| crate::decode::text(&bytes)));
+    let mut description = None;
+    let mut is_plain = true;
+    let Ok(entries) = archive.entries() else { return Ok((String::new(), false)) };
+    for entry in entries {
+        let Some((path, entry)) = entry.ok().and_then(|entry| Some((entry.path().ok()?.into_owned(), entry)))
+        else {
+            is_plain = false;
+            break;
+        };
+        let text = || files::read_limited(entry).map(|bytes| crate::decode::text(&bytes)).unwrap_or_default();
+        if path.ends_with("PKG-INFO") && path.components().count() == 2 {
+            description = Some(text());
+        } else if BUILD_FILES.iter().any(|name| path.ends_with(name)) {
+            let text = text().to_lowercase();
+            is_plain &= !text.contains("cuda") && !text.contains("nvcc");
+        } else {
+            is_plain &=
+                !path.extension().is_some_and(|suffix| GPU_FILES.iter().any(|known| suffix == *known));
+        }
+        if description.is_some() && !is_plain {
+            break;
         }
     }
-    Ok(None)
+    let is_read = description.is_some();
+    Ok((description.unwrap_or_default(), is_plain && is_read))
 }

@@ -369,3 +369,20 @@ fn tools_output_counts_after_a_rule_and_in_any_encoding() {
         );
     }
 }
+
+#[test]
+fn the_rows_of_nvidia_smi_s_csv_are_read() {
+    for (rows, driver) in [
+        ("Tesla K40m, 470.223.02, 3.5", Some("470.223.02")),
+        ("name;driver_version\nTesla K40m;470.223.02", Some("470.223.02")),
+        ("compute_cap\n3.5", None),
+    ] {
+        let sandbox = crate::support::Sandbox::new();
+        sandbox.write(
+            "log.txt",
+            format!("CUDA error: no kernel image is available for execution on the device\n{rows}\n"),
+        );
+        let gpu = &sandbox.json("explain log.txt")["gpus"][0];
+        assert_eq!((gpu["cc"][0].as_str(), gpu["driver"].as_str()), (Some("3.5"), driver), "{rows}");
+    }
+}

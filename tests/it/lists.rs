@@ -23,13 +23,13 @@ fn requirements_and_lock_files_are_checked() {
     );
     for (file, text, expected) in [
         ("requirements.txt", "-r base.txt\n".to_owned(), "fails gpu-too-old"),
-        ("with-others.txt", "numpy>=1\ntorch==2.5.1\n".to_owned(), "runs caveat feature-unavailable"),
+        ("with-others.txt", "numpy>=1\ntorch==2.5.1\n".to_owned(), "runs feature-unavailable"),
         (
             "variant.txt",
             "--extra-index-url https://download.pytorch.org/whl/cu126\ntorch==2.8.0\n".to_owned(),
             "runs",
         ),
-        ("only-others.txt", "numpy\n".to_owned(), "unknown need-more-info caveat"),
+        ("only-others.txt", "some-other-package\n".to_owned(), "unknown need-more-info caveat"),
         ("uv.lock", uv_lock.clone(), "fails gpu-too-old"),
         ("pylock.toml", uv_lock.replace("[[package]]", "[[packages]]"), "fails gpu-too-old"),
     ] {
@@ -161,4 +161,76 @@ fn the_catalog_still_answers_beside_a_mirror_or_a_variant_s_index() {
     sandbox.write("uv.toml", "[[index]]\nurl = 'https://download.pytorch.org/whl/cu118'");
     assert_eq!(judged(&sandbox, "torch"), "torch 2.7.1+cu118");
     assert!(judged(&sandbox, "bitsandbytes --no-deps").starts_with("bitsandbytes"));
+}
+
+#[test]
+fn a_project_is_read_as_its_own_tool_reads_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("gpu.txt", "torch==2.5.1\n");
+    let groups = "[dependency-groups]\nGPU_libs = ['torch==2.5.1']\n";
+    let poetry = "[tool.poetry.dependencies]\n";
+    for text in [
+        "[project]\ndependencies = ['torch==2.7.1']\n[tool.uv]\noverride-dependencies = ['torch==2.5.1']".to_owned(),
+        format!("{groups}dev = [{{ include-group = 'gpu-libs' }}, {{ include-group = 'dev' }}]"),
+        format!("{groups}[tool.uv]\ndefault-groups = 'all'"),
+        "[project]\ndependencies = ['torch<2.6']\n[dependency-groups]\ndev = ['torch==2.4.1']\n[tool.uv]\ndefault-groups = []".to_owned(),
+        "[tool.uv]\ndev-dependencies = ['torch==2.5.1']".to_owned(),
+        "[project]\ndynamic = ['dependencies']\n[tool.setuptools.dynamic]\ndependencies = { file = ['gpu.txt'] }".to_owned(),
+        "[project]\nname = 'app'\n[project.optional-dependencies]\ngpu = ['torch==2.5.1']\ndocs = ['numpy']".to_owned(),
+        "[project]\nname = 'app'\ndependencies = ['app[gpu]']\n[project.optional-dependencies]\ngpu = ['torch==2.5.1']".to_owned(),
+        "[tool.poetry.group.train.dependencies]\ntorch = '2.5.1'".to_owned(),
+        format!("{poetry}torch = '>=2.0 <2.6'"),
+        format!("{poetry}torch = '2.5.1 || 2.4.1'"),
+        format!("{poetry}torch = [{{ version = '2.2.2', platform = 'darwin' }}, {{ version = '2.5.1', platform = 'linux' }}]"),
+        format!("{poetry}torch = [{{ version = '2.2.2', python = '<3.10' }}, {{ version = '2.5.1', python = '^3.10' }}]"),
+    ] {
+        sandbox.write("pyproject.toml", &text);
+        assert_eq!(judged(&sandbox, "pyproject.toml"), "torch 2.5.1", "{text}");
+    }
+    sandbox.write("pyproject.toml", "[project]\ndynamic = ['dependencies']");
+    assert_eq!(sandbox.summary("pyproject.toml --gpu T4 --offline"), "unknown need-more-info");
+}
+
+#[test]
+fn the_project_s_python_decides() {
+    for (file, text) in
+        [("pyproject.toml", "requires-python = '==3.8.*'"), (".python-version", "# ours\n3.8.10\n")]
+    {
+        let sandbox = Sandbox::new();
+        let more = if file == "pyproject.toml" { text } else { "" };
+        sandbox.write(file, text);
+        sandbox.write("pyproject.toml", format!("[project]\ndependencies = ['torch']\n{more}"));
+        let report = sandbox.json("pyproject.toml --gpu 5090 --offline");
+        assert_eq!([&report["verdict"], &report["packages"][0]["version"]], ["fails", "2.4.1"], "{file}");
+        let answer = sandbox.json("resolve . --gpu 3090 --offline");
+        assert_eq!([&answer["python"], &answer["choice"]["packages"]["torch"]], ["3.8", "2.4.1"], "{file}");
+    }
+}
+
+#[test]
+fn conda_s_specs_channels_and_builds_are_read() {
+    let sandbox = Sandbox::new();
+    let judged = |channel: &str, specs: &str| {
+        sandbox.write("environment.yml", format!("channels: [{channel}]\ndependencies: [{specs}]"));
+        let report = sandbox.json("environment.yml --gpu 3090 --offline");
+        let package = &report["packages"][0];
+        format!("{} {} {}", report["verdict"], package["version"], package["cuda"]).replace('"', "")
+    };
+    for (channel, specs, expected) in [
+        ("pytorch", "pytorch=1.11.0", "runs 1.11.0 11.5"),
+        // These have PTX, and the catalog does not know whether their cuBLAS has.
+        ("pytorch", "pytorch=1.11.0, cudatoolkit=10.2.89", "unknown 1.11.0 10.2"),
+        ("pytorch", "'pytorch=1.12.1=*cuda10.2*'", "unknown 1.12.1 10.2"),
+        ("pytorch", "\"pytorch[version='1.12.1']\"", "runs 1.12.1 11.6"),
+        ("pytorch", "'pytorch=1.12.1|1.13.1'", "runs 1.13.1 11.7"),
+        ("pytorch", "'pytorch >=2.0,<2.3 *cuda*', python=3.8", "runs 2.2.2 12.1"),
+        ("pytorch", "pytorch=2.0.1, cpuonly", "no-cuda 2.0.1 null"),
+        ("defaults", "'pytorch::pytorch=2.0.1', pytorch-cuda=11.7", "runs 2.0.1 11.7"),
+        // The catalog has only some of conda-forge's builds, and none of other channels.
+        ("conda-forge", "pytorch-gpu", "unknown null null"),
+        ("defaults", "pytorch=1.11.0", "unknown null null"),
+        ("pytorch", "'pytorch (>=1,<2)|>3'", "unknown null null"),
+    ] {
+        assert_eq!(judged(channel, specs), expected, "{specs}");
+    }
 }

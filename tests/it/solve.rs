@@ -212,3 +212,47 @@ fn a_release_that_has_lost_its_kernels_is_passed_over_beside_one_that_runs() {
         index(&[ops("1", OLD), whole, Package::new("xformers", "2").file("xformers/__init__.py", "")]);
     assert_eq!(resolve(&sandbox, "ops xformers --gpu V100")["choice"]["packages"]["xformers"], "1");
 }
+
+#[test]
+fn every_compiled_dependency_is_read_and_what_is_not_is_no_yes() {
+    let (mut sandbox, server) = (Sandbox::new(), crate::support::server::Server::start());
+    sandbox.set("PIP_INDEX_URL", &format!("{}/simple", server.address));
+    let tags = "py3-none-manylinux1_x86_64";
+    server.publish("simple", &Package::new("app", "2").requires("gadget"), "py3-none-any", "");
+    server.publish("simple", &Package::new("gadget", "1").code("g/k.so", "cu11-37-70-lz4.so"), tags, "");
+    server.publish("simple", &Package::new("gadget", "2").code("g/k.so", "cu12-86.so"), tags, "");
+    assert_eq!(sandbox.json("app --gpu V100")["verdict"], "fails");
+    assert_eq!(sandbox.json("resolve app --gpu V100")["choice"]["command"], "pip install app==2 gadget==1");
+
+    sandbox.write("needs.txt", "app\nother @ git+https://example.invalid/other\n");
+    assert_eq!(sandbox.summary("needs.txt --gpu 3090"), "unknown need-more-info");
+    let outcome = sandbox.run("resolve -r needs.txt --gpu 3090");
+    assert!(outcome.code == 3 && outcome.stdout.contains("not read: other"), "{}", outcome.stdout);
+}
+
+#[test]
+fn a_damaged_release_is_judged_before_it_is_put_back() {
+    let (server, tags) = (crate::support::server::Server::start(), "py3-none-manylinux1_x86_64");
+    let new = Package::new("ops", "3").code("ops/k.so", "cu12-86.so");
+    server.publish("simple", &new, tags, "");
+    server.publish("simple", &Package::new("ops", "2").code("ops/k.so", "cu11-37-70-lz4.so"), tags, "");
+    let sandbox = crate::environments::venv_with(&[new]);
+    sandbox.write(".venv/bin/python", "");
+    let files =
+        walkdir::WalkDir::new(sandbox.path(".venv")).into_iter().map(|entry| entry.unwrap().into_path());
+    std::fs::remove_file(files.into_iter().find(|path| path.ends_with("k.so")).unwrap()).unwrap();
+    for (gpu, expected) in [("V100", "2"), ("3090", "3")] {
+        let repair = sandbox.json(&format!("fix --dry-run --gpu {gpu} -i {}/simple", server.address));
+        assert_eq!([&repair["changes"][0]["to"], &repair["verdict"]], [expected, "runs"], "{repair:#}");
+    }
+}
+
+#[test]
+fn a_set_s_command_replaces_an_installed_build_for_cpus() {
+    let (server, tags) = (crate::support::server::Server::start(), "py3-none-manylinux1_x86_64");
+    server.publish("simple", &Package::torch("0.9", "'11.8'", "cu12-86.so"), tags, "");
+    server.publish("simple", &Package::new("bar", "1"), tags, "");
+    let sandbox = crate::environments::venv_with(&[Package::torch("0.9+cpu", "None", "cpu.so")]);
+    let answer = sandbox.json(&format!("resolve torch bar --gpu 3090 -i {}/simple", server.address));
+    assert!(answer["choice"]["command"].as_str().unwrap().contains("--force-reinstall"), "{answer:#}");
+}

@@ -3,6 +3,8 @@
 # Needs maturin, wheel and, on Linux, ziglang.   Usage: tools/release/build-wheel.sh [MATURIN FLAGS...]
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+# Link-time optimisation takes longer than all the rest of a build, so only what is published gets it.
+export CARGO_PROFILE_RELEASE_LTO=${CARGO_PROFILE_RELEASE_LTO:-thin}
 flags=()
 [ "$(uname)" != Linux ] || flags=(--zig --compatibility manylinux2014)
 rm -rf dist

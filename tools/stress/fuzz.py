@@ -190,7 +190,6 @@ def fuzz(target: str, seeds: Iterable[bytes], vocabulary: list[str], seconds: st
         variables = {
             **environ,
             "TMPDIR": scratch,
-            "CARGO_PROFILE_RELEASE_LTO": "off",
             "RUSTC_WRAPPER": str(ROOT / "fuzz/rustc.sh"),
         }
         run = subprocess.run(arguments, cwd=ROOT, env=variables, stdin=subprocess.DEVNULL, stderr=log)

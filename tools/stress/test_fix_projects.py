@@ -1,9 +1,12 @@
 """The project's own tool is the authority: after a fix, its next sync keeps the environment running."""
 
+import platform
+import shutil
+
 import pytest
 from shop import BACKEND, BUILD_SYSTEM, NEW, OLD, PYTHON, Conversation, changes, head, tree
 
-HERE = "sys_platform == 'linux'"
+HERE = f"sys_platform == 'linux' and platform_machine == '{platform.machine()}'"
 
 
 def assert_kept_by(shop, *sync):
@@ -261,3 +264,56 @@ def test_an_edit_that_is_saved_during_the_fix_stays(shop):
     code, answer = shop.fix("--yes")
     assert code == 2 and "pyproject.toml has changed" in answer["error"]
     assert (shop.read(), tree(shop.env)) == (head('"ops"') + "# mine", before)
+
+
+def test_a_pin_that_another_platform_cannot_take_is_for_this_one_alone(shop):
+    shop.stock().publish("mac", "1", requires=["ops>=3"])
+    shop.uv_project('''"ops>=3", "mac; sys_platform == 'darwin'"''')
+    assert f"ops==2 ; {HERE}" in assert_kept_by(shop, "uv", "sync", "--locked")
+
+
+def test_a_backend_does_not_write_into_the_project(shop):
+    shop.write(
+        "pyproject.toml", head('"ops"').replace('version = "0.1"', 'dynamic = ["version"]') + BUILD_SYSTEM
+    )
+    shop.stock().write("backend.py", BACKEND)
+    shop.tool("uv", "sync")
+    shop.write("built.txt", "mine" * 200_000)
+    shop.mend()
+    assert shop.read("built.txt") == "mine" * 200_000
+
+
+def test_of_two_lock_files_that_of_the_installing_tool_is_written(shop):
+    shop.stock().poetry_project(head('"ops"')).tool("uv", "lock")
+    assert "also has a uv.lock" in str(shop.mend()["notes"])
+    shop.tool("poetry", "install")
+    assert shop.versions()["ops"] == "2"
+
+
+def test_the_project_is_locked_with_the_options_that_it_was_locked_with(shop):
+    shop.stock().publish("plain", "2")
+    option = ["--resolution", "lowest-direct"]
+    assert "plain" not in changes(shop.uv_project('"ops>=3", "plain>=1"', "", *option).mend())
+    shop.tool("uv", "sync", "--locked", *option)
+
+
+@pytest.mark.parametrize("variable", ["UV_FROZEN", "UV_LOCKED"])
+def test_a_setting_against_locking_is_named(shop, variable):
+    assert variable in shop.stock().uv_project('"ops"').refusal("--yes", **{variable: "1"})
+
+
+def test_a_package_that_is_installed_while_the_tool_locks_is_not_broken(shop):
+    uv = shutil.which("uv")
+    script = f'#!/bin/sh\n[ "$1" != lock ] || {uv} pip install -q -p {shop.python} user\nexec {uv} "$@"\n'
+    shop.stock().uv_project('"ops"').write("../bin/uv", script).chmod(0o755)
+    code, answer = shop.fix("--yes", PATH=f"{shop.folder}/bin:{shop.variables['PATH']}")
+    assert (code, shop.versions()["ops"]) == (2, "3") and "user-3.dist-info" in answer["error"]
+
+
+def test_a_lock_that_would_take_a_repair_by_hand_back_is_named(shop):
+    code, repair = shop.stock().uv_project('"ops"').install("ops==2").fix("--yes")
+    assert (code, repair["changes"]) == (0, []) and "lock file has ops 3" in repair["notes"][0]
+
+
+def test_an_extra_s_pin_holds_outside_a_project_too(shop):
+    assert changes(stocked(shop).install("wrapper[gpu]").mend())["wrapper"] == ("3", "2")

@@ -197,8 +197,37 @@ def test_check_s_own_commands_name_the_index_or_the_source(shop):
     private_ops(shop).uv_project('"ops==2"', index + '[tool.uv.sources]\nops = { index = "own" }\n')
     (shop.site / "ops/k.so").unlink()
     command = shop.run("check", "--json").json()["findings"][0]["fixes"][0]["command"]
-    assert f"--index-url {shop.index('private')}" in command
+    assert f"--default-index {shop.index('private')}" in command
     wheel = shop.publish("ops", "2", OLD, on=None)
     shop.install("--reinstall", wheel)
     (shop.site / "ops/k.so").unlink()
     assert wheel.as_uri() in shop.run("check", "--json").json()["findings"][0]["fixes"][0]["command"]
+
+
+def test_uv_s_indexes_add_up_over_its_variables_and_files(shop):
+    shop.publish("ops", "3", NEW)
+    private_ops(shop).write("uv.toml", f'[[index]]\nurl = "{shop.index("private")}"\n')
+    shop.variables["UV_EXTRA_INDEX_URL"] = shop.index("other")
+    assert_ours(shop, shop.install("ops").mend())
+
+
+def test_a_fork_of_a_well_known_package_is_another_package(shop):
+    shop.publish("xformers", "1", OLD)
+    shop.publish("xformers", "2", NEW)
+    shop.publish("xformers", "2+corp", NEW, on="private")
+    index = f'[[tool.uv.index]]\nname = "own"\nurl = "{shop.index("private")}"\nexplicit = true\n'
+    shop.uv_project('"xformers"', index + '[tool.uv.sources]\nxformers = { index = "own" }\n')
+    assert "No set of published wheels" in shop.refusal("--yes")
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry"])
+def test_the_tool_s_saved_credentials_are_used(shop, tool):
+    private_ops(shop).login = ("/private", "me", "secret")
+    if tool == "uv":
+        shop.tool("uv", "auth", "login", shop.index("private"), "--username", "me", "--password", "secret")
+        shop.uv_project('"ops"', f'[[tool.uv.index]]\nurl = "{shop.index("private")}"\n')
+    else:
+        shop.write("poetry.toml", '[http-basic.own]\nusername = "me"\npassword = "secret"\n')
+        source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{shop.index("private")}"\n'
+        shop.poetry_project(f'[tool.poetry.dependencies]\npython = "~{PYTHON}"\nops = "*"\n{source}')
+    assert_ours(shop, shop.mend())

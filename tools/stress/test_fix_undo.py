@@ -37,8 +37,45 @@ def test_a_patch_after_an_interrupted_fix_stays(shop):
     (shop.site / "ops/only_in_2.py").write_text("mine = 1")
     assert "only_in_2.py has changed" in shop.refusal("--undo")
     code, repair = shop.fix("--yes")
-    assert code == 0 and "is not taken back" in repair["notes"][0]
+    assert code == 1 and "is not taken back" in repair["obstacles"][0]
     assert (shop.site / "ops/only_in_2.py").read_text() == "mine = 1"
+
+
+def test_a_recovery_leaves_what_the_fix_had_not_yet_written(shop):
+    shop.stock(HANGS).uv_project('"ops"').interrupt_the_import()
+    shop.tool("uv", "add", "ops==2")
+    before = [shop.read(), shop.read("uv.lock")]
+    shop.undo()
+    assert [shop.read(), shop.read("uv.lock")] == before
+
+
+def test_a_script_that_was_written_after_an_interrupted_fix_stays(shop):
+    shop.publish("ops", "2", OLD, code=HANGS)
+    shop.publish("ops", "3", NEW, files={"ops-3.data/scripts/old": b"#!/bin/sh"})
+    shop.install("ops").interrupt_the_import()
+    (shop.env / "bin/old").write_text("mine")
+    assert "bin/old has changed" in shop.refusal("--undo")
+
+
+@pytest.mark.parametrize("ending", ["", "raise ImportError"])
+def test_a_package_that_rewrites_its_own_file_on_import_is_no_obstacle(shop, ending):
+    code = f"open(__path__[0] + '/cache.json', 'w').write('[1]')\n{ending}"
+    shop.publish("ops", "2", OLD, code=code, files={"ops/cache.json": b"[]"})
+    shop.publish("ops", "3", NEW)
+    before = shop.install("ops").state()
+    assert shop.fix("--yes")[0] == bool(ending)
+    shop.undo()
+    assert shop.state() == before
+
+
+@pytest.mark.parametrize("old, new", [("ops/data", "ops/data/x.py"), ("ops/data/x.py", "ops/data")])
+def test_a_file_may_become_a_folder(shop, old, new):
+    shop.publish("ops", "2", OLD, files={new: b"2"})
+    shop.publish("ops", "3", NEW, files={old: b"3"})
+    before = shop.install("ops").state()
+    shop.mend()
+    shop.undo()
+    assert shop.state() == before
 
 
 def test_a_change_to_the_environment_while_the_question_waits_stays(shop):
@@ -51,18 +88,39 @@ def test_a_change_to_the_environment_while_the_question_waits_stays(shop):
     assert (code, shop.state()) == (2, before) and "only_in_3.py" in text
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_the_base_python_is_never_written(open_shop, tmp_path, installer):
-    """The base is a Python of links, with a site-packages folder of its own."""
-    base, real = tmp_path / "base", Path(sys.base_prefix)
+def python_of_links(base):
+    """A Python with a site-packages folder of its own. Returns its program, and that folder."""
     site = base / f"lib/python{PYTHON}/site-packages"
     site.mkdir(parents=True)
-    for entry in (real / f"lib/python{PYTHON}").iterdir():
-        if entry.name != "site-packages":
+    for entry in (Path(sys.base_prefix) / f"lib/python{PYTHON}").iterdir():
+        if entry.name not in ("site-packages", "EXTERNALLY-MANAGED"):
             (site.parent / entry.name).symlink_to(entry)
     (base / "bin").mkdir()
-    python = shutil.copy(Path(sys.executable).resolve(), base / "bin/python")
-    shop = open_shop(installer, "--system-site-packages", python=str(python)).stock()
+    return str(shutil.copy(Path(sys.executable).resolve(), base / "bin/python")), site
+
+
+def test_a_package_in_the_user_s_own_folder_is_replaced_there(shop, tmp_path):
+    shop.env = tmp_path / "base"
+    python, site = python_of_links(shop.env)
+    shop.stock().tool(python, "-m", "ensurepip")
+    shop.tool(python, "-m", "pip", "install", "--user", "ops")
+    before = tree(tmp_path / "home/.local"), tree(site)
+    shop.mend()
+    assert (
+        "/.local/" in shop.run_python("import ops.only_in_2; print(ops.__file__)") and tree(site) == before[1]
+    )
+    shop.undo()
+    assert (tree(tmp_path / "home/.local"), tree(site)) == before
+
+    shop.install("ops==1", "--target", site)
+    (site / "ops-1.dist-info/INSTALLER").write_text("conda")
+    assert "conda has installed another copy of ops" in shop.refusal("--yes")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_base_python_is_never_written(open_shop, tmp_path, installer):
+    python, site = python_of_links(tmp_path / "base")
+    shop = open_shop(installer, "--system-site-packages", python=python).stock()
     shop.install("plain").install("ops", "--target", site)
     assert shop.run_python("import ops; print(ops.__file__)").startswith(str(site))
     before = shop.state()
@@ -111,6 +169,31 @@ def test_what_a_later_package_needs_stays(shop):
     shop.run_python("import late, ops.only_in_3")
 
 
+def test_what_a_later_package_needs_through_an_extra_counts(shop):
+    shop.publish("late", "1", requires=["extra; extra == 'more'"])
+    shop.publish("strict", "1", requires=["ops<3; extra == 'more'"])
+    shop.stock().install("ops").mend()
+    assert "strict was installed after" in shop.install("strict[more]").refusal("--undo")
+    shop.tool("uv", "pip", "uninstall", "strict")
+    assert "extra stays" in shop.install("late[more]").undo()["notes"][0]
+
+
+def test_a_package_that_was_installed_again_with_other_needs_counts(shop):
+    shop.stock().package("../lib", "lib", '"ops"')
+    shop.install("-e", "../lib").mend()
+    shop.package("../lib", "lib", '"ops<3"')
+    assert "lib was installed after" in shop.install("-e", "../lib").refusal("--undo")
+
+
+def test_an_undo_says_what_the_old_release_no_longer_gets(shop):
+    shop.publish("plain", "1")
+    shop.publish("ops", "2", OLD, ["plain"])
+    shop.publish("ops", "3", NEW, ["plain<2"])
+    shop.install("ops").mend()
+    shop.publish("plain", "2")
+    assert "ops 3 needs plain<2" in shop.install("plain==2").undo()["notes"][0]
+
+
 def test_an_undo_that_would_break_a_later_package_is_refused(shop):
     shop.stock().install("ops").mend()
     assert "user was installed after the fix and needs ops==2" in shop.install("user==2").refusal("--undo")
@@ -143,12 +226,16 @@ def test_what_an_install_overwrites_comes_back(open_shop, installer):
 
 
 @pytest.mark.parametrize("tool", ["uv", "poetry"])
-def test_later_work_in_the_project_is_merged(shop, tool):
+@pytest.mark.parametrize("need", ["ops==3", "ops"])
+def test_later_work_in_the_project_is_merged(shop, tool, need):
+    """Under the loose need, the fix pins a package that the project does not name."""
     shop.stock().publish("late", "1", requires=["extra"])
-    if tool == "uv":
-        shop.uv_project('"user"').mend()
-    else:
-        shop.poetry_project(head('"user"')).mend()
+    shop.publish("lib", "3", requires=[need])
+    shop.publish("lib", "2", requires=["ops==2"])
+    shop.package("../beside", "beside", "")
+    needs = f'"lib", "beside @ {(shop.folder / "beside").as_uri()}"'
+    shop.uv_project(needs) if tool == "uv" else shop.poetry_project(head(needs))
+    shop.mend()
     shop.publish("plain", "2")
     shop.tool(
         *(
@@ -162,9 +249,12 @@ def test_later_work_in_the_project_is_merged(shop, tool):
     before = shop.state()
     assert f"{tool}.lock" in shop.run("fix", "--undo", "--dry-run").stdout and shop.state() == before
     shop.undo()
-    expected = {"user": "3", "ops": "3", "plain": "2", "late": "1", "extra": "1"}
+    expected = {"lib": "3", "beside": "0.1", "ops": "3", "plain": "2", "late": "1", "extra": "1"}
     assert (
-        shop.versions() == expected and "[tool.ruff] # mine" in shop.read() and "user==2" not in shop.read()
+        shop.versions() == expected
+        and "[tool.ruff] # mine" in shop.read()
+        and "kernelfit" not in shop.read()
+        and "==2" not in shop.read()
     )
     shop.tool(*(["uv", "sync", "--locked"] if tool == "uv" else ["poetry", "sync"]))
     assert shop.versions() == expected

@@ -100,8 +100,8 @@ OF_POETRY = f'[tool.poetry.dependencies]\npython = "~{shop.PYTHON}"\n'
 POETRY_SOURCE = f'[[tool.poetry.source]]\nname = "cu128"\nurl = "{PYTORCH}/cu128"\npriority = "explicit"\n'
 # Each project's tool, its dependencies and its tables, and what has to stand in its pyproject.toml afterwards.
 PROJECTS = {
-    "uv": ("uv", '"torch"', "", "marker = \"sys_platform == 'linux'\""),
-    "uv, through another": ("uv", '"user"', "", '"user", "torch==2.8.0; '),
+    "uv": ("uv", '"torch"', "", "marker = \"sys_platform == 'linux' and platform_machine"),
+    "uv, through another": ("uv", '"user"', "", 'kernelfit = ["torch==2.8.0; '),
     "uv, cu128": (
         "uv",
         '"torch"',
@@ -128,6 +128,12 @@ PROJECTS = {
         OF_POETRY + 'torch = { version = "^2", source = "cu128" }\n' + POETRY_SOURCE,
         '"pytorch-cu126"',
     ),
+    "poetry, a group": (
+        "poetry",
+        "",
+        shop.head("") + '[dependency-groups]\ntrain = ["torch"]\n',
+        "group.kernelfit",
+    ),
     "poetry, a project table": ("poetry", "", shop.head('"torch"'), '["torch==2.8.0"]'),
 }
 
@@ -146,6 +152,24 @@ def test_a_project_s_source_moves_to_pytorch_s_own_index(tmp_path, layout):
         assert world.torch_version() == "2.8.0+cu126"
         world.undo()
         assert (world.read(), world.torch_version()) == before
+
+
+@pytest.mark.parametrize("layout", ["uv", "uv, through another", "uv, cu128", "poetry"])
+def test_a_moved_source_is_taken_out_of_a_project_that_has_changed_since(tmp_path, layout):
+    tool, needs, tables, _ = PROJECTS[layout]
+    with World(tmp_path, "uv") as world:
+        world.with_torch().publish("user", "1", requires=["torch"])
+        world.publish("late", "1")
+        world.uv_project(needs, tables) if tool == "uv" else world.poetry_project(tables)
+        before = world.torch_version()
+        world.mend()
+        world.tool(tool, "add", "late")
+        world.undo()
+        world.tool(tool, "sync", *(["--locked"] if tool == "uv" else []))
+        assert (world.torch_version(), world.versions()["late"]) == (
+            before,
+            "1",
+        ) and "cu126" not in world.read()
 
 
 def test_a_project_leaves_pytorch_s_index_when_that_does_not_answer(tmp_path):

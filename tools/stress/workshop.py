@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import gzip
 import hashlib
@@ -130,6 +131,10 @@ class Handler(BaseHTTPRequestHandler):
             number = sum(path == self.path for path, _ in asked)
             reply = self.server.reply(Request(self.server, self.path, span, number, key in asked))
             asked.append(key)
+        folder, user, password = self.server.login
+        expected = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+        if folder and self.path.startswith(folder) and self.headers.get("Authorization") != expected:
+            reply = Reply(401)
         self.server.closed.wait(reply.wait_before)
         self.send_response(reply.status)
         for name, value in {**reply.headers, "Content-Length": str(len(reply.body))}.items():
@@ -156,6 +161,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files: dict[str, bytes] = {}
+        self.login = ("", "", "")  # A folder that takes credentials, with its user and password.
         self.reply: Callable[[Request], Reply] = Request.answer
         self.asked: list[tuple[str, int | None]] = []  # Each path, with the end of its range.
         self.lock, self.closed = threading.Lock(), threading.Event()

@@ -149,9 +149,14 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct ResolveArgs {
-    /// Packages, with or without extras and bounds: vllm, "jax[cuda12]", "torch<2" [default: torch]
+    /// Packages, with or without extras and bounds: vllm, "jax[cuda12]", "torch<2". Or a pyproject.toml, or a
+    /// project's folder [default: torch]
     #[arg(value_name = "PACKAGE")]
-    pub packages: Vec<String>,
+    packages: Vec<String>,
+
+    /// A requirements file (repeatable)
+    #[arg(short, long, value_name = "FILE")]
+    requirement: Vec<String>,
 
     /// The form of the instructions [default: that of the tool that made the environment]
     #[arg(long)]
@@ -217,6 +222,13 @@ enum FormatArg {
 }
 
 impl ResolveArgs {
+    /// The packages and the files. A file's name is made a path, so that it cannot be taken for a package.
+    pub fn words(&self) -> Vec<String> {
+        let paths =
+            self.requirement.iter().map(|name| std::path::Path::new(".").join(name).display().to_string());
+        self.packages.iter().cloned().chain(paths).collect()
+    }
+
     pub fn request(&self) -> ResolveRequest {
         let mut request = ResolveRequest::default();
         request.all = self.all;

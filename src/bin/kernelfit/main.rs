@@ -167,7 +167,7 @@ fn run(cli: &Cli) -> Answer {
         }
         Command::Resolve(args) => {
             let machines = cli.machines(&options)?;
-            let resolution = kernelfit::resolve(&args.packages, &machines, &options, &args.request())?;
+            let resolution = kernelfit::resolve(&args.words(), &machines, &options, &args.request())?;
             page.json_or(cli.json, &resolution, |page| show::resolve::resolution(page, &resolution));
             match &resolution.choice {
                 Some(choice) if args.install => {
@@ -175,6 +175,7 @@ fn run(cli: &Cli) -> Answer {
                     let (text, code) = install::run(&resolution, choice, args.yes, &machines, &options)?;
                     return Ok((if cli.json { String::new() } else { text }, code));
                 }
+                Some(choice) if choice.verdict == Verdict::Unknown => CANNOT_TELL,
                 Some(_) => YES,
                 None => NO,
             }

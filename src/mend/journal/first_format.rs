@@ -31,6 +31,8 @@ pub(super) fn read(document: serde_json::Value) -> serde_json::Result<(Record, V
     let record = Record {
         schema: SCHEMA,
         state: stored.state,
+        is_installed: stored.state == State::Applied,
+        has_written_the_project: true,
         root: None,
         changes: stored.changes,
         brought: stored.incoming.into_iter().map(|path| (path, None)).collect(),

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use rayon::prelude::*;
 
+use super::Journal;
 use super::restore::Restoration;
-use super::{FILE, Journal};
 use crate::error::{Error, Result};
 use crate::files::name_of;
-use crate::mend::contents::{self, Stamp, has_hash, is_compiled, is_there};
+use crate::mend::contents::{self, Stamp, has_hash, is_compiled, is_there, modified};
 use crate::sources::env::Environment;
 
 /// A write that is cut short ends at a page.
@@ -28,10 +28,6 @@ struct Evidence<'a> {
     ended: Option<SystemTime>,
 }
 
-fn modified(path: &Path) -> Option<SystemTime> {
-    path.symlink_metadata().and_then(|own| own.modified()).ok()
-}
-
 impl Journal {
     /// Refuses where the user has changed one of the fix's packages, or one of their files, since.
     pub(super) fn check_untouched(&self, environment: &Environment, restoration: &Restoration) -> Result<()> {
@@ -45,7 +41,7 @@ impl Journal {
                 .collect(),
             brought: HashMap::new(),
             recorded: BTreeMap::new(),
-            ended: modified(&self.folder.join(FILE)),
+            ended: self.ended(),
         };
         evidence.check_versions(restoration)?;
         for (path, stamp) in &self.record.brought {
@@ -63,7 +59,19 @@ impl Journal {
         }
         let paths: Vec<_> =
             restoration.unwanted.iter().chain(restoration.returning.iter().map(|(_, path)| path)).collect();
-        match paths.into_par_iter().find_first(|path| !evidence.is_accounted_for(path)) {
+        // An old file may come back where the new release has a folder.
+        let folders = restoration
+            .returning
+            .iter()
+            .map(|(_, path)| path)
+            .filter(|path| !path.is_symlink() && path.is_dir());
+        let mut inside = folders.flat_map(walkdir::WalkDir::new).flatten().map(walkdir::DirEntry::into_path);
+        let stray =
+            inside.find(|path| is_there(path) && !is_compiled(path) && !restoration.unwanted.contains(path));
+        match stray
+            .as_ref()
+            .or_else(|| paths.into_par_iter().find_first(|path| !evidence.is_accounted_for(path)))
+        {
             Some(path) => {
                 let error = Error::new(format!(
                     "{} has changed since the fix, and an undo would lose that",
@@ -162,7 +170,8 @@ impl Evidence<'_> {
         }
         match self.recorded.get(path) {
             Some(hash) => has_hash(path, hash),
-            None => is_unfinished || modified(path) <= self.ended,
+            None if self.journal.record.is_installed => modified(path) <= self.ended,
+            None => !brought.is_empty() || by_conda || !self.has_stamps(),
         }
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Planner<'a> {
 /// What one attempt has to respect, beyond what every plan does.
 pub(super) struct Limits<'a> {
     pub bounds: &'a [Requirement],
+    /// Installed packages with extras whose bounds have to hold, as `user[gpu]`.
+    pub extras: &'a [Requirement],
     /// Extensions, each with the host that has to stay within its minor release.
     pub extensions: &'a [(&'a Package, &'a Package)],
 }
@@ -152,7 +154,11 @@ impl<'a> Planner<'a> {
                 roots.extend(requirement::parse(&name).ok());
             }
         }
-        roots.extend(project.iter().flat_map(|project| project.extras_in_use(before)));
+        roots.extend_from_slice(limits.extras);
+
+        for name in self.demands.reinstalls.iter().filter(|name| !shelf.kept.contains(*name)) {
+            shelf.judge_as_published(name)?;
+        }
 
         let mut constraints = Manifest::of_settings(options, &shelf.want)?.constraints;
         constraints.extend_from_slice(limits.bounds);
@@ -245,11 +251,7 @@ impl<'a> Planner<'a> {
                 link.found_at.as_ref().filter(|place| !is_default(place.as_str())).map(for_a_command);
         });
 
-        let mut verdict = Judge::new(&solution.installation).verdict(self.plan.machines);
-        // A damaged package cannot be judged until it is whole again.
-        if verdict == Verdict::Unknown && !self.demands.reinstalls.is_empty() {
-            verdict = Verdict::Runs;
-        }
+        let verdict = Judge::new(&solution.installation).verdict(self.plan.machines);
         Ok(Ok(Draft { changes, verdict, notes, publishers_index }))
     }
 

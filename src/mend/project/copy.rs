@@ -14,9 +14,10 @@ use tempfile::TempDir;
 
 use crate::files::{self, children, name_of, without_dots};
 
-/// Folders are copied level by level until this many files have been. Data sets lie deeper than build files.
+/// Folders are copied level by level up to these limits. Data sets lie deeper than build files.
 const MAX_FILES: usize = 5_000;
-const MAX_FILE_LEN: u64 = 256 << 10;
+const MAX_FILE_LEN: u64 = 32 << 20;
+const MAX_TOTAL_LEN: u64 = 512 << 20;
 
 pub(super) struct Copy {
     /// The real project.
@@ -68,6 +69,7 @@ impl Copy {
     fn fill(&self, root: &Path) -> io::Result<()> {
         let mut pending = VecDeque::from([root.to_owned()]);
         let mut count = 0;
+        let mut total = 0;
         while let Some(folder) = pending.pop_front() {
             for path in children(&folder) {
                 let target = self.inside(&path);
@@ -84,13 +86,13 @@ impl Copy {
                     continue;
                 }
                 count += 1;
-                let has_room = count <= MAX_FILES;
+                let has_room = count <= MAX_FILES && total <= MAX_TOTAL_LEN;
                 if is_made || own.is_dir() && has_room && name != ".git" {
                     fs::create_dir_all(&target)?;
                     pending.push_back(path);
                 } else if own.is_file() && has_room && own.len() <= MAX_FILE_LEN && files::open(&path).is_ok()
                 {
-                    fs::copy(&path, &target)?;
+                    total += fs::copy(&path, &target)?;
                 } else {
                     link(&path, &target);
                 }

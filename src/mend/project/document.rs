@@ -113,6 +113,18 @@ pub(super) fn push(list: &mut Array, value: Value) {
     list.set_trailing(closing);
 }
 
+/// A list with one table on each line.
+pub(super) fn list_of(tables: impl IntoIterator<Item = InlineTable>) -> Array {
+    let mut list = Array::new();
+    for mut table in tables {
+        table.fmt();
+        list.push_formatted(Value::from(table).decorated("\n    ", ""));
+    }
+    list.set_trailing_comma(true);
+    list.set_trailing("\n");
+    list
+}
+
 /// Adds a table to the list of tables at `key`, of whichever kind that is.
 pub(super) fn append_table(table: &mut Item, key: &str, new: InlineTable) -> Result<(), String> {
     if table.is_inline_table() || table.get(key).is_some_and(Item::is_array) {

@@ -3,18 +3,28 @@
 //! A pin goes into the entry that the package already has on this platform, in the table where it stands. What is
 //! added gets a marker for this platform, so that other platforms stay as they are.
 
-use toml_edit::{DocumentMut, InlineTable, Value};
+use toml_edit::{DocumentMut, InlineTable, Item, Value};
 
 use super::document::{self, append, replace, set, table};
-use super::entries::{Entry, POETRY_PINS};
+use super::entries::{Entry, List, PINS};
 use super::sources::Move;
 use super::{Edit, ProjectFiles};
 use crate::catalog::lookup::on_publishers_index;
 use crate::error::{Context, Result};
 use crate::mend::PackageChange;
 use crate::model::installation::ProjectTool;
+use crate::model::platform::Os;
 use crate::model::requirement::name_in;
-use crate::sources::manifest::pyproject::at;
+use crate::sources::manifest::pyproject::{at, texts};
+
+/// How far a pin reaches in an entry that several platforms share.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::mend) enum Reach {
+    /// The entry is pinned for all of them, which is the smaller edit.
+    Entries,
+    /// This platform gets an entry of its own.
+    ThisPlatform,
+}
 
 /// A line of PEP 508 with `==version` in place of its bounds. Its name, extras and marker stay as they are written.
 pub(in crate::mend) fn pinned(line: &str, version: &str) -> String {
@@ -29,14 +39,15 @@ pub(in crate::mend) fn pinned(line: &str, version: &str) -> String {
 
 impl ProjectFiles {
     /// The pyproject.toml files that change. `may_add` says whether a package may become a new dependency.
-    pub fn edits(&self, changes: &[PackageChange], may_add: bool) -> Result<Vec<Edit>> {
+    pub fn edits(&self, changes: &[PackageChange], may_add: bool, reach: Reach) -> Result<Vec<Edit>> {
         let mut documents = Vec::new();
         for own in &self.documents {
             documents.push(document::parse(&own.text).about(own.path.display())?);
         }
         let untouched: Vec<_> = documents.iter().map(ToString::to_string).collect();
         for change in changes.iter().filter(|change| change.from != change.to && !change.by_conda) {
-            self.write_change(&mut documents, change, may_add).about(self.documents[0].path.display())?;
+            self.write_change(&mut documents, change, may_add, reach)
+                .about(self.documents[0].path.display())?;
         }
         let mut edits = Vec::new();
         for (place, own) in self.documents.iter().enumerate() {
@@ -48,9 +59,19 @@ impl ProjectFiles {
         Ok(edits)
     }
 
-    /// The marker that holds on this platform.
+    /// The marker that holds on this platform. Linux has other wheels for each kind of processor.
     pub(super) fn marker(&self) -> String {
-        format!("sys_platform == '{}'", self.want.markers().sys_platform())
+        let markers = self.want.markers();
+        let system = format!("sys_platform == '{}'", markers.sys_platform());
+        match self.want.platform.os() {
+            Os::Linux => format!("{system} and platform_machine == '{}'", markers.platform_machine()),
+            Os::Windows => system,
+        }
+    }
+
+    /// The marker that holds on every other platform.
+    pub(super) fn marker_elsewhere(&self) -> String {
+        self.marker().replace("==", "!=").replace(" and ", " or ")
     }
 
     fn write_change(
@@ -58,6 +79,7 @@ impl ProjectFiles {
         documents: &mut [DocumentMut],
         change: &PackageChange,
         may_add: bool,
+        reach: Reach,
     ) -> Result<(), String> {
         let Some(new) = change.new_version() else { return Ok(()) };
         let name = &change.name;
@@ -88,20 +110,53 @@ impl ProjectFiles {
         let version = if has_source || is_from_publisher { new.clone().without_local() } else { new.clone() }
             .to_string();
         for (place, entry) in entries.iter().enumerate() {
-            if place == 0 || !entry.allows(&new) || entry.origin.is_some() {
+            if place > 0 && entry.allows(&new) && entry.origin.is_none() {
+                continue;
+            }
+            if reach == Reach::ThisPlatform && !entry.is_poetry_s {
+                self.pin_here(documents, entry, &version);
+            } else {
                 pin(documents, entry, &version);
             }
         }
-        // A source counts only for a direct dependency.
-        let is_direct = entries.iter().any(|entry| entry.list.is_of_dependencies());
         let line = format!("{name}=={version}; {}", self.marker());
+        let root = &mut documents[0];
         let mut new_entry = None;
-        if !is_direct && (is_added || has_source) {
-            new_entry = self.add_dependency(&mut documents[0], name, &version, &line)?;
+        // A source counts only where a list of dependencies names the package. Poetry takes it from its own tables.
+        let can_have_a_source = |entry: &&Entry| match self.project.tool {
+            Some(ProjectTool::Poetry) => entry.is_poetry_s || entry.list == List::Main,
+            _ => entry.list.is_of_dependencies() || entry.is_a_pin(),
+        };
+        if is_added && !entries.iter().any(|entry| entry.list.is_of_dependencies()) {
+            new_entry = self.add_dependency(root, name, &version, &line)?;
+        } else if has_source && !entries.iter().any(can_have_a_source) {
+            new_entry = self.add_to_the_pins(root, name, &version, &line)?;
         } else if entries.is_empty() && change.from.is_some() && !change.is_forced {
-            self.add_constraint(&mut documents[0], name, &version, &line)?;
+            match self.project.tool {
+                Some(ProjectTool::Uv) => {
+                    append(table(root, &["tool", "uv"])?, "constraint-dependencies", line.into())?
+                }
+                _ => drop(self.add_to_the_pins(root, name, &version, &line)?),
+            }
         }
-        self.write_source(documents, name, &movement, &entries, new_entry)
+        self.write_source(documents, change, &movement, &entries, new_entry)
+    }
+
+    /// Leaves a line to the other platforms, and adds one with the pin for this platform.
+    fn pin_here(&self, documents: &mut [DocumentMut], entry: &Entry, version: &str) {
+        let document = &mut documents[entry.document];
+        let Some(item) = document::item(document, &entry.path) else { return };
+        let line = item.as_str().unwrap_or_default().to_owned();
+        let limited = |line: &str, marker: String| match line.rsplit_once(';') {
+            Some((need, own)) => format!("{need}; ({}) and ({marker})", own.trim()),
+            None => format!("{line} ; {marker}"),
+        };
+        replace(item, limited(&line, self.marker_elsewhere()).into());
+        if let Some(list) =
+            document::item(document, &entry.path[..entry.path.len() - 1]).and_then(Item::as_array_mut)
+        {
+            document::push(list, limited(&pinned(&line, version), self.marker()).into());
+        }
     }
 
     /// Returns the way to the new entry, if it is in Poetry's own table.
@@ -118,8 +173,11 @@ impl ProjectFiles {
             set(table(document, &["tool", "poetry", "dependencies"])?, name, self.poetry_pin(version));
             return Ok(Some(document::steps(&["tool", "poetry", "dependencies", name])));
         }
-        // The root of a workspace may be no project itself.
-        if self.documents[0].table.contains_key("project") {
+        // The root of a workspace may be no project itself, and dynamic dependencies take no entry.
+        let own = &self.documents[0].table;
+        if own.contains_key("project")
+            && !texts(at(own, "project.dynamic")).iter().any(|field| field == "dependencies")
+        {
             append(table(document, &["project"])?, "dependencies", line.into())?;
         } else {
             append(table(document, &["dependency-groups"])?, "dev", line.into())?;
@@ -127,23 +185,24 @@ impl ProjectFiles {
         Ok(None)
     }
 
-    fn add_constraint(
+    /// Returns the way to the new entry, if it is in one of Poetry's tables.
+    fn add_to_the_pins(
         &self,
         document: &mut DocumentMut,
         name: &str,
         version: &str,
         line: &str,
-    ) -> Result<(), String> {
+    ) -> Result<Option<Vec<document::Step>>, String> {
         if self.project.tool == Some(ProjectTool::Uv) {
-            return append(table(document, &["tool", "uv"])?, "constraint-dependencies", line.into());
+            return append(table(document, &["dependency-groups"])?, PINS, line.into()).map(|()| None);
         }
-        set(table(document, &["tool", "poetry", "group", POETRY_PINS])?, "optional", true.into());
+        set(table(document, &["tool", "poetry", "group", PINS])?, "optional", true.into());
         set(
-            table(document, &["tool", "poetry", "group", POETRY_PINS, "dependencies"])?,
+            table(document, &["tool", "poetry", "group", PINS, "dependencies"])?,
             name,
             self.poetry_pin(version),
         );
-        Ok(())
+        Ok(Some(document::steps(&["tool", "poetry", "group", PINS, "dependencies", name])))
     }
 
     fn poetry_pin(&self, version: &str) -> Value {

@@ -10,7 +10,7 @@ use crate::model::known::normalise;
 use crate::model::requirement::{Dependency, bounds};
 use crate::model::wheel_tags::Want;
 use crate::sources::manifest::lock::may_hold;
-use crate::sources::manifest::pyproject::{at, poetry_alternatives, poetry_entry_applies, text, texts};
+use crate::sources::manifest::pyproject::{keys, poetry_alternatives, poetry_entry_applies, text, texts};
 
 /// The kinds of list, in the order in which they are chosen to hold a pin. An override beats every other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,18 +48,19 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Whether it stands in the group of pins.
+    pub fn is_a_pin(&self) -> bool {
+        self.list == List::Constraints && self.path.contains(&Step::Key(PINS.to_owned()))
+    }
+
     pub fn allows(&self, version: &Version) -> bool {
         self.alternatives.is_empty() || self.alternatives.iter().any(|bounds| bounds.contains(version))
     }
 }
 
-/// The group that holds a fix's pins on packages that a Poetry project needs only through others. It is optional,
-/// so it is locked and never installed, as uv's constraints are.
-pub(super) const POETRY_PINS: &str = "kernelfit";
-
-fn keys_of<'t>(table: &'t Table, path: &str) -> Vec<&'t str> {
-    at(table, path).and_then(Value::as_table).into_iter().flat_map(Table::keys).map(String::as_str).collect()
-}
+/// The group that holds a fix's pins on packages that the project needs only through others. It is locked and never
+/// installed, so it works as a constraint does, and can also have a source.
+pub(super) const PINS: &str = "kernelfit";
 
 fn value_at<'t>(table: &'t Table, keys: &[&str]) -> Option<&'t Value> {
     keys[1..].iter().try_fold(table.get(keys[0])?, |value, key| value.get(*key))
@@ -77,12 +78,13 @@ pub(super) fn with_paths(value: &Value, path: Vec<Step>) -> Vec<(&Value, Vec<Ste
 
 pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want: &Want) -> Vec<Entry> {
     let named = |name: &str| List::Named(normalise(name));
+    let of_group = |name: &str| if name == PINS { List::Constraints } else { named(name) };
     let mut lists = vec![(vec!["project", "dependencies"], List::Main)];
-    for extra in keys_of(table, "project.optional-dependencies") {
+    for extra in keys(table, "project.optional-dependencies") {
         lists.push((vec!["project", "optional-dependencies", extra], named(extra)));
     }
-    for group in keys_of(table, "dependency-groups") {
-        lists.push((vec!["dependency-groups", group], named(group)));
+    for group in keys(table, "dependency-groups") {
+        lists.push((vec!["dependency-groups", group], of_group(group)));
     }
     if tool == Some(ProjectTool::Uv) {
         lists.push((vec!["tool", "uv", "dev-dependencies"], named("dev")));
@@ -93,9 +95,9 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
         lists.push((vec!["tool", "uv", "constraint-dependencies"], List::Constraints));
     }
     let mut entries = Vec::new();
-    for (keys, list) in lists {
+    for (way, list) in lists {
         for (value, path) in
-            value_at(table, &keys).map(|value| with_paths(value, steps(&keys))).unwrap_or_default()
+            value_at(table, &way).map(|value| with_paths(value, steps(&way))).unwrap_or_default()
         {
             entries.extend(value.as_str().and_then(|line| of_line(line, document, path, list.clone(), want)));
         }
@@ -108,13 +110,12 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
         (vec!["tool", "poetry", "dependencies"], List::Main),
         (vec!["tool", "poetry", "dev-dependencies"], named("dev")),
     ];
-    for group in keys_of(table, "tool.poetry.group") {
-        let list = if group == POETRY_PINS { List::Constraints } else { named(group) };
-        tables.push((vec!["tool", "poetry", "group", group, "dependencies"], list));
+    for group in keys(table, "tool.poetry.group") {
+        tables.push((vec!["tool", "poetry", "group", group, "dependencies"], of_group(group)));
     }
-    for (keys, list) in tables {
-        for (key, all) in value_at(table, &keys).and_then(Value::as_table).into_iter().flatten() {
-            for (value, path) in with_paths(all, steps(&[&keys[..], &[key]].concat())) {
+    for (way, list) in tables {
+        for (key, all) in value_at(table, &way).and_then(Value::as_table).into_iter().flatten() {
+            for (value, path) in with_paths(all, steps(&[&way[..], &[key]].concat())) {
                 let marker = text(value, "markers");
                 let applies =
                     poetry_entry_applies(|key| if key == "markers" { None } else { text(value, key) }, want);

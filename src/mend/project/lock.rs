@@ -1,105 +1,22 @@
-//! Has uv or Poetry lock a copy of the project, and holds that lock against the plan.
+//! Has the project's tool lock the edits, and holds that lock against the plan.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use pep440_rs::Version;
 
-use super::copy::Copy;
+use super::locking::Locking;
 use super::sources::Move;
-use super::{Edit, ProjectFiles, read};
-use crate::Options;
+use super::{Edit, ProjectFiles};
 use crate::error::{Context, Error, Result};
-use crate::files::{self, without_dots};
 use crate::mend::PackageChange;
-use crate::mend::installer::{complaint, finish};
 use crate::model::address::{is_same_index, without_secrets};
 use crate::model::installation::ProjectTool;
 use crate::model::requirement::{self, Requirement, bears_on_gpus};
 use crate::sources::env::Environment;
-use crate::sources::http::parse_location;
 use crate::sources::index::settings::login_variables;
 use crate::sources::project::lock::{Lock, LockedSource};
 use crate::words::list;
-
-/// One run of the project's tool.
-pub(super) struct Locking<'a> {
-    pub tool: ProjectTool,
-    pub folder: &'a Path,
-    /// The texts that the copy gets. The lock file's is among them.
-    pub texts: Vec<(PathBuf, &'a str)>,
-    /// The lock that says where the project's path sources lie.
-    pub old: &'a Lock,
-    pub variables: Vec<(String, String)>,
-    /// Whether uv may run a build backend.
-    pub may_build: bool,
-}
-
-impl Locking<'_> {
-    /// The text of the new lock file, or the tool's own reason why there is none.
-    pub fn run(
-        &self,
-        environment: &Environment,
-        options: &Options,
-        held: Option<&File>,
-    ) -> Result<Result<String, String>> {
-        let name = self.tool.program();
-        let lock_path = self.folder.join(self.tool.lock_name());
-        let program = files::programs(name).next().ok_or_else(|| {
-            Error::new(format!("{} has to be locked again, and {name} is not on PATH", lock_path.display()))
-        })?;
-        let mut packages: Vec<_> = self.texts.iter().map(|(path, _)| path.with_file_name("")).collect();
-        for path in self
-            .old
-            .packages
-            .iter()
-            .filter_map(|package| package.folder())
-            .filter(|path| Path::new(path).is_relative())
-        {
-            packages.push(without_dots(&self.folder.join(path)));
-        }
-        let subject = format!("a copy of {}", self.folder.display());
-        let copy = Copy::of(self.folder, &packages).about(&subject)?;
-        for (path, text) in &self.texts {
-            copy.write(path, text).about(&subject)?;
-        }
-
-        let mut command = Command::new(&program);
-        command.arg("lock").current_dir(copy.inside(self.folder)).envs(self.variables.iter().cloned());
-        // These would lead the tool back to the real project.
-        for variable in ["UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY", "PWD"] {
-            command.env_remove(variable);
-        }
-        if self.tool == ProjectTool::Uv {
-            command.args(environment.program().into_iter().flat_map(|python| ["--python".into(), python]));
-            command
-                .args(options.offline.then_some("--offline"))
-                .args((!self.may_build).then_some("--no-build"));
-        } else if options.offline {
-            return Err(Error::new(format!(
-                "{} has to be locked again, which Poetry cannot do with --offline",
-                lock_path.display()
-            )));
-        } else {
-            command
-                .arg("--no-interaction")
-                .env("VIRTUAL_ENV", &environment.root)
-                .env("POETRY_VIRTUALENVS_CREATE", "false");
-            // Poetry 1 would upgrade everything.
-            let version = finish(Command::new(&program).arg("--version"), None)?;
-            if crate::decode::text(&version.stdout).contains("version 1.") {
-                command.arg("--no-update");
-            }
-        }
-        let output = finish(&mut command, held)?;
-        if !output.status.success() {
-            return Ok(Err(copy.as_at_home(&complaint(&output, 14))));
-        }
-        Ok(Ok(copy.as_at_home(&read(&copy.inside(&lock_path))?)))
-    }
-}
 
 /// A new lock file that holds the plan.
 pub(in crate::mend) struct Locked {
@@ -133,15 +50,7 @@ impl ProjectFiles {
             let edit = edits.iter().find(|edit| edit.path == document.path);
             texts.push((document.path.clone(), edit.map_or(&document.text, |edit| &edit.after)));
         }
-        // Without the index that it was locked with, uv asks the default one, and may build a stranger's package.
-        let flags = self.flags();
-        let is_lost = |index: &url::Url| {
-            self.was_named_on_a_command_line(index) && !flags.iter().any(|(_, url)| is_same_index(url, index))
-        };
-        let indexes: BTreeSet<_> = old.packages.iter().filter_map(|package| package.index(folder)).collect();
-        let may_build = !indexes.iter().any(is_lost);
-        let locking =
-            Locking { tool, folder, texts, old, variables: self.variables(tool, changes), may_build };
+        let locking = Locking { tool, folder, texts, old, logins: self.logins(tool, changes) };
         let after = match locking.run(environment, &self.options, held)? {
             Ok(text) => text,
             Err(reason) => {
@@ -175,25 +84,9 @@ impl ProjectFiles {
         Ok(Ok(locked))
     }
 
-    /// The indexes that kernelfit's flags name, each with uv's variable for it.
-    fn flags(&self) -> Vec<(&'static str, url::Url)> {
-        let options = &self.options;
-        let mut all = Vec::new();
-        all.extend(options.index_url.iter().map(|text| ("UV_DEFAULT_INDEX", text)));
-        all.extend(options.extra_index_urls.iter().map(|text| ("UV_INDEX", text)));
-        all.extend(options.find_links.iter().map(|text| ("UV_FIND_LINKS", text)));
-        all.into_iter().filter_map(|(variable, text)| Some((variable, parse_location(text).ok()?))).collect()
-    }
-
-    /// The tool gets the flags that the project was locked with, and the credentials of any index that is new to it.
-    fn variables(&self, tool: ProjectTool, changes: &[PackageChange]) -> Vec<(String, String)> {
-        let mut variables: Vec<(String, String)> = Vec::new();
-        for (name, url) in self.flags().into_iter().filter(|(_, url)| self.was_named_on_a_command_line(url)) {
-            match variables.iter_mut().find(|(own, _)| own == name) {
-                Some((_, value)) => *value += &format!("{}{url}", if name == "UV_INDEX" { " " } else { "," }),
-                None => variables.push((name.to_owned(), url.into())),
-            }
-        }
+    /// The credentials of any index that is new to the project. They are not written into its files.
+    fn logins(&self, tool: ProjectTool, changes: &[PackageChange]) -> Vec<(String, String)> {
+        let mut variables = Vec::new();
         for change in changes {
             if let Move::ToIndex(index) = self.movement(change)
                 && !index.username().is_empty()

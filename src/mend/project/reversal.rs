@@ -8,14 +8,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::lock::Locking;
-use super::{Edit, entries, merge, read};
+use super::locking::Locking;
+use super::{Edit, document, entries, merge, read};
 use crate::error::{Context, Error, Result};
 use crate::mend::PackageChange;
 use crate::model::installation::ProjectTool;
 use crate::model::wheel_tags::Want;
 use crate::sources::env::Environment;
-use crate::sources::project::lock::{Lock, LockedSource};
+use crate::sources::project::lock::Lock;
 use crate::{Options, files};
 
 const BLOCK: &str = "[[package]]";
@@ -102,7 +102,7 @@ impl Reversal {
         names
     }
 
-    /// All the edits. It starts the project's tool if the lock file needs that, and lets it build nothing.
+    /// All the edits. It starts the project's tool if the lock file needs that.
     pub fn edits(&self, environment: &Environment, options: &Options, held: &File) -> Result<Vec<Edit>> {
         let mut edits = self.known.clone();
         let Some((tool, edit)) = &self.to_lock else { return Ok(edits) };
@@ -115,19 +115,15 @@ impl Reversal {
             .with_hint("nothing was changed; put that file back as the fix left it, and undo again")
         };
         let old = Lock::parse(&edit.after).about(path.display())?;
-        // Poetry has no switch against building, and builds whatever has no wheel.
-        let has_a_wheel = |package: &crate::sources::project::lock::Locked| {
-            matches!(package.source, LockedSource::Index(_))
-                && package.hashes.iter().any(|(file, _)| file.ends_with(".whl"))
+        let preferences = if *tool == ProjectTool::Uv {
+            without_edges(&edit.after).about(path.display())?
+        } else {
+            edit.after.clone()
         };
-        if *tool == ProjectTool::Poetry && !old.packages.iter().all(has_a_wheel) {
-            return Err(refuse("Poetry would have to build packages for that"));
-        }
-        let mut texts = vec![(path.clone(), edit.after.as_str())];
+        let mut texts = vec![(path.clone(), preferences.as_str())];
         texts.extend(self.known.iter().map(|own| (own.path.clone(), own.after.as_str())));
         let folder = path.parent().unwrap_or(path);
-        let locking =
-            Locking { tool: *tool, folder, texts, old: &old, variables: Vec::new(), may_build: false };
+        let locking = Locking { tool: *tool, folder, texts, old: &old, logins: Vec::new() };
         let text = locking.run(environment, options, Some(held))?.map_err(|reason| refuse(&reason))?;
         let wanted = versions(&edit.after, path)?;
         for (name, found) in versions(&text, path)? {
@@ -190,6 +186,19 @@ fn with_old_versions(edit: &Edit, left: Option<&str>, changes: &[PackageChange])
         text += &format!("{BLOCK}{block}\n");
     }
     Ok(Some(text + end))
+}
+
+/// A uv.lock that says only which versions to prefer. Its packages no longer refer to each other, since the versions
+/// that they name may be gone, and so uv has to resolve again.
+fn without_edges(text: &str) -> Result<String, String> {
+    let mut lock = document::parse(text)?;
+    let packages = lock.get_mut("package").and_then(toml_edit::Item::as_array_of_tables_mut);
+    for package in packages.into_iter().flat_map(|all| all.iter_mut()) {
+        for key in ["dependencies", "optional-dependencies", "dev-dependencies", "metadata"] {
+            package.remove(key);
+        }
+    }
+    Ok(lock.to_string())
 }
 
 /// What comes before a lock's packages, the text of each, and Poetry's closing table.

@@ -8,6 +8,7 @@ use url::Url;
 use super::ProjectFiles;
 use super::document::{self, Step, append_table, replace, set, steps, table};
 use super::entries::{Entry, List, with_paths};
+use super::locking::unexplained_indexes;
 use crate::catalog::lookup::{on_publishers_index, variant_at};
 use crate::files;
 use crate::mend::PackageChange;
@@ -160,15 +161,12 @@ impl ProjectFiles {
     }
 
     /// Whether the lock file has packages from this index, although no setting names it.
-    pub(super) fn was_named_on_a_command_line(&self, index: &Url) -> bool {
-        let mut locked = self
+    fn was_named_on_a_command_line(&self, index: &Url) -> bool {
+        let mut indexes = self
             .lock
             .iter()
-            .flat_map(|(_, lock)| &lock.packages)
-            .filter_map(|package| package.index(&self.project.folder));
-        !self.settings.has(index)
-            && self.settings.named.iter().all(|(_, url)| !is_same_index(url, index))
-            && locked.any(|own| is_same_index(&own, index))
+            .flat_map(|(_, lock)| unexplained_indexes(lock, &self.project.folder, &self.settings));
+        indexes.any(|own| is_same_index(&own, index))
     }
 
     pub(super) fn movement(&self, change: &PackageChange) -> Move {
@@ -200,11 +198,12 @@ impl ProjectFiles {
     pub(super) fn write_source(
         &self,
         documents: &mut [DocumentMut],
-        name: &str,
+        change: &PackageChange,
         movement: &Move,
         entries: &[&Entry],
         new_entry: Option<Vec<Step>>,
     ) -> Result<(), String> {
+        let name = &change.name;
         let source = match movement {
             Move::Stay => return Ok(()),
             Move::ToUsual => None,
@@ -212,7 +211,9 @@ impl ProjectFiles {
             Move::ToWheel(path) => Some(("path", path.display().to_string())),
         };
         if self.project.tool == Some(ProjectTool::Uv) {
-            return self.write_uv_source(documents, name, source);
+            let keeps_the_release = self.version_of(name).map(|old| old.release())
+                == change.new_version().as_ref().map(|new| new.release());
+            return self.write_uv_source(documents, name, source, keeps_the_release);
         }
         let source = source.map(|(key, value)| (if key == "index" { "source" } else { key }, value));
         let mut paths: Vec<_> =
@@ -241,6 +242,7 @@ impl ProjectFiles {
         documents: &mut [DocumentMut],
         name: &str,
         new: Option<(&str, String)>,
+        keeps_the_release: bool,
     ) -> Result<(), String> {
         let mut own = self.uv_sources();
         own.retain(|source| source.name == name);
@@ -255,15 +257,33 @@ impl ProjectFiles {
         };
         for source in &own {
             let Some(item) = document::item(&mut documents[source.document], &source.path) else { continue };
+            let mut elsewhere = item.as_inline_table().cloned().filter(|_| keeps_the_release);
             for old in ["index", "url"].into_iter().filter(|old| *old != key) {
                 item.as_table_like_mut().map(|table| table.remove(old));
             }
             set(item, key, value.as_str().into());
-            // An index for CPUs also has wheels for macOS, and one for CUDA has none.
-            if source.value.get("marker").is_none() {
+            if source.value.get("marker").is_some() {
+                continue;
+            }
+            // Other platforms keep their index, which has this release. Where the release changes, they follow,
+            // but for macOS, for which an index of CUDA builds has nothing.
+            let Some(elsewhere) = &mut elsewhere else {
                 let marker =
                     if key == "index" { "sys_platform != 'darwin'".to_owned() } else { self.marker() };
                 set(item, "marker", marker.into());
+                continue;
+            };
+            set(item, "marker", self.marker().into());
+            elsewhere.insert("marker", self.marker_elsewhere().into());
+            elsewhere.fmt();
+            if let Some((Step::Place(_), list)) = source.path.split_last() {
+                if let Some(list) =
+                    document::item(&mut documents[source.document], list).and_then(Item::as_array_mut)
+                {
+                    document::push(list, elsewhere.clone().into());
+                }
+            } else if let Some(here) = item.as_inline_table().cloned() {
+                replace(item, document::list_of([here, elsewhere.clone()]).into());
             }
         }
         if !own.is_empty() {
@@ -309,18 +329,8 @@ impl ProjectFiles {
         set(item, key, value.into());
         if let (Some(mut elsewhere), Some(mut here)) = (elsewhere, item.as_inline_table().cloned()) {
             here.insert("markers", self.marker().into());
-            elsewhere.insert("markers", self.marker().replace("==", "!=").into());
-            let both = [here, elsewhere].map(|mut table| {
-                table.fmt();
-                Value::from(table).decorated("\n    ", "")
-            });
-            let mut list = Array::new();
-            for value in both {
-                list.push_formatted(value);
-            }
-            list.set_trailing_comma(true);
-            list.set_trailing("\n");
-            replace(item, list.into());
+            elsewhere.insert("markers", self.marker_elsewhere().into());
+            replace(item, document::list_of([here, elsewhere]).into());
         }
     }
 

@@ -9,22 +9,26 @@ use crate::files::{children, name_of};
 use crate::mend::PackageChange;
 use crate::mend::contents;
 use crate::mend::journal::Journal;
+use crate::mend::project::Reversal;
 use crate::model::installation::Installation;
 use crate::model::known::normalise;
-use crate::model::requirement::{Dependency, within};
+use crate::model::package::{Package, Provenance};
+use crate::model::requirement::{self, Dependency, within};
+use crate::model::wheel_tags::Want;
 use crate::sources::env::Environment;
+use crate::sources::metadata;
+use crate::sources::project::{PYPROJECT, is_same_folder};
 
 /// The packages that the fix has added and that something needs by now. It is an error if a package that goes back
 /// to its old version would break one that came later.
-///
-/// `direct` are the project's direct dependencies as they will be after the undo.
 pub(super) fn still_needed(
     environment: &Environment,
     journal: &Journal,
-    direct: &HashSet<String>,
+    reversal: &Reversal,
     notes: &mut Vec<String>,
 ) -> Result<HashSet<String>> {
     let changes = journal.changes();
+    let direct = reversal.direct_names();
     check_conda_s(environment, journal)?;
     let infos = contents::infos(environment);
     let is_installed = |name: &str| {
@@ -39,10 +43,13 @@ pub(super) fn still_needed(
             users.push(change.name.clone());
         }
     }
-    for info in &infos {
+    let ended = journal.ended();
+    for info in infos.iter().filter(|info| !info.is_changed_by(changes)) {
         // conda's packages have names of their own, and are judged by conda's records.
         let is_conda_s = info.text("INSTALLER").trim() == "conda";
-        if !info.is_changed_by(changes) && !journal.was_there(&info.path) && !is_conda_s {
+        let is_later =
+            !journal.was_there(&info.path) || contents::modified(&info.path.join("RECORD")) > ended;
+        if is_later && !is_conda_s {
             users.push(info.name.clone());
         }
     }
@@ -51,6 +58,18 @@ pub(super) fn still_needed(
     }
 
     let now = environment.installation()?;
+    notes.extend(unmet_needs(journal, &now, &users));
+    // The bounds of the project's own packages go back with its files.
+    let is_the_project_s = |package: &&Package| {
+        let Provenance::Folder { path, .. } = &package.provenance else { return false };
+        reversal
+            .known
+            .iter()
+            .any(|edit| is_same_folder(&edit.path.with_file_name(""), path) && edit.path.ends_with(PYPROJECT))
+    };
+    let own: Vec<_> =
+        now.packages.iter().filter(is_the_project_s).map(|package| normalise(&package.name)).collect();
+    users.retain(|name| !own.contains(name));
     while let Some(user) = users.pop() {
         for change in changes.iter().filter(|change| change.from != change.to && change.to.is_some()) {
             let Some(bounds) = needs_of(&now, &user, change) else { continue };
@@ -68,6 +87,32 @@ pub(super) fn still_needed(
     Ok(spared)
 }
 
+/// What the old releases need of the packages that came `later`, and do not get.
+fn unmet_needs(journal: &Journal, now: &Installation, later: &[String]) -> Vec<String> {
+    let markers = Want::of(&now.interpreter, &[]).markers();
+    let mut notes = Vec::new();
+    for old in journal.old_metadata().iter().map(|text| metadata::package(text)) {
+        for need in
+            old.needs().filter_map(Dependency::parsed).filter(|need| need.evaluate_markers(&markers, &[]))
+        {
+            let is_it = |package: &&Package| {
+                normalise(&package.name) == need.name.as_ref() && later.contains(&normalise(&package.name))
+            };
+            let Some(package) = now.packages.iter().find(is_it) else { continue };
+            if package.parsed_version().is_some_and(|version| !within(&requirement::bounds(&need), &version))
+            {
+                notes.push(format!(
+                    "{} needs {}, and you have installed {} since, which stays.",
+                    old.title(),
+                    requirement::title(&need),
+                    package.title()
+                ));
+            }
+        }
+    }
+    notes
+}
+
 fn old_version(change: &PackageChange) -> Option<Version> {
     change.from.as_ref()?.parse().ok()
 }
@@ -81,6 +126,12 @@ fn needs_of(now: &Installation, user: &str, change: &PackageChange) -> Option<Ve
     pins.retain(|pin| pin.by.name == package.name && within(&pin.bounds, &new));
     let mut uses_it = !pins.is_empty();
     let mut bounds: Vec<_> = pins.into_iter().flat_map(|pin| pin.bounds).collect();
+    for need in now.met_extras(package).iter().flat_map(|(_, needs)| needs) {
+        if need.name.as_ref() == change.name {
+            uses_it = true;
+            bounds.extend(requirement::bounds(need));
+        }
+    }
     if let Some(loading) = &package.loading {
         uses_it |= loading.lenders.iter().any(is_it);
         // An extension is compiled against one minor release of its host.

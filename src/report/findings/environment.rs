@@ -18,10 +18,9 @@ pub(crate) fn nothing_judged(installation: &Installation, is_empty: bool) -> Opt
     if !unread.is_empty() {
         let more = unread.len().checked_sub(NAMED + 1).map(|more| format!("{} more", more + 1));
         let names = list(unread.iter().take(NAMED).chain(&more), "and");
-        let message = format!("The catalog does not know {names}. To read their wheels too, add --measure.");
-        let (code, severity) =
-            if is_empty { (Code::NeedMoreInfo, Severity::Error) } else { (Code::Caveat, Severity::Note) };
-        return Some(Finding::new(code, severity, name, message));
+        let message = format!("There may be GPU code in what was not read: {names}.");
+        let finding = Finding::new(Code::NeedMoreInfo, Severity::Error, name, message);
+        return Some(finding.fix("To settle it, install the packages and check that environment", None));
     }
     if !is_empty {
         return None;

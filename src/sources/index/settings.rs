@@ -106,6 +106,17 @@ impl Layer {
         }
     }
 
+    /// uv adds its lists up, where pip takes the first that is set.
+    fn and(mut self, mut next: Self) -> Self {
+        if let (Some((own, _)), Some((further, _))) = (&mut self.extra, &mut next.extra) {
+            own.append(further);
+        }
+        if let (Some(own), Some(further)) = (&mut self.find_links, &mut next.find_links) {
+            own.append(further);
+        }
+        self.or(next)
+    }
+
     fn names_a_place(&self) -> bool {
         self.index_url.is_some()
             || self.extra.is_some()
@@ -149,11 +160,11 @@ impl<'a> Owner<'a> {
             if project.tool == Some(ProjectTool::Poetry) {
                 return Ok((poetry::layer(project, &want)?.or(way), Installer::Pip, Policy::default()));
             }
-            let layer = uv::variables().or(uv.layer(true)).or(uv::sources(project, &want)?);
+            let layer = uv::variables().and(uv.layer(true)).or(uv::sources(project, &want)?);
             return Ok((layer.or(way), Installer::Uv, uv.policy(true)));
         }
         let of_pip = (pip::variables().or(pip.layer()), Installer::Pip, pip.policy());
-        let of_uv = (uv::variables().or(uv.layer(false)), Installer::Uv, uv.policy(false));
+        let of_uv = (uv::variables().and(uv.layer(false)), Installer::Uv, uv.policy(false));
         let (own, other) =
             if environment.installer == Installer::Uv { (of_uv, of_pip) } else { (of_pip, of_uv) };
         let policy = with_constraints_of(own.2, other.2);
@@ -199,7 +210,7 @@ pub(crate) fn for_a_command(index: &Url) -> String {
     }
 }
 
-fn is_on(value: &str) -> bool {
+pub(crate) fn is_on(value: &str) -> bool {
     ["1", "true", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str())
 }
 

@@ -1,20 +1,26 @@
 //! environment.yml: its pip part, and the conda packages that the catalog knows.
 
+mod spec;
+
 use std::path::Path;
 
 use serde::Deserialize;
 
+use self::spec::Spec;
 use super::Manifest;
-use crate::CudaVersion;
+use crate::catalog::builds::{self, Build};
 use crate::catalog::family::Family;
 use crate::error::{Error, Result};
 use crate::model::address::without_secrets;
 use crate::model::known;
-use crate::model::requirement::name_in;
+use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
+use crate::{Channel, Release};
 
 #[derive(Deserialize)]
 struct Environment {
+    #[serde(default)]
+    channels: Option<Vec<String>>,
     dependencies: Vec<Entry>,
 }
 
@@ -23,24 +29,6 @@ struct Environment {
 enum Entry {
     Conda(String),
     Pip { pip: Option<Vec<String>> },
-}
-
-/// conda's `NAME=1.2=BUILD` and `NAME>=1.2`, as a name, pip's bounds and the build.
-fn parts(spec: &str) -> (String, String, &str) {
-    let spec = spec.rsplit("::").next().unwrap_or(spec).trim();
-    let (name, rest) = spec.split_at(name_in(spec).len());
-    let rest = rest.trim();
-    if rest.starts_with(['<', '>', '!', '~']) {
-        return (known::canonical(name), rest.to_owned(), "");
-    }
-    let mut words = rest.trim_start_matches('=').split(['=', ' ']);
-    let version = words.next().unwrap_or_default().trim_end_matches(['*', '.']);
-    let bounds = match version.matches('.').count() {
-        _ if version.is_empty() => String::new(),
-        0 | 1 => format!("=={version}.*"),
-        _ => format!("=={version}"),
-    };
-    (known::canonical(name), bounds, words.next().unwrap_or_default())
 }
 
 impl Manifest {
@@ -56,39 +44,32 @@ impl Manifest {
                 path.display()
             ))
         })?;
-        let (mut specs, mut lines) = (Vec::new(), Vec::new());
+        let mut specs = Vec::new();
+        let mut lines = Vec::new();
         for entry in &environment.dependencies {
             match entry {
-                Entry::Conda(spec) => specs.push(parts(spec)),
+                Entry::Conda(line) => match Spec::parse(line) {
+                    Some(spec) => specs.push(spec),
+                    None => self.unread.push(format!("the line \"{}\"", without_secrets(line))),
+                },
                 Entry::Pip { pip } => lines.extend(pip.iter().flatten().cloned()),
             }
         }
-        // PyTorch's conda packages are built as its wheels for the same CUDA are.
-        let mut toolkits = specs.iter().filter(|(name, ..)| {
-            ["cudatoolkit", "cuda-version"].contains(&name.as_str())
-                || name.strip_suffix("-cuda").and_then(Family::of).is_some()
-        });
-        let cuda = toolkits.find_map(|(_, bounds, _)| {
-            bounds.strip_prefix("==")?.trim_end_matches(".*").parse::<CudaVersion>().ok()
-        });
-        let is_cpu_only = specs
-            .iter()
-            .any(|(name, _, build)| name == "cpuonly" || Family::of(name).is_some() && build.contains("cpu"));
-        let variant = if is_cpu_only {
-            Some("cpu".to_owned())
-        } else {
-            cuda.map(|cuda| format!("cu{}{}", cuda.major, cuda.minor))
-        };
-        for (name, bounds, _) in &specs {
-            match Family::of(name) {
+        for spec in &specs {
+            let name = spec.package();
+            match Family::of(&name) {
                 Some(family) if family.lead() == name => {
-                    lines.push(format!("{name}{bounds}"));
-                    let index = family.publishing().index.as_ref().zip(variant.as_ref());
-                    lines
-                        .extend(index.map(|(index, variant)| format!("--extra-index-url {index}/{variant}")));
+                    let channels = environment.channels.as_deref().unwrap_or_default();
+                    match build_for(family, spec, &specs, channels, want) {
+                        Some(build) if !self.builds.iter().any(|own| own.name() == name) => {
+                            self.builds.push(build)
+                        }
+                        Some(_) => {}
+                        None => self.unread.push(format!("conda's {}", spec.text)),
+                    }
                 }
                 Some(_) => {}
-                None if known::package(name).is_some() => self.unread.push(name.clone()),
+                None if known::package(&name).is_some() => self.unread.push(format!("conda's {}", spec.text)),
                 None => {}
             }
         }
@@ -96,12 +77,68 @@ impl Manifest {
     }
 }
 
+/// The build of a family that conda would install, if the catalog can tell.
+fn build_for(
+    family: &'static Family,
+    spec: &Spec,
+    all: &[Spec],
+    channels: &[String],
+    want: &Want,
+) -> Option<Build> {
+    let own: Vec<_> = all.iter().filter(|other| other.package() == family.lead()).collect();
+    let is_toolkit = |other: &&Spec| {
+        ["cudatoolkit", "cuda-version"].contains(&other.name.as_str())
+            || other.name.strip_suffix("-cuda").and_then(Family::of).is_some()
+    };
+    let toolkits: Vec<_> = all.iter().filter(is_toolkit).collect();
+    let is_cpu_only = all.iter().any(|other| other.name == "cpuonly")
+        || own.iter().any(|own| own.name.ends_with("-cpu") || own.build.contains("cpu"));
+    let has_release =
+        |build: &Build| build.platform == want.platform && own.iter().all(|own| own.allows(&build.version));
+    if is_cpu_only {
+        let release = builds::of(family.lead()).find(|build| has_release(build))?;
+        return Some(Build::new(family, &release.version, Variant::Cpu, want.platform, Channel::OWN_CONDA));
+    }
+    let fits = |build: &&Build| {
+        let Some(cuda) = build.variant.cuda() else { return false };
+        let version = pep440_rs::Version::new([cuda.major, cuda.minor].map(u64::from));
+        has_release(build)
+            && own.iter().all(|own| own.cuda().is_none_or(|wanted| wanted == cuda))
+            && toolkits.iter().all(|toolkit| toolkit.allows_series(&version))
+            && want.python.is_none_or(|python| build.serves_python(family.lead(), python))
+    };
+
+    // The first channel that has the package decides. A file without any is taken to mean the publisher's.
+    let mut order = Vec::new();
+    for name in spec.channel.iter().chain(channels.iter().filter(|_| spec.channel.is_none())) {
+        match name.trim_end_matches('/').rsplit('/').next().unwrap_or_default() {
+            "conda-forge" => order.push(Channel::CondaForge),
+            name if Family::of(name).is_some() => order.push(Channel::OWN_CONDA),
+            _ => {}
+        }
+    }
+    if order.is_empty() && channels.is_empty() && spec.channel.is_none() {
+        order = vec![Channel::OWN_CONDA, Channel::CondaForge];
+    }
+    for channel in order {
+        let found = builds::of(family.lead()).filter(|build| build.channel == channel).filter(fits);
+        let best = found.max_by_key(|build| (build.version.clone(), build.variant));
+        // The catalog has all of the publisher's channel, and only some of conda-forge: an open spec may take another.
+        let is_settled = channel == Channel::OWN_CONDA || own.iter().any(|own| own.is_one_series());
+        if best.is_some() || !is_settled {
+            return best.filter(|_| is_settled).cloned();
+        }
+    }
+    None
+}
+
 /// The Python that an environment file names.
-pub(crate) fn python_in(text: &str) -> Option<crate::Release> {
+pub(super) fn python_in(text: &str, local: Option<Release>) -> Option<Release> {
     let environment: Environment = serde_saphyr::from_str(text).ok()?;
-    environment.dependencies.iter().find_map(|entry| {
-        let Entry::Conda(spec) = entry else { return None };
-        let (name, bounds, _) = parts(spec);
-        crate::sources::env::release_in(&format!("{name}{}", bounds.strip_prefix("==")?))
-    })
+    let lines = environment
+        .dependencies
+        .iter()
+        .filter_map(|entry| if let Entry::Conda(line) = entry { Spec::parse(line) } else { None });
+    let python = lines.into_iter().find(|spec| spec.name == "python")?;
+    super::python_within(local, |version| python.allows(version))
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Manifest;
 use crate::catalog::family::Family;
-use crate::catalog::lookup::{newest_known, on_publishers_index, variant_at};
+use crate::catalog::lookup::{is_ordinary, newest_known, on_publishers_index, variant_at};
 use crate::error::{Context, Error, Result};
 use crate::files;
 use crate::model::requirement::{self, bears_on_gpus};
@@ -123,7 +123,9 @@ impl Manifest {
             return Ok(());
         }
         let mut needs = package.dependencies.iter().filter_map(|need| need.get("name")?.as_str());
-        let seems_relevant = has_wheels && needs.any(bears_on_gpus) && !name.starts_with("nvidia-");
+        // Any compiled wheel may hold GPU code. Without the network, only the likely ones are worth an error.
+        let is_read = !self.options.offline || needs.any(bears_on_gpus);
+        let seems_relevant = has_wheels && is_read && !name.starts_with("nvidia-");
 
         let best = wheels.into_iter().max_by_key(|(wheel, _)| want.rank(wheel, None));
         let is_public =
@@ -158,6 +160,7 @@ impl Manifest {
                     None => format!("{name}=={version}"),
                 }
             }
+            _ if is_ordinary(name) => return Ok(()),
             _ => {
                 self.unread.push(name.clone());
                 return Ok(());

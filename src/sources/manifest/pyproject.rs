@@ -1,14 +1,16 @@
-//! pyproject.toml: PEP 621, dependency groups, and the sources of uv and Poetry. It becomes pip's lines.
+//! pyproject.toml: what `uv sync` or `poetry install` takes from it. It becomes pip's lines.
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use pep440_rs::VersionSpecifiers;
 use toml::{Table, Value};
 
 use super::Manifest;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::model::known::normalise;
-use crate::model::requirement::name_in;
+use crate::model::requirement::{self, bears_on_gpus, name_in};
 use crate::model::wheel_tags::Want;
 
 pub(crate) fn at<'t>(table: &'t Table, path: &str) -> Option<&'t Value> {
@@ -49,34 +51,185 @@ impl Manifest {
         if choices.is_empty() {
             choices.push(None);
         }
+        // Where the GPU packages stand in extras alone, each such extra is one way to install the project.
+        let needs_a_gpu = |choice| {
+            needs(&project, choice, &[], want).iter().any(|need| bears_on_gpus(&normalise(name_in(need))))
+        };
+        let conflicting: Vec<_> = choices.iter().flatten().copied().collect();
+        if conflicting.is_empty() && !needs_a_gpu(None) {
+            let extras =
+                keys(&project, "project.optional-dependencies").chain(keys(&project, "tool.poetry.extras"));
+            let with_gpu: Vec<_> = extras.map(Some).filter(|extra| needs_a_gpu(*extra)).collect();
+            if !with_gpu.is_empty() {
+                choices = with_gpu;
+            }
+        }
         let mut manifests = Vec::new();
         for choice in choices {
             let mut manifest = Self { choice: choice.map(str::to_owned), ..self.clone() };
             let constraints = texts(at(&project, "tool.uv.constraint-dependencies"));
             manifest.add_constraints(path, &constraints.join("\n"), want)?;
-            manifest.add_requirements(path, &lines(&project, choice, want).join("\n"), want)?;
+            let overrides = overrides(&project, want);
+            manifest.add_constraints(path, &overrides.join("\n"), want)?;
+            manifest.overridden.extend(overrides.iter().map(|line| normalise(name_in(line))));
+
+            let mut needs = needs(&project, choice, &conflicting, want);
+            for need in &mut needs {
+                // The override's bounds take the place of the project's own.
+                if let Ok(mut own) = requirement::parse(need)
+                    && manifest.overridden.contains(own.name.as_ref())
+                {
+                    own.version_or_url = None;
+                    *need = own.to_string();
+                }
+            }
+            let mut lines = with_sources(&project, needs, choice, want);
+            match dynamic_files(&project) {
+                Some(files) => lines.extend(
+                    files.iter().map(|file| format!("-r {}", shlex::try_quote(file).unwrap_or_default())),
+                ),
+                None => manifest.unread.push("the dependencies that the project calls dynamic".to_owned()),
+            }
+            manifest.add_requirements(path, &lines.join("\n"), want)?;
             manifests.push(manifest);
         }
         Ok(manifests)
     }
 }
 
-/// What `uv sync` or `poetry install` takes, with one extra or group.
-fn lines(project: &Table, choice: Option<&str>, want: &Want) -> Vec<String> {
-    let mut needs = texts(at(project, "project.dependencies"));
-    let mut groups = texts(at(project, "tool.uv.default-groups"));
-    groups.extend(choice.or(Some("dev")).map(str::to_owned));
-    for name in &groups {
-        needs.extend(texts(at(project, "dependency-groups").and_then(|all| all.get(name))));
+/// The Pythons that a project allows.
+pub(super) fn python_bounds(source: &str) -> Option<VersionSpecifiers> {
+    let project: Table = files::parse_toml(source).ok()?;
+    match at(&project, "project.requires-python").and_then(Value::as_str) {
+        Some(bounds) => bounds.parse().ok(),
+        None => poetry_alternatives(at(&project, "tool.poetry.dependencies.python")?.as_str()?)
+            .pop()?
+            .parse()
+            .ok(),
     }
-    needs.extend(texts(
-        at(project, "project.optional-dependencies").zip(choice).and_then(|(all, name)| all.get(name)),
-    ));
-    let own_name = at(project, "project.name").and_then(Value::as_str).map(normalise);
-    needs.retain(|need| Some(normalise(name_in(need))) != own_name);
+}
 
+pub(crate) fn keys<'t>(table: &'t Table, path: &str) -> impl Iterator<Item = &'t str> + use<'t> {
+    at(table, path).and_then(Value::as_table).into_iter().flat_map(Table::keys).map(String::as_str)
+}
+
+/// The value under a name that may be spelled in any of PEP 503's ways.
+fn named<'t>(project: &'t Table, path: &str, name: &str) -> Option<&'t Value> {
+    let all = at(project, path)?.as_table()?;
+    all.iter().find(|(key, _)| normalise(key) == normalise(name)).map(|(_, value)| value)
+}
+
+fn overrides(project: &Table, want: &Want) -> Vec<String> {
+    let mut lines = texts(at(project, "tool.uv.override-dependencies"));
+    lines.retain(|line| line.split_once(';').is_none_or(|(_, marker)| super::lock::holds(marker, want)));
+    lines
+}
+
+/// The requirements files that hold the project's dependencies. `None` if only its build backend knows them.
+fn dynamic_files(project: &Table) -> Option<Vec<String>> {
+    let is_dynamic = texts(at(project, "project.dynamic")).iter().any(|field| field == "dependencies");
+    if !is_dynamic || at(project, "tool.poetry.dependencies").is_some() {
+        return Some(Vec::new());
+    }
+    let files = at(project, "tool.setuptools.dynamic.dependencies.file")
+        .or(at(project, "tool.hatch.metadata.hooks.requirements_txt.files"));
+    files.map(|files| texts(Some(files)))
+}
+
+/// The groups that are installed without being asked for.
+fn default_groups(project: &Table) -> Vec<String> {
+    let mut all: Vec<_> = keys(project, "dependency-groups")
+        .chain(keys(project, "tool.poetry.group"))
+        .map(str::to_owned)
+        .collect();
+    all.push("dev".to_owned());
+    if at(project, "tool.poetry").is_some() {
+        let is_optional = |name: &str| {
+            named(project, "tool.poetry.group", name).and_then(|group| group.get("optional"))
+                == Some(&true.into())
+        };
+        all.retain(|name| !is_optional(name));
+        return all;
+    }
+    match at(project, "tool.uv.default-groups") {
+        Some(Value::String(word)) if word == "all" => all,
+        None => vec!["dev".to_owned()],
+        listed => texts(listed),
+    }
+}
+
+/// The project's requirements, with one extra or group. `conflicting` are those that exclude each other.
+fn needs(project: &Table, choice: Option<&str>, conflicting: &[&str], want: &Want) -> Vec<String> {
+    let mut needs = texts(at(project, "project.dependencies"));
+    let mut poetry_tables = vec![at(project, "tool.poetry.dependencies")];
+    let mut groups = default_groups(project);
+    groups.retain(|name| !conflicting.contains(&name.as_str()));
+    groups.extend(choice.map(str::to_owned));
+    let mut seen = HashSet::new();
+    while let Some(name) = groups.pop() {
+        if !seen.insert(normalise(&name)) {
+            continue;
+        }
+        for item in items(named(project, "dependency-groups", &name)) {
+            needs.extend(item.as_str().map(str::to_owned));
+            groups.extend(text(item, "include-group").map(str::to_owned));
+        }
+        let of_poetry = named(project, "tool.poetry.group", &name);
+        poetry_tables.push(of_poetry.and_then(|group| group.get("dependencies")));
+        groups.extend(texts(of_poetry.and_then(|group| group.get("include-groups"))));
+        if name == "dev" {
+            needs.extend(texts(at(project, "tool.uv.dev-dependencies")));
+            poetry_tables.push(at(project, "tool.poetry.dev-dependencies"));
+        }
+    }
+
+    // A project may ask for its own extras, as `app[gpu]`.
+    let own_name = at(project, "project.name").and_then(Value::as_str).map(normalise);
+    let mut extras = Vec::from_iter(choice.map(str::to_owned));
+    seen.clear();
+    loop {
+        for own in needs.extract_if(.., |need| Some(normalise(name_in(need))) == own_name) {
+            let own = requirement::parse(&own).ok().filter(|own| own.evaluate_markers(&want.markers(), &[]));
+            extras.extend(own.into_iter().flat_map(|own| own.extras).map(|extra| extra.to_string()));
+        }
+        let Some(extra) = extras.pop() else { break };
+        if seen.insert(normalise(&extra)) {
+            needs.extend(texts(named(project, "project.optional-dependencies", &extra)));
+        }
+    }
+
+    let in_the_extra = texts(choice.and_then(|extra| named(project, "tool.poetry.extras", extra)));
+    for (place, table) in poetry_tables.into_iter().enumerate() {
+        for (name, value) in table.and_then(Value::as_table).into_iter().flatten() {
+            let applies = |own: &&Value| poetry_entry_applies(|key| text(own, key), want);
+            let Some(own) = items(Some(value)).into_iter().find(applies).filter(|_| name != "python") else {
+                continue;
+            };
+            // Beside a [project] table, Poetry's own only says more about what is listed there.
+            let is_listed = needs.iter().any(|need| normalise(name_in(need)) == normalise(name));
+            let is_idle = place == 0 && at(project, "project.dependencies").is_some() && !is_listed;
+            let is_left_out = own.get("optional") == Some(&true.into()) && !in_the_extra.contains(name);
+            if !is_idle && !is_left_out {
+                needs.push(of_poetry(name, own));
+                needs.extend(
+                    text(own, "source")
+                        .and_then(|name| address_of(project, name))
+                        .map(|address| format!("--extra-index-url {address}")),
+                );
+            }
+        }
+    }
+    needs
+}
+
+fn address_of<'t>(project: &'t Table, name: &str) -> Option<&'t str> {
     let indexes = [items(at(project, "tool.uv.index")), items(at(project, "tool.poetry.source"))].concat();
-    let address = |name: &str| text(indexes.iter().find(|index| text(index, "name") == Some(name))?, "url");
+    text(indexes.into_iter().find(|index| text(index, "name") == Some(name))?, "url")
+}
+
+/// The same requirements, with the addresses that the project takes them from.
+fn with_sources(project: &Table, mut needs: Vec<String>, choice: Option<&str>, want: &Want) -> Vec<String> {
+    let indexes = [items(at(project, "tool.uv.index")), items(at(project, "tool.poetry.source"))].concat();
     let mut addresses = texts(at(project, "tool.uv.extra-index-url"));
     for index in &indexes {
         let is_explicit = index.get("explicit") == Some(&Value::Boolean(true))
@@ -95,23 +248,10 @@ fn lines(project: &Table, choice: Option<&str>, want: &Want) -> Vec<String> {
         };
         let Some(source) = items(own).into_iter().find(applies) else { continue };
         match (text(source, "index"), text(source, "url")) {
-            (Some(index), _) => addresses.extend(address(index).map(str::to_owned)),
+            (Some(index), _) => addresses.extend(address_of(project, index).map(str::to_owned)),
             (_, Some(url)) => *need = format!("{name} @ {url}"),
             // A folder or a repository would have to be built.
             _ => *need = format!("./{name}"),
-        }
-    }
-
-    for (name, value) in
-        at(project, "tool.poetry.dependencies").and_then(Value::as_table).into_iter().flatten()
-    {
-        let applies = |own: &&Value| poetry_entry_applies(|key| text(own, key), want);
-        let Some(own) = items(Some(value)).into_iter().find(applies).filter(|_| name != "python") else {
-            continue;
-        };
-        if own.get("optional") != Some(&Value::Boolean(true)) {
-            addresses.extend(text(own, "source").and_then(address).map(str::to_owned));
-            needs.push(of_poetry(name, own));
         }
     }
     addresses.dedup();
@@ -129,8 +269,16 @@ fn of_poetry(name: &str, value: &Value) -> String {
     let (extras, version) =
         (texts(value.get("extras")), value.as_str().or(text(value, "version")).unwrap_or("*"));
     let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
-    // Of alternatives, an installer takes the last, which is the newest.
-    format!("{name}{extras}{}", poetry_alternatives(version).pop().unwrap_or_default())
+    // Of alternatives, an installer takes the one that reaches furthest.
+    let reach = |bounds: &String| {
+        let bounds: VersionSpecifiers = bounds.parse().ok()?;
+        let is_open = bounds.iter().all(|bound| bound.to_string().starts_with(['>', '!']));
+        Some((is_open, bounds.iter().map(|bound| bound.version().clone()).max()))
+    };
+    format!(
+        "{name}{extras}{}",
+        poetry_alternatives(version).into_iter().max_by_key(reach).unwrap_or_default()
+    )
 }
 
 /// Whether an entry of Poetry's is for this platform and Python. `get` reads one of its keys.

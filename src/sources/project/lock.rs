@@ -17,6 +17,8 @@ use crate::sources::manifest::pyproject::{at, items, text, texts};
 
 pub(crate) struct Lock {
     pub packages: Vec<Locked>,
+    /// What uv was told about choosing versions.
+    pub options: Table,
     /// The names of a workspace's members.
     members: Vec<String>,
 }
@@ -45,7 +47,8 @@ impl Lock {
     pub fn parse(source: &str) -> Result<Self, String> {
         let table: Table = files::parse_toml(source)?;
         let packages = items(table.get("package")).into_iter().filter_map(Locked::of).collect();
-        Ok(Self { packages, members: texts(at(&table, "manifest.members")) })
+        let options = table.get("options").and_then(Value::as_table).cloned().unwrap_or_default();
+        Ok(Self { packages, options, members: texts(at(&table, "manifest.members")) })
     }
 
     pub fn member_folders(&self) -> Vec<&str> {

@@ -79,6 +79,16 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
         }
     }
     page.gap();
+    // What is in doubt about the whole comes before the packages that run.
+    let doubts = pending.take(|finding| {
+        finding.code == Code::NeedMoreInfo && finding.package.is_none() && finding.gpus.is_empty()
+    });
+    if !doubts.is_empty() {
+        let (sign, style) = mark(Verdict::Unknown);
+        page.prose((&format!("{sign} "), style), "Cannot tell whether all of it runs", BOLD);
+        page.causes(doubts);
+        page.gap();
+    }
     for &gpu in &kinds {
         approval(page, report, gpu, one_line);
     }

@@ -1,8 +1,8 @@
 //! A resolution as text: the pick and its command, what stops anything newer, and the other ways.
 
-use kernelfit::{BuildVerdict, Channel, Resolution};
+use kernelfit::{BuildVerdict, Channel, Resolution, Verdict};
 
-use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, joined};
+use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE, joined};
 
 pub fn resolution(page: &mut Page, resolution: &Resolution) {
     let gpus = super::gpu_names(&resolution.gpus);
@@ -10,7 +10,13 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
     let system = format!("{python}{}", resolution.platform);
     match &resolution.choice {
         Some(choice) => {
-            page.prose(("✓ ", GOOD), &format!("{choice} is the newest build for {gpus} with {system}"), BOLD);
+            let headline = format!("{choice} is the newest build for {gpus} with {system}");
+            match choice.verdict {
+                Verdict::Unknown => {
+                    page.prose(("? ", UNSURE), &format!("{headline}, and some of it was not read"), BOLD)
+                }
+                _ => page.prose(("✓ ", GOOD), &headline, BOLD),
+            }
             page.gap();
             page.command("    ", &choice.command);
             page.gap();

@@ -21,7 +21,7 @@ pub(super) fn layer(project: &Project, want: &Want) -> Result<Layer> {
     let mut supplemental = Vec::new();
     for source in items(at(&table, "tool.poetry.source")) {
         let name = text(source, "name").unwrap_or_default();
-        let address = with_credentials(name, text(source, "url").unwrap_or(INSTALLERS_DEFAULT));
+        let address = with_credentials(project, name, text(source, "url").unwrap_or(INSTALLERS_DEFAULT));
         layer.named.push((name.to_owned(), address.clone()));
         if address.ends_with(".html") {
             layer.flat.push(address.clone());
@@ -57,13 +57,18 @@ pub(super) fn layer(project: &Project, want: &Want) -> Result<Layer> {
     Ok(layer)
 }
 
-/// They stand in variables that are named after the source, or in auth.toml.
-fn with_credentials(name: &str, address: &str) -> String {
+/// They stand in variables that are named after the source, in the project's poetry.toml, or in auth.toml.
+fn with_credentials(project: &Project, name: &str, address: &str) -> String {
     let [user, password] = login_variables(ProjectTool::Poetry, name).map(|name| variable(&name));
     let usual = settings_folders().into_iter().next().map(|folder| folder.join("pypoetry"));
     let folder = variable("POETRY_CONFIG_DIR").map(PathBuf::from).or(usual).unwrap_or_default();
-    let saved: Table =
-        parse_toml(&read_text(&folder.join("auth.toml")).unwrap_or_default()).unwrap_or_default();
-    let saved = |key: &str| Some(text(saved.get("http-basic")?.get(name)?, key)?.to_owned());
+    let read = |path: PathBuf| parse_toml::<Table>(&read_text(&path).ok()?).ok();
+    let tables = [read(project.folder.join("poetry.toml")), read(folder.join("auth.toml"))];
+    let saved = |key: &str| {
+        tables
+            .iter()
+            .flatten()
+            .find_map(|table| Some(text(table.get("http-basic")?.get(name)?, key)?.to_owned()))
+    };
     with_login(address, user.or_else(|| saved("username")), password.or_else(|| saved("password")))
 }

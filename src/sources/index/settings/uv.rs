@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use etcetera::BaseStrategy;
 use serde::Deserialize;
 
 use super::{Layer, Policy, is_on, login_variables, settings_folders, with_login};
@@ -48,7 +49,33 @@ struct Index {
 /// An index's credentials may stand in variables that are named after it.
 fn with_credentials(name: &str, address: &str) -> String {
     let [user, password] = login_variables(ProjectTool::Uv, name).map(|name| variable(&name));
-    with_login(address, user, password)
+    if user.is_some() || password.is_some() {
+        return with_login(address, user, password);
+    }
+    with_saved_login(address)
+}
+
+/// The address with what `uv auth login` has saved for it.
+fn with_saved_login(address: &str) -> String {
+    let usual = etcetera::choose_base_strategy().ok().map(|base| base.data_dir().join("uv/credentials"));
+    let Some(folder) = variable("UV_CREDENTIALS_DIR").map(PathBuf::from).or(usual) else {
+        return address.to_owned();
+    };
+    let saved: toml::Table =
+        parse_toml(&read_text(&folder.join("credentials.toml")).unwrap_or_default()).unwrap_or_default();
+    let service =
+        |login: &&toml::Value| format!("{}/", text(login, "service").unwrap_or("?").trim_end_matches('/'));
+    let fitting = items(saved.get("credential"))
+        .into_iter()
+        .filter(|login| format!("{address}/").starts_with(&service(login)));
+    match fitting.max_by_key(|login| service(login).len()) {
+        Some(login) => with_login(
+            address,
+            text(login, "username").map(str::to_owned),
+            text(login, "password").map(str::to_owned),
+        ),
+        None => address.to_owned(),
+    }
 }
 
 fn if_any(values: Vec<String>) -> Option<Vec<String>> {
@@ -66,7 +93,7 @@ pub(super) fn variables() -> Layer {
     // An index may be given as name=address.
     let address = |text: &str| {
         let named = text.split_once('=').filter(|(name, _)| !name.contains('/'));
-        named.map_or(text.to_owned(), |(name, url)| with_credentials(name, url))
+        named.map_or(with_saved_login(text), |(name, url)| with_credentials(name, url))
     };
     let mut lists = Vec::new();
     for publishing in known::all_publishing() {
@@ -150,7 +177,7 @@ impl Files {
                     indexes.push(address);
                 }
             }
-            let placed = |address: &String| placed(address, folder);
+            let placed = |address: &String| with_saved_login(&placed(address, folder));
             layer.index_url = layer.index_url.or(table.index_url.as_ref().map(placed));
             layer.no_index = layer.no_index.or(table.no_index);
             strategy = strategy.or(table.index_strategy.clone());
