@@ -95,6 +95,11 @@ impl<'a> Chooser<'a> {
         choice
     }
 
+    /// The pick under other bounds, from the same kind of source as the last one.
+    pub fn pick_again(&self) -> Option<Choice> {
+        self.best(Relaxed::NOTHING)
+    }
+
     /// The pick, what stops anything newer, and the other ways. `all` also judges every build.
     pub fn resolution(&mut self, all: bool) -> Resolution {
         let choice = self.pick();

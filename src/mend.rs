@@ -9,6 +9,7 @@
 //! `undo` takes a repair back from its journal, also one that was cut short.
 
 mod apply;
+mod command;
 mod conda;
 mod contents;
 mod demands;

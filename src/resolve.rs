@@ -13,9 +13,10 @@ use crate::choose::Chooser;
 use crate::error::{ErrorKind, Result};
 use crate::model::installation::Installation;
 use crate::model::{known, requirement};
+use crate::report::action::Action;
 use crate::sources::env::Environment;
 use crate::sources::open::Sources;
-use crate::{Machine, Options, Resolution, ResolveRequest};
+use crate::{Machine, Options, Resolution, ResolveRequest, Severity};
 
 /// Finds the newest matching set of `packages` that runs on every GPU of `machines`.
 ///
@@ -73,5 +74,23 @@ pub fn resolve(
     }
     chooser.notes.extend(fresh::add_newer_release(&mut chooser.search, &expander));
     chooser.search.check_bounds()?;
-    Ok(chooser.resolution(request.all))
+    let mut resolution = chooser.resolution(request.all);
+    if let Some(Action::Install(packages)) = resolution.choice.as_ref().map(|choice| &choice.action) {
+        let installation = Installation { named: 1, ..Installation::of(packages.to_vec()) };
+        resolution.notes.extend(notes_of_check(&installation, machines));
+    }
+    Ok(resolution)
+}
+
+/// What `check` would note about an installation that runs.
+fn notes_of_check(installation: &Installation, machines: &[Machine]) -> Vec<String> {
+    let targets: Vec<_> = machines.iter().map(Machine::as_target).collect();
+    let report = crate::fixes::advise(std::slice::from_ref(installation), &targets);
+    let mut notes = Vec::new();
+    for finding in report.findings.into_iter().filter(|finding| finding.severity != Severity::Error) {
+        if !notes.contains(&finding.message) && !installation.notes.contains(&finding.message) {
+            notes.push(finding.message);
+        }
+    }
+    notes
 }

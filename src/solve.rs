@@ -51,6 +51,7 @@ pub(crate) struct Solver<'a> {
     pub shelf: Shelf<'a>,
     pub goal: Goal,
     pub roots: Vec<Requirement>,
+    root_names: HashSet<String>,
     /// Bounds that hold if the package is installed at all.
     pub constraints: Vec<Requirement>,
     /// Packages on which no other package's bounds count, as under uv's `override-dependencies`.
@@ -65,7 +66,7 @@ pub(crate) struct Solver<'a> {
     further: RefCell<HashMap<(String, Version), Vec<Requirement>>>,
     /// How often a package has failed in a way that the release before may not.
     strikes: RefCell<HashMap<String, usize>>,
-    notes: RefCell<Vec<String>>,
+    notes: RefCell<BTreeSet<String>>,
     /// Requirements of which no release installs here, and that were left out.
     left_out: RefCell<BTreeSet<String>>,
 }
@@ -91,6 +92,7 @@ impl<'a> Solver<'a> {
         Self {
             shelf,
             goal,
+            root_names: roots.iter().map(|root| root.name.to_string()).collect(),
             roots,
             constraints: Vec::new(),
             overridden: HashSet::new(),
@@ -141,17 +143,22 @@ impl<'a> Solver<'a> {
         is_new
     }
 
-    /// The names of what was added to a pick's needs.
+    /// What was added to a pick's needs.
+    pub fn further_requirements(&self, pick: &Pick) -> Vec<Requirement> {
+        self.further
+            .borrow()
+            .get(&(pick.name.clone(), pick.offer.version.clone()))
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The names of those.
     pub fn further_needs(&self, pick: &Pick) -> Vec<String> {
-        let further = self.further.borrow();
-        let needs = further.get(&(pick.name.clone(), pick.offer.version.clone()));
-        needs.into_iter().flatten().map(|need| need.name.to_string()).collect()
+        self.further_requirements(pick).iter().map(|need| need.name.to_string()).collect()
     }
 
     fn note(&self, text: String) {
-        if !self.notes.borrow().contains(&text) {
-            self.notes.borrow_mut().push(text);
-        }
+        self.notes.borrow_mut().insert(text);
     }
 
     /// The bounds that the metadata of the new releases put on a pick, whatever extras are asked for.
@@ -171,7 +178,7 @@ impl<'a> Solver<'a> {
     }
 
     pub fn is_root(&self, name: &str) -> bool {
-        self.roots.iter().any(|root| root.name.as_ref() == name)
+        self.root_names.contains(name)
     }
 
     /// Why a pick is not the installed release. `known` is what the caller knows against that.

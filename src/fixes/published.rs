@@ -33,31 +33,21 @@ pub(super) fn for_installation(judge: &Judge, family: &'static Family, machines:
     let mut fixes = newest(&mut chooser);
 
     // The searches that follow only narrow the first, and reuse its verdicts.
-    let mut same_release = None;
-    if let Some(release) = installation.package(family.lead()).and_then(|lead| lead.release()) {
-        chooser.search.wanted = open.clone();
-        chooser
-            .search
-            .wanted
-            .push((family.lead().to_owned(), VersionSpecifier::equals_version(release).into()));
-        same_release = chooser.pick();
-    }
+    let mut keeps_the_release = false;
     let pins = pins_on(installation, family, &names);
-    if !pins.is_empty() {
-        chooser.search.wanted = [open, pins].concat();
-        let accepted = chooser
-            .pick()
-            .filter(|choice| same_release.as_ref().is_none_or(|same| same.command != choice.command));
-        let summary = |choice: &Choice| {
-            format!("Install the newest build that runs and that the other packages accept, {choice}")
-        };
-        fixes.extend(accepted.map(|choice| choice.fix(summary(&choice))));
+    if let Some(release) = installation.package(family.lead()).and_then(|lead| lead.release()) {
+        let accepted = nearest(&mut chooser, &release, &[open.clone(), pins].concat());
+        for choice in nearest(&mut chooser, &release, &open).into_iter().chain(accepted) {
+            let is_the_same = choice.release.release() == release.release();
+            keeps_the_release |= is_the_same;
+            let summary = if is_the_same {
+                format!("Keep this version and install its {} build", choice.variant)
+            } else {
+                format!("Install the nearest build that runs, {choice}")
+            };
+            fixes.insert(0, choice.fix(summary));
+        }
     }
-    let keeps_the_release = same_release.is_some();
-    fixes.extend(
-        same_release
-            .map(|choice| choice.fix(format!("Keep this version and install its {} build", choice.variant))),
-    );
 
     let state = State {
         installation: installation.clone(),
@@ -73,6 +63,26 @@ pub(super) fn for_installation(judge: &Judge, family: &'static Family, machines:
         distinct.retain(|fix| fix.breaks.is_empty());
     }
     Offer { fixes: distinct, keeps_the_release }
+}
+
+/// The build that runs and is the fewest releases away from the installed one. Of two, it is the newer.
+fn nearest(chooser: &mut Chooser, installed: &Version, wanted: &Wanted) -> Option<Choice> {
+    let mut releases: Vec<_> = chooser.search.builds().map(|build| build.version.clone()).collect();
+    releases.push(installed.clone());
+    releases.sort_by(|first, second| second.cmp(first));
+    releases.dedup();
+    let own = releases.iter().position(|release| release == installed)?;
+    let mut places: Vec<_> = (0..releases.len()).collect();
+    places.sort_by_key(|place| place.abs_diff(own));
+    for place in places {
+        let exactly = VersionSpecifier::equals_version(releases[place].clone()).into();
+        chooser.search.wanted =
+            [wanted.clone(), vec![(chooser.search.family.lead().to_owned(), exactly)]].concat();
+        if let Some(choice) = chooser.pick_again() {
+            return Some(choice);
+        }
+    }
+    None
 }
 
 /// The bounds that other packages put on the family's members, and that hold today.

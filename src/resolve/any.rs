@@ -134,6 +134,7 @@ impl Question<'_> {
             }
             let mut pinned: Vec<_> = held.keys().cloned().collect();
             pinned.extend(solution.picks.iter().flat_map(|pick| solver.further_needs(pick)));
+            resolution.notes.extend(super::notes_of_check(&solution.installation, self.machines));
             resolution.notes.extend(search_path_notes(&solver, &solution));
             resolution.choice =
                 Some(self.choice(&solver, &solution, &pinned, &offered, &mut resolution.notes));
@@ -159,10 +160,20 @@ impl Question<'_> {
         let judged: Vec<_> = judge.reported.iter().map(|&place| judge.subjects[place].package).collect();
         let (mut install, mut packages, mut order) = (Install::default(), BTreeMap::new(), Vec::new());
         let mut channel = Channel::Default;
+        let has_a_declared_build =
+            solution.picks.iter().any(|pick| matches!(pick.offer.source, Source::Build(_)));
         for pick in &solution.picks {
             let (name, version) = (&pick.name, &pick.offer.version);
             let is_judged = judged.iter().any(|package| known::normalise(&package.name) == *name);
             if !solver.is_root(name) && !is_judged && !pinned.contains(name) && !pick.offer.is_yanked() {
+                continue;
+            }
+            // A build that only the catalog knows pins NVIDIA's libraries itself, to versions that are not known.
+            if has_a_declared_build && known::vendor_of_wheel(name).is_some() && !solver.is_root(name) {
+                let mut needs = solution.picks.iter().flat_map(|user| solver.further_requirements(user));
+                install.requirements.extend(
+                    needs.find(|need| need.name.as_ref() == name).map(|need| requirement::title(&need)),
+                );
                 continue;
             }
             let extras =

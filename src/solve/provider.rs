@@ -39,6 +39,9 @@ impl fmt::Display for Node {
 struct Provider<'s> {
     solver: &'s Solver<'s>,
     roots: &'s [Requirement],
+    /// The user's own requirements and constraints, by package.
+    asked: HashMap<&'s str, Vec<&'s Requirement>>,
+    constraints: HashMap<&'s str, Vec<&'s Requirement>>,
     markers: MarkerEnvironment,
     /// For each package, when it was first asked for.
     order: RefCell<HashMap<String, usize>>,
@@ -60,6 +63,8 @@ impl Solver<'_> {
             let provider = Provider {
                 solver: self,
                 roots,
+                asked: by_name(roots),
+                constraints: by_name(&self.constraints),
                 markers: self.shelf.want.markers(),
                 order: RefCell::default(),
                 unlocked: RefCell::default(),
@@ -103,6 +108,14 @@ impl Solver<'_> {
             }
         }
     }
+}
+
+fn by_name(requirements: &[Requirement]) -> HashMap<&str, Vec<&Requirement>> {
+    let mut all: HashMap<_, Vec<_>> = HashMap::new();
+    for requirement in requirements {
+        all.entry(requirement.name.as_ref()).or_default().push(requirement);
+    }
+    all
 }
 
 /// The offers that pass `test`, as runs of neighbours. PEP 440's own rules on local versions stay in `test`.
@@ -177,9 +190,9 @@ impl Provider<'_> {
         if is_as_installed && installed.is_none() {
             return Ok(());
         }
-        let constraints = solver.constraints.iter().filter(|other| other.name == need.name);
+        let constraints = self.constraints.get(name).into_iter().flatten().copied();
         let wanted: VersionSpecifiers =
-            bounds(need).into_iter().chain(constraints.flat_map(bounds)).collect();
+            bounds(need).into_iter().chain(constraints.clone().flat_map(bounds)).collect();
         if !is_as_installed
             && installed.is_some_and(|version| !wanted.contains(&version))
             && solver.shelf.open(name)
@@ -206,10 +219,10 @@ impl Provider<'_> {
         let names_a_prerelease =
             wanted.iter().any(|bound| bound.any_prerelease() && *bound.operator() != Operator::NotEqual);
         // pip takes a yanked release on any package's word, and uv only on the user's.
-        let is_the_user_s = |own: &Requirement| own.name == need.name && is_exact(&bounds(own));
+        let is_the_user_s = |own: &Requirement| is_exact(&bounds(own));
         if is_exact(&wanted)
             && (solver.shelf.index.settings.installer != Installer::Uv
-                || self.roots.iter().chain(&solver.constraints).any(is_the_user_s))
+                || self.asked.get(name).into_iter().flatten().copied().chain(constraints).any(is_the_user_s))
         {
             self.pinned.borrow_mut().insert(name.to_owned());
         }
@@ -292,7 +305,9 @@ impl DependencyProvider for Provider<'_> {
         version: &Version,
     ) -> Result<Dependencies<Node, Self::VS, String>> {
         let (solver, mut ranges) = (self.solver, HashMap::new());
-        let (mut needs, mut further, mut is_as_installed) = (self.roots.to_vec(), Vec::new(), false);
+        let mut needs = if *node == Node::Root { self.roots.to_vec() } else { Vec::new() };
+        let mut further = Vec::new();
+        let mut is_as_installed = false;
         if let Node::Package(name, extra) = node {
             let offer = self.offer(name, version)?;
             needs = match self.needs(name, extra.as_ref(), &offer)? {
@@ -300,7 +315,7 @@ impl DependencyProvider for Provider<'_> {
                 Err(reason) => return Ok(Dependencies::Unavailable(reason)),
             };
             let is_asked_for = |extra| {
-                self.roots.iter().any(|root| root.name.as_ref() == name && root.extras.contains(extra))
+                self.asked.get(name.as_str()).into_iter().flatten().any(|root| root.extras.contains(extra))
             };
             is_as_installed = offer.is_installed() && !extra.as_ref().is_some_and(is_asked_for);
             if extra.is_some() {

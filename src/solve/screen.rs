@@ -1,5 +1,7 @@
 //! Judges a consistent set, and turns what is wrong with it into constraints.
 
+use std::collections::{HashMap, HashSet};
+
 use pep440_rs::Version;
 use pubgrub::Ranges;
 
@@ -74,7 +76,8 @@ impl Solver<'_> {
                 continue;
             }
             let is_named = self.shelf.installed.is_none() && self.is_root(&pick.name);
-            let package = match self.shelf.inventory(&pick.name, &pick.offer, toolkit_of(picks, &pick.name)) {
+            let cuda = known::vendor_of_wheel(&pick.name).and_then(|_| toolkit_of(picks, &pick.name));
+            let package = match self.shelf.inventory(&pick.name, &pick.offer, cuda) {
                 Ok(package) => package,
                 Err(error) if is_named || self.goal != Goal::AsInstaller => return Err(error),
                 Err(error) => {
@@ -96,10 +99,14 @@ impl Solver<'_> {
             installation.packages.extend(others.cloned());
             installation.interpreter = installed.interpreter.clone();
         }
-        installation.notes = self.notes.borrow().clone();
-        let is_picked = |name: &str| picks.iter().any(|pick| pick.name == name);
+        installation.notes = self.notes.borrow().iter().cloned().collect();
+        let picked: HashSet<_> = picks.iter().map(|pick| &pick.name).collect();
         installation.unread.extend(
-            self.left_out.borrow().iter().filter(|name| !is_ordinary(name) && !is_picked(name)).cloned(),
+            self.left_out
+                .borrow()
+                .iter()
+                .filter(|name| !is_ordinary(name) && !picked.contains(name))
+                .cloned(),
         );
         if self.goal != Goal::AsInstaller
             && (self.add_implied(picks, &installation)? || self.add_faults(picks, &installation)?)
@@ -301,10 +308,10 @@ impl Solver<'_> {
     /// Returns whether anything was added.
     fn add_implied(&self, picks: &[Pick], installation: &Installation) -> Result<bool> {
         let mut is_new = false;
+        let new: HashMap<_, _> =
+            picks.iter().filter(|pick| !pick.offer.is_installed()).map(|pick| (&pick.name, pick)).collect();
         for package in &installation.packages {
-            let Some(pick) = pick_of(picks, package).filter(|pick| !pick.offer.is_installed()) else {
-                continue;
-            };
+            let Some(pick) = new.get(&known::normalise(&package.name)) else { continue };
             for need in implied::needs(package, &installation.packages, self.shelf.want.platform) {
                 let need = requirement::parse(&need)?;
                 // Windows has wheels of only some of NVIDIA's libraries.

@@ -22,10 +22,7 @@ fn first_fix(sandbox: &Sandbox, line: &str) -> Value {
 
 #[test]
 fn a_fix_keeps_the_pins_of_other_packages_or_says_whom_it_breaks() {
-    let open = first_fix(&beside_torch("2.8.0", "torch"), "check --gpu 1080ti");
-    assert!(open["command"].as_str().unwrap().contains("torch==2.14.1+cu126"), "{open}");
-
-    for pin in ["torch==2.8.0", "torch<2.9", "torch~=2.8.0"] {
+    for pin in ["torch", "torch==2.8.0", "torch<2.9", "torch~=2.8.0"] {
         let kept = first_fix(&beside_torch("2.8.0", pin), "check --gpu 1080ti");
         assert!(kept["command"].as_str().unwrap().contains("torch==2.8.0+cu126"), "{pin}: {kept}");
         assert_eq!(kept["breaks"], Value::Null);

@@ -152,12 +152,12 @@ fn check_answers_from_the_catalog_and_says_so() {
 }
 
 #[test]
-fn the_fix_for_a_wrong_torch_is_resolve_s_command() {
+fn the_fix_for_a_wrong_torch_is_resolve_s_command_for_that_release() {
     for torch in
         [Package::torch("2.8.0+cpu", "None", "cpu.so"), Package::torch("2.8.0", "'12.9'", "cu12-86.so")]
     {
         let sandbox = venv_with(&[torch]);
-        let command = &sandbox.json("resolve --gpu 1080ti")["choice"]["command"];
+        let command = &sandbox.json("resolve torch==2.8.0 --gpu 1080ti")["choice"]["command"];
         assert!(command.is_string());
         assert_eq!(&sandbox.json("--gpu 1080ti")["findings"][0]["fixes"][0]["command"], command);
     }

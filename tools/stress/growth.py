@@ -37,6 +37,25 @@ def environment(box: Sandbox, size: int, files: int = 20, record: bool = True, g
     return "check env --gpu T4"
 
 
+def repair(box: Sandbox, size: int) -> str:
+    """Each package needs the three before it, and one has left the GPU behind."""
+    box.write("env/pyvenv.cfg", "version = 3.11.0\n")
+    site = "env/lib/python3.11/site-packages"
+    for number in range(size):
+        needs = [f"p{other}" for other in range(max(0, number - 3), number)]
+        box.install(Package(f"p{number}", files={f"p{number}/__init__.py": b""}, requires=needs), site)
+    box.install(Package("ops", "3"), site)
+    for package in (Package("ops", "3"), Package("ops", "2", code="cu11-37-70-lz4.so")):
+        box.wheel(package, "index/ops")
+    return "fix --dry-run --env env --gpu V100 --index-url index"
+
+
+def requirements(box: Sandbox, size: int) -> str:
+    box.wheel(Package("ops"), "index/ops")
+    box.write("requirements.txt", "ops\n" + "".join(f"p{number}>=1\n" for number in range(size)))
+    return "check requirements.txt --gpu V100 --index-url index"
+
+
 def two_environments(box: Sandbox, size: int) -> str:
     environment(box, size, 1, gpu=1)
     return "diff env env"
@@ -120,6 +139,8 @@ ROWS: list[tuple[str, int, Callable[[Sandbox, int], str]]] = [
     ("Environment: packages", 200, environment),
     ("Environment: packages without RECORD", 200, lambda box, n: environment(box, n, 1, record=False)),
     ("Environment: GPU packages", 50, lambda box, n: environment(box, n, 1, gpu=1)),
+    ("Environment: packages, fix --dry-run", 300, repair),
+    ("Requirements: lines", 10_000, requirements),
     ("Wheel: members", 10_000, members),
     ("Wheel: libraries", 100, lambda box, n: libraries(box, n, "check")),
     ("Wheel: libraries, retarget", 30, lambda box, n: libraries(box, n, "retarget")),

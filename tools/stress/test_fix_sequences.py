@@ -33,7 +33,7 @@ class Story:
             self.sync()
             assert self.shop.run("check").code == 0, self.log
         # Only work of the user's that is in the way may stop it.
-        assert code == 0 or self.patches, self.log
+        assert code == 0 or self.patches or "installed after the fix" in str(answer), self.log
 
     def forget_replaced_patches(self):
         """A fix replaces a patched package like any other, and its journal keeps the patch."""
@@ -43,9 +43,19 @@ class Story:
                 assert any(file.read_bytes() == text.encode() for file in kept), self.log
                 del self.patches[path]
 
-    def kill(self, flag="--yes", seconds=0.5):
+    def kill(self, flag="--yes", seconds=0.25):
+        """Mostly once the journal has been written, as nothing is touched before that."""
+        journals = self.shop.env / ".kernelfit/undo-v1"
+
+        def marks():
+            with contextlib.suppress(FileNotFoundError):
+                return {(path, path.stat().st_mtime_ns) for path in journals.glob("*/journal.json")}
+
+        before, waits = marks(), self.random.random() < 0.8
         process = self.shop.start(flag)
-        time.sleep(self.random.uniform(0, seconds * (6 if self.tool == "poetry" else 1)))
+        while waits and process.poll() is None and marks() == before:
+            time.sleep(0.001)
+        time.sleep(self.random.uniform(0, seconds))
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, self.random.choice([signal.SIGKILL, signal.SIGINT]))
         process.wait()
@@ -53,7 +63,7 @@ class Story:
             self.forget_replaced_patches()
 
     def kill_an_undo(self):
-        self.kill("--undo", 0.06)
+        self.kill("--undo", 0.01)
 
     def undo(self):
         before = self.shop.state()
@@ -141,6 +151,7 @@ class Story:
         assert shop.versions()["plain"] == self.plain, self.log
         assert f'name = "plain"\nversion = "{self.plain}"' in shop.read(f"{self.tool}.lock"), self.log
         if self.is_cut_short():
+            self.log.append("cut short")
             # A kill may fall between the writing of pyproject.toml and that of the lock file.
             if self.tool == "uv":
                 shop.tool("uv", "lock", "--dry-run")
@@ -151,4 +162,6 @@ class Story:
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("STRESS_SEEDS", "8"))))
 def test_nothing_of_the_user_s_is_lost(shop, seed):
-    Story(shop, seed).play()
+    story = Story(shop, seed)
+    story.play()
+    print(story.log)

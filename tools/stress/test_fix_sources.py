@@ -231,3 +231,12 @@ def test_the_tool_s_saved_credentials_are_used(shop, tool):
         source = f'[[tool.poetry.source]]\nname = "own"\nurl = "{shop.index("private")}"\n'
         shop.poetry_project(f'[tool.poetry.dependencies]\npython = "~{PYTHON}"\nops = "*"\n{source}')
     assert_ours(shop, shop.mend())
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_check_s_first_fix_is_the_plan_of_fix_and_its_command_works(open_shop, installer):
+    shop = private_ops(open_shop(installer))
+    shop.install("ops", "--default-index", shop.index("private"))
+    report = shop.run("check", "--json", "--extra-index-url", shop.index("private")).json()
+    shop.tool("sh", "-c", report["findings"][0]["fixes"][0]["command"])
+    assert (shop.run_python("import ops; print(ops.ORIGIN)"), shop.versions()["ops"]) == ("private", "2")

@@ -2,10 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
-use std::time::Duration;
-
 use kernelfit::internal::{FixPlan, FixRequest, Prepared, Repair, Undo, plan_fix, plan_undo};
-use kernelfit::{Machine, Options};
+use kernelfit::{Fix, Machine, Options};
 
 use crate::args::{Cli, FixArgs};
 use crate::show::{self, Page};
@@ -121,19 +119,15 @@ pub fn carry_out(
     Ok(Ok(plan.apply()?))
 }
 
-/// The plan for `check` to show, if one makes the environment run and can be had quickly.
-pub fn plan_in_passing(machines: Vec<Machine>, options: Options) -> Option<Repair> {
-    const PATIENCE: Duration = Duration::from_secs(10);
-    let (sender, receiver) = std::sync::mpsc::channel();
-    std::thread::spawn(move || {
-        let mut request = FixRequest::default();
-        request.dry_run = true;
-        request.only_reads = true;
-        // Nobody may be waiting any more.
-        let _ = sender.send(plan_fix(&machines, &options, &request).map(|plan| plan.repair).ok());
-    });
-    let repair = receiver.recv_timeout(PATIENCE).ok()??;
-    (!repair.changes.is_empty() && repair.verdict?.runs()).then_some(repair)
+/// The plan that `fix` would show, if one makes the environment run. Where the index fails there is none, and the
+/// catalog's fixes stand.
+pub fn plan_for_check(machines: &[Machine], options: &Options) -> Option<(Repair, Fix)> {
+    let mut request = FixRequest::default();
+    request.dry_run = true;
+    request.only_reads = true;
+    let plan = plan_fix(machines, options, &request).ok()?;
+    let fix = plan.as_fix().filter(|_| plan.repair.verdict.is_some_and(|verdict| verdict.runs()))?;
+    Some((plan.repair, fix))
 }
 
 pub fn is_confirmed(question: &str) -> bool {

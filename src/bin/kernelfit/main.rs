@@ -117,14 +117,19 @@ fn run(cli: &Cli) -> Answer {
                 return Ok((show::markdown::report(&report, objection.as_deref()), code));
             }
             let mut repair = None;
-            if show::check::is_mendable(&report) && !cli.json && !options.offline {
+            if show::check::is_mendable(&report) && !options.offline {
                 let mut options = options.clone();
                 options.env = targets.first().map(Into::into).or(options.env);
-                repair = fix::plan_in_passing(machines, options);
-            }
-            // The one plan takes the place of each package's fixes.
-            for finding in report.findings.iter_mut().filter(|_| repair.is_some()) {
-                finding.fixes.retain(|_| finding.severity != Severity::Error);
+                if let Some((plan, fix)) = fix::plan_for_check(&machines, &options) {
+                    // The text shows the one plan as a table, in place of each package's fixes.
+                    for finding in
+                        report.findings.iter_mut().filter(|finding| finding.severity == Severity::Error)
+                    {
+                        finding.fixes.insert(0, fix.clone());
+                        finding.fixes.retain(|_| cli.json);
+                    }
+                    repair = Some(plan);
+                }
             }
             page.json_or(cli.json, &report, |page| {
                 objection.iter().for_each(|objection| page.prose(("✗ ", show::BAD), objection, show::BOLD));

@@ -264,10 +264,13 @@ impl<'a> Planner<'a> {
     ) -> Result<Result<(), String>> {
         let environment = &self.plan.environment;
         let own = contents::infos(environment);
+        let picked: HashSet<_> = solution.picks.iter().map(|pick| &pick.name).collect();
         for package in self.plan.before.packages.iter().filter(|package| package.parsed_version().is_some()) {
             let name = normalise(&package.name);
-            let is_picked = solution.picks.iter().any(|pick| pick.name == name);
-            if !is_picked && own.iter().any(|info| info.name == name) && self.is_only_a_dependency(package) {
+            if !picked.contains(&name)
+                && own.iter().any(|info| info.name == name)
+                && self.is_only_a_dependency(package)
+            {
                 let reason = "nothing needs it any more".to_owned();
                 changes.push(PackageChange::new(&name, package.version.clone(), None, reason));
             }
