@@ -118,7 +118,7 @@ fn identify(
             let is_folder = matches!(source.origin, source::Origin::Folder(_));
             let project =
                 Project::read(source.files.as_deref().unwrap_or(word.as_ref()), &label, hint, is_folder)?;
-            return Ok((source, project));
+            return Ok((*source, project));
         }
     };
     let unknown = || {

@@ -31,7 +31,7 @@ pub(super) enum Origin {
 pub(super) enum Named {
     /// torch or a companion, whose releases have no source distribution.
     Release(String, VersionSpecifiers),
-    Files(Source),
+    Files(Box<Source>),
 }
 
 pub(super) struct Source {
@@ -51,11 +51,11 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
     let path = Path::new(word);
     if path.is_dir() {
         let folder = path.canonicalize().about(word)?;
-        return Ok(Named::Files(Source {
+        return Ok(Named::Files(Box::new(Source {
             files: Some(folder.clone()),
             origin: Origin::Folder(folder),
             identity: None,
-        }));
+        })));
     }
     let is_address = word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains([' ', '@']))
         || word.starts_with("git@");
@@ -63,10 +63,12 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
         .iter()
         .any(|suffix| word.split(['#', '?']).next().is_some_and(|name| name.ends_with(suffix)));
     if is_address && !is_archive {
-        return Source::of_git(word, options).map(Named::Files);
+        return Source::of_git(word, options).map(Box::new).map(Named::Files);
     }
     if is_address || path.exists() || !word.contains('@') && (is_archive || word.contains(['/', '\\'])) {
-        return Source::of_sdist(Link::new(http::parse_location(word)?), options).map(Named::Files);
+        return Source::of_sdist(Link::new(http::parse_location(word)?), options)
+            .map(Box::new)
+            .map(Named::Files);
     }
     let requirement = requirement::parse(word)?;
     let (name, bounds) = (known::canonical(requirement.name.as_ref()), requirement::bounds(&requirement));
@@ -74,6 +76,7 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
         Some(VersionOrUrl::Url(url)) => locate(url.as_str(), options),
         _ if name == "torch" || companions::named(&name).is_some() => Ok(Named::Release(name, bounds)),
         _ => Source::of_sdist(Index::new(options)?.sdist(requirement.name.as_ref(), &bounds)?.link, options)
+            .map(Box::new)
             .map(Named::Files),
     }
 }

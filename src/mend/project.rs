@@ -1,7 +1,7 @@
 //! A repair within a project, so that the next `uv sync` or `poetry install` keeps it.
 //!
-//! `entries` reads what the project asks for on this platform, which steers the plan. `edit` and `sources` write the
-//! plan into its pyproject.toml. `locking` has the project's own tool lock those edits in a `copy`, and `lock`
+//! `entries` and `sources` read what the project asks for on this platform, which steers the plan. `edit` and
+//! `rebind` write the plan into its pyproject.toml. `locking` has the project's own tool lock those edits in a `copy`, and `lock`
 //! judges the result. `reversal` and `merge` take the edits out again.
 
 mod copy;
@@ -11,6 +11,7 @@ mod entries;
 mod lock;
 mod locking;
 mod merge;
+mod rebind;
 mod reversal;
 mod sources;
 

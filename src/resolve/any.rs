@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::prebuilt::{self, Published};
+use crate::catalog::dependencies::only_compiles;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fixes::loading::finds_wheels;
 use crate::model::address::has_secret;
@@ -117,11 +118,9 @@ impl Question<'_> {
             let is_source = |pick: &&crate::solve::Pick| {
                 solver.is_root(&pick.name) && matches!(pick.offer.source, Source::Sdist(_))
             };
-            if Judge::new(&solution.installation).reported.is_empty()
-                && solution.picks.iter().any(|pick| is_source(&pick))
-                && offered.is_empty()
-                || verdict == Verdict::NoCuda && offered.is_empty()
-            {
+            let is_source_alone = Judge::new(&solution.installation).reported.is_empty()
+                && solution.picks.iter().any(|pick| is_source(&pick));
+            if (verdict == Verdict::NoCuda || is_source_alone) && offered.is_empty() {
                 let reason = match solution.picks.iter().find(is_source) {
                     Some(pick) => format!(
                         "{0} comes as source alone. `kernelfit build {0}` compiles it for this GPU",
@@ -134,7 +133,12 @@ impl Question<'_> {
             }
             let mut pinned: Vec<_> = held.keys().cloned().collect();
             pinned.extend(solution.picks.iter().flat_map(|pick| solver.further_needs(pick)));
-            resolution.notes.extend(super::notes_of_check(&solution.installation, self.machines));
+            // A build that only the catalog knows brings its own run-time compiler, whose version is not known.
+            let mut noted = solution.installation.clone();
+            if solution.picks.iter().any(|pick| matches!(pick.offer.source, Source::Build(_))) {
+                noted.packages.retain(|package| !only_compiles(&package.name));
+            }
+            resolution.notes.extend(super::notes_of_check(&noted, self.machines));
             resolution.notes.extend(search_path_notes(&solver, &solution));
             resolution.choice =
                 Some(self.choice(&solver, &solution, &pinned, &offered, &mut resolution.notes));

@@ -93,7 +93,7 @@ pub(crate) struct Fetcher<'a> {
 
 /// The first answer from the server.
 enum Opening<'a> {
-    Ranges(Ranged<'a>),
+    Ranges(Box<Ranged<'a>>),
     Whole(Response),
 }
 
@@ -163,7 +163,7 @@ impl<'a> Fetcher<'a> {
         let response = self.client.get(&link.url, &[("Range", "bytes=0-0"), IDENTITY])?;
         match (response.status().as_u16(), content_range(&response)) {
             (206, Some((0, len))) => {
-                let opening = Ranged::new(self, link, len, response).map(Opening::Ranges);
+                let opening = Ranged::new(self, link, len, response).map(Box::new).map(Opening::Ranges);
                 let fingerprint = opening.as_ref().ok().and_then(Opening::fingerprint);
                 if has_changed(link, fingerprint) { whole() } else { opening }
             }
@@ -180,7 +180,7 @@ impl<'a> Fetcher<'a> {
     fn finish_opening<'s>(&'s self, link: &Link, opening: Opening<'s>) -> Result<Bundle<'s>> {
         let label = shown(&link.url);
         match opening {
-            Opening::Ranges(ranged) => Wheel::open(label, Box::new(ranged)).map(Bundle::Wheel),
+            Opening::Ranges(ranged) => Wheel::open(label, ranged).map(Bundle::Wheel),
             Opening::Whole(response) => archive_bundle(label, self.spool(link, response)?),
         }
     }

@@ -193,8 +193,8 @@ class Shop(Server):
         self.tool("uv", "sync", *flags)
         return self
 
-    def poetry_project(self, tables: str, priority: str = "primary") -> Shop:
-        source = f'[[tool.poetry.source]]\nname = "shop"\nurl = "{self.index("public")}"\npriority = "{priority}"\n'
+    def poetry_project(self, tables: str) -> Shop:
+        source = f'[[tool.poetry.source]]\nname = "shop"\nurl = "{self.index("public")}"\n'
         self.write("pyproject.toml", f"[tool.poetry]\npackage-mode = false\n\n{tables}\n{source}")
         self.tool("poetry", "install")
         return self
@@ -265,7 +265,8 @@ HANGS = "import os, time\nif 'HANG' in os.environ: open(os.environ['HANG'], 'w')
 
 
 def head(needs: str, name: str = "app") -> str:
-    return f'[project]\nname = "{name}"\nversion = "0.1"\nrequires-python = "=={PYTHON}.*"\ndependencies = [{needs}]\n'
+    python = f'requires-python = "=={PYTHON}.*"'
+    return f'[project]\nname = "{name}"\nversion = "0.1"\n{python}\ndependencies = [{needs}]\n'
 
 
 class Conversation:

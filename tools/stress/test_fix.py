@@ -1,4 +1,4 @@
-"""`fix` with real pip and uv on small wheels: the whole cycle, results that are worse, kills and full disks."""
+"""`fix` with real pip and uv on small wheels: the whole cycle, worse results, kills and full disks."""
 
 import json
 import os

@@ -45,7 +45,8 @@ UV = {
     "another platform": (
         f""""ops==1; sys_platform == 'darwin'", "ops==3; {HERE}\"""",
         """[project.optional-dependencies]\nwin = ["ops>=3; sys_platform == 'win32'"]\n""",
-        f"""["ops==1; sys_platform == 'darwin'", "ops==2; {HERE}"]\n[project.optional-dependencies]\nwin = ["ops>=3;""",
+        f"""["ops==1; sys_platform == 'darwin'", "ops==2; {HERE}"]\n"""
+        '[project.optional-dependencies]\nwin = ["ops>=3;',
     ),
     "comments": (
         '"loose"',
@@ -77,9 +78,8 @@ def stocked(shop):
 
 def provides_gpu(version):
     text = f"Metadata-Version: 2.1\nName: wrapper\nVersion: {version}\nProvides-Extra: gpu\n"
-    return {
-        f"wrapper-{version}.dist-info/METADATA": f"{text}Requires-Dist: ops=={version}; extra == 'gpu'\n".encode()
-    }
+    text += f"Requires-Dist: ops=={version}; extra == 'gpu'\n"
+    return {f"wrapper-{version}.dist-info/METADATA": text.encode()}
 
 
 @pytest.mark.parametrize("layout", UV)
@@ -101,9 +101,10 @@ POETRY = {
         "[tool.poetry.group.kernelfit]\noptional = true",
     ),
     "a list of platforms": (
-        OF_POETRY
-        + 'ops = [\n  { version = "1", platform = "darwin", source = "shop" }, # mac\n  { version = ">=3 <4", platform = "linux", source = "shop" },\n]\n',
-        '{ version = "1", platform = "darwin", source = "shop" }, # mac\n  { version = "2", platform = "linux", source = "shop" },',
+        OF_POETRY + 'ops = [\n  { version = "1", platform = "darwin", source = "shop" }, # mac\n'
+        '  { version = ">=3 <4", platform = "linux", source = "shop" },\n]\n',
+        '{ version = "1", platform = "darwin", source = "shop" }, # mac\n'
+        '  { version = "2", platform = "linux", source = "shop" },',
     ),
 }
 

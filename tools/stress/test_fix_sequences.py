@@ -1,6 +1,7 @@
 """Random sequences of fix, kill, edit, install, sync and undo in a project.
 
-After each step, nothing of the user's is lost and the project still locks. STRESS_SEEDS=300 plays more of them.
+After each step, nothing of the user's is lost and the project still locks.
+STRESS_SEEDS=300 plays more of them.
 """
 
 import contextlib

@@ -204,8 +204,9 @@ def test_what_an_install_overwrites_comes_back(open_shop, installer):
     shop = open_shop(installer)
 
     def shared(name, version):
+        scripts = f"[console_scripts]\nrun = {name}:main\n"
         return {
-            f"{name}-{version}.dist-info/entry_points.txt": f"[console_scripts]\nrun = {name}:main\n".encode(),
+            f"{name}-{version}.dist-info/entry_points.txt": scripts.encode(),
             f"{name}-{version}.data/scripts/tool": f"#!python\n# {name}".encode(),
             f"{name}-{version}.data/data/share/notes.txt": name.encode(),
             "common.py": f"# {name}".encode(),

@@ -199,7 +199,7 @@ def test_a_file_without_a_hash_is_read_again_when_it_changes(job, has_ranges):
     job.args[1] = job.args[1].split("#")[0]
     job.server.reply = Request.answer if has_ranges else without_ranges
     assert job.run().code == 0
-    job.server.publish("demo", *ranged_wheel(K80_CODE))
+    job.server.offer_alone("demo", *ranged_wheel(K80_CODE))
     assert job.run().code == 1
     assert job.run("--offline").code == 1
 

@@ -98,7 +98,7 @@ torch = [{ index = "cpu", extra = "cpu" }, { index = "cu128", extra = "gpu" }]
 """
 OF_POETRY = f'[tool.poetry.dependencies]\npython = "~{shop.PYTHON}"\n'
 POETRY_SOURCE = f'[[tool.poetry.source]]\nname = "cu128"\nurl = "{PYTORCH}/cu128"\npriority = "explicit"\n'
-# Each project's tool, its dependencies and its tables, and what has to stand in its pyproject.toml afterwards.
+# Each project's tool, dependencies and tables, and what has to stand in its pyproject.toml afterwards.
 PROJECTS = {
     "uv": ("uv", '"torch"', "", "marker = \"sys_platform == 'linux' and platform_machine"),
     "uv, through another": ("uv", '"user"', "", 'kernelfit = ["torch==2.8.0; '),

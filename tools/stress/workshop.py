@@ -180,7 +180,7 @@ class Server(ThreadingHTTPServer):
     def put(self, path: str, content: bytes) -> None:
         self.files[path] = self.files[path.replace("+", "%2B")] = content
 
-    def publish(self, project: str, name: str, content: bytes) -> str:
+    def offer_alone(self, project: str, name: str, content: bytes) -> str:
         """Returns the file's address, with its hash."""
         link = f"/{name}#sha256={sha256(content)}"
         self.files[f"/simple/{project}/"] = f'<html><a href="{link}">{name}</a></html>'.encode()
@@ -229,15 +229,15 @@ class Job:
         return made
 
     def check_requirement(self) -> str:
-        self.server.publish("demo", *ranged_wheel(K40_CODE))
+        self.server.offer_alone("demo", *ranged_wheel(K40_CODE))
         return "check demo --gpu K40"
 
     def check_url(self) -> str:
-        return f"check {self.server.publish('demo', *ranged_wheel(K40_CODE))} --gpu K40"
+        return f"check {self.server.offer_alone('demo', *ranged_wheel(K40_CODE))} --gpu K40"
 
     def resolve(self) -> str:
         """The release is newer than the catalog, so it has to be read."""
-        self.server.publish("torch", *ranged_wheel("cu12-86.so", "torch", "99.0.0"))
+        self.server.offer_alone("torch", *ranged_wheel("cu12-86.so", "torch", "99.0.0"))
         return "resolve torch --gpu 3090 --python 3.12 --platform linux"
 
     def retarget(self) -> str:
@@ -245,13 +245,13 @@ class Job:
         return f"retarget in/{self.sandbox.wheel(Package(files=files), 'in').name} --gpu K40 -o out"
 
     def retarget_download(self) -> str:
-        self.server.publish("demo", *ranged_wheel(K80_CODE))
+        self.server.offer_alone("demo", *ranged_wheel(K80_CODE))
         return "retarget demo --gpu K40 -o out"
 
     def retarget_with_ptxas(self) -> str:
         files = {"nvidia/cuda_nvcc/bin/ptxas": PTXAS.encode(), "nvidia/libdevice.bc": noise(100_000)}
         nvcc = Package("nvidia-cuda-nvcc-cu12", "12.9.86", files, tags="py3-none-any")
-        self.server.publish(nvcc.name, nvcc.wheel_name, nvcc.wheel())
+        self.server.offer_alone(nvcc.name, nvcc.wheel_name, nvcc.wheel())
         self.sandbox.write("in/lib.so", fixture("cu12-ptx52.so"))
         return "retarget in/lib.so --gpu H100 --driver 535 -o out"
 
@@ -293,7 +293,7 @@ class Job:
         line = self.build()
         self.sandbox.write("in/PKG-INFO", "Name: demo\nVersion: 1.0\n")
         files = {f"demo-1.0/{name}": content for name, content in tree(self.sandbox.path("in")).items()}
-        self.server.publish("demo", "demo-1.0.tar.gz", tarred(files))
+        self.server.offer_alone("demo", "demo-1.0.tar.gz", tarred(files))
         return line.replace(" in ", " demo ")
 
     def build_git(self) -> str:
