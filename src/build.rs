@@ -147,7 +147,11 @@ pub struct Tool {
 
 impl Tool {
     fn new(name: &str, version: impl ToString, origin: impl ToString) -> Self {
-        Self { name: name.into(), version: version.to_string(), origin: origin.to_string() }
+        Self {
+            name: name.into(),
+            version: version.to_string(),
+            origin: origin.to_string(),
+        }
     }
 }
 

@@ -21,7 +21,11 @@ static REPLACEMENT: OnceLock<[String; 2]> = OnceLock::new();
 
 /// Uses these texts in place of the embedded catalog. It must come before the first question.
 pub fn replace_catalog(measured: String, declared: String) -> Result<()> {
-    store::Store::parse(&measured).and_then(|store| store.validate()).about("measured.txt")?;
+    store::Store::parse(&measured)
+        .and_then(|store| store.validate())
+        .about("measured.txt")?;
     declared::parse(&declared).about("declared.tsv")?;
-    REPLACEMENT.set([measured, declared]).map_err(|_| Error::new("the catalog was replaced already"))
+    REPLACEMENT
+        .set([measured, declared])
+        .map_err(|_| Error::new("the catalog was replaced already"))
 }

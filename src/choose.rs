@@ -47,12 +47,22 @@ impl<'a> Chooser<'a> {
         read: &'a Reader<'a>,
     ) -> Result<Self> {
         let gpus = JudgedGpu::all_known(machines)?;
-        let mut notes: Vec<_> = gpus.iter().filter(|gpu| gpu.cc.len() > 1).map(ambiguity).collect();
+        let mut notes: Vec<_> = gpus
+            .iter()
+            .filter(|gpu| gpu.cc.len() > 1)
+            .map(ambiguity)
+            .collect();
         for machine in machines {
             // A driver that serves no build at all has to be replaced whatever is installed.
-            if let Some(trouble) = machine.gpus.iter().find_map(|gpu| driver::trouble(machine, gpu)) {
+            if let Some(trouble) = machine
+                .gpus
+                .iter()
+                .find_map(|gpu| driver::trouble(machine, gpu))
+            {
                 let (cause, fix) = (&trouble.message, &trouble.fixes[0].summary);
-                notes.push(format!("{cause} {fix}. The answer assumes the newest driver for it."));
+                notes.push(format!(
+                    "{cause} {fix}. The answer assumes the newest driver for it."
+                ));
             }
         }
         notes.dedup();
@@ -62,9 +72,21 @@ impl<'a> Chooser<'a> {
             Installer::Conda | Installer::Mamba | Installer::Micromamba => InstallFormat::Conda,
         };
         let want = Want::of(&destination.interpreter, machines);
-        let search =
-            Search::new(family, wanted, want, machines.iter().map(Machine::as_target).collect(), read);
-        Ok(Self { search, speller: Speller::of(destination), format, may_change_format: true, gpus, notes })
+        let search = Search::new(
+            family,
+            wanted,
+            want,
+            machines.iter().map(Machine::as_target).collect(),
+            read,
+        );
+        Ok(Self {
+            search,
+            speller: Speller::of(destination),
+            format,
+            may_change_format: true,
+            gpus,
+            notes,
+        })
     }
 
     pub fn insist_on(&mut self, format: InstallFormat) {
@@ -72,16 +94,25 @@ impl<'a> Chooser<'a> {
     }
 
     pub fn is_for_a_jetson(&self) -> bool {
-        self.gpus.iter().flat_map(|gpu| &gpu.cc).any(|&cc| facts::is_tegra(cc))
+        self.gpus
+            .iter()
+            .flat_map(|gpu| &gpu.cc)
+            .any(|&cc| facts::is_tegra(cc))
     }
 
     /// The channels that the pick comes from.
     fn is_preferred(&self, channel: Channel) -> bool {
-        if self.format == InstallFormat::Conda { channel.is_conda() } else { channel.is_official_wheel() }
+        if self.format == InstallFormat::Conda {
+            channel.is_conda()
+        } else {
+            channel.is_official_wheel()
+        }
     }
 
     fn best(&self, relaxed: Relaxed) -> Option<Choice> {
-        let found = self.search.best(|channel| self.is_preferred(channel), relaxed)?;
+        let found = self
+            .search
+            .best(|channel| self.is_preferred(channel), relaxed)?;
         Some(self.choice(found, relaxed))
     }
 
@@ -116,7 +147,11 @@ impl<'a> Chooser<'a> {
             elsewhere: self.elsewhere(choice.as_ref()),
             limits: self.limits(choice.as_ref()),
             by_retargeting: self.by_retargeting(choice.as_ref()),
-            from_source: if choice.is_none() { self.source_build() } else { None },
+            from_source: if choice.is_none() {
+                self.source_build()
+            } else {
+                None
+            },
             builds: all.then(|| self.search.survey()),
             choice,
             gpus: self.gpus.clone(),
@@ -128,10 +163,16 @@ impl<'a> Chooser<'a> {
     fn elsewhere(&self, pick: Option<&Choice>) -> Vec<Choice> {
         type IsOfKind = fn(Channel) -> bool;
         let kinds: [(IsOfKind, &[Relaxed]); 3] = [
-            (Channel::is_official_wheel, &[Relaxed::NOTHING, Relaxed::PYTHON]),
+            (
+                Channel::is_official_wheel,
+                &[Relaxed::NOTHING, Relaxed::PYTHON],
+            ),
             // conda brings its own Python along, so the user's is no limit there.
             (Channel::is_conda, &[Relaxed::PYTHON]),
-            (|channel| channel == Channel::Community, &[Relaxed::NOTHING, Relaxed::PYTHON]),
+            (
+                |channel| channel == Channel::Community,
+                &[Relaxed::NOTHING, Relaxed::PYTHON],
+            ),
         ];
         let mut choices = Vec::new();
         for (is_of_kind, attempts) in kinds {
@@ -149,7 +190,10 @@ impl<'a> Chooser<'a> {
 }
 
 fn ambiguity(gpu: &JudgedGpu) -> String {
-    let (usual, others) = gpu.cc.split_last().expect("an ambiguous name has capabilities");
+    let (usual, others) = gpu
+        .cc
+        .split_last()
+        .expect("an ambiguous name has capabilities");
     format!(
         "The {} was sold with different chips. This answer is for the usual one, of compute capability \
          {usual}, and not for {}. To tell them apart, run `kernelfit gpus` or `lspci | grep -i nvidia` on \

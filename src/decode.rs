@@ -6,13 +6,18 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Turns UTF-16 that has a byte-order mark into UTF-8, and passes other bytes through. The mark is dropped.
 pub(crate) fn reader(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
 }
 
 /// The same for bytes at hand. Dropping NUL also turns ASCII in any wider form into plain ASCII.
 pub(crate) fn narrow(bytes: &[u8]) -> Vec<u8> {
     let mut decoded = Vec::with_capacity(bytes.len());
-    reader(bytes).read_to_end(&mut decoded).expect("reading from memory does not fail");
+    reader(bytes)
+        .read_to_end(&mut decoded)
+        .expect("reading from memory does not fail");
     if decoded.contains(&0) {
         decoded.retain(|byte| *byte != 0);
     }
@@ -23,8 +28,14 @@ pub(crate) fn narrow(bytes: &[u8]) -> Vec<u8> {
 pub(crate) fn text(bytes: &[u8]) -> String {
     let bytes = narrow(bytes);
     let text = String::from_utf8_lossy(&bytes);
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() }
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.to_owned()
+    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use crate::sources::open::Sources;
 use crate::sources::target::Target;
 use crate::words::list;
 use crate::{
-    ComputeCapability, DriverVersion, Evidence, Finding, Gpu, Machine, Options, Platform, Report, Verdict,
+    ComputeCapability, DriverVersion, Evidence, Finding, Gpu, Machine, Options, Platform, Report,
+    Verdict,
 };
 
 /// The answer of [`diff`].
@@ -89,7 +90,9 @@ impl Trend {
         (old, old_driver): &(Verdict, Option<DriverVersion>),
         (new, new_driver): &(Verdict, Option<DriverVersion>),
     ) -> Self {
-        let reach = |verdict: &Verdict| 2 * u8::from(verdict.runs()) + u8::from(*verdict == Verdict::Partial);
+        let reach = |verdict: &Verdict| {
+            2 * u8::from(verdict.runs()) + u8::from(*verdict == Verdict::Partial)
+        };
         let drivers = old_driver.as_ref().zip(new_driver.as_ref());
         if *old == Verdict::Unknown || *new == Verdict::Unknown {
             Self::Unknown
@@ -113,26 +116,55 @@ impl Trend {
 
 /// Compares two targets of [`check`](crate::check()) on the GPUs of `machines`, or with none on every known
 /// GPU.
-pub fn diff(old: &OsStr, new: &OsStr, machines: &[Machine], options: &Options) -> Result<Difference> {
+pub fn diff(
+    old: &OsStr,
+    new: &OsStr,
+    machines: &[Machine],
+    options: &Options,
+) -> Result<Difference> {
     let sources = Sources::new(options, machines);
-    let [old, new] = [old, new]
-        .map(|word| sources.installations(&Target::parse(word)?, crate::solve::as_installer::installation));
+    let [old, new] = [old, new].map(|word| {
+        sources.installations(
+            &Target::parse(word)?,
+            crate::solve::as_installer::installation,
+        )
+    });
     let (old, new) = (old?, new?);
-    let mut libraries =
-        old.iter().chain(&new).flat_map(|scene| &scene.packages).flat_map(|package| &package.libraries);
-    let on_arm = libraries.any(|library| library.cpu.as_deref() == Some(Platform::LinuxAarch64.cpu()));
+    let mut libraries = old
+        .iter()
+        .chain(&new)
+        .flat_map(|scene| &scene.packages)
+        .flat_map(|package| &package.libraries);
+    let on_arm =
+        libraries.any(|library| library.cpu.as_deref() == Some(Platform::LinuxAarch64.cpu()));
     let gpu = |row: &facts::Capability| Gpu {
         name: row.examples.unwrap_or(row.generation).to_owned(),
         cc: vec![row.cc],
     };
-    let every = [Machine::new(facts::capabilities(on_arm).map(gpu).collect(), None)];
-    let [old, new] =
-        [old, new].map(|scenes| judge(&scenes, if machines.is_empty() { &every } else { machines }));
+    let every = [Machine::new(
+        facts::capabilities(on_arm).map(gpu).collect(),
+        None,
+    )];
+    let [old, new] = [old, new].map(|scenes| {
+        judge(
+            &scenes,
+            if machines.is_empty() {
+                &every
+            } else {
+                machines
+            },
+        )
+    });
     let outcome = |report: &Report, gpu: usize| {
         let results = || report.packages.iter().map(|package| &package.results[gpu]);
         (
-            results().map(|result| result.verdict).max().unwrap_or(report.verdict),
-            results().filter_map(|result| result.oldest_driver.clone()).max(),
+            results()
+                .map(|result| result.verdict)
+                .max()
+                .unwrap_or(report.verdict),
+            results()
+                .filter_map(|result| result.oldest_driver.clone())
+                .max(),
         )
     };
     let gpus = old.gpus.iter().enumerate().map(|(place, gpu)| {
@@ -152,11 +184,12 @@ pub fn diff(old: &OsStr, new: &OsStr, machines: &[Machine], options: &Options) -
         [] => list(report.targets.iter().map(|target| &target.name), "and"),
         packages => list(packages.iter().map(crate::PackageReport::title), "and"),
     };
-    let limits = old
-        .findings
-        .iter()
-        .chain(&new.findings)
-        .filter(|finding| matches!(finding.code, crate::Code::UnreadableFile | crate::Code::Caveat));
+    let limits = old.findings.iter().chain(&new.findings).filter(|finding| {
+        matches!(
+            finding.code,
+            crate::Code::UnreadableFile | crate::Code::Caveat
+        )
+    });
     Ok(Difference {
         schema: SCHEMA,
         old: title(&old),
@@ -169,6 +202,11 @@ pub fn diff(old: &OsStr, new: &OsStr, machines: &[Machine], options: &Options) -
             .max()
             .unwrap_or_default(),
         gpus: gpus.collect(),
-        findings: limits.map(|finding| Finding { package: None, ..finding.clone() }).collect(),
+        findings: limits
+            .map(|finding| Finding {
+                package: None,
+                ..finding.clone()
+            })
+            .collect(),
     })
 }

@@ -37,11 +37,18 @@ impl Error {
     }
 
     pub(crate) fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self {
+            kind,
+            message: message.into(),
+            hint: None,
+        }
     }
 
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     pub(crate) fn kind(&self) -> ErrorKind {
@@ -68,7 +75,10 @@ impl Error {
 impl From<&io::Error> for ErrorKind {
     fn from(error: &io::Error) -> Self {
         // One of ours may have passed through a reader.
-        if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+        if let Some(ours) = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<Error>())
+        {
             return ours.kind;
         }
         match error.kind() {
@@ -97,10 +107,15 @@ impl<T, E: fmt::Display + Any> Context<T> for Result<T, E> {
         self.map_err(|cause| {
             let (message, cause) = (format!("{subject}: {cause}"), &cause as &dyn Any);
             if let Some(ours) = cause.downcast_ref::<Error>() {
-                return Error { message, ..ours.clone() };
+                return Error {
+                    message,
+                    ..ours.clone()
+                };
             }
             Error::of_kind(
-                cause.downcast_ref::<io::Error>().map_or(ErrorKind::Input, ErrorKind::from),
+                cause
+                    .downcast_ref::<io::Error>()
+                    .map_or(ErrorKind::Input, ErrorKind::from),
                 message,
             )
         })
@@ -115,9 +130,15 @@ mod tests {
     fn naming_the_subject_keeps_the_kind_and_the_hint() {
         let offline = Error::of_kind(ErrorKind::Offline, "no network").with_hint("go online");
         let named = Err::<(), _>(offline.clone()).about("a.whl").unwrap_err();
-        assert_eq!((named.kind(), named.hint()), (ErrorKind::Offline, Some("go online")));
+        assert_eq!(
+            (named.kind(), named.hint()),
+            (ErrorKind::Offline, Some("go online"))
+        );
         let kind_of = |error: io::Error| Err::<(), _>(error).about("a.whl").unwrap_err().kind();
         assert_eq!(kind_of(io::Error::other(offline)), ErrorKind::Offline);
-        assert_eq!(kind_of(io::ErrorKind::StorageFull.into()), ErrorKind::DiskFull);
+        assert_eq!(
+            kind_of(io::ErrorKind::StorageFull.into()),
+            ErrorKind::DiskFull
+        );
     }
 }

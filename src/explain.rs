@@ -91,18 +91,27 @@ pub fn explain(text: impl Read, machine: Option<&Machine>) -> Result<Explanation
 }
 
 /// The same, with the Python and the platform of `options` in place of those in the text.
-pub fn explain_with(text: impl Read, machine: Option<&Machine>, options: &Options) -> Result<Explanation> {
-    let (mut evidence, mut attachment) = (evidence::Evidence::default(), attachment::Reader::default());
-    text::read_blocks(text, &mut |line| attachment.take(line), &mut |block| evidence.add(block))?;
+pub fn explain_with(
+    text: impl Read,
+    machine: Option<&Machine>,
+    options: &Options,
+) -> Result<Explanation> {
+    let (mut evidence, mut attachment) =
+        (evidence::Evidence::default(), attachment::Reader::default());
+    text::read_blocks(text, &mut |line| attachment.take(line), &mut |block| {
+        evidence.add(block)
+    })?;
     let mut cases = thread::cases(evidence.finish()).into_iter();
     let mut first = cases.next().unwrap_or_default();
     first.attached = attachment.finish()?;
     first.stated = (options.python, options.platform);
     let says_anything = |machine: &&Machine| !machine.gpus.is_empty() || machine.driver.is_some();
-    first.known_machine = machine
-        .filter(says_anything)
-        .cloned()
-        .or_else(|| first.attached.as_ref().map(|attached| attached.machine.clone()));
+    first.known_machine = machine.filter(says_anything).cloned().or_else(|| {
+        first
+            .attached
+            .as_ref()
+            .map(|attached| attached.machine.clone())
+    });
     Ok(Explanation {
         schema: SCHEMA,
         first: diagnose::diagnose(&first),

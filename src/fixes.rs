@@ -29,9 +29,13 @@ pub(crate) fn advise(installations: &[Installation], machines: &[Machine]) -> Re
     let mut by_cause: HashMap<Cause, Vec<Fix>> = HashMap::new();
     let mut by_family: HashMap<(usize, &str), published::Offer> = HashMap::new();
     for finding in &mut report.findings {
-        let Some(cause) = &finding.cause else { continue };
+        let Some(cause) = &finding.cause else {
+            continue;
+        };
         let judge = &judges[cause.target];
-        let own = by_cause.entry(cause.clone()).or_insert_with(|| propose::for_cause(judge, cause, machines));
+        let own = by_cause
+            .entry(cause.clone())
+            .or_insert_with(|| propose::for_cause(judge, cause, machines));
         let mut fixes = own.clone();
         if another_build_helps(&cause.fault)
             && let Some(family) = Family::of(&judge.subjects[cause.package].package.name)
@@ -44,7 +48,9 @@ pub(crate) fn advise(installations: &[Installation], machines: &[Machine]) -> Re
                 fixes.retain(|fix| !matches!(fix.action, Action::Build));
             }
             let mut offered = offer.fixes.clone();
-            offered.retain(|fix| fix.command.is_none() || fixes.iter().all(|own| own.command != fix.command));
+            offered.retain(|fix| {
+                fix.command.is_none() || fixes.iter().all(|own| own.command != fix.command)
+            });
             fixes.splice(0..0, offered);
         }
         finding.fixes.splice(0..0, fixes);
@@ -60,7 +66,15 @@ pub(crate) fn advise_alone(package: Package, machines: &[Machine]) -> Report {
 }
 
 fn another_build_helps(fault: &Fault) -> bool {
-    !matches!(fault, Fault::Damaged | Fault::Load(_) | Fault::Code { obstacle: CodeObstacle::Setting(_), .. })
+    !matches!(
+        fault,
+        Fault::Damaged
+            | Fault::Load(_)
+            | Fault::Code {
+                obstacle: CodeObstacle::Setting(_),
+                ..
+            }
+    )
 }
 
 /// What breaks nothing comes first, and then what takes the least effort.

@@ -33,24 +33,39 @@ impl Compiler {
     pub(crate) fn stated_toolkit(&self) -> Result<Option<&'static Toolkit>> {
         let exactly = |cuda: CudaVersion| {
             let is_later = cuda > facts::newest_toolkit().version;
-            facts::toolkit(cuda).filter(|toolkit| toolkit.version == cuda || is_later).ok_or_else(|| {
-                let known: Vec<_> = TOOLKITS.iter().map(|toolkit| toolkit.version.to_string()).collect();
-                Error::new(format!("CUDA {cuda} is no known toolkit"))
-                    .with_hint(format!("the known ones are {}", known.join(", ")))
-            })
+            facts::toolkit(cuda)
+                .filter(|toolkit| toolkit.version == cuda || is_later)
+                .ok_or_else(|| {
+                    let known: Vec<_> = TOOLKITS
+                        .iter()
+                        .map(|toolkit| toolkit.version.to_string())
+                        .collect();
+                    Error::new(format!("CUDA {cuda} is no known toolkit"))
+                        .with_hint(format!("the known ones are {}", known.join(", ")))
+                })
         };
         self.cuda.map(exactly).transpose()
     }
 
     /// The stated toolkit, or else that of the nvcc that a build would pick up.
     pub(crate) fn toolkit(&self) -> Result<Option<&'static Toolkit>> {
-        Ok(self.stated_toolkit()?.or_else(|| facts::toolkit(crate::host::toolkits::in_use()?)))
+        Ok(self
+            .stated_toolkit()?
+            .or_else(|| facts::toolkit(crate::host::toolkits::in_use()?)))
     }
 
     pub(crate) fn stated_torch(&self) -> Result<Option<Version>> {
         let parse = |text: &String| {
-            let version = text.trim().trim_start_matches("torch").trim_start_matches('=').parse();
-            version.map_err(|_| Error::new(format!("\"{text}\" is not a version of torch such as 2.5.1")))
+            let version = text
+                .trim()
+                .trim_start_matches("torch")
+                .trim_start_matches('=')
+                .parse();
+            version.map_err(|_| {
+                Error::new(format!(
+                    "\"{text}\" is not a version of torch such as 2.5.1"
+                ))
+            })
         };
         self.torch.as_ref().map(parse).transpose()
     }
@@ -90,27 +105,44 @@ impl Flags {
 
     /// nvcc reads its own variable from 11.5 on. Before that there is only the one that many projects read.
     pub fn nvcc_variable(&self) -> &'static str {
-        if self.cuda >= Some(CudaVersion::new(11, 5)) { "NVCC_APPEND_FLAGS" } else { "NVCC_FLAGS" }
+        if self.cuda >= Some(CudaVersion::new(11, 5)) {
+            "NVCC_APPEND_FLAGS"
+        } else {
+            "NVCC_FLAGS"
+        }
     }
 }
 
 /// Chooses the targets that make code run on every GPU of `machines`.
 pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Result<Flags> {
     let demand = CompileTargets::new(machines, compiler.ptx)?;
-    let installed = Sources::new(options, machines).environment()?.and_then(|environment| {
-        environment.installed().into_iter().map(|(package, _)| package).find(|package| package.is("torch"))
-    });
+    let installed = Sources::new(options, machines)
+        .environment()?
+        .and_then(|environment| {
+            environment
+                .installed()
+                .into_iter()
+                .map(|(package, _)| package)
+                .find(|package| package.is("torch"))
+        });
     let installed = installed.filter(|_| compiler.torch.is_none());
-    let torch = compiler.stated_torch()?.or_else(|| installed.as_ref()?.version.as_ref()?.parse().ok());
+    let torch = compiler
+        .stated_torch()?
+        .or_else(|| installed.as_ref()?.version.as_ref()?.parse().ok());
     let torch_cuda = installed
         .as_ref()
         .and_then(|package| package.declared_cuda)
         .or_else(|| Variant::cuda_in(torch.as_ref()?));
     let in_use = compiler.toolkit()?;
     let rank = |toolkit: &&Toolkit| {
-        let is_of_its_time =
-            torch.as_ref().is_some_and(|torch| source_builds::compiles("torch", torch, toolkit.version));
-        (Some(toolkit.version) == torch_cuda, is_of_its_time, demand.preference(toolkit, torch_cuda))
+        let is_of_its_time = torch
+            .as_ref()
+            .is_some_and(|torch| source_builds::compiles("torch", torch, toolkit.version));
+        (
+            Some(toolkit.version) == torch_cuda,
+            is_of_its_time,
+            demand.preference(toolkit, torch_cuda),
+        )
     };
     let toolkit = in_use.or_else(|| demand.compiling().max_by_key(rank));
     let mut flags = Flags {
@@ -124,7 +156,8 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
         findings: Vec::new(),
         first_about_torch: usize::MAX,
     };
-    let Some((toolkit, targets)) = toolkit.and_then(|toolkit| Some((toolkit, demand.targets(toolkit)?)))
+    let Some((toolkit, targets)) =
+        toolkit.and_then(|toolkit| Some((toolkit, demand.targets(toolkit)?)))
     else {
         flags.findings.push(demand.refusal(toolkit));
         return Ok(flags);
@@ -137,27 +170,41 @@ pub fn flags(machines: &[Machine], options: &Options, compiler: &Compiler) -> Re
         );
         flags.findings.push(Finding::note("nvcc", message));
     } else if !demand.driver_accepts(toolkit) {
-        flags.findings.push(Finding { severity: Severity::Warning, ..demand.driver_refusal(toolkit) });
+        flags.findings.push(Finding {
+            severity: Severity::Warning,
+            ..demand.driver_refusal(toolkit)
+        });
     }
     flags.first_about_torch = flags.findings.len();
-    flags
-        .findings
-        .extend(torch.as_ref().zip(torch_cuda).and_then(|(torch, cuda)| mismatch(torch, cuda, toolkit)));
+    flags.findings.extend(
+        torch
+            .as_ref()
+            .zip(torch_cuda)
+            .and_then(|(torch, cuda)| mismatch(torch, cuda, toolkit)),
+    );
     flags.torch = match &torch {
         Some(version) => extension_list(&demand, toolkit, version),
         None => Some(targets.dotted()),
     };
-    flags.findings.extend(unlisted(&targets, torch.as_ref(), flags.torch.is_some()));
+    flags
+        .findings
+        .extend(unlisted(&targets, torch.as_ref(), flags.torch.is_some()));
     (flags.cmake, flags.nvcc) = (Some(targets.cmake()), Some(targets.nvcc().join(" ")));
     flags.capabilities = targets.real;
     Ok(flags)
 }
 
 /// The list for the extension builder of this torch, if it accepts one that serves.
-pub(crate) fn extension_list(demand: &CompileTargets, toolkit: &Toolkit, torch: &Version) -> Option<String> {
+pub(crate) fn extension_list(
+    demand: &CompileTargets,
+    toolkit: &Toolkit,
+    torch: &Version,
+) -> Option<String> {
     let mut accepted = self::torch::extension_targets(torch);
     accepted.retain(|cc| toolkit.targets.contains(cc));
-    demand.targets_among(&accepted).map(|targets| targets.dotted())
+    demand
+        .targets_among(&accepted)
+        .map(|targets| targets.dotted())
 }
 
 fn unlisted(targets: &Targets, torch: Option<&Version>, has_list: bool) -> Option<Finding> {

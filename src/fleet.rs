@@ -42,7 +42,13 @@ pub struct Node {
 impl Node {
     /// A node that is this machine.
     pub fn new(name: impl Into<String>, machine: Machine) -> Self {
-        Self { name: name.into(), machine, unknown: None, scheduler: None, tags: BTreeMap::new() }
+        Self {
+            name: name.into(),
+            machine,
+            unknown: None,
+            scheduler: None,
+            tags: BTreeMap::new(),
+        }
     }
 
     /// The nodes in a snapshot, in a folder of snapshots, or in the saved output of `kubectl get nodes -o
@@ -56,14 +62,21 @@ impl Node {
             let or_unknown = |file: std::path::PathBuf| {
                 Self::load(&file).unwrap_or_else(|error| {
                     vec![Self {
-                        unknown: Some(error.to_string().replace(&file.display().to_string(), "its file")),
+                        unknown: Some(
+                            error
+                                .to_string()
+                                .replace(&file.display().to_string(), "its file"),
+                        ),
                         ..Self::of_file(&file, Machine::default())
                     }]
                 })
             };
             let nodes: Vec<_> = snapshots.flat_map(or_unknown).collect();
             return if nodes.is_empty() {
-                Err(Error::new(format!("{}: it holds no .json snapshot", path.display())))
+                Err(Error::new(format!(
+                    "{}: it holds no .json snapshot",
+                    path.display()
+                )))
             } else {
                 Ok(nodes)
             };
@@ -75,13 +88,19 @@ impl Node {
                 let unknown = serde_json::from_str::<serde_json::Value>(&text)
                     .ok()
                     .and_then(|document| Some(document[UNKNOWN_FIELD].as_str()?.to_owned()));
-                Ok(vec![Self { unknown, ..Self::of_file(path, Machine::parse(&text, path)?) }])
+                Ok(vec![Self {
+                    unknown,
+                    ..Self::of_file(path, Machine::parse(&text, path)?)
+                }])
             }
         }
     }
 
     fn of_file(path: &Path, machine: Machine) -> Self {
-        Self::new(path.file_stem().unwrap_or_default().to_string_lossy(), machine)
+        Self::new(
+            path.file_stem().unwrap_or_default().to_string_lossy(),
+            machine,
+        )
     }
 
     /// Its name.
@@ -106,7 +125,8 @@ impl Node {
         for (first, _) in kinds(nodes) {
             let machine = with_every_chip(&first.kind().0);
             machines.extend(
-                Some(machine).filter(|machine| !machine.gpus.is_empty() && !machines.contains(machine)),
+                Some(machine)
+                    .filter(|machine| !machine.gpus.is_empty() && !machines.contains(machine)),
             );
         }
         machines
@@ -120,11 +140,22 @@ impl Node {
     /// All that a verdict depends on. A job may get any of its GPUs, whichever the snapshot's shell could
     /// see.
     fn kind(&self) -> (Machine, Option<&str>) {
-        let mut gpus: Vec<_> = self.machine.gpus.iter().chain(&self.machine.hidden_gpus).cloned().collect();
+        let mut gpus: Vec<_> = self
+            .machine
+            .gpus
+            .iter()
+            .chain(&self.machine.hidden_gpus)
+            .cloned()
+            .collect();
         gpus.sort_by(|a, b| (&a.cc, &a.name).cmp(&(&b.cc, &b.name)));
         gpus.dedup();
         (
-            Machine { gpus, hidden_gpus: Vec::new(), found_by: None, ..self.machine.clone() },
+            Machine {
+                gpus,
+                hidden_gpus: Vec::new(),
+                found_by: None,
+                ..self.machine.clone()
+            },
             self.unknown.as_deref(),
         )
     }
@@ -132,7 +163,9 @@ impl Node {
 
 /// Notepad adds .txt to the name that it is given.
 fn is_snapshot_name(name: &str) -> bool {
-    name.to_ascii_lowercase().trim_end_matches(".txt").ends_with(".json")
+    name.to_ascii_lowercase()
+        .trim_end_matches(".txt")
+        .ends_with(".json")
 }
 
 /// The first node of each kind, with all of them.
@@ -150,7 +183,10 @@ fn kinds(nodes: &[Node]) -> Vec<(&Node, Vec<&Node>)> {
         (
             machine.gpus.is_empty(),
             unknown.is_some(),
-            machine.gpus.first().map(|gpu| (gpu.cc.clone(), gpu.name.clone())),
+            machine
+                .gpus
+                .first()
+                .map(|gpu| (gpu.cc.clone(), gpu.name.clone())),
             machine.driver,
         )
     });
@@ -196,7 +232,11 @@ pub struct NodeGroup {
 }
 
 /// Judges `targets`, which are those of [`check`](crate::check()), on every node.
-pub fn fleet(targets: &[impl AsRef<OsStr>], nodes: &[Node], options: &Options) -> Result<FleetReport> {
+pub fn fleet(
+    targets: &[impl AsRef<OsStr>],
+    nodes: &[Node],
+    options: &Options,
+) -> Result<FleetReport> {
     let kinds = kinds(nodes);
     let machines: Vec<_> = kinds.iter().map(|(first, _)| first.kind().0).collect();
     let mut report = crate::check(targets, &machines, options)?;
@@ -205,10 +245,17 @@ pub fn fleet(targets: &[impl AsRef<OsStr>], nodes: &[Node], options: &Options) -
         let own = next..next + machine.gpus.len();
         next = own.end;
         let worst = |package: &crate::PackageReport| {
-            package.results[own.clone()].iter().map(|result| result.verdict).max()
+            package.results[own.clone()]
+                .iter()
+                .map(|result| result.verdict)
+                .max()
         };
         let verdicts: Vec<_> = report.packages.iter().filter_map(worst).collect();
-        let known = verdicts.iter().copied().max().or((!own.is_empty()).then_some(report.verdict));
+        let known = verdicts
+            .iter()
+            .copied()
+            .max()
+            .or((!own.is_empty()).then_some(report.verdict));
         NodeGroup {
             nodes: nodes.iter().map(|node| node.name.clone()).collect(),
             hostlist: Node::names(nodes.iter().copied()),
@@ -220,12 +267,16 @@ pub fn fleet(targets: &[impl AsRef<OsStr>], nodes: &[Node], options: &Options) -
         }
     };
     let groups: Vec<_> = kinds.iter().zip(&machines).map(&mut group).collect();
-    report.verdict = groups.iter().filter_map(|group| group.verdict).max().unwrap_or(Verdict::Unknown);
+    report.verdict = groups
+        .iter()
+        .filter_map(|group| group.verdict)
+        .max()
+        .unwrap_or(Verdict::Unknown);
     // A node that is down will come back with the GPUs that it is listed with.
     let suits = |group: &NodeGroup| {
-        group
-            .verdict
-            .map(|_| !group.verdicts.is_empty() && group.verdicts.iter().all(|verdict| verdict.runs()))
+        group.verdict.map(|_| {
+            !group.verdicts.is_empty() && group.verdicts.iter().all(|verdict| verdict.runs())
+        })
     };
     let sorted: Vec<_> = kinds
         .iter()
@@ -233,7 +284,12 @@ pub fn fleet(targets: &[impl AsRef<OsStr>], nodes: &[Node], options: &Options) -
         .filter_map(|((_, nodes), group)| Some((suits(group)?, &nodes[..])))
         .collect();
     let builds = builds::fewest(&report, &machines, options)?;
-    Ok(FleetReport { placement: placement::choose(&sorted), builds, groups, report })
+    Ok(FleetReport {
+        placement: placement::choose(&sorted),
+        builds,
+        groups,
+        report,
+    })
 }
 
 /// Writes a snapshot for each node, for [`Node::load`] to read.
@@ -242,7 +298,9 @@ pub fn save_nodes(nodes: &[Node], folder: &Path) -> Result<()> {
         let path = folder.join(format!("{}.json", node.name.replace(['/', '\\'], "_")));
         let mut document: serde_json::Value =
             serde_json::from_str(&node.machine.to_json()).about(path.display())?;
-        node.unknown.iter().for_each(|why| document[UNKNOWN_FIELD] = why.as_str().into());
+        node.unknown
+            .iter()
+            .for_each(|why| document[UNKNOWN_FIELD] = why.as_str().into());
         files::write_atomically(&path, format!("{document:#}\n").as_bytes()).about(path.display())
     })
 }
@@ -250,25 +308,40 @@ pub fn save_nodes(nodes: &[Node], folder: &Path) -> Result<()> {
 /// In a cluster, a name such as "rtx6000" may mean any of its chips, and none is the usual one.
 fn with_every_chip(machine: &Machine) -> Machine {
     let chips = |gpu: &Gpu| {
-        let is_plausible = |cc: &&crate::ComputeCapability| cc.major >= 3 || Some(*cc) == gpu.cc.last();
+        let is_plausible =
+            |cc: &&crate::ComputeCapability| cc.major >= 3 || Some(*cc) == gpu.cc.last();
         gpu.cc
             .iter()
             .filter(is_plausible)
-            .map(|&cc| Gpu { name: gpu.name.clone(), cc: vec![cc] })
+            .map(|&cc| Gpu {
+                name: gpu.name.clone(),
+                cc: vec![cc],
+            })
             .collect::<Vec<_>>()
     };
-    Machine { gpus: machine.gpus.iter().flat_map(chips).collect(), ..machine.clone() }
+    Machine {
+        gpus: machine.gpus.iter().flat_map(chips).collect(),
+        ..machine.clone()
+    }
 }
 
 /// Runs a scheduler's client, which may wait long for a busy controller.
 fn ask(command: &mut std::process::Command) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
-    let output = command.stdin(std::process::Stdio::null()).output().about(&name)?;
+    let output = command
+        .stdin(std::process::Stdio::null())
+        .output()
+        .about(&name)?;
     let complaint = || {
         crate::decode::text(&output.stderr)
             .lines()
             .rfind(|line| !line.trim().is_empty())
             .map_or(output.status.to_string(), str::to_owned)
     };
-    output.status.success().then(|| crate::decode::text(&output.stdout)).ok_or_else(complaint).about(name)
+    output
+        .status
+        .success()
+        .then(|| crate::decode::text(&output.stdout))
+        .ok_or_else(complaint)
+        .about(name)
 }

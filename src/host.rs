@@ -41,8 +41,18 @@ impl Card {
     fn new(name: &str, cc: Option<ComputeCapability>, device_id: Option<u16>, uuid: &str) -> Self {
         use crate::model::facts::{chip_capability, pci_chip};
         let cc = cc.or_else(|| chip_capability(pci_chip(device_id?)?));
-        let cc = cc.map_or_else(|| Gpu::named(name).map(|gpu| gpu.cc).unwrap_or_default(), |cc| vec![cc]);
-        Self { gpu: Gpu { name: name.trim().to_owned(), cc }, uuid: uuid.to_owned(), device_id }
+        let cc = cc.map_or_else(
+            || Gpu::named(name).map(|gpu| gpu.cc).unwrap_or_default(),
+            |cc| vec![cc],
+        );
+        Self {
+            gpu: Gpu {
+                name: name.trim().to_owned(),
+                cc,
+            },
+            uuid: uuid.to_owned(),
+            device_id,
+        }
     }
 }
 
@@ -96,19 +106,28 @@ fn patiently(attempt: fn() -> Attempt) -> Attempt {
         return silent();
     }
     let (sender, receiver) = std::sync::mpsc::channel();
-    if std::thread::Builder::new().spawn(move || sender.send(attempt())).is_err() {
+    if std::thread::Builder::new()
+        .spawn(move || sender.send(attempt()))
+        .is_err()
+    {
         return attempt();
     }
-    receiver.recv_timeout(command::PATIENCE).unwrap_or_else(|_| {
-        IS_WEDGED.store(true, Ordering::Relaxed);
-        silent()
-    })
+    receiver
+        .recv_timeout(command::PATIENCE)
+        .unwrap_or_else(|_| {
+            IS_WEDGED.store(true, Ordering::Relaxed);
+            silent()
+        })
 }
 
 impl Machine {
     /// This machine. Finding no GPU is no error.
     pub fn detect() -> Self {
-        let root = Path::new(if crate::files::uses_system_cuda() { "/" } else { "/nonexistent" });
+        let root = Path::new(if crate::files::uses_system_cuda() {
+            "/"
+        } else {
+            "/nonexistent"
+        });
         let tegra = sysfs::tegra(root);
         // Older Jetsons have no NVML. Elsewhere the driver API comes last, because it hides some GPUs and is
         // slow to start.
@@ -138,12 +157,17 @@ impl Machine {
 
         let (gpus, hidden_gpus) = visible::split(
             reading.cards,
-            std::env::var("CUDA_VISIBLE_DEVICES").ok().filter(|_| !obeys_variable),
+            std::env::var("CUDA_VISIBLE_DEVICES")
+                .ok()
+                .filter(|_| !obeys_variable),
         );
         let found_by = (!gpus.is_empty() || !hidden_gpus.is_empty()).then(|| way.to_owned());
         let mut machine = Self::new(gpus, reading.driver);
-        (machine.hidden_gpus, machine.driver_cuda, machine.driver_problem) =
-            (hidden_gpus, reading.cuda, problem);
+        (
+            machine.hidden_gpus,
+            machine.driver_cuda,
+            machine.driver_problem,
+        ) = (hidden_gpus, reading.cuda, problem);
         Self {
             platform: Some(Platform::host()),
             glibc: nvidia::glibc(),

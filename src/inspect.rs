@@ -144,9 +144,14 @@ pub fn inspect(
     options: &Options,
     detail: &InspectRequest,
 ) -> Result<Inspection> {
-    let gpus = || machines.iter().flat_map(|machine| machine.gpus.iter().map(move |gpu| (machine, gpu)));
-    let devices: Vec<Vec<_>> =
-        gpus().map(|(machine, gpu)| gpu.cc.iter().map(|&cc| Device::on(machine, cc)).collect()).collect();
+    let gpus = || {
+        machines
+            .iter()
+            .flat_map(|machine| machine.gpus.iter().map(move |gpu| (machine, gpu)))
+    };
+    let devices: Vec<Vec<_>> = gpus()
+        .map(|(machine, gpu)| gpu.cc.iter().map(|&cc| Device::on(machine, cc)).collect())
+        .collect();
     let mut inspection = Inspection {
         schema: SCHEMA,
         gpus: gpus().map(JudgedGpu::new).collect(),
@@ -154,10 +159,15 @@ pub fn inspect(
         unreadable: BTreeMap::new(),
     };
     let sources = Sources::new(options, machines);
-    let writer = detail.extract.as_deref().map(extract::Writer::new).transpose()?;
+    let writer = detail
+        .extract
+        .as_deref()
+        .map(extract::Writer::new)
+        .transpose()?;
     for target in Target::parse_all(targets, options)? {
-        let visitor =
-            |path: &str, content: Content| inspect_file(path, content, detail, &devices, writer.as_ref());
+        let visitor = |path: &str, content: Content| {
+            inspect_file(path, content, detail, &devices, writer.as_ref())
+        };
         let visited = match &target {
             // Which files a later layer deletes is known only at the end.
             Target::Image(_) if writer.is_some() => {
@@ -174,9 +184,11 @@ pub fn inspect(
             for (path, file) in files {
                 let package = package.version.as_ref().map(|_| package.name.clone());
                 match file {
-                    Ok(file) => {
-                        inspection.files.extend(file.map(|file| InspectedFile { package, path, ..file }))
-                    }
+                    Ok(file) => inspection.files.extend(file.map(|file| InspectedFile {
+                        package,
+                        path,
+                        ..file
+                    })),
                     Err(cause) if matches!(target, Target::File(_)) => {
                         return Err(Error::new(format!("{path}: {cause}")));
                     }
@@ -213,7 +225,11 @@ fn inspect_file(
     if binary.fatbins.is_empty() {
         return Ok(None);
     }
-    let scanned = Scanned { library: Library::of(path, &binary, false).unwrap_or_default(), binary, devices };
+    let scanned = Scanned {
+        library: Library::of(path, &binary, false).unwrap_or_default(),
+        binary,
+        devices,
+    };
     let wanted = |image: &kernelfit_fatbin::Image| {
         detail.images.is_empty() || detail.images.contains(&image.to_string())
     };
@@ -241,24 +257,41 @@ fn inspect_file(
 impl Scanned<'_> {
     fn loads(&self, group: &Group) -> Vec<Verdict> {
         let on = |device| library::load(group, &self.library, device).verdict();
-        self.devices.iter().map(|possible| Verdict::either(possible.iter().map(on))).collect()
+        self.devices
+            .iter()
+            .map(|possible| Verdict::either(possible.iter().map(on)))
+            .collect()
     }
 
     fn tally(&self, section: Section) -> Tally {
-        let fatbins: Vec<&Fatbin> =
-            self.binary.fatbins.iter().filter(|fatbin| Section::of(fatbin) == section).collect();
+        let fatbins: Vec<&Fatbin> = self
+            .binary
+            .fatbins
+            .iter()
+            .filter(|fatbin| Section::of(fatbin) == section)
+            .collect();
         let mut totals = BTreeMap::new();
         for image in fatbins.iter().flat_map(|fatbin| &fatbin.images) {
-            let (count, size) = totals
-                .entry((image.kind, image.arch))
-                .or_insert_with(|| (0, ImageSize { image: image.to_string(), stored: 0, unpacked: 0 }));
+            let (count, size) = totals.entry((image.kind, image.arch)).or_insert_with(|| {
+                (
+                    0,
+                    ImageSize {
+                        image: image.to_string(),
+                        stored: 0,
+                        unpacked: 0,
+                    },
+                )
+            });
             *count += 1;
             size.stored += image.stored_len;
             size.unpacked = size.unpacked.saturating_add(image.len);
         }
         let groups_with = |has_kernels| {
             let groups = Group::collect(
-                fatbins.iter().copied().filter(move |fatbin| fatbin.has_kernels == has_kernels),
+                fatbins
+                    .iter()
+                    .copied()
+                    .filter(move |fatbin| fatbin.has_kernels == has_kernels),
                 false,
             );
             groups.into_iter().map(move |group| FatbinGroup {
@@ -271,7 +304,10 @@ impl Scanned<'_> {
         };
         let mut groups: Vec<_> = groups_with(true).chain(groups_with(false)).collect();
         groups.sort_by_key(|group| (!group.has_kernels, std::cmp::Reverse(group.fatbins)));
-        let images = totals.values().map(|(count, size)| (size.image.clone(), *count)).collect();
+        let images = totals
+            .values()
+            .map(|(count, size)| (size.image.clone(), *count))
+            .collect();
         Tally {
             fatbins: fatbins.len(),
             images,

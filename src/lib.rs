@@ -23,7 +23,10 @@
 //! ```
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
-#![cfg_attr(target_family = "wasm", allow(unused, reason = "the page has no files and no network"))]
+#![cfg_attr(
+    target_family = "wasm",
+    allow(unused, reason = "the page has no files and no network")
+)]
 
 #[cfg(not(target_family = "wasm"))]
 mod build;
@@ -89,7 +92,8 @@ pub use rules::Verdict;
 #[cfg(not(target_family = "wasm"))]
 pub mod internal {
     pub use crate::build::{
-        BuildPlan, BuildRequest, Built, Script, Stage, emit_builds, minutes_in_words, plan_build, plan_matrix,
+        BuildPlan, BuildRequest, Built, Script, Stage, emit_builds, minutes_in_words, plan_build,
+        plan_matrix,
     };
     pub use crate::catalog::replace_catalog;
     pub use crate::check::only_ptx;
@@ -99,7 +103,9 @@ pub mod internal {
     pub use crate::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
     pub use crate::lint::{Lint, LintFinding, lint};
     pub use crate::measure::update_catalog;
-    pub use crate::mend::{FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo};
+    pub use crate::mend::{
+        FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo,
+    };
     pub use crate::model::installation::Shell;
     pub use crate::retarget::{Change, RetargetPlan, RetargetRequest, Retargeted, plan_retarget};
     pub use crate::rules::retarget::Method;

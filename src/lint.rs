@@ -109,12 +109,17 @@ pub struct Edit {
 impl Lint {
     /// Whether a GPU is left out or a target is rejected.
     pub fn has_errors(&self) -> bool {
-        self.findings.iter().any(|located| located.finding.severity == Severity::Error)
+        self.findings
+            .iter()
+            .any(|located| located.finding.severity == Severity::Error)
     }
 
     /// Whether a build file went unread, or all that was found is in doubt.
     pub fn cannot_tell(&self) -> bool {
-        let has_doubt = self.findings.iter().any(|located| located.finding.code == Code::NeedMoreInfo);
+        let has_doubt = self
+            .findings
+            .iter()
+            .any(|located| located.finding.code == Code::NeedMoreInfo);
         self.files_read == 0 || self.files_unread > 0 || has_doubt && self.lists_settled == 0
     }
 
@@ -127,7 +132,10 @@ impl Lint {
                 continue;
             }
             if now != edit.before {
-                return Err(Error::new(format!("{}: it has changed since it was read", edit.path.display())));
+                return Err(Error::new(format!(
+                    "{}: it has changed since it was read",
+                    edit.path.display()
+                )));
             }
             files::edit(&edit.path, &edit.after).about(edit.path.display())?;
         }
@@ -137,7 +145,15 @@ impl Lint {
 
 impl LintFinding {
     fn unplaced(finding: Finding, path: Option<PathBuf>) -> Self {
-        Self { finding, path, line: 0, text: String::new(), column: 0, width: 0, fixable: false }
+        Self {
+            finding,
+            path,
+            line: 0,
+            text: String::new(),
+            column: 0,
+            width: 0,
+            fixable: false,
+        }
     }
 }
 
@@ -163,7 +179,12 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
         Err(_) if toolkit.is_some() && JudgedGpu::all(machines).is_empty() => None,
         demand => Some(demand?),
     };
-    let assessor = Assessor::new(demand.as_ref(), toolkit, compiler.cuda.is_some(), compiler.stated_torch()?);
+    let assessor = Assessor::new(
+        demand.as_ref(),
+        toolkit,
+        compiler.cuda.is_some(),
+        compiler.stated_torch()?,
+    );
     let is_foreign = |entry: &walkdir::DirEntry| {
         let signs = ["pyvenv.cfg", "conda-meta", "cmake_install.cmake"];
         let is_generated = || {
@@ -171,7 +192,9 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
                 && !entry.path().join("CMakeLists.txt").exists()
         };
         entry.file_type().is_dir()
-            && (["node_modules", "site-packages", "CMakeFiles"].iter().any(|name| entry.file_name() == *name)
+            && (["node_modules", "site-packages", "CMakeFiles"]
+                .iter()
+                .any(|name| entry.file_name() == *name)
                 || is_generated())
     };
     let paths = match is_folder {
@@ -195,30 +218,47 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
     };
     let real_root = root.canonicalize().about(root.display())?;
     for (name, path) in paths {
-        let path = path.strip_prefix(".").ok().filter(|_| is_folder).unwrap_or(&path);
+        let path = path
+            .strip_prefix(".")
+            .ok()
+            .filter(|_| is_folder)
+            .unwrap_or(&path);
         let language = Language::of(&name)
             .or_else(|| Language::of_script(path))
             .or((!is_folder).then_some(Language::Shell));
-        let Some(language) = language.filter(|_| !path.is_dir()) else { continue };
+        let Some(language) = language.filter(|_| !path.is_dir()) else {
+            continue;
+        };
         // A link's target is read under its own name if it lies in the project. If not, it is not ours to
         // edit.
         let is_link = is_folder && path.is_symlink();
-        let target = if is_link { path.canonicalize().ok() } else { None };
+        let target = if is_link {
+            path.canonicalize().ok()
+        } else {
+            None
+        };
         if target.is_some_and(|target| {
             target.starts_with(&real_root)
-                && Language::of(&target.to_string_lossy()).or_else(|| Language::of_script(&target)).is_some()
+                && Language::of(&target.to_string_lossy())
+                    .or_else(|| Language::of_script(&target))
+                    .is_some()
         }) {
             continue;
         }
         match read(path) {
             Ok(bytes) => {
-                let assessor = if is_link { assessor.without_edits() } else { assessor.clone() };
+                let assessor = if is_link {
+                    assessor.without_edits()
+                } else {
+                    assessor.clone()
+                };
                 lint.add_file(&name, path, Text::new(language, &bytes), bytes, &assessor);
             }
             Err(cause) => {
                 let message = format!("{} was not read: {cause}.", path.display());
                 let finding = Finding::new(Code::UnreadableFile, Severity::Warning, &name, message);
-                lint.findings.push(LintFinding::unplaced(finding, Some(path.to_owned())));
+                lint.findings
+                    .push(LintFinding::unplaced(finding, Some(path.to_owned())));
                 lint.files_unread += 1;
             }
         }
@@ -227,7 +267,14 @@ pub fn lint(root: &Path, machines: &[Machine], compiler: &Compiler) -> Result<Li
 }
 
 impl Lint {
-    fn add_file(&mut self, name: &str, path: &Path, text: Text, before: Vec<u8>, assessor: &Assessor) {
+    fn add_file(
+        &mut self,
+        name: &str,
+        path: &Path,
+        text: Text,
+        before: Vec<u8>,
+        assessor: &Assessor,
+    ) {
         let (mut settings, readers) = (find::settings(&text), Readers::of(&text));
         if text::is_presets(name) {
             for item in settings.iter_mut().flat_map(|setting| &mut setting.items) {
@@ -235,17 +282,27 @@ impl Lint {
             }
         }
         self.files_read += 1;
-        self.lists_read += settings.iter().filter(|setting| !setting.items.is_empty()).count();
-        self.lists_settled += settings.iter().filter(|setting| assess::is_settled(setting)).count();
+        self.lists_read += settings
+            .iter()
+            .filter(|setting| !setting.items.is_empty())
+            .count();
+        self.lists_settled += settings
+            .iter()
+            .filter(|setting| assess::is_settled(setting))
+            .count();
         let mut lists = Vec::new();
         // A path in a file without targets compiles nothing. An image is what the whole project is built in.
         if text.language == Language::Docker || !settings.is_empty() {
-            for finding in
-                readers.toolkits().into_iter().filter_map(|toolkit| assessor.with(toolkit).impossible())
+            for finding in readers
+                .toolkits()
+                .into_iter()
+                .filter_map(|toolkit| assessor.with(toolkit).impossible())
             {
                 let message = format!("{name} names a toolkit of its own. {}", finding.message);
-                self.findings
-                    .push(LintFinding::unplaced(Finding { message, ..finding }, Some(path.to_owned())));
+                self.findings.push(LintFinding::unplaced(
+                    Finding { message, ..finding },
+                    Some(path.to_owned()),
+                ));
             }
         }
         for setting in &settings {
@@ -254,10 +311,17 @@ impl Lint {
             lists.push((setting, assessor, has_edit));
         }
         let has_edits = lists.iter().any(|(.., has_edit)| *has_edit);
-        let form = if has_edits { Form::giving(&before, &text.bytes) } else { None };
+        let form = if has_edits {
+            Form::giving(&before, &text.bytes)
+        } else {
+            None
+        };
         let mended = form.and_then(|form| {
             let mended = edit::mend(&text, assessor)?;
-            Some((form.encode(&mended.bytes)?, form.mark.to_owned() + &mended.readable()))
+            Some((
+                form.encode(&mended.bytes)?,
+                form.mark.to_owned() + &mended.readable(),
+            ))
         });
         for (setting, assessor, has_edit) in lists {
             for (span, finding) in assessor.findings(setting, name) {
@@ -280,7 +344,12 @@ impl Lint {
                 .unified_diff()
                 .header(&format!("a/{name}"), &format!("b/{name}"))
                 .to_string();
-            self.edits.push(Edit { path: path.to_owned(), diff, before, after });
+            self.edits.push(Edit {
+                path: path.to_owned(),
+                diff,
+                before,
+                after,
+            });
         }
     }
 }

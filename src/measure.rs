@@ -43,10 +43,24 @@ pub fn update_catalog(
     options: &Options,
     log: &dyn Fn(&str),
 ) -> Result<()> {
-    let text = path.exists().then(|| files::read_text(path)).transpose().about(path.display())?;
-    let store = text.as_deref().map(Store::parse).transpose().about(path.display())?.unwrap_or_default();
+    let text = path
+        .exists()
+        .then(|| files::read_text(path))
+        .transpose()
+        .about(path.display())?;
+    let store = text
+        .as_deref()
+        .map(Store::parse)
+        .transpose()
+        .about(path.display())?
+        .unwrap_or_default();
     store.validate().about(path.display())?;
-    let mut surveyor = Surveyor { index: Index::new(options)?, store, path, log };
+    let mut surveyor = Surveyor {
+        index: Index::new(options)?,
+        store,
+        path,
+        log,
+    };
     for text in requirements {
         if let Some(text) = text.strip_prefix(CHANGES) {
             surveyor.measure_changes(&requirement::parse(text)?)?;
@@ -59,7 +73,9 @@ pub fn update_catalog(
         )?;
     }
     match conda_channel {
-        Some(channel) => FAMILIES.iter().try_for_each(|family| surveyor.measure_conda(family, channel)),
+        Some(channel) => FAMILIES
+            .iter()
+            .try_for_each(|family| surveyor.measure_conda(family, channel)),
         None if requirements.is_empty() => surveyor.measure_standard_set(),
         None => Ok(()),
     }
@@ -92,8 +108,8 @@ impl Surveyor<'_> {
                 continue;
             }
             let other = requirement::parse(text)?;
-            let family =
-                Family::of(other.name.as_ref()).filter(|family| family.lead() == other.name.as_ref());
+            let family = Family::of(other.name.as_ref())
+                .filter(|family| family.lead() == other.name.as_ref());
             match family.zip(requirement::bounds(&other).first()) {
                 Some((family, bound)) => self.measure_release(family, bound.version())?,
                 None => self.measure(&other, Platform::LinuxX86_64, false)?,
@@ -105,25 +121,36 @@ impl Surveyor<'_> {
     fn list_releases(&mut self, name: &str) -> Result<()> {
         let wheels = self.index.wheels(name)?;
         let versions: BTreeSet<_> = wheels.iter().map(|wheel| &wheel.name.version).collect();
-        for version in versions.into_iter().filter(|version| !version.any_prerelease()) {
-            self.store
-                .listed
-                .extend(Platform::ALL.into_iter().filter_map(|platform| listed(&wheels, version, platform)));
+        for version in versions
+            .into_iter()
+            .filter(|version| !version.any_prerelease())
+        {
+            self.store.listed.extend(
+                Platform::ALL
+                    .into_iter()
+                    .filter_map(|platform| listed(&wheels, version, platform)),
+            );
         }
         Ok(())
     }
 
     /// The last patch for Linux of each minor release, from the first that has a declared build.
     fn last_patches(&self, name: &str) -> Vec<Version> {
-        let first =
-            DECLARED.iter().filter(|row| row.name == name && row.is_default).map(|row| &row.version).min();
+        let first = DECLARED
+            .iter()
+            .filter(|row| row.name == name && row.is_default)
+            .map(|row| &row.version)
+            .min();
         let mut by_minor = BTreeMap::new();
         for listed in &self.store.listed {
             if listed.name == name
                 && listed.platform == Platform::LinuxX86_64
                 && Some(&listed.version) >= first
             {
-                by_minor.insert(listed.version.release().get(..2).map(<[_]>::to_vec), listed.version.clone());
+                by_minor.insert(
+                    listed.version.release().get(..2).map(<[_]>::to_vec),
+                    listed.version.clone(),
+                );
             }
         }
         by_minor.into_values().collect()
@@ -132,37 +159,73 @@ impl Surveyor<'_> {
     /// One release of a lead for Linux, with its libraries and its companions.
     fn measure_release(&mut self, family: &Family, version: &Version) -> Result<()> {
         self.measure(&pin(family.lead(), version)?, Platform::LinuxX86_64, true)?;
-        let mut rows = DECLARED.iter().filter(|row| row.name == family.lead() && row.is_default);
-        let Some(row) = rows.find(|row| row.version.release() == version.release()) else { return Ok(()) };
+        let mut rows = DECLARED
+            .iter()
+            .filter(|row| row.name == family.lead() && row.is_default);
+        let Some(row) = rows.find(|row| row.version.release() == version.release()) else {
+            return Ok(());
+        };
         for (name, version) in &row.companions {
-            let Ok(version) = version.parse() else { continue };
-            if self.store.listed.iter().any(|listed| listed.name == *name && listed.version == version) {
+            let Ok(version) = version.parse() else {
+                continue;
+            };
+            if self
+                .store
+                .listed
+                .iter()
+                .any(|listed| listed.name == *name && listed.version == version)
+            {
                 self.measure(&pin(name, &version)?, Platform::LinuxX86_64, false)?;
             }
         }
         Ok(())
     }
 
-    fn measure(&mut self, wanted: &Requirement, platform: Platform, with_libraries: bool) -> Result<()> {
+    fn measure(
+        &mut self,
+        wanted: &Requirement,
+        platform: Platform,
+        with_libraries: bool,
+    ) -> Result<()> {
         let name = wanted.name.as_ref();
-        let want =
-            Want::new(&Options { platform: Some(platform), ..self.index.fetcher.options.clone() }, &[], None);
-        let wheel = self.index.choose(name, &requirement::bounds(wanted), &want)?.wheel;
+        let want = Want::new(
+            &Options {
+                platform: Some(platform),
+                ..self.index.fetcher.options.clone()
+            },
+            &[],
+            None,
+        );
+        let wheel = self
+            .index
+            .choose(name, &requirement::bounds(wanted), &want)?
+            .wheel;
         let listed = listed(&self.index.wheels(name)?, &wheel.name.version, platform)
             .ok_or_else(|| Error::new(format!("{name}=={} is yanked", wheel.name.version)))?;
         // A publisher's own index keeps each variant in a folder of that name.
-        let folder = wheel.link.url.path_segments().and_then(|mut parts| parts.nth_back(1));
-        let channel =
-            folder.filter(|folder| Variant::parse(folder).is_some()).unwrap_or(DEFAULT_INDEX).to_owned();
-        let origin =
-            Origin { listed, channel, file: wheel.link.file_name(), sha256: wheel.link.sha256.clone() };
+        let folder = wheel
+            .link
+            .url
+            .path_segments()
+            .and_then(|mut parts| parts.nth_back(1));
+        let channel = folder
+            .filter(|folder| Variant::parse(folder).is_some())
+            .unwrap_or(DEFAULT_INDEX)
+            .to_owned();
+        let origin = Origin {
+            listed,
+            channel,
+            file: wheel.link.file_name(),
+            sha256: wheel.link.sha256.clone(),
+        };
         let needs = self.add(origin, &wheel.link)?.requires.clone();
         if !with_libraries {
             return Ok(());
         }
         for need in needs.iter().filter_map(|need| need.parsed()) {
             let vendor = known::vendor_of_wheel(need.name.as_ref());
-            let is_measured = vendor.is_some_and(|vendor| MEASURED_LIBRARIES.contains(&vendor.name.as_str()));
+            let is_measured =
+                vendor.is_some_and(|vendor| MEASURED_LIBRARIES.contains(&vendor.name.as_str()));
             let is_wanted = is_measured || need.name.as_ref() == TOOLKIT_METAPACKAGE;
             if is_wanted && need.evaluate_markers(&want.markers(), &wanted.extras) {
                 self.measure(&need, platform, true)?;
@@ -181,8 +244,12 @@ impl Surveyor<'_> {
                 origin.channel.clone(),
             )
         };
-        let place =
-            |store: &Store| store.rows.iter().position(|row| identity(&row.origin) == identity(&origin));
+        let place = |store: &Store| {
+            store
+                .rows
+                .iter()
+                .position(|row| identity(&row.origin) == identity(&origin))
+        };
         match place(&self.store) {
             Some(place) => self.store.rows[place].origin.listed = origin.listed.clone(),
             None => {
@@ -195,9 +262,15 @@ impl Surveyor<'_> {
                 } else {
                     fetcher.inventory(link)?
                 };
-                let mut package = Package { published: true, ..read };
+                let mut package = Package {
+                    published: true,
+                    ..read
+                };
                 if let Some(file) = package.unreadable.first() {
-                    return Err(Error::new(format!("{}: {}: {}", origin.file, file.path, file.cause)));
+                    return Err(Error::new(format!(
+                        "{}: {}: {}",
+                        origin.file, file.path, file.cause
+                    )));
                 }
                 package.requires.retain(|need| {
                     bears_on_gpus(&known::normalise(need.name())) || need.name().starts_with("cud")
@@ -205,7 +278,8 @@ impl Surveyor<'_> {
                 self.store.rows.push(Row::new(origin.clone(), package));
             }
         }
-        files::write_atomically(self.path, self.store.render().as_bytes()).about(self.path.display())?;
+        files::write_atomically(self.path, self.store.render().as_bytes())
+            .about(self.path.display())?;
         Ok(self.store.rows[place(&self.store).expect("the row was just added")].package())
     }
 }

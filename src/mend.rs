@@ -208,7 +208,11 @@ pub struct FixPlan<'a> {
     lock: Option<File>,
 }
 
-fn read(environment: &Environment, machines: &[Machine], options: &Options) -> Result<Installation> {
+fn read(
+    environment: &Environment,
+    machines: &[Machine],
+    options: &Options,
+) -> Result<Installation> {
     let mut installation = environment.installation()?;
     Sources::new(options, machines).set_destination(&mut installation, None);
     installation.runs_elsewhere = options.elsewhere;
@@ -222,13 +226,24 @@ impl FixRequest {
 }
 
 /// The fewest and smallest changes that make the active environment run on `machines`.
-pub fn plan_fix<'a>(machines: &'a [Machine], options: &Options, request: &FixRequest) -> Result<FixPlan<'a>> {
+pub fn plan_fix<'a>(
+    machines: &'a [Machine],
+    options: &Options,
+    request: &FixRequest,
+) -> Result<FixPlan<'a>> {
     JudgedGpu::all_known(machines)?;
     let environment = Environment::active(options)?;
     // From here on, the settings are those of this environment, whatever the current folder holds.
-    let options = Options { env: Some(environment.location()), ..options.clone() };
+    let options = Options {
+        env: Some(environment.location()),
+        ..options.clone()
+    };
     let repair = Repair::of(&environment, machines);
-    let lock = if request.dry_run { None } else { Some(journal::lock(&environment)?) };
+    let lock = if request.dry_run {
+        None
+    } else {
+        Some(journal::lock(&environment)?)
+    };
     let before = read(&environment, machines, &options)?;
     let mut plan = FixPlan {
         repair,

@@ -23,7 +23,10 @@ pub(crate) const RECORD_VERSION: u32 = 1;
 
 pub(crate) fn name_of(wheel: &Wheel) -> Result<WheelName> {
     WheelName::parse(known::file_name(&wheel.label)).ok_or_else(|| {
-        Error::new(format!("{}: not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl", wheel.label))
+        Error::new(format!(
+            "{}: not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl",
+            wheel.label
+        ))
     })
 }
 
@@ -36,11 +39,14 @@ pub(crate) fn with_local(version: &Version, local: &str) -> Version {
 /// Sets a header of a METADATA or WHEEL file, and leaves every other byte.
 fn with_header(text: &[u8], name: &str, value: &str) -> Vec<u8> {
     let mut lines: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').collect();
-    let end =
-        lines.iter().position(|line| line.trim_ascii().is_empty() && line.len() <= 2).unwrap_or(lines.len());
+    let end = lines
+        .iter()
+        .position(|line| line.trim_ascii().is_empty() && line.len() <= 2)
+        .unwrap_or(lines.len());
     let prefix = format!("{name}:");
     let is_it = |line: &&[u8]| {
-        line.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+        line.get(..prefix.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
     };
     let header = format!("{prefix} {value}\n");
     match lines[..end].iter().position(is_it) {
@@ -61,11 +67,19 @@ pub(crate) fn relabel(
 ) -> Result<NamedTempFile> {
     let mut writer = Writer::new(path, name).about(path.display())?;
     // Installers expect the metadata last.
-    let (info, rest): (Vec<_>, Vec<_>) =
-        wheel.members.iter().partition(|member| info_name(&member.path).is_some());
-    for member in rest.into_iter().chain(info).filter(|member| !member.path.ends_with('/')) {
+    let (info, rest): (Vec<_>, Vec<_>) = wheel
+        .members
+        .iter()
+        .partition(|member| info_name(&member.path).is_some());
+    for member in rest
+        .into_iter()
+        .chain(info)
+        .filter(|member| !member.path.ends_with('/'))
+    {
         let renamed = match member.path.split_once('/') {
-            Some((top, rest)) if top.ends_with(".dist-info") => format!("{}.dist-info/{rest}", name.stem()),
+            Some((top, rest)) if top.ends_with(".dist-info") => {
+                format!("{}.dist-info/{rest}", name.stem())
+            }
             Some((top, rest)) if top.ends_with(".data") && top.contains('-') => {
                 format!("{}.data/{rest}", name.stem())
             }
@@ -82,10 +96,17 @@ pub(crate) fn relabel(
             _ => replaced.remove(&member.path).map(Ok),
         };
         let written = match content {
-            Some(content) => content.and_then(|content| writer.add(&renamed, member.permissions, content)),
+            Some(content) => {
+                content.and_then(|content| writer.add(&renamed, member.permissions, content))
+            }
             None => writer.copy(&renamed, member, &*wheel.blob),
         };
-        written.about(format_args!("copying {} from {} to {}", member.path, wheel.label, path.display()))?;
+        written.about(format_args!(
+            "copying {} from {} to {}",
+            member.path,
+            wheel.label,
+            path.display()
+        ))?;
     }
     writer.finish(record).about(path.display())
 }
@@ -110,13 +131,19 @@ pub(crate) fn pack(
         });
         added.about(source.display())?;
     }
-    let metadata = format!("Metadata-Version: 2.1\nName: {}\nVersion: {}\n", name.name, name.version);
+    let metadata = format!(
+        "Metadata-Version: 2.1\nName: {}\nVersion: {}\n",
+        name.name, name.version
+    );
     let tag = format!("{}-{}-{}", name.python, name.abi, name.platform);
-    let about = format!("Wheel-Version: 1.0\nGenerator: kernelfit\nRoot-Is-Purelib: false\nTag: {tag}\n");
+    let about =
+        format!("Wheel-Version: 1.0\nGenerator: kernelfit\nRoot-Is-Purelib: false\nTag: {tag}\n");
     let described = [("METADATA", metadata), ("WHEEL", about)]
         .iter()
         .try_for_each(|(file, text)| writer.add_info(file, text));
-    described.and_then(|()| writer.finish(record)).about(path.display())
+    described
+        .and_then(|()| writer.finish(record))
+        .about(path.display())
 }
 
 fn permissions(metadata: &std::fs::Metadata) -> u32 {
@@ -133,7 +160,10 @@ mod tests {
     #[test]
     fn a_header_is_set_and_the_description_is_left() {
         let text = b"Name: x\r\nversion: 1\r\n\r\nVersion: prose \xe9";
-        assert_eq!(with_header(text, "Version", "1+a"), b"Name: x\r\nVersion: 1+a\n\r\nVersion: prose \xe9");
+        assert_eq!(
+            with_header(text, "Version", "1+a"),
+            b"Name: x\r\nVersion: 1+a\n\r\nVersion: prose \xe9"
+        );
         assert_eq!(
             with_header(b"Wheel-Version: 1.0\nTag: t", "Build", "1"),
             b"Wheel-Version: 1.0\nBuild: 1\nTag: t"

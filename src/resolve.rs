@@ -28,8 +28,13 @@ pub fn resolve(
     options: &Options,
     request: &ResolveRequest,
 ) -> Result<Resolution> {
-    let listed::Asked { roots, options, constraints, overridden, unread } =
-        listed::read(packages, machines, options)?;
+    let listed::Asked {
+        roots,
+        options,
+        constraints,
+        overridden,
+        unread,
+    } = listed::read(packages, machines, options)?;
     let options = &options;
     crate::JudgedGpu::all_known(machines)?;
     let sources = Sources::new(options, machines);
@@ -37,14 +42,20 @@ pub fn resolve(
     sources.set_destination(&mut destination, sources.environment()?);
 
     // The catalog knows every build of a family, conda's and the community's too, and needs no index.
-    let first = roots.first().map_or(FAMILIES.first(), |root| Family::of(root.name.as_ref()));
+    let first = roots
+        .first()
+        .map_or(FAMILIES.first(), |root| Family::of(root.name.as_ref()));
     let is_member = |family: &Family, root: &requirement::Requirement| {
         Family::of(root.name.as_ref()).is_some_and(|own| own.lead() == family.lead())
     };
     let is_plain = constraints.is_empty() && unread.is_empty();
-    let Some(family) = first.filter(|family| is_plain && roots.iter().all(|root| is_member(family, root)))
+    let Some(family) =
+        first.filter(|family| is_plain && roots.iter().all(|root| is_member(family, root)))
     else {
-        let installed = sources.environment()?.map(Environment::installed).unwrap_or_default();
+        let installed = sources
+            .environment()?
+            .map(Environment::installed)
+            .unwrap_or_default();
         let question = any::Question {
             machines,
             options,
@@ -65,19 +76,34 @@ pub fn resolve(
             answer => answer,
         };
     };
-    let wanted =
-        roots.iter().map(|root| (known::canonical(root.name.as_ref()), requirement::bounds(root))).collect();
+    let wanted = roots
+        .iter()
+        .map(|root| {
+            (
+                known::canonical(root.name.as_ref()),
+                requirement::bounds(root),
+            )
+        })
+        .collect();
     let read = |need: &requirement::Requirement| expander.read_dependency(need);
     let mut chooser = Chooser::new(family, wanted, &destination, machines, &read)?;
     if let Some(format) = request.format {
         chooser.insist_on(format);
     }
-    chooser.notes.extend(fresh::add_newer_release(&mut chooser.search, &expander));
+    chooser
+        .notes
+        .extend(fresh::add_newer_release(&mut chooser.search, &expander));
     chooser.search.check_bounds()?;
     let mut resolution = chooser.resolution(request.all);
-    if let Some(Action::Install(packages)) = resolution.choice.as_ref().map(|choice| &choice.action) {
-        let installation = Installation { named: 1, ..Installation::of(packages.to_vec()) };
-        resolution.notes.extend(notes_of_check(&installation, machines));
+    if let Some(Action::Install(packages)) = resolution.choice.as_ref().map(|choice| &choice.action)
+    {
+        let installation = Installation {
+            named: 1,
+            ..Installation::of(packages.to_vec())
+        };
+        resolution
+            .notes
+            .extend(notes_of_check(&installation, machines));
     }
     Ok(resolution)
 }
@@ -87,7 +113,11 @@ fn notes_of_check(installation: &Installation, machines: &[Machine]) -> Vec<Stri
     let targets: Vec<_> = machines.iter().map(Machine::as_target).collect();
     let report = crate::fixes::advise(std::slice::from_ref(installation), &targets);
     let mut notes = Vec::new();
-    for finding in report.findings.into_iter().filter(|finding| finding.severity != Severity::Error) {
+    for finding in report
+        .findings
+        .into_iter()
+        .filter(|finding| finding.severity != Severity::Error)
+    {
         if !notes.contains(&finding.message) && !installation.notes.contains(&finding.message) {
             notes.push(finding.message);
         }

@@ -125,7 +125,12 @@ pub struct RewrittenFile {
 
 /// Counts `fatbins` towards the change of this kind.
 fn count(changes: &mut Vec<Change>, change: Change) {
-    let is_same = |other: &&mut Change| Change { fatbins: change.fatbins, ..(*other).clone() } == change;
+    let is_same = |other: &&mut Change| {
+        Change {
+            fatbins: change.fatbins,
+            ..(*other).clone()
+        } == change
+    };
     match changes.iter_mut().find(is_same) {
         Some(same) => same.fatbins += change.fatbins,
         None => changes.push(change),
@@ -135,10 +140,22 @@ fn count(changes: &mut Vec<Change>, change: Change) {
 impl Change {
     fn of(remedy: &crate::rules::retarget::Remedy, fatbins: u64) -> Self {
         let ptxas = remedy.ptxas.map(|(toolkit, _)| toolkit.version);
-        Self { method: remedy.method, from: remedy.from.name(), to: Some(remedy.to.name()), ptxas, fatbins }
+        Self {
+            method: remedy.method,
+            from: remedy.from.name(),
+            to: Some(remedy.to.name()),
+            ptxas,
+            fatbins,
+        }
     }
 
     fn dropping(image: crate::model::inventory::Image, fatbins: u64) -> Self {
-        Self { method: Method::Slim, from: image.name(), to: None, ptxas: None, fatbins }
+        Self {
+            method: Method::Slim,
+            from: image.name(),
+            to: None,
+            ptxas: None,
+            fatbins,
+        }
     }
 }

@@ -57,7 +57,11 @@ impl Verdict {
     /// The verdict for a GPU that may be any of several: an answer stands only if it holds for each.
     pub(crate) fn either(verdicts: impl IntoIterator<Item = Self>) -> Self {
         let agreed = |a: Self, b: Self| {
-            if (a.runs(), a.is_no()) == (b.runs(), b.is_no()) { a.max(b) } else { Self::Unknown }
+            if (a.runs(), a.is_no()) == (b.runs(), b.is_no()) {
+                a.max(b)
+            } else {
+                Self::Unknown
+            }
         };
         verdicts.into_iter().reduce(agreed).unwrap_or(Self::Unknown)
     }

@@ -29,7 +29,11 @@ use crate::rules::package::{CodeKind, Subject};
 use crate::sources::http;
 use crate::{Code, ComputeCapability, Finding, Options, Severity, Verdict};
 
-const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 /// Where a site and its wheels are served. Start from [`Addresses::default`].
 #[derive(Clone, Debug, Default)]
@@ -106,7 +110,10 @@ struct Listing<'a> {
 
 impl Listing<'_> {
     fn runs_on(&self) -> impl Iterator<Item = ComputeCapability> {
-        self.verdicts.iter().filter(|(_, verdict)| verdict.runs()).map(|(cc, _)| *cc)
+        self.verdicts
+            .iter()
+            .filter(|(_, verdict)| verdict.runs())
+            .map(|(cc, _)| *cc)
     }
 
     /// The pip and the uv command.
@@ -119,39 +126,62 @@ impl Listing<'_> {
         let mut index = format!("{site}/simple/");
         // Wheels of one name and version can be told apart only by a GPU's own index.
         let is_shared = |cc: &ComputeCapability| {
-            twins.iter().any(|twin| twin.verdicts.get(cc).is_some_and(|own| own.runs()))
+            twins
+                .iter()
+                .any(|twin| twin.verdicts.get(cc).is_some_and(|own| own.runs()))
         };
         if !twins.is_empty()
-            && let Some(cc) = self.runs_on().min_by_key(|cc| (is_shared(cc), self.verdicts[cc]))
+            && let Some(cc) = self
+                .runs_on()
+                .min_by_key(|cc| (is_shared(cc), self.verdicts[cc]))
         {
             index = format!("{site}/sm_{}/simple/", cc.number());
         }
         let (name, version) = (&self.name.name, self.name.version.to_string());
         // `==1.0` would take 1.0+cu118 too.
-        let equals = if self.name.version.is_local() { "==" } else { "===" };
+        let equals = if self.name.version.is_local() {
+            "=="
+        } else {
+            "==="
+        };
         let plain = Install {
             index: Some((IndexKind::First, index.clone())),
             trusted_host: host_to_trust(site),
             ..Install::of(&format!("{name}{equals}{version}"))
         };
-        let replacing = Install { replace: vec![name.clone()], ..plain.clone() };
+        let replacing = Install {
+            replace: vec![name.clone()],
+            ..plain.clone()
+        };
         // Only a label of ours is sure to be on no other index, and to differ from an installed copy.
         let is_labelled = version.contains(".sm") || version.contains("+sm");
         let pip = if is_labelled && self.name.build.is_empty() {
             Command::Install(plain)
         } else {
-            let alone =
-                Install { no_deps: true, index: Some((IndexKind::IndexUrl, index)), ..replacing.clone() };
+            let alone = Install {
+                no_deps: true,
+                index: Some((IndexKind::IndexUrl, index)),
+                ..replacing.clone()
+            };
             Command::Then(vec![Command::Install(alone), Command::Install(plain)])
         };
-        [pip.to_string(), Speller::default().using(Installer::Uv).spell(&Command::Install(replacing))]
+        [
+            pip.to_string(),
+            Speller::default()
+                .using(Installer::Uv)
+                .spell(&Command::Install(replacing)),
+        ]
     }
 }
 
 /// pip refuses plain HTTP from any host but this machine.
 fn host_to_trust(site: &str) -> Option<String> {
-    let url = url::Url::parse(site).ok().filter(|url| url.scheme() == "http")?;
-    url.host_str().filter(|host| !["localhost", "127.0.0.1", "[::1]"].contains(host)).map(str::to_owned)
+    let url = url::Url::parse(site)
+        .ok()
+        .filter(|url| url.scheme() == "http")?;
+    url.host_str()
+        .filter(|host| !["localhost", "127.0.0.1", "[::1]"].contains(host))
+        .map(str::to_owned)
 }
 
 fn checked(address: Option<&String>) -> Result<Option<String>> {
@@ -174,8 +204,16 @@ fn checked(address: Option<&String>) -> Result<Option<String>> {
 }
 
 /// Writes or updates the site in `output` for the wheels under `wheels`.
-pub fn index(wheels: &Path, output: &Path, addresses: &Addresses, options: &Options) -> Result<Site> {
-    let (site_address, base) = (checked(addresses.site.as_ref())?, checked(addresses.wheels.as_ref())?);
+pub fn index(
+    wheels: &Path,
+    output: &Path,
+    addresses: &Addresses,
+    options: &Options,
+) -> Result<Site> {
+    let (site_address, base) = (
+        checked(addresses.site.as_ref())?,
+        checked(addresses.wheels.as_ref())?,
+    );
     let source = wheels.canonicalize().about(wheels.display())?;
     if !source.is_dir() {
         return Err(Error::new(format!("{}: not a folder", wheels.display())));
@@ -191,26 +229,39 @@ pub fn index(wheels: &Path, output: &Path, addresses: &Addresses, options: &Opti
     let mut pages = BTreeMap::new();
     for (relative, path) in &found {
         let file = file_name(relative);
-        let Some((entry, name)) = state.wheels.get(relative).zip(WheelName::parse(file)) else { continue };
+        let Some((entry, name)) = state.wheels.get(relative).zip(WheelName::parse(file)) else {
+            continue;
+        };
         if listings.iter().any(|other| other.file == file) {
             findings.push(skipped(relative, "another wheel has the same name"));
             continue;
         }
         // A folder for each content lets a wheel be replaced while it is being served.
-        let in_site = path.strip_prefix(&root).ok().map(|name| name.to_string_lossy().replace('\\', "/"));
-        let place = in_site.clone().unwrap_or_else(|| format!("wheels/{}/{file}", &entry.sha256[..12]));
+        let in_site = path
+            .strip_prefix(&root)
+            .ok()
+            .map(|name| name.to_string_lossy().replace('\\', "/"));
+        let place = in_site
+            .clone()
+            .unwrap_or_else(|| format!("wheels/{}/{file}", &entry.sha256[..12]));
         let has_metadata = match &base {
             Some(_) => std::fs::read(path.with_extension("whl.metadata"))
                 .is_ok_and(|beside| beside == entry.metadata.as_bytes()),
             None => {
-                copies.extend(in_site.is_none().then(|| (place.clone(), (path, &entry.sha256))));
+                copies.extend(
+                    in_site
+                        .is_none()
+                        .then(|| (place.clone(), (path, &entry.sha256))),
+                );
                 pages.insert(format!("{place}.metadata"), entry.metadata.clone());
                 true
             }
         };
         let encoded = |path| utf8_percent_encode(path, IN_PATHS).to_string();
-        let address =
-            base.as_ref().map_or_else(|| encoded(&place), |base| format!("{base}/{}", encoded(relative)));
+        let address = base.as_ref().map_or_else(
+            || encoded(&place),
+            |base| format!("{base}/{}", encoded(relative)),
+        );
         listings.push(Listing {
             entry,
             name,
@@ -226,15 +277,29 @@ pub fn index(wheels: &Path, output: &Path, addresses: &Addresses, options: &Opti
     let capabilities: Vec<_> = CAPABILITIES
         .iter()
         .map(|row| row.cc)
-        .filter(|cc| listings.iter().any(|listing| listing.runs_on().any(|other| other == *cc)))
+        .filter(|cc| {
+            listings
+                .iter()
+                .any(|listing| listing.runs_on().any(|other| other == *cc))
+        })
         .collect();
     pages.extend(pages::all(&listings, &capabilities));
-    pages.insert("index.html".into(), front_page::render(&listings, site_address.as_deref()));
+    pages.insert(
+        "index.html".into(),
+        front_page::render(&listings, site_address.as_deref()),
+    );
     // GitHub Pages would otherwise hide names that start with an underscore.
     pages.insert(".nojekyll".into(), String::new());
 
     let here = site_address
-        .or_else(|| Some(http::file_address(&root)?.as_str().trim_end_matches('/').to_owned()))
+        .or_else(|| {
+            Some(
+                http::file_address(&root)?
+                    .as_str()
+                    .trim_end_matches('/')
+                    .to_owned(),
+            )
+        })
         .unwrap_or_default();
     let listed = listings.iter().map(|listing| {
         let [pip, uv] = listing.commands(&listings, &here);
@@ -256,28 +321,52 @@ pub fn index(wheels: &Path, output: &Path, addresses: &Addresses, options: &Opti
         findings,
     };
     let deleted = state.publish(output, &copies, &pages)?;
-    Ok(Site { dropped: dropped(&listed_before, &site.wheels, deleted), ..site })
+    Ok(Site {
+        dropped: dropped(&listed_before, &site.wheels, deleted),
+        ..site
+    })
 }
 
-fn dropped(before: &BTreeSet<String>, now: &[ListedWheel], deleted: Vec<String>) -> Vec<DroppedWheel> {
+fn dropped(
+    before: &BTreeSet<String>,
+    now: &[ListedWheel],
+    deleted: Vec<String>,
+) -> Vec<DroppedWheel> {
     let mut dropped = Vec::new();
     for path in deleted.into_iter().filter(|path| path.ends_with(".whl")) {
-        dropped.push(DroppedWheel { file: file_name(&path).to_owned(), deleted: Some(path) });
+        dropped.push(DroppedWheel {
+            file: file_name(&path).to_owned(),
+            deleted: Some(path),
+        });
     }
-    let named = now.iter().map(|wheel| &wheel.file).chain(dropped.iter().map(|wheel| &wheel.file));
+    let named = now
+        .iter()
+        .map(|wheel| &wheel.file)
+        .chain(dropped.iter().map(|wheel| &wheel.file));
     let named: BTreeSet<_> = named.cloned().collect();
     for file in before.difference(&named) {
-        dropped.push(DroppedWheel { file: file.clone(), deleted: None });
+        dropped.push(DroppedWheel {
+            file: file.clone(),
+            deleted: None,
+        });
     }
     dropped
 }
 
 fn skipped(file: &str, cause: impl std::fmt::Display) -> Finding {
-    Finding::new(Code::UnreadableFile, Severity::Warning, file, format!("{file} was skipped: {cause}."))
+    Finding::new(
+        Code::UnreadableFile,
+        Severity::Warning,
+        file,
+        format!("{file} was skipped: {cause}."),
+    )
 }
 
 fn verdicts(package: &crate::model::package::Package) -> BTreeMap<ComputeCapability, Verdict> {
     let subject = Subject::new(package, &[]);
-    let rows = CAPABILITIES.iter().filter(|_| subject.code_kind() != CodeKind::Ordinary);
-    rows.map(|row| (row.cc, subject.assess(&Device::newest(row.cc)).verdict)).collect()
+    let rows = CAPABILITIES
+        .iter()
+        .filter(|_| subject.code_kind() != CodeKind::Ordinary);
+    rows.map(|row| (row.cc, subject.assess(&Device::newest(row.cc)).verdict))
+        .collect()
 }

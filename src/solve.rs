@@ -88,7 +88,12 @@ pub(crate) struct Solution {
 pub(crate) type Answer = Result<Result<Solution, String>>;
 
 impl<'a> Solver<'a> {
-    pub fn new(shelf: Shelf<'a>, goal: Goal, roots: Vec<Requirement>, machines: &[Machine]) -> Self {
+    pub fn new(
+        shelf: Shelf<'a>,
+        goal: Goal,
+        roots: Vec<Requirement>,
+        machines: &[Machine],
+    ) -> Self {
         Self {
             shelf,
             goal,
@@ -114,28 +119,47 @@ impl<'a> Solver<'a> {
                 Err(reason) => return Ok(Err(reason)),
             };
             if let Some(installation) = self.screen(&picks)? {
-                return Ok(Ok(Solution { picks, installation }));
+                return Ok(Ok(Solution {
+                    picks,
+                    installation,
+                }));
             }
         }
-        Err(Error::new(format!("no set was found in {MAX_ROUNDS} rounds")).with_hint("narrow the bounds"))
+        Err(
+            Error::new(format!("no set was found in {MAX_ROUNDS} rounds"))
+                .with_hint("narrow the bounds"),
+        )
     }
 
     pub fn ban(&self, name: &str, versions: Ranges<Version>, barrier: Barrier, reason: String) {
         log::debug!("{name} {versions} is passed over: {reason}");
-        self.bans.borrow_mut().entry(name.to_owned()).or_default().push(Ban { versions, barrier, reason });
+        self.bans
+            .borrow_mut()
+            .entry(name.to_owned())
+            .or_default()
+            .push(Ban {
+                versions,
+                barrier,
+                reason,
+            });
     }
 
     /// The reason why a release is ruled out.
     fn banned(&self, name: &str, version: &Version) -> Option<(Barrier, String)> {
         let bans = self.bans.borrow();
-        let ban = bans.get(name)?.iter().find(|ban| ban.versions.contains(version))?;
+        let ban = bans
+            .get(name)?
+            .iter()
+            .find(|ban| ban.versions.contains(version))?;
         Some((ban.barrier, ban.reason.clone()))
     }
 
     /// Makes one release need something more. Returns whether that is new.
     pub fn require(&self, name: &str, version: &Version, need: Requirement) -> bool {
         let mut further = self.further.borrow_mut();
-        let needs = further.entry((name.to_owned(), version.clone())).or_default();
+        let needs = further
+            .entry((name.to_owned(), version.clone()))
+            .or_default();
         let is_new = !needs.contains(&need);
         if is_new {
             needs.push(need);
@@ -154,7 +178,10 @@ impl<'a> Solver<'a> {
 
     /// The names of those.
     pub fn further_needs(&self, pick: &Pick) -> Vec<String> {
-        self.further_requirements(pick).iter().map(|need| need.name.to_string()).collect()
+        self.further_requirements(pick)
+            .iter()
+            .map(|need| need.name.to_string())
+            .collect()
     }
 
     fn note(&self, text: String) {
@@ -162,13 +189,23 @@ impl<'a> Solver<'a> {
     }
 
     /// The bounds that the metadata of the new releases put on a pick, whatever extras are asked for.
-    pub fn new_bounds_on(&self, solution: &Solution, pick: &Pick) -> Result<Vec<VersionSpecifiers>> {
+    pub fn new_bounds_on(
+        &self,
+        solution: &Solution,
+        pick: &Pick,
+    ) -> Result<Vec<VersionSpecifiers>> {
         let markers = self.shelf.want.markers();
         let mut all = Vec::new();
-        for other in solution.picks.iter().filter(|other| !other.offer.is_installed()) {
+        for other in solution
+            .picks
+            .iter()
+            .filter(|other| !other.offer.is_installed())
+        {
             for need in &self.shelf.requires(&other.name, &other.offer)?.needs {
                 if known::normalise(need.name()) == pick.name
-                    && need.parsed().is_some_and(|need| need.evaluate_markers(&markers, &[]))
+                    && need
+                        .parsed()
+                        .is_some_and(|need| need.evaluate_markers(&markers, &[]))
                 {
                     all.push(need.bounds());
                 }
@@ -182,36 +219,66 @@ impl<'a> Solver<'a> {
     }
 
     /// Why a pick is not the installed release. `known` is what the caller knows against that.
-    pub fn why_changed(&self, solution: &Solution, pick: &Pick, known: Option<&String>) -> Result<String> {
-        let installed = self.shelf.installed(&pick.name).and_then(Package::parsed_version);
-        let banned = installed.as_ref().and_then(|version| self.banned(&pick.name, version));
+    pub fn why_changed(
+        &self,
+        solution: &Solution,
+        pick: &Pick,
+        known: Option<&String>,
+    ) -> Result<String> {
+        let installed = self
+            .shelf
+            .installed(&pick.name)
+            .and_then(Package::parsed_version);
+        let banned = installed
+            .as_ref()
+            .and_then(|version| self.banned(&pick.name, version));
         if let Some(reason) = known.cloned().or(banned.map(|(_, reason)| reason)) {
             return Ok(reason);
         }
-        for other in
-            solution.picks.iter().filter(|other| !other.offer.is_installed() && other.name != pick.name)
+        for other in solution
+            .picks
+            .iter()
+            .filter(|other| !other.offer.is_installed() && other.name != pick.name)
         {
             let requires = self.shelf.requires(&other.name, &other.offer)?;
-            let mut own = requires.needs.iter().filter(|need| known::normalise(need.name()) == pick.name);
-            let is_unmet =
-                own.any(|need| installed.as_ref().is_none_or(|version| !need.bounds().contains(version)));
+            let mut own = requires
+                .needs
+                .iter()
+                .filter(|need| known::normalise(need.name()) == pick.name);
+            let is_unmet = own.any(|need| {
+                installed
+                    .as_ref()
+                    .is_none_or(|version| !need.bounds().contains(version))
+            });
             if is_unmet || self.further_needs(other).contains(&pick.name) {
                 return Ok(format!("{} {} needs it", other.name, other.offer.version));
             }
         }
-        Ok(match self.shelf.installed(&pick.name).and_then(Package::host_name) {
-            Some(host) => format!("it follows {host}"),
-            None => "the new set needs it".to_owned(),
-        })
+        Ok(
+            match self
+                .shelf
+                .installed(&pick.name)
+                .and_then(Package::host_name)
+            {
+                Some(host) => format!("it follows {host}"),
+                None => "the new set needs it".to_owned(),
+            },
+        )
     }
 
     /// Why each pick that matters is not newer, by its name.
     pub fn held_back(&self, solution: &Solution) -> Result<BTreeMap<String, (Barrier, String)>> {
         let (mut held, mut seen) = (BTreeMap::new(), HashSet::new());
         for pick in &solution.picks {
-            let (offers, own) = (self.shelf.offers(&pick.name)?, pick.offer.version.clone().without_local());
-            let is_newer = |offer: &&Offer| offer.is_final() && offer.version.clone().without_local() > own;
-            let Some(next) = offers.iter().rfind(is_newer) else { continue };
+            let (offers, own) = (
+                self.shelf.offers(&pick.name)?,
+                pick.offer.version.clone().without_local(),
+            );
+            let is_newer =
+                |offer: &&Offer| offer.is_final() && offer.version.clone().without_local() > own;
+            let Some(next) = offers.iter().rfind(is_newer) else {
+                continue;
+            };
             let mut reason = self.banned(&pick.name, &next.version);
             if reason.is_none() && self.is_root(&pick.name) {
                 let mut roots = self.roots.clone();
@@ -219,10 +286,19 @@ impl<'a> Solver<'a> {
                 let same = self.roots.iter().filter(|root| root.name == newer.name);
                 newer.extras = same.flat_map(|root| root.extras.clone()).collect();
                 roots.push(newer);
-                let is_asked =
-                    |root: &Requirement| crate::model::requirement::bounds(root).contains(&next.version);
-                if self.roots.iter().filter(|root| root.name.as_ref() == pick.name).all(is_asked) {
-                    reason = self.consistent_set(&roots)?.err().map(|reason| (Barrier::Companion, reason));
+                let is_asked = |root: &Requirement| {
+                    crate::model::requirement::bounds(root).contains(&next.version)
+                };
+                if self
+                    .roots
+                    .iter()
+                    .filter(|root| root.name.as_ref() == pick.name)
+                    .all(is_asked)
+                {
+                    reason = self
+                        .consistent_set(&roots)?
+                        .err()
+                        .map(|reason| (Barrier::Companion, reason));
                 }
             }
             if let Some(reason) = reason.filter(|(_, text)| seen.insert(text.clone())) {
@@ -235,6 +311,9 @@ impl<'a> Solver<'a> {
 
 impl Solution {
     pub fn package(&self, name: &str) -> Option<&Package> {
-        self.installation.packages.iter().find(|package| known::normalise(&package.name) == name)
+        self.installation
+            .packages
+            .iter()
+            .find(|package| known::normalise(&package.name) == name)
     }
 }

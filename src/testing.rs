@@ -4,7 +4,11 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run.
 pub(crate) fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Compares a generated file with the committed one. `KERNELFIT_BLESS=1` rewrites it.
@@ -22,7 +26,9 @@ pub(crate) fn assert_current(path: &str, generated: &str) {
 }
 
 fn assert_schema<T: schemars::JsonSchema>(name: &str) {
-    let generator = schemars::generate::SchemaSettings::draft2020_12().for_serialize().into_generator();
+    let generator = schemars::generate::SchemaSettings::draft2020_12()
+        .for_serialize()
+        .into_generator();
     let schema = serde_json::to_string_pretty(&generator.into_root_schema_for::<T>()).unwrap();
     assert_current(&format!("docs/schema/{name}.json"), &(schema + "\n"));
 }

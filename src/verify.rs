@@ -88,11 +88,14 @@ pub fn verify(targets: &[impl AsRef<OsStr>], options: &Options) -> Result<Verifi
     let mut gpus: Vec<(i32, Gpu)> = Vec::new();
     for (index, gpu) in (0..).zip(found) {
         gpus.extend(
-            (!gpu.cc.is_empty() && gpus.iter().all(|(_, other)| *other != gpu)).then_some((index, gpu)),
+            (!gpu.cc.is_empty() && gpus.iter().all(|(_, other)| *other != gpu))
+                .then_some((index, gpu)),
         );
     }
     for (index, gpu) in &gpus {
-        driver.enter(*index).map_err(|cause| no_gpu(format!("{}: {cause}", gpu.name)))?;
+        driver
+            .enter(*index)
+            .map_err(|cause| no_gpu(format!("{}: {cause}", gpu.name)))?;
     }
     let here = Machine::detect();
     let machine = Machine {
@@ -102,12 +105,26 @@ pub fn verify(targets: &[impl AsRef<OsStr>], options: &Options) -> Result<Verifi
         ..here
     };
     let machines = [machine];
-    let report =
-        crate::check(targets, &machines, &Options { no_deps: true, measure: true, ..options.clone() })?;
+    let report = crate::check(
+        targets,
+        &machines,
+        &Options {
+            no_deps: true,
+            measure: true,
+            ..options.clone()
+        },
+    )?;
     let sources = Sources::new(options, &machines);
-    let devices: Vec<_> =
-        gpus.iter().map(|(index, gpu)| (*index, Device::on(&machines[0], gpu.cc[0]))).collect();
-    let tester = Tester { driver, devices, report: &report, options };
+    let devices: Vec<_> = gpus
+        .iter()
+        .map(|(index, gpu)| (*index, Device::on(&machines[0], gpu.cc[0])))
+        .collect();
+    let tester = Tester {
+        driver,
+        devices,
+        report: &report,
+        options,
+    };
     let mut files = Vec::new();
     for target in Target::parse_all(targets, options)? {
         for bundle in sources.bundles(&target)? {
@@ -118,7 +135,10 @@ pub fn verify(targets: &[impl AsRef<OsStr>], options: &Options) -> Result<Verifi
                 }
                 tester.file(path, &content.seekable()?)
             })?;
-            for (path, result) in visited.into_iter().filter(|(path, _)| tester.is_judged(path)) {
+            for (path, result) in visited
+                .into_iter()
+                .filter(|(path, _)| tester.is_judged(path))
+            {
                 files.extend(result.about(path)?);
             }
         }
@@ -158,11 +178,15 @@ impl Tester<'_> {
         (0..self.devices.len()).any(|gpu| self.results(path, gpu).next().is_some())
     }
 
-    fn file(&self, path: &str, source: &dyn ReadAt) -> Result<Vec<VerifiedFile>, kernelfit_fatbin::Error> {
+    fn file(
+        &self,
+        path: &str,
+        source: &dyn ReadAt,
+    ) -> Result<Vec<VerifiedFile>, kernelfit_fatbin::Error> {
         let binary = kernelfit_fatbin::scan(source, Default::default())?;
-        let Some(library) = Library::of(path, &binary, false)
-            .filter(|library| library.linkage != Linkage::Static || binary.format == Format::Object)
-        else {
+        let Some(library) = Library::of(path, &binary, false).filter(|library| {
+            library.linkage != Linkage::Static || binary.format == Format::Object
+        }) else {
             return Ok(Vec::new());
         };
         let fatbins: Vec<_> = binary
@@ -172,8 +196,14 @@ impl Tester<'_> {
             .collect();
         let mut files = Vec::new();
         for (gpu, (index, device)) in self.devices.iter().enumerate() {
-            let (mut file, mut failures) =
-                (VerifiedFile { path: path.to_owned(), gpu, ..Default::default() }, BTreeMap::new());
+            let (mut file, mut failures) = (
+                VerifiedFile {
+                    path: path.to_owned(),
+                    gpu,
+                    ..Default::default()
+                },
+                BTreeMap::new(),
+            );
             let counts = self.results(path, gpu).any(|result| result.needed);
             let plan = crate::rules::library::Plan::new(&library, false);
             let is_faulty = self.results(path, gpu).any(|result| !result.verdict.runs());
@@ -191,7 +221,10 @@ impl Tester<'_> {
                 );
                 let images: Vec<_> = fatbin.images.iter().map(Image::of).collect();
                 let (load, chosen) = image::choose(&images, library.cuda(), device);
-                let group = library.groups.iter().find(|group| names(&group.images) == names(&images));
+                let group = library
+                    .groups
+                    .iter()
+                    .find(|group| names(&group.images) == names(&images));
                 if matches!(load, Load::Blocked(_))
                     && group.is_some_and(|group| {
                         crate::rules::library::load(group, &library, device) == Load::Jit
@@ -206,19 +239,21 @@ impl Tester<'_> {
                         file.loaded_against_rules += u64::from(matches!(load, Load::Blocked(_)));
                     }
                     Err(error) => {
-                        *failures.entry((error, names(&images), !load.verdict().runs())).or_default() += 1
+                        *failures
+                            .entry((error, names(&images), !load.verdict().runs()))
+                            .or_default() += 1
                     }
                 }
             }
-            file.failures.extend(failures.into_iter().map(|((error, images, expected), fatbins)| {
-                LoadFailure {
+            file.failures.extend(failures.into_iter().map(
+                |((error, images, expected), fatbins)| LoadFailure {
                     needed: counts && (!expected || blamed.contains(&images)),
                     error,
                     images,
                     fatbins,
                     expected,
-                }
-            }));
+                },
+            ));
             files.push(file);
         }
         Ok(files)
@@ -233,11 +268,18 @@ impl Tester<'_> {
         source: &dyn ReadAt,
     ) -> Result<Result<(), String>, kernelfit_fatbin::Error> {
         if fatbin.len > MAX_FATBIN_LEN {
-            return Err(kernelfit_fatbin::Error::TooLarge("a fatbin of more than 2 GiB".into()));
+            return Err(kernelfit_fatbin::Error::TooLarge(
+                "a fatbin of more than 2 GiB".into(),
+            ));
         }
-        let image = fatbin.images.iter().find(|image| chosen.is_none_or(|chosen| chosen == Image::of(image)));
-        let mut kernels =
-            image.map(|image| image.kernel_names(&image.read(source)?)).transpose()?.unwrap_or_default();
+        let image = fatbin
+            .images
+            .iter()
+            .find(|image| chosen.is_none_or(|chosen| chosen == Image::of(image)));
+        let mut kernels = image
+            .map(|image| image.kernel_names(&image.read(source)?))
+            .transpose()?
+            .unwrap_or_default();
         // Another image may have other kernels, and one is enough to make the driver choose.
         kernels.truncate(if chosen.is_some() { usize::MAX } else { 1 });
         let mut bytes = vec![0; fatbin.len as usize];
@@ -247,7 +289,10 @@ impl Tester<'_> {
 }
 
 fn names(images: &[Image]) -> Vec<String> {
-    let mut images: Vec<_> = images.iter().map(|image| Image::new(image.kind, image.arch)).collect();
+    let mut images: Vec<_> = images
+        .iter()
+        .map(|image| Image::new(image.kind, image.arch))
+        .collect();
     images.sort();
     images.dedup();
     images.into_iter().map(Image::name).collect()

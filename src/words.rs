@@ -7,7 +7,9 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &
     let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.dedup();
     match items.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} {conjunction} {last}", rest.join(", ")),
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {conjunction} {last}", rest.join(", "))
+        }
         _ => items.concat(),
     }
 }
@@ -20,7 +22,11 @@ pub(crate) fn title(name: &str, version: Option<&impl Display>) -> String {
 pub fn plain(text: &str) -> String {
     let mut shown = String::new();
     for c in text.chars() {
-        if acts_on_a_terminal(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if acts_on_a_terminal(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }

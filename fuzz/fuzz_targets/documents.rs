@@ -8,17 +8,31 @@ use kernelfit_fuzz::{lay_out, members};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let files = members(data);
-    let Some((name, _)) = files.first() else { return };
+    let Some((name, _)) = files.first() else {
+        return;
+    };
     let (scratch, path) = (lay_out(&files), format!("input/{name}"));
     let (machines, options) = (&scratch.machines[..1], &scratch.options);
     let judge = |nodes: Vec<Node>| drop(internal::fleet(&["torchvision==0.14.1"], &nodes, options));
     match *name {
         "requirements.txt" | "uv.lock" | "pylock.toml" => scratch.check(&path),
         "machine.json" => Node::load(path.as_ref()).into_iter().for_each(judge),
-        "sinfo" => Node::from_slurm(None, None, options).into_iter().for_each(judge),
+        "sinfo" => Node::from_slurm(None, None, options)
+            .into_iter()
+            .for_each(judge),
         "nvidia-smi" => drop(Machine::detect()),
-        "matrix.toml" => drop(internal::plan_matrix(path.as_ref(), machines, options, &Default::default())),
-        "setup.py" => drop(internal::plan_build("input", machines, options, &Default::default())),
+        "matrix.toml" => drop(internal::plan_matrix(
+            path.as_ref(),
+            machines,
+            options,
+            &Default::default(),
+        )),
+        "setup.py" => drop(internal::plan_build(
+            "input",
+            machines,
+            options,
+            &Default::default(),
+        )),
         _ => {}
     }
 });

@@ -10,13 +10,18 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut text = data.to_vec();
     if data.starts_with(b"{") {
         let mut packed = Vec::new();
-        flate2::read::ZlibEncoder::new(data, flate2::Compression::none()).read_to_end(&mut packed).unwrap();
+        flate2::read::ZlibEncoder::new(data, flate2::Compression::none())
+            .read_to_end(&mut packed)
+            .unwrap();
         let packed = base64::engine::general_purpose::STANDARD_NO_PAD.encode(packed);
         text = format!("kernelfit-report-v1\n{packed}\nend-of-report").into();
     }
     if let Ok(explanation) = kernelfit::explain(&text[..], None) {
         assert!(
-            [&explanation.first].into_iter().chain(&explanation.others).all(|one| !one.findings.is_empty())
+            [&explanation.first]
+                .into_iter()
+                .chain(&explanation.others)
+                .all(|one| !one.findings.is_empty())
         );
     }
 });

@@ -29,7 +29,11 @@ fn tar(files: &Files) -> Option<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, bytes) in files {
         let mut header = tar::Header::new_gnu();
-        header.as_old_mut().name.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+        header
+            .as_old_mut()
+            .name
+            .get_mut(..name.len())?
+            .copy_from_slice(name.as_bytes());
         let content = match bytes {
             [kind @ (b'>' | b'='), target @ ..] => {
                 header.set_entry_type(if *kind == b'>' {
@@ -55,10 +59,13 @@ fn image(files: &Files) -> Option<Vec<u8>> {
     let (lower, upper) = files.split_at(files.len() * 2 / 3);
     let layers = [tar(lower)?, tar(upper)?];
     let digests = layers.each_ref().map(|layer| {
-        Sha256::digest(layer).iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
+        Sha256::digest(layer)
+            .iter()
+            .fold("sha256:".to_owned(), |text, byte| {
+                format!("{text}{byte:02x}")
+            })
     });
-    let config =
-        json!({"rootfs": {"diff_ids": digests}, "config": {"Env": variables.lines().collect::<Vec<_>>()}});
+    let config = json!({"rootfs": {"diff_ids": digests}, "config": {"Env": variables.lines().collect::<Vec<_>>()}});
     let manifest = br#"[{"Config": "c.json", "Layers": ["0.tar", "1.tar"]}]"#;
     let config = config.to_string();
     tar(&[
@@ -77,7 +84,8 @@ fn run(files: &Files) -> Option<()> {
             let (machines, options) = (&scratch.machines[..1], &scratch.options);
             let _ = kernelfit::inspect(&[WHEEL], machines, options, &Default::default());
             let plan =
-                internal::plan_retarget(WHEEL.as_ref(), machines, options, &Default::default()).ok()?;
+                internal::plan_retarget(WHEEL.as_ref(), machines, options, &Default::default())
+                    .ok()?;
             plan.run("input/out".as_ref(), options).ok()?;
         }
         (("conda", _), files) => {

@@ -24,14 +24,22 @@ pub static SCRATCH: LazyLock<Scratch> = LazyLock::new(|| {
         std::fs::write(&path, format!("#!/bin/sh\nexec /bin/cat input/{tool}\n")).unwrap();
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
     }
-    for (name, value) in [("PATH", "bin"), ("HOME", "input"), ("KERNELFIT_CACHE_DIR", "input/cache")] {
+    for (name, value) in [
+        ("PATH", "bin"),
+        ("HOME", "input"),
+        ("KERNELFIT_CACHE_DIR", "input/cache"),
+    ] {
         // SAFETY: no other thread reads the environment yet.
         unsafe { std::env::set_var(name, root.join(value)) };
     }
     let mut options = Options::default();
     (options.offline, options.python) = (true, "3.10".parse().ok());
-    let machine = |gpu, driver: &str| Machine::new(vec![Gpu::named(gpu).unwrap()], driver.parse().ok());
-    Scratch { options, machines: [machine("K40", ""), machine("3090", "535")] }
+    let machine =
+        |gpu, driver: &str| Machine::new(vec![Gpu::named(gpu).unwrap()], driver.parse().ok());
+    Scratch {
+        options,
+        machines: [machine("K40", ""), machine("3090", "535")],
+    }
 });
 
 pub fn members(data: &[u8]) -> Vec<(&str, &[u8])> {
@@ -53,9 +61,12 @@ pub fn lay_out(files: &[(&str, &[u8])]) -> &'static Scratch {
     std::fs::create_dir("input").unwrap();
     for (name, bytes) in files {
         let path = Path::new("input").join(name);
-        if path.components().all(|part| matches!(part, Component::Normal(_))) {
-            let _ =
-                std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes));
+        if path
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+        {
+            let _ = std::fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| std::fs::write(path, bytes));
         }
     }
     scratch
@@ -64,9 +75,12 @@ pub fn lay_out(files: &[(&str, &[u8])]) -> &'static Scratch {
 impl Scratch {
     /// Judges a target, which may be refused. What could not be read must never pass.
     pub fn check(&self, target: &str) {
-        let Ok(report) = kernelfit::check(&[target], &self.machines, &self.options) else { return };
+        let Ok(report) = kernelfit::check(&[target], &self.machines, &self.options) else {
+            return;
+        };
         let is_unreadable = |finding: &kernelfit::Finding| {
-            (finding.code, finding.severity) == (kernelfit::Code::UnreadableFile, kernelfit::Severity::Error)
+            (finding.code, finding.severity)
+                == (kernelfit::Code::UnreadableFile, kernelfit::Severity::Error)
         };
         assert!(!report.verdict.runs() || !report.findings.iter().any(is_unreadable));
         serde_json::to_vec(&report).unwrap();

@@ -51,28 +51,57 @@ impl Setup {
         options: &Options,
     ) -> Result<PathBuf, Box<Finding>> {
         let asked = &self.inner.request;
-        let request = BuildRequest { settings: Default::default(), lean: false, ..asked.clone() };
-        let options = Options { env: Some(environment.to_owned()), ..options.clone() };
-        options.report_step(&format!("Your {name} does not work beside it, so that is built too"), 0, 0);
+        let request = BuildRequest {
+            settings: Default::default(),
+            lean: false,
+            ..asked.clone()
+        };
+        let options = Options {
+            env: Some(environment.to_owned()),
+            ..options.clone()
+        };
+        options.report_step(
+            &format!("Your {name} does not work beside it, so that is built too"),
+            0,
+            0,
+        );
         let built =
-            plan_build(name, &self.inner.machines, &options, &request).and_then(|plan| match plan.setup {
+            plan_build(name, &self.inner.machines, &options, &request).and_then(|plan| match plan
+                .setup
+            {
                 Some(_) => plan.run(output, None, &options),
                 None => Ok(Built {
-                    errors: plan.findings.into_iter().map(|finding| finding.message).collect(),
+                    errors: plan
+                        .findings
+                        .into_iter()
+                        .map(|finding| finding.message)
+                        .collect(),
                     ..Built::default()
                 }),
             });
         let cause = match built {
-            Ok(Built { wheel: Some(wheel), .. }) => return Ok(wheel),
-            Ok(built) => built.errors.into_iter().chain(built.failed).next().unwrap_or_default(),
+            Ok(Built {
+                wheel: Some(wheel), ..
+            }) => return Ok(wheel),
+            Ok(built) => built
+                .errors
+                .into_iter()
+                .chain(built.failed)
+                .next()
+                .unwrap_or_default(),
             Err(error) => error.to_string(),
         };
-        let message =
-            format!("Your {name} does not work beside this torch, and building another failed: {cause}");
-        let command = Command::run("kernelfit build").with(name).with_gpus(self.capabilities.clone());
+        let message = format!(
+            "Your {name} does not work beside this torch, and building another failed: {cause}"
+        );
+        let command = Command::run("kernelfit build")
+            .with(name)
+            .with_gpus(self.capabilities.clone());
         Err(Box::new(
-            Finding::new(Code::BuildTool, Severity::Warning, name, message)
-                .fix("Install the new torch, and then build it", command.to_string()),
+            Finding::new(Code::BuildTool, Severity::Warning, name, message).fix(
+                "Install the new torch, and then build it",
+                command.to_string(),
+            ),
         ))
     }
 }

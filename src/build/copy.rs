@@ -13,8 +13,10 @@ use crate::files;
 pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     type Stamps = BTreeMap<PathBuf, (u64, Option<std::time::SystemTime>)>;
     let list = to.with_extension("json");
-    let before: Stamps =
-        std::fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+    let before: Stamps = std::fs::read(&list)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default();
     let (mut now, mut changed) = (Stamps::new(), Vec::new());
     let wanted = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
@@ -23,7 +25,10 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(wanted) {
         let entry = entry.about(from.display())?;
         let name = entry.path().strip_prefix(from).unwrap_or(entry.path());
-        let (metadata, copy) = (entry.metadata().about(entry.path().display())?, to.join(name));
+        let (metadata, copy) = (
+            entry.metadata().about(entry.path().display())?,
+            to.join(name),
+        );
         let stamp = (metadata.len(), metadata.modified().ok());
         if metadata.is_dir() {
             std::fs::create_dir_all(&copy).about(copy.display())?;
@@ -35,10 +40,13 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
         now.insert(name.to_owned(), stamp);
     }
     let save = |stamps: &Stamps| {
-        files::write_atomically(&list, &serde_json::to_vec(stamps).unwrap_or_default()).about(list.display())
+        files::write_atomically(&list, &serde_json::to_vec(stamps).unwrap_or_default())
+            .about(list.display())
     };
     // If the run is killed, the next one knows which files may be there in part.
-    let unsure = changed.iter().map(|(name, _)| (name.clone(), (u64::MAX, None)));
+    let unsure = changed
+        .iter()
+        .map(|(name, _)| (name.clone(), (u64::MAX, None)));
     save(&before.clone().into_iter().chain(unsure).collect())?;
     for (name, metadata) in &changed {
         let (original, copy) = (from.join(name), to.join(name));
@@ -49,8 +57,9 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
             copy.display()
         ))?;
     }
-    let gone =
-        before.keys().filter(|name| !now.contains_key(*name) && files::stays_inside(&name.to_string_lossy()));
+    let gone = before
+        .keys()
+        .filter(|name| !now.contains_key(*name) && files::stays_inside(&name.to_string_lossy()));
     gone.for_each(|name| drop(std::fs::remove_file(to.join(name))));
     save(&now)
 }
@@ -61,7 +70,10 @@ fn copy_file(from: &Path, to: &Path, metadata: &std::fs::Metadata) -> io::Result
         // A link out of the tree would dangle in the copy.
         let target = std::fs::read_link(from)?;
         std::os::unix::fs::symlink(&target, to)?;
-        let depth = target.components().take_while(|part| *part == std::path::Component::ParentDir).count();
+        let depth = target
+            .components()
+            .take_while(|part| *part == std::path::Component::ParentDir)
+            .count();
         let is_outside = depth > 0
             && !to
                 .ancestors()
@@ -75,5 +87,9 @@ fn copy_file(from: &Path, to: &Path, metadata: &std::fs::Metadata) -> io::Result
         };
     }
     // Opening a named pipe would wait for ever.
-    if metadata.is_file() || from.is_file() { std::fs::copy(from, to).map(drop) } else { Ok(()) }
+    if metadata.is_file() || from.is_file() {
+        std::fs::copy(from, to).map(drop)
+    } else {
+        Ok(())
+    }
 }

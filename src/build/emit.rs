@@ -14,8 +14,7 @@ use crate::report::command::quote;
 
 /// It has conda, from which the script gets its compiler and Python.
 const IMAGE: &str = "condaforge/miniforge3";
-const SYSTEM_PACKAGES: &str =
-    "apt-get update && apt-get install -y --no-install-recommends curl git libxml2 make unzip xz-utils";
+const SYSTEM_PACKAGES: &str = "apt-get update && apt-get install -y --no-install-recommends curl git libxml2 make unzip xz-utils";
 
 /// What is wrapped around the shell functions that build.
 #[derive(Template)]
@@ -47,13 +46,19 @@ pub enum Script {
 
 /// Writes down `plans`, which were made with [`BuildRequest::elsewhere`](super::BuildRequest::elsewhere).
 pub fn emit_builds(plans: &[BuildPlan], form: Script) -> Result<String> {
-    let setup = |plan: &'_ BuildPlan| plan.setup.clone().filter(|setup| setup.folder != setup.inner.work);
+    let setup = |plan: &'_ BuildPlan| {
+        plan.setup
+            .clone()
+            .filter(|setup| setup.folder != setup.inner.work)
+    };
     let setups: Option<Vec<_>> = plans.iter().map(setup).collect();
     let setups = setups
         .filter(|setups| !setups.is_empty())
         .ok_or_else(|| Error::new("only plans for another machine can be written down"))?;
-    let titles: Vec<_> =
-        setups.iter().map(|setup| format!("{}+{}", setup.inner.project.title(), setup.label)).collect();
+    let titles: Vec<_> = setups
+        .iter()
+        .map(|setup| format!("{}+{}", setup.inner.project.title(), setup.label))
+        .collect();
     if setups[0].inner.platform.os() == Os::Windows {
         return match (form, &setups[..]) {
             (Script::Shell, [setup]) => batch::file(setup, &titles[0]),
@@ -64,15 +69,23 @@ pub fn emit_builds(plans: &[BuildPlan], form: Script) -> Result<String> {
     }
     let body = body(&setups, &titles);
     if form == Script::Github && body.contains("${{") {
-        return Err(Error::new("a source or setting holds ${{, which GitHub would evaluate"));
+        return Err(Error::new(
+            "a source or setting holds ${{, which GitHub would evaluate",
+        ));
     }
     let wrapping = Wrapping {
         form,
         builds: crate::words::list(&titles, "and"),
         numbers: (0..setups.len()).collect(),
         body,
-        has_local_source: setups.iter().any(|setup| setup.inner.source_folder.is_some()),
-        memory_gb: 8 * setups.iter().map(|setup| setup.inner.gb_per_job).max().unwrap_or(1),
+        has_local_source: setups
+            .iter()
+            .any(|setup| setup.inner.source_folder.is_some()),
+        memory_gb: 8 * setups
+            .iter()
+            .map(|setup| setup.inner.gb_per_job)
+            .max()
+            .unwrap_or(1),
     };
     Ok(wrapping.to_string())
 }
@@ -82,7 +95,11 @@ fn word(word: &str) -> String {
 }
 
 fn line(words: &[String]) -> String {
-    words.iter().map(|text| word(text)).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|text| word(text))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Jobs of an array share the cache, so a file gets its name only when it is whole.
@@ -115,7 +132,11 @@ fn body(setups: &[Setup], titles: &[String]) -> String {
 
 impl Setup {
     fn helper(&self, arguments: &[&str]) -> Vec<String> {
-        words(["sh", &self.inner.helper].into_iter().chain(arguments.iter().copied()))
+        words(
+            ["sh", &self.inner.helper]
+                .into_iter()
+                .chain(arguments.iter().copied()),
+        )
     }
 
     fn command(&self, step: &Step) -> String {
@@ -139,7 +160,10 @@ impl Setup {
             }
             Action::PackCmake => {
                 let project = &self.inner.project;
-                let version = project.version.as_ref().map_or("0".to_owned(), ToString::to_string);
+                let version = project
+                    .version
+                    .as_ref()
+                    .map_or("0".to_owned(), ToString::to_string);
                 line(&self.helper(&[
                     "pack_cmake",
                     &self.inner.work,
@@ -153,31 +177,45 @@ impl Setup {
 
     fn commands(&self, title: &str) -> String {
         let (inner, work) = (&self.inner, &self.inner.work);
-        let done =
-            format!("\"$output\"/.built-{}", inner.record["build"]["key"].as_str().unwrap_or_default());
+        let done = format!(
+            "\"$output\"/.built-{}",
+            inner.record["build"]["key"].as_str().unwrap_or_default()
+        );
         let mut text = format!(
             "if [ -e {done} ]; then echo {} && exit; fi\n",
             quote(&format!("{title} is built already."))
         );
         if let Some(folder) = &inner.source_folder {
-            text += &format!("source=${{KERNELFIT_SOURCE:-{}}}\n", quote(&folder.to_string_lossy()));
+            text += &format!(
+                "source=${{KERNELFIT_SOURCE:-{}}}\n",
+                quote(&folder.to_string_lossy())
+            );
         }
         if self.jobs.is_none() {
-            text +=
-                &format!("jobs=$({})\n", line(&self.helper(&["jobs_for", &inner.gb_per_job.to_string()])));
+            text += &format!(
+                "jobs=$({})\n",
+                line(&self.helper(&["jobs_for", &inner.gb_per_job.to_string()]))
+            );
         }
         text += &format!("rm -rf {}\n", word(&format!("{work}/dist")));
         let mut has_variables = false;
         for steps in self.steps.chunk_by(|a, b| a.title == b.title) {
-            if steps[0].stage > super::Stage::Provision && !std::mem::replace(&mut has_variables, true) {
+            if steps[0].stage > super::Stage::Provision
+                && !std::mem::replace(&mut has_variables, true)
+            {
                 text.extend(
-                    self.variables.iter().map(|(name, value)| format!("export {name}={}\n", word(value))),
+                    self.variables
+                        .iter()
+                        .map(|(name, value)| format!("export {name}={}\n", word(value))),
                 );
             }
             text += &format!("echo {}\n", quote(&format!("== {}", steps[0].title)));
             text.extend(steps.iter().map(|step| self.command(step)));
         }
-        text += &write(&format!("{work}/kernelfit.json"), &format!("{:#}\n", inner.record));
+        text += &write(
+            &format!("{work}/kernelfit.json"),
+            &format!("{:#}\n", inner.record),
+        );
         text += &line(&self.helper(&["label", work, &self.label]));
         let check = Command::run("kernelfit check").with_gpus(self.capabilities.clone());
         let wheel = format!("{}/*.whl", word(&format!("{work}/wheel")));

@@ -16,11 +16,19 @@ pub(super) fn minutes(recipe: &Recipe, project: &Project, targets: usize, jobs: 
     let by_files = (project.cuda_files as f64 * seconds_a_file
         + project.host_files as f64 * seconds_a_file / 3.0)
         / 60.0;
-    let core_minutes = recipe.core_minutes.map_or(by_files, |minutes| minutes as f64);
-    let files =
-        if recipe.core_minutes.is_some() { usize::MAX } else { project.cuda_files + project.host_files };
-    let for_all_targets = core_minutes * (1.0 + SHARE_OF_A_TARGET * targets.saturating_sub(1) as f64);
-    (for_all_targets / jobs.min(files).max(1) as f64).ceil().max(1.0) as u64
+    let core_minutes = recipe
+        .core_minutes
+        .map_or(by_files, |minutes| minutes as f64);
+    let files = if recipe.core_minutes.is_some() {
+        usize::MAX
+    } else {
+        project.cuda_files + project.host_files
+    };
+    let for_all_targets =
+        core_minutes * (1.0 + SHARE_OF_A_TARGET * targets.saturating_sub(1) as f64);
+    (for_all_targets / jobs.min(files).max(1) as f64)
+        .ceil()
+        .max(1.0) as u64
 }
 
 /// "12 minutes", or "2.5 hours".
@@ -41,7 +49,10 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(planned_minutes: Option<u64>) -> Self {
-        Self { planned_minutes, last: (0, Duration::ZERO) }
+        Self {
+            planned_minutes,
+            last: (0, Duration::ZERO),
+        }
     }
 
     /// A line, if one is due.
@@ -54,7 +65,8 @@ impl Pace {
         }
         self.last = (tenth, elapsed);
         let spent = elapsed.as_secs() / 60;
-        let left = (elapsed.as_secs_f64() / 60.0 * (total - done) as f64 / done as f64).ceil() as u64;
+        let left =
+            (elapsed.as_secs_f64() / 60.0 * (total - done) as f64 / done as f64).ceil() as u64;
         Some(format!(
             "{done} of {total} after {}, with {} to go at this pace (planned: {} in all)",
             in_words(spent),
@@ -70,7 +82,9 @@ mod tests {
 
     #[test]
     fn progress_is_told_against_the_plan_and_not_too_often() {
-        let (mut pace, minutes) = (Pace::new(Some(150)), |minutes: u64| Duration::from_secs(60 * minutes));
+        let (mut pace, minutes) = (Pace::new(Some(150)), |minutes: u64| {
+            Duration::from_secs(60 * minutes)
+        });
         assert_eq!(pace.news(3, 4, Duration::from_secs(5)), None);
         assert_eq!(
             pace.news(250, 1000, minutes(20)).unwrap(),

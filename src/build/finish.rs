@@ -34,7 +34,9 @@ struct Trial {
 impl Setup {
     pub(super) fn finish(&self, runner: &mut Runner, output: &Path) -> Result<Built> {
         let (work, project) = (Path::new(&self.folder), &self.inner.project);
-        let made = children(&work.join("dist")).into_iter().find(|path| name_of(path).ends_with(".whl"));
+        let made = children(&work.join("dist"))
+            .into_iter()
+            .find(|path| name_of(path).ends_with(".whl"));
         let Some(made) = made else {
             return Err(Error::new(format!(
                 "the build ended without a wheel: see {}",
@@ -43,7 +45,10 @@ impl Setup {
         };
         let wheel = Wheel::at(&made)?;
         let name = repack::name_of(&wheel)?;
-        let name = WheelName { version: with_local(&name.version, &self.label), ..name };
+        let name = WheelName {
+            version: with_local(&name.version, &self.label),
+            ..name
+        };
         let (options, path) = (runner.options, output.join(name.file_name()));
         let file = repack::relabel(&wheel, &name, HashMap::new(), &self.inner.record, &path)?;
         options.report_step("Check the wheel", 0, 0);
@@ -51,7 +56,11 @@ impl Setup {
         let package = bundle::Bundle::Wheel(Wheel::at(file.path())?).inventory(false)?;
         let toolkit_note = self.needs_toolkit(&package);
         let report = judge(
-            &[Installation::new(path.display().to_string(), TargetKind::Archive, vec![package])],
+            &[Installation::new(
+                path.display().to_string(),
+                TargetKind::Archive,
+                vec![package],
+            )],
             &machines,
         );
         if !report.verdict.runs() {
@@ -67,8 +76,16 @@ impl Setup {
                 }
                 _ => super::watch::causes(&report),
             };
-            let failed = format!("Check the wheel: its verdict is {}, so it is withheld", report.verdict);
-            return Ok(Built { failed: Some(failed), findings, report: Some(report), ..Built::default() });
+            let failed = format!(
+                "Check the wheel: its verdict is {}, so it is withheld",
+                report.verdict
+            );
+            return Ok(Built {
+                failed: Some(failed),
+                findings,
+                report: Some(report),
+                ..Built::default()
+            });
         }
         files::keep_as(file, &path).about(path.display())?;
         let trial = std::fs::read(work.join(TRIAL_OUTCOME)).unwrap_or_default();
@@ -76,7 +93,12 @@ impl Setup {
         let mut findings: Vec<_> = toolkit_note.into_iter().collect();
         for warning in trial.warnings {
             let message = format!("In a fresh environment, {warning}");
-            findings.push(Finding::new(Code::BuildTool, Severity::Warning, &project.name, message));
+            findings.push(Finding::new(
+                Code::BuildTool,
+                Severity::Warning,
+                &project.name,
+                message,
+            ));
         }
         let mut companions = Vec::new();
         for name in &trial.failing_companions {
@@ -126,9 +148,14 @@ impl BuildPlan {
     pub fn done_in(&self, output: &Path) -> Option<PathBuf> {
         let key = &self.setup.as_ref()?.inner.record["build"]["key"];
         let record = |path: &Path| {
-            serde_json::from_str::<serde_json::Value>(&Wheel::at(path).ok()?.info(RECORD_NAME).ok()??).ok()
+            serde_json::from_str::<serde_json::Value>(
+                &Wheel::at(path).ok()?.info(RECORD_NAME).ok()??,
+            )
+            .ok()
         };
-        let mut wheels = children(output).into_iter().filter(|path| name_of(path).ends_with(".whl"));
+        let mut wheels = children(output)
+            .into_iter()
+            .filter(|path| name_of(path).ends_with(".whl"));
         wheels.find(|path| record(path).is_some_and(|record| record["build"]["key"] == *key))
     }
 }

@@ -19,8 +19,11 @@ pub(super) fn gcc(
 ) -> Result<Located, Refusal> {
     let newest = recipe.newest_gcc.min(toolkit.newest_gcc);
     let accepted = recipe.oldest_gcc.min(newest)..=newest;
-    let range =
-        format!("With CUDA {}, this build takes gcc {} to {newest}", toolkit.version, accepted.start());
+    let range = format!(
+        "With CUDA {}, this build takes gcc {} to {newest}",
+        toolkit.version,
+        accepted.start()
+    );
     let error = |message: String| Finding::new(Code::HostCompiler, Severity::Error, "g++", message);
     if let Some(named) = &request.host_compiler {
         let is_bare_name = named.components().count() == 1;
@@ -30,17 +33,20 @@ pub(super) fn gcc(
             .or_else(|| std::path::absolute(named).ok());
         let path = path.unwrap_or_else(|| named.clone());
         return match gcc_major(&path) {
-            _ if builder.is_here && !path.is_file() => {
-                Err(Box::new(error(format!("{} does not exist.", named.display()))))
-            }
+            _ if builder.is_here && !path.is_file() => Err(Box::new(error(format!(
+                "{} does not exist.",
+                named.display()
+            )))),
             Some(major) if !accepted.contains(&major) => Err(Box::new(
                 error(format!("{range}, and {} is gcc {major}.", named.display()))
                     .fix("Leave the choice to kernelfit", None),
             )),
             // Whether nvcc takes another compiler, such as clang, is for the preflight to find out.
-            major => {
-                Ok(Located::found("g++", major.map_or("unknown".into(), |major| major.to_string()), &path))
-            }
+            major => Ok(Located::found(
+                "g++",
+                major.map_or("unknown".into(), |major| major.to_string()),
+                &path,
+            )),
         };
     }
     let mut candidates = Vec::new();
@@ -61,8 +67,10 @@ pub(super) fn gcc(
     match candidates.into_iter().nth(request.unfit_compilers) {
         Some(compiler) => Ok(compiler),
         None => Err(Box::new(
-            error(format!("{range}, and this machine has none of them."))
-                .fix(format!("Install g++-{newest}, or micromamba for kernelfit to fetch it with"), None),
+            error(format!("{range}, and this machine has none of them.")).fix(
+                format!("Install g++-{newest}, or micromamba for kernelfit to fetch it with"),
+                None,
+            ),
         )),
     }
 }
@@ -70,7 +78,10 @@ pub(super) fn gcc(
 /// The C compiler beside a C++ one.
 pub(super) fn c_compiler(cxx: &str) -> String {
     let name = name_of(Path::new(cxx));
-    let renamed = name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc");
+    let renamed = name
+        .replace("clang++", "clang")
+        .replace("g++", "gcc")
+        .replace("c++", "cc");
     format!("{}{renamed}", &cxx[..cxx.len() - name.len()])
 }
 
@@ -90,11 +101,13 @@ pub(super) fn msvc(toolkit: &Toolkit, prompt: Option<Prompt>) -> Result<Tool, Re
     let (code, message) = match prompt {
         None => (
             Code::BuildTool,
-            "This is not a Visual Studio developer prompt, so the build would not find cl.exe.".to_owned(),
+            "This is not a Visual Studio developer prompt, so the build would not find cl.exe."
+                .to_owned(),
         ),
-        Some(Prompt { target, .. }) if target != "x64" => {
-            (Code::BuildTool, format!("This developer prompt compiles for {target}, and CUDA needs x64."))
-        }
+        Some(Prompt { target, .. }) if target != "x64" => (
+            Code::BuildTool,
+            format!("This developer prompt compiles for {target}, and CUDA needs x64."),
+        ),
         Some(Prompt { compiler, .. }) if !toolkit.msvc.contains(&compiler) => (
             Code::HostCompiler,
             format!(
@@ -102,14 +115,18 @@ pub(super) fn msvc(toolkit: &Toolkit, prompt: Option<Prompt>) -> Result<Tool, Re
                 toolkit.version
             ),
         ),
-        Some(Prompt { compiler, .. }) => return Ok(Tool::new("MSVC", compiler, "this developer prompt")),
+        Some(Prompt { compiler, .. }) => {
+            return Ok(Tool::new("MSVC", compiler, "this developer prompt"));
+        }
     };
     let fix = format!(
         "Install the C++ tools {} and the Windows SDK in the Visual Studio installer, and select them",
         toolset(toolkit)
     );
     let command = format!("vcvarsall.bat x64 -vcvars_ver={}", toolset(toolkit));
-    Err(Box::new(Finding::new(code, Severity::Error, "msvc", message).fix(fix, command)))
+    Err(Box::new(
+        Finding::new(code, Severity::Error, "msvc", message).fix(fix, command),
+    ))
 }
 
 #[cfg(test)]
@@ -125,7 +142,10 @@ mod tests {
                 .map_err(|finding| finding.code)
         };
         assert_eq!(outcome("11.8", "14.29.30133", "x64"), Ok("1929".into()));
-        assert_eq!(outcome("11.8", "14.41.34120", "x64"), Err(Code::HostCompiler));
+        assert_eq!(
+            outcome("11.8", "14.41.34120", "x64"),
+            Err(Code::HostCompiler)
+        );
         assert_eq!(outcome("12.4", "14.41.34120", "x64"), Ok("1941".into()));
         assert_eq!(outcome("12.4", "14.41.34120", "x86"), Err(Code::BuildTool));
         assert_eq!(outcome("12.4", "", ""), Err(Code::BuildTool));

@@ -57,11 +57,20 @@ pub fn plan_matrix(
 ) -> Result<Vec<BuildPlan>> {
     let text = files::read_named_text(file).about(file.display())?;
     let top: Table = files::parse_toml(&text).about(file.display())?;
-    Error::if_newer(format_args!("{}: a matrix", file.display()), top.schema.map(u64::from), VERSION)?;
+    Error::if_newer(
+        format_args!("{}: a matrix", file.display()),
+        top.schema.map(u64::from),
+        VERSION,
+    )?;
     let mut plans = Vec::new();
-    for table in if top.build.is_empty() { std::slice::from_ref(&top) } else { &top.build } {
-        let values =
-            |field: fn(&Table) -> &Option<Texts>| Texts::all(field(table).as_ref().or(field(&top).as_ref()));
+    for table in if top.build.is_empty() {
+        std::slice::from_ref(&top)
+    } else {
+        &top.build
+    } {
+        let values = |field: fn(&Table) -> &Option<Texts>| {
+            Texts::all(field(table).as_ref().or(field(&top).as_ref()))
+        };
         let gpus = values(|table| &table.gpu)
             .into_iter()
             .flatten()
@@ -70,38 +79,64 @@ pub fn plan_matrix(
             .about(file.display())?;
         let named = [Machine::new(
             gpus,
-            machines
-                .first()
-                .and_then(|machine| machine.driver.clone().filter(|_| machine.found_by.is_none())),
+            machines.first().and_then(|machine| {
+                machine
+                    .driver
+                    .clone()
+                    .filter(|_| machine.found_by.is_none())
+            }),
         )];
-        let machines = if named[0].gpus.is_empty() { machines } else { &named };
+        let machines = if named[0].gpus.is_empty() {
+            machines
+        } else {
+            &named
+        };
         let axes = [
             values(|table| &table.source),
             values(|table| &table.python),
             values(|table| &table.torch),
             values(|table| &table.cuda),
         ];
-        let count = axes.iter().fold(1usize, |count, axis| count.saturating_mul(axis.len()));
+        let count = axes
+            .iter()
+            .fold(1usize, |count, axis| count.saturating_mul(axis.len()));
         if count.saturating_add(plans.len()) > MAX_BUILDS {
-            return Err(Error::new(format!("{}: more than {MAX_BUILDS} builds", file.display())));
+            return Err(Error::new(format!(
+                "{}: more than {MAX_BUILDS} builds",
+                file.display()
+            )));
         }
         for number in 0..count {
             let pick = |axis: usize| {
-                axes[axis]
-                    [number / axes[axis + 1..].iter().map(Vec::len).product::<usize>() % axes[axis].len()]
+                axes[axis][number / axes[axis + 1..].iter().map(Vec::len).product::<usize>()
+                    % axes[axis].len()]
             };
-            let source =
-                pick(0).ok_or_else(|| Error::new(format!("{}: a build has no source", file.display())))?;
+            let source = pick(0)
+                .ok_or_else(|| Error::new(format!("{}: a build has no source", file.display())))?;
             let beside = Some(file.with_file_name(source))
                 .filter(|path| path.exists())
                 .map(|path| path.display().to_string());
             let (mut options, mut request) = (options.clone(), request.clone());
-            options.python = pick(1).map(str::parse).transpose().about(file.display())?.or(options.python);
+            options.python = pick(1)
+                .map(str::parse)
+                .transpose()
+                .about(file.display())?
+                .or(options.python);
             request.compiler.torch = pick(2).map(str::to_owned).or(request.compiler.torch);
-            request.compiler.cuda =
-                pick(3).map(str::parse).transpose().about(file.display())?.or(request.compiler.cuda);
-            request.settings.extend(top.set.clone().into_iter().chain(table.set.clone()));
-            plans.push(plan_build(beside.as_deref().unwrap_or(source), machines, &options, &request)?);
+            request.compiler.cuda = pick(3)
+                .map(str::parse)
+                .transpose()
+                .about(file.display())?
+                .or(request.compiler.cuda);
+            request
+                .settings
+                .extend(top.set.clone().into_iter().chain(table.set.clone()));
+            plans.push(plan_build(
+                beside.as_deref().unwrap_or(source),
+                machines,
+                &options,
+                &request,
+            )?);
         }
     }
     Ok(plans)

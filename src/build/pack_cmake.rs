@@ -29,13 +29,23 @@ impl Setup {
             ),
             None,
         )? {
-            return Err(Error::new(format!("cmake --install failed: see {}", runner.log_path.display())));
+            return Err(Error::new(format!(
+                "cmake --install failed: see {}",
+                runner.log_path.display()
+            )));
         }
-        let mut members =
-            if installed.is_dir() { folder::walk(&installed, &installed, |_| false)? } else { Vec::new() };
+        let mut members = if installed.is_dir() {
+            folder::walk(&installed, &installed, |_| false)?
+        } else {
+            Vec::new()
+        };
         if members.is_empty() {
             let products = folder::walk(&build, &build, |entry| entry.file_name() == "CMakeFiles")?;
-            members.extend(products.into_iter().filter_map(|(_, path)| Some((place_of(&path)?, path))));
+            members.extend(
+                products
+                    .into_iter()
+                    .filter_map(|(_, path)| Some((place_of(&path)?, path))),
+            );
             members.sort();
             members.dedup_by(|a, b| a.0 == b.0);
         }
@@ -43,7 +53,10 @@ impl Setup {
         let (project, platform) = (&self.inner.project, self.inner.platform);
         let name = WheelName {
             name: project.name.clone(),
-            version: with_local(project.version.as_ref().unwrap_or(&Version::new([0])), &self.label),
+            version: with_local(
+                project.version.as_ref().unwrap_or(&Version::new([0])),
+                &self.label,
+            ),
             build: String::new(),
             python: "py3".into(),
             abi: "none".into(),
@@ -54,15 +67,20 @@ impl Setup {
             },
         };
         let path = work.join("dist").join(name.file_name());
-        files::keep_as(repack::pack(&name, &members, &self.inner.record, &path)?, &path).about(path.display())
+        files::keep_as(
+            repack::pack(&name, &members, &self.inner.record, &path)?,
+            &path,
+        )
+        .about(path.display())
     }
 }
 
 fn place_of(product: &Path) -> Option<String> {
     use kernelfit_fatbin::Format;
     let name = name_of(product);
-    let folder = match kernelfit_fatbin::sniff(&bundle::read_head(std::fs::File::open(product).ok()?).ok()?)?
-    {
+    let folder = match kernelfit_fatbin::sniff(
+        &bundle::read_head(std::fs::File::open(product).ok()?).ok()?,
+    )? {
         Format::Pe => "Scripts",
         Format::Elf if !bundle::is_named_like_code(&name) => "bin",
         Format::Elf | Format::Archive => "lib",

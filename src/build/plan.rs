@@ -39,7 +39,9 @@ pub fn plan_build(
     let builder = Builder::new(options, request.elsewhere)?;
     let environment = match Environment::active(options) {
         Err(error) if options.env.is_some() => return Err(error),
-        found => found.ok().filter(|found| options.python.is_none() || options.python == found.python),
+        found => found
+            .ok()
+            .filter(|found| options.python.is_none() || options.python == found.python),
     };
     let installed = environment
         .iter()
@@ -51,12 +53,24 @@ pub fn plan_build(
     let (source, project) = identify(word, options, &demand, &mut torch, installed.as_ref())?;
     // The project's requirements and every path end up in scripts too, and a link or an index may lead to any
     // name.
-    let folders = environment.iter().flat_map(|found| found.sites.iter().chain([&found.root]));
-    let paths = folders.chain(&source.files).chain(&request.cuda_home).chain(&request.host_compiler);
-    let texts: Vec<_> = paths.map(|path| path.display().to_string()).chain([source.label()]).collect();
+    let folders = environment
+        .iter()
+        .flat_map(|found| found.sites.iter().chain([&found.root]));
+    let paths = folders
+        .chain(&source.files)
+        .chain(&request.cuda_home)
+        .chain(&request.host_compiler);
+    let texts: Vec<_> = paths
+        .map(|path| path.display().to_string())
+        .chain([source.label()])
+        .collect();
     check_text(texts.iter().chain(&project.requires).map(String::as_str))?;
     let stated = match (
-        request.cuda_home.as_deref().map(toolkit::named).transpose()?,
+        request
+            .cuda_home
+            .as_deref()
+            .map(toolkit::named)
+            .transpose()?,
         request.compiler.stated_toolkit()?,
     ) {
         (Some((found, home)), Some(stated)) if found.version != stated.version => {
@@ -70,11 +84,23 @@ pub fn plan_build(
         (Some((toolkit, home)), _) => Some((toolkit, Some(home))),
         (None, stated) => stated.map(|toolkit| (toolkit, None)),
     };
-    let planner = Planner { word, machines, options, request, demand, builder, environment, source, project };
+    let planner = Planner {
+        word,
+        machines,
+        options,
+        request,
+        demand,
+        builder,
+        environment,
+        source,
+        project,
+    };
     let mut findings = Vec::new();
     let setup = planner.decide(stated, torch.as_ref(), installed.as_ref(), &mut findings);
-    let (setup, findings) =
-        setup.map_or_else(|refusal| (None, vec![*refusal]), |setup| (Some(setup), findings));
+    let (setup, findings) = setup.map_or_else(
+        |refusal| (None, vec![*refusal]),
+        |setup| (Some(setup), findings),
+    );
     Ok(BuildPlan {
         schema: SCHEMA,
         project: planner.project.title(),
@@ -90,15 +116,27 @@ fn check_words(source: &str, request: &BuildRequest) -> Result<()> {
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
     if let Some(name) = request.settings.keys().find(|name| !is_name(name)) {
-        return Err(Error::new(format!("\"{name}\" is not the name of a variable")));
+        return Err(Error::new(format!(
+            "\"{name}\" is not the name of a variable"
+        )));
     }
-    check_text(request.settings.values().map(String::as_str).chain([source]))
+    check_text(
+        request
+            .settings
+            .values()
+            .map(String::as_str)
+            .chain([source]),
+    )
 }
 
 /// These words end up in scripts, where a control character could start a command of its own.
 fn check_text<'w>(words: impl IntoIterator<Item = &'w str>) -> Result<()> {
-    let acting = words.into_iter().find(|word| word.contains(crate::words::acts_on_a_terminal));
-    acting.map_or(Ok(()), |word| Err(Error::new(format!("\"{word}\" holds a control character"))))
+    let acting = words
+        .into_iter()
+        .find(|word| word.contains(crate::words::acts_on_a_terminal));
+    acting.map_or(Ok(()), |word| {
+        Err(Error::new(format!("\"{word}\" holds a control character")))
+    })
 }
 
 /// A companion also settles which torch it is built against.
@@ -113,11 +151,16 @@ fn identify(
         Named::Release(name, bounds) => (name, bounds),
         Named::Files(source) => {
             let label = source.label();
-            let hint =
-                crate::model::known::file_name(&label).trim_end_matches("@HEAD").trim_end_matches(".git");
+            let hint = crate::model::known::file_name(&label)
+                .trim_end_matches("@HEAD")
+                .trim_end_matches(".git");
             let is_folder = matches!(source.origin, source::Origin::Folder(_));
-            let project =
-                Project::read(source.files.as_deref().unwrap_or(word.as_ref()), &label, hint, is_folder)?;
+            let project = Project::read(
+                source.files.as_deref().unwrap_or(word.as_ref()),
+                &label,
+                hint,
+                is_folder,
+            )?;
             return Ok((*source, project));
         }
     };
@@ -126,14 +169,20 @@ fn identify(
             .with_hint("name its repository, as git+https://HOST/PATH@TAG")
     };
     let (kind, version) = if let Some(companion) = companions::named(&name) {
-        let beside = torch.clone().or_else(|| installed?.version.as_ref()?.parse().ok());
+        let beside = torch
+            .clone()
+            .or_else(|| installed?.version.as_ref()?.parse().ok());
         let (paired, version) =
             python::companion_pair(&name, &bounds, beside.as_ref()).ok_or_else(unknown)?;
         match &torch {
             Some(stated) if stated.release() != paired.release() => {
-                return Err(Error::new(format!("{name} {version} belongs to torch {paired}, not {stated}")));
+                return Err(Error::new(format!(
+                    "{name} {version} belongs to torch {paired}, not {stated}"
+                )));
             }
-            None if beside.is_none_or(|beside| beside.release() != paired.release()) => *torch = Some(paired),
+            None if beside.is_none_or(|beside| beside.release() != paired.release()) => {
+                *torch = Some(paired)
+            }
             _ => {}
         }
         (companion.kind, version)
@@ -142,10 +191,20 @@ fn identify(
             .map(|build| &build.version)
             .filter(|version| requirement::within(&bounds, version));
         let within: Vec<_> = within.collect();
-        let best = toolkit::torches_to_build(&within, demand).into_iter().next();
-        (Kind::Torch, best.or(within.first().copied()).ok_or_else(unknown)?.clone())
+        let best = toolkit::torches_to_build(&within, demand)
+            .into_iter()
+            .next();
+        (
+            Kind::Torch,
+            best.or(within.first().copied())
+                .ok_or_else(unknown)?
+                .clone(),
+        )
     };
-    Ok((Source::of_release(&name, &version), Project::named(kind, &name, version)))
+    Ok((
+        Source::of_release(&name, &version),
+        Project::named(kind, &name, version),
+    ))
 }
 
 impl BuildPlan {
@@ -158,9 +217,13 @@ impl BuildPlan {
         {
             return None;
         }
-        let request =
-            BuildRequest { unfit_compilers: inner.request.unfit_compilers + 1, ..inner.request.clone() };
-        plan_build(&inner.source, &inner.machines, options, &request).ok().filter(|plan| plan.setup.is_some())
+        let request = BuildRequest {
+            unfit_compilers: inner.request.unfit_compilers + 1,
+            ..inner.request.clone()
+        };
+        plan_build(&inner.source, &inner.machines, options, &request)
+            .ok()
+            .filter(|plan| plan.setup.is_some())
     }
 }
 
@@ -185,10 +248,17 @@ impl Planner<'_> {
         installed: Option<&Package>,
         notes: &mut Vec<Finding>,
     ) -> Result<Setup, Refusal> {
-        let Self { demand, builder, project, .. } = self;
+        let Self {
+            demand,
+            builder,
+            project,
+            ..
+        } = self;
         // A toolkit that was asked for and cannot serve matters more than a missing torch.
-        let useless =
-            stated.as_ref().map(|(toolkit, _)| *toolkit).filter(|toolkit| demand.targets(toolkit).is_none());
+        let useless = stated
+            .as_ref()
+            .map(|(toolkit, _)| *toolkit)
+            .filter(|toolkit| demand.targets(toolkit).is_none());
         let first_cause =
             |refusal| useless.map_or(refusal, |toolkit| Box::new(demand.refusal(Some(toolkit))));
         let torch = project
@@ -196,13 +266,20 @@ impl Planner<'_> {
             .then(|| Torch::choose(stated_torch, installed, builder))
             .transpose()
             .map_err(first_cause)?;
-        let need = Need { demand, project, torch: torch.as_ref(), builder };
+        let need = Need {
+            demand,
+            project,
+            torch: torch.as_ref(),
+            builder,
+        };
         let (toolkit, cuda) = need.toolkit(stated)?;
-        let targets = demand.targets(toolkit).ok_or_else(|| demand.refusal(Some(toolkit)))?;
-        let release = torch
+        let targets = demand
+            .targets(toolkit)
+            .ok_or_else(|| demand.refusal(Some(toolkit)))?;
+        let release = torch.as_ref().map(|torch| &torch.version).or(project
+            .version
             .as_ref()
-            .map(|torch| &torch.version)
-            .or(project.version.as_ref().filter(|_| project.kind == Kind::Torch));
+            .filter(|_| project.kind == Kind::Torch));
         let gpus = demand.capabilities();
         let recipe = Recipe::new(&Occasion {
             project,
@@ -218,7 +295,12 @@ impl Planner<'_> {
                  that.",
                 project.name
             );
-            return Err(Box::new(Finding::new(Code::GpuTooOld, Severity::Error, &project.name, message)));
+            return Err(Box::new(Finding::new(
+                Code::GpuTooOld,
+                Severity::Error,
+                &project.name,
+                message,
+            )));
         }
         let has_torch = torch.as_ref().is_some_and(|torch| torch.is_installed);
         let mut python = Python::choose(
@@ -234,22 +316,44 @@ impl Planner<'_> {
         let host = match builder.is_windows() {
             false => host_compiler::gcc(builder, toolkit, &recipe, self.request)?,
             true => {
-                let for_script =
-                    || Ok(Tool::new("MSVC", host_compiler::toolset(toolkit), "must be installed"));
+                let for_script = || {
+                    Ok(Tool::new(
+                        "MSVC",
+                        host_compiler::toolset(toolkit),
+                        "must be installed",
+                    ))
+                };
                 let tool = if builder.is_here {
                     host_compiler::msvc(toolkit, builder.prompt())
                 } else {
                     for_script()
                 }?;
-                Located { path: "cl".into(), tool, provision: None }
+                Located {
+                    path: "cl".into(),
+                    tool,
+                    provision: None,
+                }
             }
         };
         notes.extend(demand.caveats(toolkit, &targets));
         notes.extend(torch.as_ref().and_then(|torch| self.torch_warning(torch)));
-        notes.extend(recipe.notes.iter().map(|note| Finding::note(&project.name, note)));
+        notes.extend(
+            recipe
+                .notes
+                .iter()
+                .map(|note| Finding::note(&project.name, note)),
+        );
         notes.extend(self.project_notes(&recipe));
         notes.extend(self.companion_note(python.release));
-        let setup = self.setup(&Choices { toolkit, cuda, host, python, torch, targets, recipe });
+        let setup = self.setup(&Choices {
+            toolkit,
+            cuda,
+            host,
+            python,
+            torch,
+            targets,
+            recipe,
+        });
         notes.extend(self.disk_warning(&setup));
         Ok(setup)
     }
@@ -258,10 +362,14 @@ impl Planner<'_> {
         let (project, mut notes) = (&self.project, Vec::new());
         let mut variables = self.request.settings.iter().chain(&recipe.variables);
         let is_switched_on = variables.any(|(name, value)| {
-            project.cuda_switches.iter().any(|switch| name == switch || value.contains(switch.as_str()))
+            project
+                .cuda_switches
+                .iter()
+                .any(|switch| name == switch || value.contains(switch.as_str()))
         });
         if let Some(switch) = project.cuda_switches.first().filter(|_| !is_switched_on) {
-            let message = format!("Its option {switch} is off by default, so its CUDA code may be left out.");
+            let message =
+                format!("Its option {switch} is off by default, so its CUDA code may be left out.");
             let setting = match project.kind {
                 Kind::Cmake => format!("{switch}=ON"),
                 _ => format!("CMAKE_ARGS=-D{switch}=ON"),
@@ -273,8 +381,10 @@ impl Planner<'_> {
             && !project.subfolder.as_os_str().is_empty()
         {
             let tree = project.tree_around(root);
-            let message =
-                format!("Its build files reach outside its folder, so all of {} is copied.", tree.display());
+            let message = format!(
+                "Its build files reach outside its folder, so all of {} is copied.",
+                tree.display()
+            );
             notes.push(Finding::note(&project.name, message));
         }
         notes
@@ -284,7 +394,11 @@ impl Planner<'_> {
         if self.project.kind != Kind::Torch {
             return None;
         }
-        let names: Vec<_> = self.companions_to_try(python).iter().map(|companion| companion.name).collect();
+        let names: Vec<_> = self
+            .companions_to_try(python)
+            .iter()
+            .map(|companion| companion.name)
+            .collect();
         let message = match names.is_empty() {
             true => "A published torchvision or torchaudio may refuse a torch that has another CUDA than \
                      its own. With this torch installed, `kernelfit build torchvision` makes one that fits."
@@ -301,7 +415,10 @@ impl Planner<'_> {
     /// No refusal: the need is an estimate, and a build that fills the disk resumes once there is room.
     fn disk_warning(&self, setup: &Setup) -> Option<Finding> {
         let is_new = !std::path::Path::new(&setup.folder).exists();
-        let free = self.builder.free_gb().filter(|free| is_new && *free < setup.disk_gb)?;
+        let free = self
+            .builder
+            .free_gb()
+            .filter(|free| is_new && *free < setup.disk_gb)?;
         let message = format!(
             "It needs about {} GB in {}, which has {free} GB free.",
             setup.disk_gb, self.builder.cache
@@ -316,19 +433,30 @@ impl Planner<'_> {
             Some(environment) if torch.is_installed => environment.root.display().to_string(),
             _ => torch.requirement(self.builder.platform).swap_remove(0),
         };
-        let report =
-            crate::check(&[target], self.machines, &Options { offline: true, ..self.options.clone() })
-                .ok()?;
-        let place = report.packages.iter().position(|package| package.name == "torch")?;
-        let cause = report
-            .findings
+        let report = crate::check(
+            &[target],
+            self.machines,
+            &Options {
+                offline: true,
+                ..self.options.clone()
+            },
+        )
+        .ok()?;
+        let place = report
+            .packages
             .iter()
-            .find(|finding| finding.package == Some(place) && finding.severity == Severity::Error)?;
+            .position(|package| package.name == "torch")?;
+        let cause = report.findings.iter().find(|finding| {
+            finding.package == Some(place) && finding.severity == Severity::Error
+        })?;
         let message = format!(
             "The extension will not help until torch {} itself runs there. {}",
             torch.version, cause.message
         );
-        let is_no = report.packages[place].results.iter().any(|result| result.verdict.is_no());
+        let is_no = report.packages[place]
+            .results
+            .iter()
+            .any(|result| result.verdict.is_no());
         is_no.then(|| Finding {
             severity: Severity::Warning,
             message,

@@ -24,8 +24,9 @@ const USUAL: Release = Release::new(3, 11);
 
 /// The builds that a plain `pip install` gets, newest first.
 pub(super) fn releases() -> impl Iterator<Item = &'static Build> {
-    builds::of("torch")
-        .filter(|build| build.channel == Channel::Default && build.platform == Platform::LinuxX86_64)
+    builds::of("torch").filter(|build| {
+        build.channel == Channel::Default && build.platform == Platform::LinuxX86_64
+    })
 }
 
 /// The release of torch that a companion belongs to, and that companion's version.
@@ -34,8 +35,11 @@ pub(super) fn companion_pair(
     bounds: &VersionSpecifiers,
     torch: Option<&Version>,
 ) -> Option<(Version, Version)> {
-    let pairs = releases().filter_map(|build| Some((build.version.clone(), build.version_of(name)?)));
-    let within: Vec<_> = pairs.filter(|(_, version)| requirement::within(bounds, version)).collect();
+    let pairs =
+        releases().filter_map(|build| Some((build.version.clone(), build.version_of(name)?)));
+    let within: Vec<_> = pairs
+        .filter(|(_, version)| requirement::within(bounds, version))
+        .collect();
     within
         .iter()
         .find(|(paired, _)| torch.is_some_and(|torch| torch.release() == paired.release()))
@@ -59,13 +63,17 @@ impl Torch {
     ) -> Result<Self, Box<Finding>> {
         let error = |code, message: String| Finding::new(code, Severity::Error, "torch", message);
         let resolve = |finding: Finding| {
-            Box::new(
-                finding.fix("Install a torch that runs on the GPU", "kernelfit resolve torch".to_owned()),
-            )
+            Box::new(finding.fix(
+                "Install a torch that runs on the GPU",
+                "kernelfit resolve torch".to_owned(),
+            ))
         };
         let stated_cuda = stated.and_then(Variant::cuda_in);
         let found = installed.and_then(|package| {
-            Some((package.version.as_ref()?.parse::<Version>().ok()?, package.declared_cuda))
+            Some((
+                package.version.as_ref()?.parse::<Version>().ok()?,
+                package.declared_cuda,
+            ))
         });
         let suits = |(version, cuda): &(Version, _)| {
             stated.is_none_or(|stated| stated.release() == version.release())
@@ -74,15 +82,26 @@ impl Torch {
         let is_cpu_only = stated
             .filter(|version| Variant::of(version) == Some(Variant::Cpu))
             .map(|version| (version.clone(), None));
-        match is_cpu_only.map_or((found.filter(suits), stated), |cpu_only| (Some(cpu_only), None)) {
-            (Some((version, Some(cuda))), _) => Ok(Self { version, cuda, is_installed: builder.is_here }),
+        match is_cpu_only.map_or((found.filter(suits), stated), |cpu_only| {
+            (Some(cpu_only), None)
+        }) {
+            (Some((version, Some(cuda))), _) => Ok(Self {
+                version,
+                cuda,
+                is_installed: builder.is_here,
+            }),
             (Some((version, None)), None) => {
-                let message =
-                    format!("torch {version} was built without CUDA, so it builds no CUDA extension.");
+                let message = format!(
+                    "torch {version} was built without CUDA, so it builds no CUDA extension."
+                );
                 Err(resolve(error(Code::CpuOnlyBuild, message)))
             }
             (_, Some(version)) => match stated_cuda.or_else(|| default_cuda(version)) {
-                Some(cuda) => Ok(Self { version: version.clone(), cuda, is_installed: false }),
+                Some(cuda) => Ok(Self {
+                    version: version.clone(),
+                    cuda,
+                    is_installed: false,
+                }),
                 None => Err(Box::new(
                     error(
                         Code::NeedMoreInfo,
@@ -98,8 +117,10 @@ impl Torch {
                 )),
             },
             (None, None) => {
-                let finding =
-                    error(Code::BuildTool, "It is built against torch, and the environment has none.".into());
+                let finding = error(
+                    Code::BuildTool,
+                    "It is built against torch, and the environment has none.".into(),
+                );
                 Err(resolve(finding.fix(
                     "Name the torch to build for, as in --torch 2.7.1, or its environment with --env",
                     None,
@@ -110,20 +131,28 @@ impl Torch {
 
     /// pip's arguments for it.
     pub fn requirement(&self, platform: Platform) -> Vec<String> {
-        let (public, variant) = (self.version.clone().without_local(), Variant::Cuda(self.cuda));
+        let (public, variant) = (
+            self.version.clone().without_local(),
+            Variant::Cuda(self.cuda),
+        );
         match platform == Platform::LinuxX86_64 && default_cuda(&public) == Some(self.cuda) {
             true => vec![format!("torch=={public}")],
             false => words([
                 format!("torch=={public}+{variant}"),
                 "--extra-index-url".into(),
-                known::publishing("torch").index_of(variant).unwrap_or_default(),
+                known::publishing("torch")
+                    .index_of(variant)
+                    .unwrap_or_default(),
             ]),
         }
     }
 }
 
 fn default_cuda(version: &Version) -> Option<CudaVersion> {
-    releases().find(|build| build.version.release() == version.release())?.variant.cuda()
+    releases()
+        .find(|build| build.version.release() == version.release())?
+        .variant
+        .cuda()
 }
 
 pub(super) struct Python {
@@ -142,57 +171,97 @@ impl Python {
         torch: Option<&Version>,
         builder: &Builder,
     ) -> Result<Self, Box<Finding>> {
-        let error = |message: String| Finding::new(Code::BuildTool, Severity::Error, "python", message);
-        let build =
-            torch.and_then(|torch| releases().find(|build| build.version.release() == torch.release()));
+        let error =
+            |message: String| Finding::new(Code::BuildTool, Severity::Error, "python", message);
+        let build = torch
+            .and_then(|torch| releases().find(|build| build.version.release() == torch.release()));
         let all = (OLDEST.minor..=20).map(|minor| Release::new(3, minor));
-        let accepted: Vec<_> =
-            all.filter(|&python| build.is_none_or(|build| build.serves_python("torch", python))).collect();
+        let accepted: Vec<_> = all
+            .filter(|&python| build.is_none_or(|build| build.serves_python("torch", python)))
+            .collect();
         if let Some(stated) = stated.filter(|stated| !accepted.contains(stated)) {
             let message = match build {
                 Some(build) => {
-                    format!("torch {} is for Python {}, not {stated}.", build.version, list(&accepted, "or"))
+                    format!(
+                        "torch {} is for Python {}, not {stated}.",
+                        build.version,
+                        list(&accepted, "or")
+                    )
                 }
                 None => format!("Building needs Python {OLDEST} or newer."),
             };
             return Err(Box::new(error(message)));
         }
-        let own = environment.and_then(|environment| environment.python).filter(|own| accepted.contains(own));
-        let at_hand =
-            || accepted.iter().rev().copied().find(|&python| builder.is_here && find(python).is_some());
-        let release =
-            stated.or(own).or_else(at_hand).or(build.and(accepted.last().copied())).unwrap_or(USUAL);
-        let environment =
-            environment.filter(|environment| builder.is_here && environment.python == Some(release));
-        let found =
-            environment.and_then(Environment::program).or_else(|| find(release).filter(|_| builder.is_here));
-        let shared = environment.map(|environment| environment.sites.clone()).unwrap_or_default();
-        let (interpreter, provision) = match (found, Provision::from_conda(builder, "python", Some(release)))
-        {
+        let own = environment
+            .and_then(|environment| environment.python)
+            .filter(|own| accepted.contains(own));
+        let at_hand = || {
+            accepted
+                .iter()
+                .rev()
+                .copied()
+                .find(|&python| builder.is_here && find(python).is_some())
+        };
+        let release = stated
+            .or(own)
+            .or_else(at_hand)
+            .or(build.and(accepted.last().copied()))
+            .unwrap_or(USUAL);
+        let environment = environment
+            .filter(|environment| builder.is_here && environment.python == Some(release));
+        let found = environment
+            .and_then(Environment::program)
+            .or_else(|| find(release).filter(|_| builder.is_here));
+        let shared = environment
+            .map(|environment| environment.sites.clone())
+            .unwrap_or_default();
+        let (interpreter, provision) = match (
+            found,
+            Provision::from_conda(builder, "python", Some(release)),
+        ) {
             (Some(path), _) => (path.display().to_string(), None),
-            (None, Some(provision)) => (format!("{}/bin/python", provision.folder), Some(provision)),
+            (None, Some(provision)) => {
+                (format!("{}/bin/python", provision.folder), Some(provision))
+            }
             (None, None) if !builder.is_here => ("python".to_owned(), None),
             (None, None) => {
-                let finding = error(format!("It needs Python {release}, and this machine has none."));
-                return Err(Box::new(
-                    finding.fix("Install that Python, or micromamba for kernelfit to fetch it with", None),
+                let finding = error(format!(
+                    "It needs Python {release}, and this machine has none."
                 ));
+                return Err(Box::new(finding.fix(
+                    "Install that Python, or micromamba for kernelfit to fetch it with",
+                    None,
+                )));
             }
         };
-        Ok(Self { release, interpreter, provision, shared })
+        Ok(Self {
+            release,
+            interpreter,
+            provision,
+            shared,
+        })
     }
 }
 
 /// On PATH, or among pyenv's and uv's Pythons.
 fn find(release: Release) -> Option<PathBuf> {
     let name = format!("python{release}");
-    let on_path =
-        files::programs(&name).find(|path| !path.parent().is_some_and(|folder| folder.ends_with("shims")));
+    let on_path = files::programs(&name).find(|path| {
+        !path
+            .parent()
+            .is_some_and(|folder| folder.ends_with("shims"))
+    });
     let home = std::env::home_dir().unwrap_or_default();
-    let pyenv =
-        files::variable("PYENV_ROOT").map_or_else(|| home.join(".pyenv"), PathBuf::from).join("versions");
-    let managed =
-        [pyenv, home.join(".local/share/uv/python")].into_iter().flat_map(|folder| children(&folder));
+    let pyenv = files::variable("PYENV_ROOT")
+        .map_or_else(|| home.join(".pyenv"), PathBuf::from)
+        .join("versions");
+    let managed = [pyenv, home.join(".local/share/uv/python")]
+        .into_iter()
+        .flat_map(|folder| children(&folder));
     let usual = managed.filter(|folder| !name_of(folder).contains("freethreaded"));
-    on_path.or_else(|| usual.map(|folder| folder.join("bin").join(&name)).rfind(|path| path.is_file()))
+    on_path.or_else(|| {
+        usual
+            .map(|folder| folder.join("bin").join(&name))
+            .rfind(|path| path.is_file())
+    })
 }

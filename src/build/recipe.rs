@@ -45,8 +45,8 @@ struct Rule {
 }
 
 static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    let mut file: BTreeMap<String, _> =
-        toml::from_str(include_str!("../../data/recipes.toml")).expect("tests parse the embedded recipes");
+    let mut file: BTreeMap<String, _> = toml::from_str(include_str!("../../data/recipes.toml"))
+        .expect("tests parse the embedded recipes");
     file.remove("rules").unwrap_or_default()
 });
 
@@ -93,11 +93,24 @@ impl Rule {
         let cuda = Version::new([u64::from(to.cuda.major), to.cuda.minor.into()]);
         let torch = to.torch.map(|version| Version::new(version.release()));
         (self.kinds.is_empty() || self.kinds.contains(&to.project.kind))
-            && self.project.as_ref().is_none_or(|name| *name == to.project.name)
-            && self.torch.as_ref().is_none_or(|bounds| torch.is_some_and(|torch| bounds.contains(&torch)))
-            && self.cuda.as_ref().is_none_or(|bounds| bounds.contains(&cuda))
-            && self.all_below.is_none_or(|limit| to.gpus.iter().all(|cc| *cc < limit))
-            && self.any_below.is_none_or(|limit| to.gpus.iter().any(|cc| *cc < limit))
+            && self
+                .project
+                .as_ref()
+                .is_none_or(|name| *name == to.project.name)
+            && self
+                .torch
+                .as_ref()
+                .is_none_or(|bounds| torch.is_some_and(|torch| bounds.contains(&torch)))
+            && self
+                .cuda
+                .as_ref()
+                .is_none_or(|bounds| bounds.contains(&cuda))
+            && self
+                .all_below
+                .is_none_or(|limit| to.gpus.iter().all(|cc| *cc < limit))
+            && self
+                .any_below
+                .is_none_or(|limit| to.gpus.iter().any(|cc| *cc < limit))
             && self.os.is_none_or(|os| os == to.platform.os())
             && self.platform.is_none_or(|platform| platform == to.platform)
             && self.lean.is_none_or(|lean| lean == to.lean)
@@ -114,29 +127,59 @@ fn merged<'a>(requirements: impl Iterator<Item = &'a String>) -> Vec<String> {
             .or_default()
             .extend(Some(&requirement[name.len()..]).filter(|bound| !bound.is_empty()));
     }
-    bounds.into_iter().map(|(name, bounds)| format!("{name}{}", bounds.join(","))).collect()
+    bounds
+        .into_iter()
+        .map(|(name, bounds)| format!("{name}{}", bounds.join(",")))
+        .collect()
 }
 
 impl Recipe {
     pub fn new(occasion: &Occasion) -> Self {
-        let applying: Vec<&'static Rule> = RULES.iter().filter(|rule| rule.applies(occasion)).collect();
+        let applying: Vec<&'static Rule> =
+            RULES.iter().filter(|rule| rule.applies(occasion)).collect();
         let rules = || applying.iter().copied();
-        let last =
-            |field: fn(&Rule) -> &Option<Vec<String>>| rules().rev().find_map(|rule| field(rule).clone());
+        let last = |field: fn(&Rule) -> &Option<Vec<String>>| {
+            rules().rev().find_map(|rule| field(rule).clone())
+        };
         Self {
-            title: rules().rev().find_map(|rule| rule.title.as_deref()).unwrap_or_default(),
-            standard: rules().filter_map(|rule| rule.standard).max().unwrap_or_default(),
-            oldest_gcc: rules().filter_map(|rule| rule.oldest_gcc).max().unwrap_or_default(),
-            newest_gcc: rules().filter_map(|rule| rule.newest_gcc).min().unwrap_or(u16::MAX),
+            title: rules()
+                .rev()
+                .find_map(|rule| rule.title.as_deref())
+                .unwrap_or_default(),
+            standard: rules()
+                .filter_map(|rule| rule.standard)
+                .max()
+                .unwrap_or_default(),
+            oldest_gcc: rules()
+                .filter_map(|rule| rule.oldest_gcc)
+                .max()
+                .unwrap_or_default(),
+            newest_gcc: rules()
+                .filter_map(|rule| rule.newest_gcc)
+                .min()
+                .unwrap_or(u16::MAX),
             oldest_gpu: rules().filter_map(|rule| rule.oldest_gpu).max(),
             gb_per_job: rules().rev().find_map(|rule| rule.gb_per_job).unwrap_or(1),
-            disk_gb: rules().rev().find_map(|rule| rule.disk_gb).unwrap_or_default(),
+            disk_gb: rules()
+                .rev()
+                .find_map(|rule| rule.disk_gb)
+                .unwrap_or_default(),
             core_minutes: rules().rev().find_map(|rule| rule.core_minutes),
-            seconds_per_file: rules().rev().find_map(|rule| rule.seconds_per_file).unwrap_or_default(),
-            first_use: rules().rev().find_map(|rule| rule.first_use.as_deref()).unwrap_or_default(),
+            seconds_per_file: rules()
+                .rev()
+                .find_map(|rule| rule.seconds_per_file)
+                .unwrap_or_default(),
+            first_use: rules()
+                .rev()
+                .find_map(|rule| rule.first_use.as_deref())
+                .unwrap_or_default(),
             notes: rules().filter_map(|rule| rule.note.clone()).collect(),
             leaves_out: rules().flat_map(|rule| rule.leaves_out.clone()).collect(),
-            tools: merged(rules().flat_map(|rule| &rule.tools).chain(&occasion.project.cmake)),
+            tools: merged(
+                rules()
+                    .flat_map(|rule| &rule.tools)
+                    .chain(&occasion.project.cmake),
+            ),
             companions: merged(rules().flat_map(|rule| &rule.companions)),
             cudnn: rules().rev().find_map(|rule| rule.cudnn.as_deref()),
             mkl: rules().rev().find_map(|rule| rule.mkl.as_deref()),
@@ -161,7 +204,8 @@ mod tests {
                 .iter()
                 .filter(|toolkit| source_builds::compiles("torch", &build.version, toolkit.version))
             {
-                let (torch, cuda, gpus) = (Some(&build.version), toolkit.version, &toolkit.targets[..]);
+                let (torch, cuda, gpus) =
+                    (Some(&build.version), toolkit.version, &toolkit.targets[..]);
                 let recipe = Recipe::new(&Occasion {
                     project: &project,
                     torch,
@@ -171,14 +215,24 @@ mod tests {
                     lean: false,
                 });
                 let about = format!("torch {} with CUDA {cuda}", build.version);
-                assert!(recipe.oldest_gcc <= recipe.newest_gcc.min(toolkit.newest_gcc), "{about}");
+                assert!(
+                    recipe.oldest_gcc <= recipe.newest_gcc.min(toolkit.newest_gcc),
+                    "{about}"
+                );
                 assert!(recipe.compile.contains(&"{dist}".to_owned()), "{about}");
                 assert_eq!(
-                    recipe.tools.iter().filter(|tool| tool.starts_with("cmake")).count(),
+                    recipe
+                        .tools
+                        .iter()
+                        .filter(|tool| tool.starts_with("cmake"))
+                        .count(),
                     1,
                     "{about}"
                 );
-                recipe.tools.iter().for_each(|tool| drop(crate::model::requirement::parse(tool).unwrap()));
+                recipe
+                    .tools
+                    .iter()
+                    .for_each(|tool| drop(crate::model::requirement::parse(tool).unwrap()));
             }
         }
     }

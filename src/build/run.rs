@@ -18,7 +18,12 @@ use crate::error::{Context, Error, Result};
 use crate::{Code, Finding, Machine, Options, Severity, files};
 
 /// These would send flags past the plan.
-const UNSET: [&str; 4] = ["NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN", "CUDAFLAGS"];
+const UNSET: [&str; 4] = [
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_CCBIN",
+    "CUDAFLAGS",
+];
 const FULL: &str = "No space left on device";
 const MAX_ERROR_LINES: usize = 8;
 const MAX_LINE_LEN: u64 = 1 << 16;
@@ -41,12 +46,19 @@ pub(super) struct Runner<'a> {
 type Worked = bool;
 
 fn expand(word: &str) -> String {
-    render(word, str::to_owned, |name| std::env::var(name).unwrap_or_default())
+    render(word, str::to_owned, |name| {
+        std::env::var(name).unwrap_or_default()
+    })
 }
 
 impl<'a> Runner<'a> {
     /// Waits for any other run in `folder`.
-    pub fn new(folder: &Path, helper: &str, machines: &'a [Machine], options: &'a Options) -> Result<Self> {
+    pub fn new(
+        folder: &Path,
+        helper: &str,
+        machines: &'a [Machine],
+        options: &'a Options,
+    ) -> Result<Self> {
         let lock = files::lock(&folder.join("lock")).about(folder.display())?;
         // Where the file system has no locks, they may belong to a run that is alive.
         if files::is_held(&lock) {
@@ -69,17 +81,34 @@ impl<'a> Runner<'a> {
             ("PIP_INDEX_URL", options.index_url.clone()),
             ("PIP_EXTRA_INDEX_URL", joined(&options.extra_index_urls)),
             ("PIP_FIND_LINKS", joined(&options.find_links)),
-            ("PIP_NO_INDEX", (options.no_index || options.offline).then(|| "1".into())),
+            (
+                "PIP_NO_INDEX",
+                (options.no_index || options.offline).then(|| "1".into()),
+            ),
             // A setting for the user's own installs would be refused inside the build's environment.
             ("PIP_USER", Some("0".into())),
             ("PIP_REQUIRE_VIRTUALENV", Some("0".into())),
             ("PIP_DISABLE_PIP_VERSION_CHECK", Some("1".into())),
             ("GIT_TERMINAL_PROMPT", Some("0".into())),
-            (leftovers::FOLDER_VARIABLE, Some(folder.display().to_string())),
+            (
+                leftovers::FOLDER_VARIABLE,
+                Some(folder.display().to_string()),
+            ),
         ];
-        let variables =
-            variables.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-        Ok(Self { options, machines, variables, log, log_path, since: 0, lock, minutes: None })
+        let variables = variables
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+            .collect();
+        Ok(Self {
+            options,
+            machines,
+            variables,
+            log,
+            log_path,
+            since: 0,
+            lock,
+            minutes: None,
+        })
     }
 
     pub fn step(&mut self, step: &Step, watch: Option<&Watch>) -> Result<Worked> {
@@ -88,7 +117,8 @@ impl<'a> Runner<'a> {
             .map(|marker| files::lock(&marker.with_extension("done.lock")).about(marker.display()))
             .transpose()?;
         // A toolchain's marker outlives its folder if the user removes that to make room.
-        let is_whole = |marker: &Path| step.stage != Stage::Provision || marker.with_extension("").is_dir();
+        let is_whole =
+            |marker: &Path| step.stage != Stage::Provision || marker.with_extension("").is_dir();
         if marker.is_some_and(|marker| marker.exists() && is_whole(marker)) {
             return Ok(true);
         }
@@ -101,26 +131,38 @@ impl<'a> Runner<'a> {
                 ))),
             };
         }
-        marker.into_iter().for_each(|marker| drop(std::fs::remove_file(marker)));
+        marker
+            .into_iter()
+            .for_each(|marker| drop(std::fs::remove_file(marker)));
         self.options.report_step(&step.title, 0, 0);
         self.since = self.log.stream_position().about(self.log_path.display())?;
         let worked = match &step.action {
-            Action::Write { path, text } => {
-                files::write_atomically(path.as_ref(), text.as_bytes()).about(path).map(|()| true)?
-            }
+            Action::Write { path, text } => files::write_atomically(path.as_ref(), text.as_bytes())
+                .about(path)
+                .map(|()| true)?,
             Action::Copy { from, to, guard } => {
-                let _held = guard.as_deref().map(files::lock).transpose().about(from.display())?;
+                let _held = guard
+                    .as_deref()
+                    .map(files::lock)
+                    .transpose()
+                    .about(from.display())?;
                 copy_tree(from, to.as_ref()).map(|()| true)?
             }
             Action::PackCmake => unreachable!("`Setup::carry_out` does it"),
             Action::Lint { folder, cuda } => {
-                let compiler = crate::flags::Compiler { cuda: Some(*cuda), ..Default::default() };
-                crate::lint::lint(folder.as_ref(), self.machines, &compiler)?.apply().map(|()| true)?
+                let compiler = crate::flags::Compiler {
+                    cuda: Some(*cuda),
+                    ..Default::default()
+                };
+                crate::lint::lint(folder.as_ref(), self.machines, &compiler)?
+                    .apply()
+                    .map(|()| true)?
             }
             Action::Run { ways, folder } => {
                 let lock = lock.as_ref().unwrap_or(&self.lock);
-                let mut results =
-                    ways.iter().map(|way| self.command(&step.title, way, folder.as_deref(), lock, watch));
+                let mut results = ways
+                    .iter()
+                    .map(|way| self.command(&step.title, way, folder.as_deref(), lock, watch));
                 results
                     .find(|result| !matches!(result, Ok(false)))
                     .unwrap_or(Ok(false))
@@ -145,13 +187,24 @@ impl<'a> Runner<'a> {
         writeln!(
             log,
             "$ {}",
-            words.iter().map(|word| crate::report::command::quote(word)).collect::<Vec<_>>().join(" ")
+            words
+                .iter()
+                .map(|word| crate::report::command::quote(word))
+                .collect::<Vec<_>>()
+                .join(" ")
         )?;
         let (output, input) = io::pipe()?;
         let mut command = Command::new(&words[0]);
-        UNSET.iter().fold(&mut command, |command, name| command.env_remove(name));
+        UNSET
+            .iter()
+            .fold(&mut command, |command, name| command.env_remove(name));
         let stdin = leftovers::holding(lock)?;
-        command.args(&words[1..]).envs(&self.variables).stdin(stdin).stdout(input.try_clone()?).stderr(input);
+        command
+            .args(&words[1..])
+            .envs(&self.variables)
+            .stdin(stdin)
+            .stdout(input.try_clone()?)
+            .stderr(input);
         if let Some(folder) = folder {
             std::fs::create_dir_all(folder)?;
             command.current_dir(folder);
@@ -175,8 +228,13 @@ impl<'a> Runner<'a> {
 
     fn copy_output(&self, title: &str, output: impl Read) -> io::Result<()> {
         let (mut output, mut line) = (BufReader::new(output), Vec::new());
-        let (began, mut pace, mut shown) = (Instant::now(), Pace::new(self.minutes), title.to_owned());
-        while (&mut output).take(MAX_LINE_LEN).read_until(b'\n', &mut line)? > 0 {
+        let (began, mut pace, mut shown) =
+            (Instant::now(), Pace::new(self.minutes), title.to_owned());
+        while (&mut output)
+            .take(MAX_LINE_LEN)
+            .read_until(b'\n', &mut line)?
+            > 0
+        {
             (&self.log).write_all(&line)?;
             if let Some((done, total)) = progress(&line) {
                 if let Some(news) = pace.news(done, total, began.elapsed()) {
@@ -199,10 +257,27 @@ impl<'a> Runner<'a> {
     /// The first lines of the latest step that report an error, or else its last ones.
     pub fn errors(&self) -> Vec<String> {
         let (mut errors, mut last) = (Vec::new(), std::collections::VecDeque::new());
-        for line in self.output().into_iter().flat_map(|output| output.split(b'\n')).map_while(Result::ok) {
-            let line: String = String::from_utf8_lossy(&line).trim().chars().take(240).collect();
-            let signs =
-                ["error:", "Error:", "ERROR:", " error ", "fatal", "CMake Error", "curl: (", "critical "];
+        for line in self
+            .output()
+            .into_iter()
+            .flat_map(|output| output.split(b'\n'))
+            .map_while(Result::ok)
+        {
+            let line: String = String::from_utf8_lossy(&line)
+                .trim()
+                .chars()
+                .take(240)
+                .collect();
+            let signs = [
+                "error:",
+                "Error:",
+                "ERROR:",
+                " error ",
+                "fatal",
+                "CMake Error",
+                "curl: (",
+                "critical ",
+            ];
             if errors.len() < MAX_ERROR_LINES
                 && signs.iter().any(|sign| line.contains(sign))
                 && !line.starts_with("$ ")
@@ -213,20 +288,33 @@ impl<'a> Runner<'a> {
             last.extend(Some(line).filter(|line| !line.is_empty()));
             last.drain(..last.len().saturating_sub(MAX_ERROR_LINES));
         }
-        if errors.is_empty() { last.into() } else { errors }
+        if errors.is_empty() {
+            last.into()
+        } else {
+            errors
+        }
     }
 
     fn failure(&self, step: &Step) -> Built {
-        let explained =
-            self.output().ok().and_then(|output| crate::explain(output, self.machines.first()).ok());
+        let explained = self
+            .output()
+            .ok()
+            .and_then(|output| crate::explain(output, self.machines.first()).ok());
         let mut findings = explained
             .filter(crate::Explanation::names_a_cause)
             .map(|explanation| explanation.first.findings)
             .unwrap_or_default();
         // A log names releases and GPUs, and a verdict on some published build says nothing about this
         // failure.
-        let causes = [Code::HostCompiler, Code::BuildTool, Code::ToolkitLacksArch, Code::ToolkitMismatch];
-        findings.retain(|finding| finding.severity == Severity::Error && causes.contains(&finding.code));
+        let causes = [
+            Code::HostCompiler,
+            Code::BuildTool,
+            Code::ToolkitLacksArch,
+            Code::ToolkitMismatch,
+        ];
+        findings.retain(|finding| {
+            finding.severity == Severity::Error && causes.contains(&finding.code)
+        });
         if step.stage == Stage::Provision {
             let finding = Finding::new(
                 Code::BuildTool,
@@ -242,28 +330,45 @@ impl<'a> Runner<'a> {
         // Few tools say so when the disk is full, and the log may have had no room for their words.
         let errors = self.errors();
         let mut blames_compiler = step.tests_compiler;
-        let probe =
-            files::temporary_beside(&self.log_path).and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
+        let probe = files::temporary_beside(&self.log_path)
+            .and_then(|mut file| file.write_all(&vec![0; 1 << 20]));
         if probe.is_err_and(|error| {
-            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            matches!(
+                error.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            )
         }) || errors.iter().any(|line| line.contains(FULL))
         {
             blames_compiler = false;
             let message = format!("{}: {FULL}.", self.log_path.with_file_name("").display());
             findings = vec![
-                Finding::new(Code::BuildTool, Severity::Error, "disk", message)
-                    .fix("Make room, or point KERNELFIT_CACHE_DIR at a larger disk, and run it again", None),
+                Finding::new(Code::BuildTool, Severity::Error, "disk", message).fix(
+                    "Make room, or point KERNELFIT_CACHE_DIR at a larger disk, and run it again",
+                    None,
+                ),
             ];
         }
-        Built { failed: Some(step.title.clone()), errors, findings, blames_compiler, ..Built::default() }
+        Built {
+            failed: Some(step.title.clone()),
+            errors,
+            findings,
+            blames_compiler,
+            ..Built::default()
+        }
     }
 }
 
 /// Ninja's `[12/340]` or Make's `[ 45%]`.
 fn progress(line: &[u8]) -> Option<(u64, u64)> {
-    let inside = line.trim_ascii_start().strip_prefix(b"[")?.split(|&byte| byte == b']').next()?;
+    let inside = line
+        .trim_ascii_start()
+        .strip_prefix(b"[")?
+        .split(|&byte| byte == b']')
+        .next()?;
     let inside = std::str::from_utf8(inside).ok()?.trim();
-    let (done, total) = inside.split_once('/').or_else(|| Some((inside.strip_suffix('%')?, "100")))?;
+    let (done, total) = inside
+        .split_once('/')
+        .or_else(|| Some((inside.strip_suffix('%')?, "100")))?;
     Some((done.parse().ok()?, total.parse().ok()?))
 }
 
@@ -272,8 +377,10 @@ impl BuildPlan {
     ///
     /// A step that fails is no `Err`: the answer then names it, with the diagnosis.
     pub fn run(&self, output: &Path, until: Option<Stage>, options: &Options) -> Result<Built> {
-        let setup =
-            self.setup.as_ref().ok_or_else(|| Error::new(format!("{} cannot be built", self.project)))?;
+        let setup = self
+            .setup
+            .as_ref()
+            .ok_or_else(|| Error::new(format!("{} cannot be built", self.project)))?;
         if setup.folder != setup.inner.work {
             return Err(Error::new(format!(
                 "a build for {} does not run on this machine",
@@ -285,10 +392,17 @@ impl BuildPlan {
             // Hours later would be a bad time to learn that the wheel cannot be written.
             files::temporary_beside(&output.join("wheel")).about(output.display())?;
         }
-        let mut runner =
-            Runner::new(setup.folder.as_ref(), &setup.inner.helper, &setup.inner.machines, options)?;
+        let mut runner = Runner::new(
+            setup.folder.as_ref(),
+            &setup.inner.helper,
+            &setup.inner.machines,
+            options,
+        )?;
         let built = setup.carry_out(&mut runner, output, until)?;
-        Ok(Built { log: Some(runner.log_path), ..built })
+        Ok(Built {
+            log: Some(runner.log_path),
+            ..built
+        })
     }
 }
 
@@ -304,15 +418,19 @@ impl Setup {
             .take_while(|steps| until.is_none_or(|last| steps[0].stage <= last))
         {
             if stage[0].stage > Stage::Provision {
-                runner
-                    .variables
-                    .extend(self.variables.iter().map(|(name, value)| (name.clone(), expand(value))));
+                runner.variables.extend(
+                    self.variables
+                        .iter()
+                        .map(|(name, value)| (name.clone(), expand(value))),
+                );
             }
             let watch = Watch::new(folder, &self.inner.machines);
             for step in stage {
                 if matches!(step.action, Action::PackCmake) {
                     self.pack_cmake(runner)?;
-                } else if !runner.step(step, Some(&watch).filter(|_| step.stage == Stage::Compile))? {
+                } else if !runner
+                    .step(step, Some(&watch).filter(|_| step.stage == Stage::Compile))?
+                {
                     return Ok(watch.verdict().unwrap_or_else(|| runner.failure(step)));
                 }
             }
@@ -323,7 +441,11 @@ impl Setup {
                 return Ok(wrong);
             }
         }
-        if until.is_some() { Ok(Built::default()) } else { self.finish(runner, output) }
+        if until.is_some() {
+            Ok(Built::default())
+        } else {
+            self.finish(runner, output)
+        }
     }
 }
 
@@ -331,7 +453,10 @@ impl Setup {
 mod tests {
     #[test]
     fn progress_is_read_from_ninja_and_make() {
-        assert_eq!(super::progress(b"  [12/340] Building CUDA object"), Some((12, 340)));
+        assert_eq!(
+            super::progress(b"  [12/340] Building CUDA object"),
+            Some((12, 340))
+        );
         assert_eq!(super::progress(b"[ 45%] Linking"), Some((45, 100)));
         assert_eq!(super::progress(b"[notice] a/b"), None);
     }

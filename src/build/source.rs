@@ -57,27 +57,48 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
             identity: None,
         })));
     }
-    let is_address = word.split_once("://").is_some_and(|(scheme, _)| !scheme.contains([' ', '@']))
+    let is_address = word
+        .split_once("://")
+        .is_some_and(|(scheme, _)| !scheme.contains([' ', '@']))
         || word.starts_with("git@");
     let is_archive = [".tar.gz", ".tgz", ".zip", ".tar.bz2", ".whl"]
         .iter()
-        .any(|suffix| word.split(['#', '?']).next().is_some_and(|name| name.ends_with(suffix)));
+        .any(|suffix| {
+            word.split(['#', '?'])
+                .next()
+                .is_some_and(|name| name.ends_with(suffix))
+        });
     if is_address && !is_archive {
-        return Source::of_git(word, options).map(Box::new).map(Named::Files);
+        return Source::of_git(word, options)
+            .map(Box::new)
+            .map(Named::Files);
     }
-    if is_address || path.exists() || !word.contains('@') && (is_archive || word.contains(['/', '\\'])) {
+    if is_address
+        || path.exists()
+        || !word.contains('@') && (is_archive || word.contains(['/', '\\']))
+    {
         return Source::of_sdist(Link::new(http::parse_location(word)?), options)
             .map(Box::new)
             .map(Named::Files);
     }
     let requirement = requirement::parse(word)?;
-    let (name, bounds) = (known::canonical(requirement.name.as_ref()), requirement::bounds(&requirement));
+    let (name, bounds) = (
+        known::canonical(requirement.name.as_ref()),
+        requirement::bounds(&requirement),
+    );
     match &requirement.version_or_url {
         Some(VersionOrUrl::Url(url)) => locate(url.as_str(), options),
-        _ if name == "torch" || companions::named(&name).is_some() => Ok(Named::Release(name, bounds)),
-        _ => Source::of_sdist(Index::new(options)?.sdist(requirement.name.as_ref(), &bounds)?.link, options)
-            .map(Box::new)
-            .map(Named::Files),
+        _ if name == "torch" || companions::named(&name).is_some() => {
+            Ok(Named::Release(name, bounds))
+        }
+        _ => Source::of_sdist(
+            Index::new(options)?
+                .sdist(requirement.name.as_ref(), &bounds)?
+                .link,
+            options,
+        )
+        .map(Box::new)
+        .map(Named::Files),
     }
 }
 
@@ -102,9 +123,17 @@ pub(super) fn shown_repository(address: &str) -> String {
 
 impl Source {
     pub fn of_release(name: &str, version: &pep440_rs::Version) -> Self {
-        let repository = companions::named(name).map_or("pytorch", |companion| companion.repository);
+        let repository =
+            companions::named(name).map_or("pytorch", |companion| companion.repository);
         let address = format!("https://github.com/pytorch/{repository}");
-        Self { origin: Origin::Git { address, revision: format!("v{version}") }, files: None, identity: None }
+        Self {
+            origin: Origin::Git {
+                address,
+                revision: format!("v{version}"),
+            },
+            files: None,
+            identity: None,
+        }
     }
 
     /// For messages and the wheel's record, which leaves this machine: no folders and no credentials.
@@ -112,23 +141,36 @@ impl Source {
         match &self.origin {
             Origin::Folder(path) => name_of(path).into_owned(),
             Origin::Sdist(link) => link.file_name(),
-            Origin::Git { address, revision } => format!("{}@{revision}", shown_repository(address)),
+            Origin::Git { address, revision } => {
+                format!("{}@{revision}", shown_repository(address))
+            }
         }
     }
 
     fn of_git(word: &str, options: &Options) -> Result<Self> {
-        let word = word.strip_prefix("git+").unwrap_or(word).split('#').next().unwrap_or_default();
+        let word = word
+            .strip_prefix("git+")
+            .unwrap_or(word)
+            .split('#')
+            .next()
+            .unwrap_or_default();
         // An @ before the path belongs to the user's name.
         let after_scheme = word.find("://").map_or(0, |at| at + 3);
-        let path_start = word[after_scheme..].find('/').map_or(word.len(), |at| after_scheme + at);
-        let (address, revision) = word[path_start..]
-            .find('@')
-            .map_or((word, "HEAD"), |at| (&word[..path_start + at], &word[path_start + at + 1..]));
+        let path_start = word[after_scheme..]
+            .find('/')
+            .map_or(word.len(), |at| after_scheme + at);
+        let (address, revision) = word[path_start..].find('@').map_or((word, "HEAD"), |at| {
+            (&word[..path_start + at], &word[path_start + at + 1..])
+        });
         let label = format!("{}@{revision}", shown_repository(address));
         if revision.is_empty() || revision.starts_with('-') || address.starts_with('-') {
-            return Err(Error::new(format!("{label}: not a repository and revision")));
+            return Err(Error::new(format!(
+                "{label}: not a repository and revision"
+            )));
         }
-        let folder = Cache::new(options).room(ROOM)?.join(format!("git-{}", fingerprint(&label)));
+        let folder = Cache::new(options)
+            .room(ROOM)?
+            .join(format!("git-{}", fingerprint(&label)));
         let lock = files::lock(&lock_of(&folder)).about(folder.display())?;
         std::fs::create_dir_all(&folder).about(folder.display())?;
         if files::is_held(&lock) {
@@ -164,11 +206,16 @@ impl Source {
                 )));
             }
             true => {}
-            false => checkout(address, revision).iter().try_for_each(|command| git(command).map(drop))?,
+            false => checkout(address, revision)
+                .iter()
+                .try_for_each(|command| git(command).map(drop))?,
         }
         let identity = Some(git(&words(["git", "rev-parse", "HEAD"]))?);
         Ok(Self {
-            origin: Origin::Git { address: address.into(), revision: revision.into() },
+            origin: Origin::Git {
+                address: address.into(),
+                revision: revision.into(),
+            },
             files: Some(folder),
             identity,
         })
@@ -181,15 +228,17 @@ impl Source {
                 .with_hint("`kernelfit retarget` works on wheels"));
         }
         let path = Index::new(options)?.fetcher.keep(&link)?;
-        let (_, sha256) =
-            files::open(&path).and_then(|file| digest(file, io::sink())).about(path.display())?;
+        let (_, sha256) = files::open(&path)
+            .and_then(|file| digest(file, io::sink()))
+            .about(path.display())?;
         let sha256 = crate::sources::cache::hex(&sha256);
         let folder = Cache::new(options).room(ROOM)?.join(&sha256[..12]);
         let _lock = files::lock(&lock_of(&folder)).about(folder.display())?;
         if !folder.is_dir() {
             let unfinished = folder.with_extension("part");
             let _ = std::fs::remove_dir_all(&unfinished);
-            let unpacked = unpack(&path, &unfinished).and_then(|()| std::fs::rename(&unfinished, &folder));
+            let unpacked =
+                unpack(&path, &unfinished).and_then(|()| std::fs::rename(&unfinished, &folder));
             unpacked
                 .inspect_err(|_| drop(std::fs::remove_dir_all(&unfinished)))
                 .about(format_args!("unpacking {label}"))?;
@@ -199,6 +248,10 @@ impl Source {
             _ => folder,
         };
         link.sha256 = Some(sha256.clone());
-        Ok(Self { origin: Origin::Sdist(link), files: Some(root), identity: Some(sha256) })
+        Ok(Self {
+            origin: Origin::Sdist(link),
+            files: Some(root),
+            identity: Some(sha256),
+        })
     }
 }

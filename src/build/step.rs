@@ -112,7 +112,14 @@ pub(crate) fn words<S: ToString>(words: impl IntoIterator<Item = S>) -> Vec<Stri
 
 impl Step {
     pub(crate) fn new(stage: Stage, title: impl Into<String>, action: Action) -> Self {
-        Self { stage, title: title.into(), action, marker: None, optional: false, tests_compiler: false }
+        Self {
+            stage,
+            title: title.into(),
+            action,
+            marker: None,
+            optional: false,
+            tests_compiler: false,
+        }
     }
 
     pub(crate) fn run(
@@ -121,14 +128,27 @@ impl Step {
         command: Vec<String>,
         folder: Option<&str>,
     ) -> Self {
-        Self::new(stage, title, Action::Run { ways: vec![command], folder: folder.map(str::to_owned) })
+        Self::new(
+            stage,
+            title,
+            Action::Run {
+                ways: vec![command],
+                folder: folder.map(str::to_owned),
+            },
+        )
     }
 
     pub(crate) fn testing_compiler(self) -> Self {
-        Self { tests_compiler: true, ..self }
+        Self {
+            tests_compiler: true,
+            ..self
+        }
     }
 
     pub(crate) fn once(self, marker: String) -> Self {
-        Self { marker: Some(marker), ..self }
+        Self {
+            marker: Some(marker),
+            ..self
+        }
     }
 }

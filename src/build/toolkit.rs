@@ -41,7 +41,11 @@ impl Located {
 
     pub fn fetched(name: &str, version: impl ToString, within: &str, provision: Provision) -> Self {
         let tool = Tool::new(name, version, provision.origin());
-        Self { path: format!("{}{within}", provision.folder), tool, provision: Some(provision) }
+        Self {
+            path: format!("{}{within}", provision.folder),
+            tool,
+            provision: Some(provision),
+        }
     }
 }
 
@@ -52,9 +56,12 @@ pub(super) fn named(home: &Path) -> Result<(&'static Toolkit, PathBuf)> {
         .filter(|root| toolkits::nvcc_in(root).is_file())
         .and_then(|root| toolkits::version_of(root));
     let toolkit = version.and_then(facts::toolkit);
-    toolkit
-        .map(|toolkit| (toolkit, root))
-        .ok_or_else(|| Error::new(format!("{}: it has no bin/nvcc of a known CUDA release", home.display())))
+    toolkit.map(|toolkit| (toolkit, root)).ok_or_else(|| {
+        Error::new(format!(
+            "{}: it has no bin/nvcc of a known CUDA release",
+            home.display()
+        ))
+    })
 }
 
 pub(super) struct Need<'a> {
@@ -66,11 +73,16 @@ pub(super) struct Need<'a> {
 
 /// Those of `releases` that some toolkit compiles for the GPUs and their drivers. The ones that are known to
 /// build come first, and otherwise the order is kept.
-pub(super) fn torches_to_build<'v>(releases: &[&'v Version], demand: &CompileTargets) -> Vec<&'v Version> {
+pub(super) fn torches_to_build<'v>(
+    releases: &[&'v Version],
+    demand: &CompileTargets,
+) -> Vec<&'v Version> {
     let gpus = demand.capabilities();
     let mut possible = releases.to_vec();
     possible.retain(|release| {
-        compiling("torch", release, &gpus).iter().any(|toolkit| demand.driver_accepts(toolkit))
+        compiling("torch", release, &gpus)
+            .iter()
+            .any(|toolkit| demand.driver_accepts(toolkit))
     });
     possible.sort_by_key(|release| !is_known_to_build("torch", release, &gpus));
     possible
@@ -79,9 +91,11 @@ pub(super) fn torches_to_build<'v>(releases: &[&'v Version], demand: &CompileTar
 impl Need<'_> {
     fn project_accepts(&self, toolkit: &Toolkit) -> bool {
         match (self.project.kind, &self.project.version, self.torch) {
-            (Kind::Torch, Some(release), _) => compiling("torch", release, &self.demand.capabilities())
-                .iter()
-                .any(|other| other.version == toolkit.version),
+            (Kind::Torch, Some(release), _) => {
+                compiling("torch", release, &self.demand.capabilities())
+                    .iter()
+                    .any(|other| other.version == toolkit.version)
+            }
             (_, _, Some(torch)) => suits_host(toolkit.version, torch.cuda),
             _ => true,
         }
@@ -103,22 +117,31 @@ impl Need<'_> {
             let mut finding = demand.refusal(only);
             if !knowing.is_empty() && !knowing.iter().any(|toolkit| self.project_accepts(toolkit)) {
                 let deeper = self.project_refusal(None);
-                (finding.message, finding.fixes) =
-                    (format!("{} {}", finding.message, deeper.message), deeper.fixes);
+                (finding.message, finding.fixes) = (
+                    format!("{} {}", finding.message, deeper.message),
+                    deeper.fixes,
+                );
             }
             return Err(Box::new(finding));
         }
         fitting.retain(|toolkit| self.project_accepts(toolkit));
-        let Some(&oldest) = fitting.first() else { return Err(Box::new(self.project_refusal(only))) };
+        let Some(&oldest) = fitting.first() else {
+            return Err(Box::new(self.project_refusal(only)));
+        };
         fitting.retain(|toolkit| demand.driver_accepts(toolkit));
         if fitting.is_empty() {
             let finding = demand.driver_refusal(oldest);
             // The older toolkits that it names are of no use to a project that takes none of them.
-            let has_other = demand.serving().any(|toolkit| self.project_accepts(toolkit));
+            let has_other = demand
+                .serving()
+                .any(|toolkit| self.project_accepts(toolkit));
             return Err(Box::new(if has_other {
                 finding
             } else {
-                self.add_nearest(Finding { fixes: vec![demand.driver_update(oldest)], ..finding })
+                self.add_nearest(Finding {
+                    fixes: vec![demand.driver_update(oldest)],
+                    ..finding
+                })
             }));
         }
         if let Some((toolkit, Some(home))) = stated {
@@ -127,29 +150,63 @@ impl Need<'_> {
         // conda and pip also install an nvcc without the libraries' headers.
         let is_whole =
             |root: &Path| !self.project.needs_libraries || root.join("include/cusparse.h").exists();
-        for (version, root) in self.builder.toolkits().into_iter().filter(|(_, root)| is_whole(root)) {
-            if let Some(toolkit) = facts::toolkit(version)
-                .filter(|found| fitting.iter().any(|toolkit| toolkit.version == found.version))
-            {
+        for (version, root) in self
+            .builder
+            .toolkits()
+            .into_iter()
+            .filter(|(_, root)| is_whole(root))
+        {
+            if let Some(toolkit) = facts::toolkit(version).filter(|found| {
+                fitting
+                    .iter()
+                    .any(|toolkit| toolkit.version == found.version)
+            }) {
                 return Ok((toolkit, Located::found("CUDA", version, &root)));
             }
         }
-        let preference = |toolkit: &Toolkit| demand.preference(toolkit, self.torch.map(|torch| torch.cuda));
-        let newest = fitting.iter().copied().max_by_key(|toolkit| preference(toolkit)).unwrap_or(oldest);
+        let preference =
+            |toolkit: &Toolkit| demand.preference(toolkit, self.torch.map(|torch| torch.cuda));
+        let newest = fitting
+            .iter()
+            .copied()
+            .max_by_key(|toolkit| preference(toolkit))
+            .unwrap_or(oldest);
         if self.builder.is_windows() && !self.builder.is_here {
-            let variable = format!("CUDA_PATH_V{}_{}", newest.version.major, newest.version.minor);
-            let tool = Tool::new("CUDA", newest.version, format!("must be installed, in %{variable}%"));
-            return Ok((newest, Located { path: super::step::variable(&variable), tool, provision: None }));
+            let variable = format!(
+                "CUDA_PATH_V{}_{}",
+                newest.version.major, newest.version.minor
+            );
+            let tool = Tool::new(
+                "CUDA",
+                newest.version,
+                format!("must be installed, in %{variable}%"),
+            );
+            return Ok((
+                newest,
+                Located {
+                    path: super::step::variable(&variable),
+                    tool,
+                    provision: None,
+                },
+            ));
         }
         let provisions = fitting.iter().filter_map(|&toolkit| {
-            Some((toolkit, Provision::toolkit(self.builder, toolkit.version, self.project.needs_libraries)?))
+            Some((
+                toolkit,
+                Provision::toolkit(self.builder, toolkit.version, self.project.needs_libraries)?,
+            ))
         });
         match provisions.max_by_key(|(toolkit, provision)| {
-            (provision.is_done(), provision.is_packaged(), preference(toolkit))
+            (
+                provision.is_done(),
+                provision.is_packaged(),
+                preference(toolkit),
+            )
         }) {
-            Some((toolkit, provision)) => {
-                Ok((toolkit, Located::fetched("CUDA", toolkit.version, "", provision)))
-            }
+            Some((toolkit, provision)) => Ok((
+                toolkit,
+                Located::fetched("CUDA", toolkit.version, "", provision),
+            )),
             None => {
                 let range = range_in_words(fitting).unwrap_or_default();
                 let message = format!(
@@ -185,18 +242,31 @@ impl Need<'_> {
                         .is_some_and(|own| source_builds::compiles("torch", own, toolkit.version))
                 };
                 let range = range_in_words(TOOLKITS.iter().filter(compiles));
-                format!("{} compiles with {}", self.project.title(), range.unwrap_or_default())
+                format!(
+                    "{} compiles with {}",
+                    self.project.title(),
+                    range.unwrap_or_default()
+                )
             }
         };
-        let error = |code, message| Finding::new(code, Severity::Error, &self.project.name, message);
-        if let (Some(stated), Some(usable)) =
-            (stated, range_in_words(demand.compiling().filter(|toolkit| self.project_accepts(toolkit))))
-        {
+        let error =
+            |code, message| Finding::new(code, Severity::Error, &self.project.name, message);
+        if let (Some(stated), Some(usable)) = (
+            stated,
+            range_in_words(
+                demand
+                    .compiling()
+                    .filter(|toolkit| self.project_accepts(toolkit)),
+            ),
+        ) {
             return error(
                 Code::ToolkitMismatch,
                 format!("{subject}, so CUDA {} will not do.", stated.version),
             )
-            .fix(format!("Use {usable}, or leave the choice to kernelfit"), None);
+            .fix(
+                format!("Use {usable}, or leave the choice to kernelfit"),
+                None,
+            );
         }
         let oldest = demand.capabilities()[0];
         if source_builds::eras("torch").all(|era| oldest < era.oldest_gpu) {
@@ -206,7 +276,10 @@ impl Need<'_> {
             );
         }
         let needed = range_in_words(demand.compiling()).unwrap_or_default();
-        let finding = error(Code::ToolkitLacksArch, format!("{subject}, and {gpus} needs {needed}."));
+        let finding = error(
+            Code::ToolkitLacksArch,
+            format!("{subject}, and {gpus} needs {needed}."),
+        );
         self.add_nearest(finding)
     }
 
@@ -214,8 +287,13 @@ impl Need<'_> {
     fn add_nearest(&self, finding: Finding) -> Finding {
         let demand = self.demand;
         if self.torch.is_some() {
-            let suits = |cuda| demand.serving().any(|toolkit| suits_host(toolkit.version, cuda));
-            let Some(build) = releases().find(|build| build.variant.cuda().is_some_and(suits)) else {
+            let suits = |cuda| {
+                demand
+                    .serving()
+                    .any(|toolkit| suits_host(toolkit.version, cuda))
+            };
+            let Some(build) = releases().find(|build| build.variant.cuda().is_some_and(suits))
+            else {
                 return finding;
             };
             let other_torch = format!(
@@ -223,17 +301,22 @@ impl Need<'_> {
                 build.version
             );
             let resolve = Command::run("kernelfit resolve torch").with_gpus(demand.capabilities());
-            return finding
-                .fix(other_torch, None)
-                .fix("Or first install a torch that runs on the GPU", resolve.to_string());
+            return finding.fix(other_torch, None).fix(
+                "Or first install a torch that runs on the GPU",
+                resolve.to_string(),
+            );
         }
         if self.project.kind != Kind::Torch {
             return finding;
         }
         let all: Vec<_> = releases().map(|build| &build.version).collect();
         let possible = torches_to_build(&all, demand);
-        let older = possible.iter().find(|version| Some(**version) < self.project.version.as_ref());
-        let Some(version) = older.or(possible.iter().min()) else { return finding };
+        let older = possible
+            .iter()
+            .find(|version| Some(**version) < self.project.version.as_ref());
+        let Some(version) = older.or(possible.iter().min()) else {
+            return finding;
+        };
         let build = Command::run("kernelfit build")
             .with(format!("torch=={version}"))
             .with_gpus(demand.capabilities());

@@ -32,16 +32,29 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub fn new(folder: &'a Path, machines: &'a [Machine]) -> Self {
-        let watch = Self { folder, machines, earlier: HashSet::new(), wrong: OnceLock::new() };
-        Self { earlier: watch.objects().collect(), ..watch }
+        let watch = Self {
+            folder,
+            machines,
+            earlier: HashSet::new(),
+            wrong: OnceLock::new(),
+        };
+        Self {
+            earlier: watch.objects().collect(),
+            ..watch
+        }
     }
 
     /// `None` for a file that is half written, has no kernels, or is meant for one GPU alone.
     fn judge(&self, path: &Path) -> Option<Report> {
-        let binary = kernelfit_fatbin::scan(&std::fs::File::open(path).ok()?, Default::default()).ok()?;
+        let binary =
+            kernelfit_fatbin::scan(&std::fs::File::open(path).ok()?, Default::default()).ok()?;
         let library = Library::of(&name_of(path), &binary, false)?;
         Plan::new(&library, false).filter(|plan| !plan.is_for_one_architecture())?;
-        let package = Package { name: library.path.clone(), libraries: vec![library], ..Package::default() };
+        let package = Package {
+            name: library.path.clone(),
+            libraries: vec![library],
+            ..Package::default()
+        };
         // A machine that builds for a card need not have its driver working.
         let machines: Vec<_> = self.machines.iter().map(Machine::as_target).collect();
         Some(advise_alone(package, &machines))
@@ -53,16 +66,25 @@ impl<'a> Watch<'a> {
             name.starts_with("CompilerId") || ["CMakeScratch", "CMakeTmp", ".git"].contains(&name)
         };
         let is_ours = |entry: &walkdir::DirEntry| {
-            entry.depth() == 1 && ["python", "cuda", "trial"].iter().any(|name| entry.file_name() == *name)
+            entry.depth() == 1
+                && ["python", "cuda", "trial"]
+                    .iter()
+                    .any(|name| entry.file_name() == *name)
         };
         let entries = walkdir::WalkDir::new(self.folder)
             .into_iter()
             .filter_entry(move |entry| !is_trial(&name_of(entry.path())) && !is_ours(entry));
         let is_object = |entry: &walkdir::DirEntry| {
-            entry.path().extension().is_some_and(|suffix| suffix == "o" || suffix == "obj")
+            entry
+                .path()
+                .extension()
+                .is_some_and(|suffix| suffix == "o" || suffix == "obj")
         };
         let object = |entry: walkdir::DirEntry| {
-            entry.metadata().ok().map(|data| (entry.into_path(), data.len(), data.modified().ok()))
+            entry
+                .metadata()
+                .ok()
+                .map(|data| (entry.into_path(), data.len(), data.modified().ok()))
         };
         entries.flatten().filter(is_object).filter_map(object)
     }
@@ -94,28 +116,41 @@ impl<'a> Watch<'a> {
     /// Why it ended the build, if it did.
     pub fn verdict(&self) -> Option<Built> {
         let (path, report) = self.wrong.get()?;
-        Some(stopped(format!("Compile: stopped early, as {} lacks the GPU", name_of(path)), report))
+        Some(stopped(
+            format!("Compile: stopped early, as {} lacks the GPU", name_of(path)),
+            report,
+        ))
     }
 
     pub fn judge_probe(&self, probe: &Path) -> Option<Built> {
         let title = "Preflight: the tiny kernel would not run on the GPU".to_owned();
         match self.judge(probe) {
             Some(report) => (!report.verdict.runs()).then(|| stopped(title, &report)),
-            None => Some(Built { failed: Some(title), ..Built::default() }),
+            None => Some(Built {
+                failed: Some(title),
+                ..Built::default()
+            }),
         }
     }
 }
 
 fn stopped(title: String, report: &Report) -> Built {
-    Built { failed: Some(title), findings: causes(report), ..Built::default() }
+    Built {
+        failed: Some(title),
+        findings: causes(report),
+        ..Built::default()
+    }
 }
 
 /// The usual fix is to build, which has just been tried.
 pub(super) fn causes(report: &Report) -> Vec<crate::Finding> {
     let advise = |finding: &crate::Finding| {
-        let fix =
-            "The project calls an nvcc of its own, or ships binaries. In its folder, this shows its flags";
-        crate::Finding { fixes: Vec::new(), ..finding.clone() }.fix(fix, "kernelfit lint".to_owned())
+        let fix = "The project calls an nvcc of its own, or ships binaries. In its folder, this shows its flags";
+        crate::Finding {
+            fixes: Vec::new(),
+            ..finding.clone()
+        }
+        .fix(fix, "kernelfit lint".to_owned())
     };
     report.findings.iter().map(advise).collect()
 }

@@ -41,7 +41,12 @@ static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
     builds.sort_by_cached_key(|build| {
         let usual = default_declared(build.name(), &build.version, Platform::LinuxX86_64);
         let is_usual = usual.is_some_and(|row| row.variant() == build.variant);
-        Reverse((build.version.clone(), build.channel, is_usual, build.variant))
+        Reverse((
+            build.version.clone(),
+            build.channel,
+            is_usual,
+            build.variant,
+        ))
     });
     builds
 });
@@ -54,17 +59,33 @@ pub(crate) fn of(lead: &str) -> impl DoubleEndedIterator<Item = &'static Build> 
 fn add_declared(family: &'static Family, builds: &mut Vec<Build>) {
     let publishing = family.publishing();
     for row in DECLARED.iter().filter(|row| row.name == family.lead()) {
-        let build = Build::new(family, &row.version, row.variant(), row.platform, row.channel);
-        let build = Build { declared: Some(row), ..build };
+        let build = Build::new(
+            family,
+            &row.version,
+            row.variant(),
+            row.platform,
+            row.channel,
+        );
+        let build = Build {
+            declared: Some(row),
+            ..build
+        };
         if publishing.is_also_on_conda(&build.key()) {
-            builds.push(Build { channel: Channel::OWN_CONDA, ..build.clone() });
+            builds.push(Build {
+                channel: Channel::OWN_CONDA,
+                ..build.clone()
+            });
         }
         builds.push(build);
     }
 }
 
 fn add_default(family: &'static Family, builds: &mut Vec<Build>) {
-    for listed in MEASURED.listed.iter().filter(|listed| listed.name == family.lead()) {
+    for listed in MEASURED
+        .listed
+        .iter()
+        .filter(|listed| listed.name == family.lead())
+    {
         let (name, version, platform) = (family.lead(), &listed.version, listed.platform);
         let declared = default_declared(name, version, platform);
         let variant = if let Some(row) = declared {
@@ -77,7 +98,10 @@ fn add_default(family: &'static Family, builds: &mut Vec<Build>) {
         } else {
             continue;
         };
-        builds.push(Build { declared, ..Build::new(family, version, variant, platform, Channel::Default) });
+        builds.push(Build {
+            declared,
+            ..Build::new(family, version, variant, platform, Channel::Default)
+        });
     }
 }
 
@@ -88,14 +112,27 @@ fn add_conda_forge(family: &'static Family, builds: &mut Vec<Build>) {
         }
         // The build string of pytorch-2.5.1-cuda118_py310h920319e_303.conda starts with the variant.
         let build = origin.file.rsplit("-cuda").next().unwrap_or_default();
-        let digits = build.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        let digits = build
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .unwrap_or_default();
         let (version, platform) = (&origin.listed.version, origin.listed.platform);
         let variant = Variant::built_with(crate::CudaVersion::from_tag(digits));
-        builds.push(Build::new(family, version, variant, platform, Channel::CondaForge));
+        builds.push(Build::new(
+            family,
+            version,
+            variant,
+            platform,
+            Channel::CondaForge,
+        ));
     }
 }
 
-fn default_declared(name: &str, version: &Version, platform: Platform) -> Option<&'static Declared<'static>> {
+fn default_declared(
+    name: &str,
+    version: &Version,
+    platform: Platform,
+) -> Option<&'static Declared<'static>> {
     DECLARED.iter().find(|row| {
         row.is_default
             && row.platform == platform
@@ -104,7 +141,12 @@ fn default_declared(name: &str, version: &Version, platform: Platform) -> Option
     })
 }
 
-fn row(name: &str, version: &Version, platform: Platform, channel: &str) -> Option<&'static Row<'static>> {
+fn row(
+    name: &str,
+    version: &Version,
+    platform: Platform,
+    channel: &str,
+) -> Option<&'static Row<'static>> {
     MEASURED.rows_of(name, version).iter().find(|row| {
         let listed = &row.origin.listed;
         listed.platform == platform
@@ -130,7 +172,15 @@ impl Build {
         platform: Platform,
         channel: Channel,
     ) -> Self {
-        Self { family, version: version.clone(), variant, platform, channel, declared: None, fresh: None }
+        Self {
+            family,
+            version: version.clone(),
+            variant,
+            platform,
+            channel,
+            declared: None,
+            fresh: None,
+        }
     }
 
     /// The package that leads it.
@@ -170,7 +220,10 @@ impl Build {
             }
             declared => declared,
         };
-        let (_, version) = declared?.companions.iter().find(|(companion, _)| *companion == name)?;
+        let (_, version) = declared?
+            .companions
+            .iter()
+            .find(|(companion, _)| *companion == name)?;
         let version = version.parse().ok()?;
         if self.channel == Channel::Default {
             self.listed(name, &version)?;
@@ -179,10 +232,17 @@ impl Build {
     }
 
     fn listed(&self, name: &str, version: &Version) -> Option<&Listed> {
-        let fresh = self.fresh.iter().flat_map(|fresh| fresh.iter().map(|(listed, _)| listed));
-        fresh.chain(MEASURED.listed_of(name, version)).find(|listed| {
-            listed.platform == self.platform && listed.name == name && listed.version == *version
-        })
+        let fresh = self
+            .fresh
+            .iter()
+            .flat_map(|fresh| fresh.iter().map(|(listed, _)| listed));
+        fresh
+            .chain(MEASURED.listed_of(name, version))
+            .find(|listed| {
+                listed.platform == self.platform
+                    && listed.name == name
+                    && listed.version == *version
+            })
     }
 
     fn measured(&self, name: &str, version: &Version) -> Option<&'static Row<'static>> {
@@ -204,21 +264,26 @@ impl Build {
 
     /// Whether one of its packages comes for this Python.
     pub fn serves_python(&self, name: &str, python: Release) -> bool {
-        let Some(version) = self.version_of(name) else { return false };
+        let Some(version) = self.version_of(name) else {
+            return false;
+        };
         if let Some(row) = self.measured(name, &version) {
             return row.origin.listed.serves(python);
         }
         match self.listed(name, &version) {
             Some(listed) if self.channel == Channel::Default => listed.serves(python),
             // A companion's other variants are built for the same Pythons as its default one.
-            Some(listed) if name != self.name() => listed.serves(python) && self.is_declared_for(python),
+            Some(listed) if name != self.name() => {
+                listed.serves(python) && self.is_declared_for(python)
+            }
             _ => self.is_declared_for(python),
         }
     }
 
     fn is_declared_for(&self, python: Release) -> bool {
         let is_it = |word: &str| word.parse().is_ok_and(|listed: Release| listed == python);
-        self.declared.is_none_or(|row| row.pythons.split(' ').any(is_it))
+        self.declared
+            .is_none_or(|row| row.pythons.split(' ').any(is_it))
     }
 
     /// The oldest glibc that it runs on.
@@ -226,16 +291,22 @@ impl Build {
         if self.platform.os() != Os::Linux {
             return None;
         }
-        let measured = self.measured(self.name(), &self.version).map(|row| &row.origin.listed);
-        let tagged =
-            measured.or_else(|| self.listed(self.name(), &self.version)).and_then(|listed| listed.glibc);
+        let measured = self
+            .measured(self.name(), &self.version)
+            .map(|row| &row.origin.listed);
+        let tagged = measured
+            .or_else(|| self.listed(self.name(), &self.version))
+            .and_then(|listed| listed.glibc);
         tagged.max(self.family.publishing().glibc(&self.key()))
     }
 
     /// The inventory of the lead or of a companion.
     pub fn package(&self, name: &str) -> Option<Package> {
         if let Some(fresh) = &self.fresh {
-            return fresh.iter().find(|(listed, _)| listed.name == name).map(|(_, package)| package.clone());
+            return fresh
+                .iter()
+                .find(|(listed, _)| listed.name == name)
+                .map(|(_, package)| package.clone());
         }
         let version = self.version_of(name)?;
         let (mut package, evidence) = match self.measured(name, &version) {
@@ -245,11 +316,24 @@ impl Build {
         if self.channel == Channel::CondaForge {
             self.add_conda_libraries(&mut package);
         }
-        let local = if self.is_tagged() { format!("+{}", self.variant) } else { String::new() };
+        let local = if self.is_tagged() {
+            format!("+{}", self.variant)
+        } else {
+            String::new()
+        };
         if name != self.name() && evidence == Evidence::CatalogDeclared {
-            package.requires = vec![Dependency::new(format!("{}=={}{local}", self.name(), self.version))];
+            package.requires = vec![Dependency::new(format!(
+                "{}=={}{local}",
+                self.name(),
+                self.version
+            ))];
         }
-        Some(Package { name: name.into(), version: Some(format!("{version}{local}")), evidence, ..package })
+        Some(Package {
+            name: name.into(),
+            version: Some(format!("{version}{local}")),
+            evidence,
+            ..package
+        })
     }
 
     fn declare(&self, name: &str, version: &Version) -> Package {
@@ -259,12 +343,20 @@ impl Build {
             return row.package().clone();
         }
         let on_linux = sibling(name, version, Platform::LinuxX86_64).map(Row::package);
-        let has_no_kernels =
-            |package: &Package| package.libraries.iter().all(|library| library.groups.is_empty());
+        let has_no_kernels = |package: &Package| {
+            package
+                .libraries
+                .iter()
+                .all(|library| library.groups.is_empty())
+        };
         let never_has_kernels = name != self.name() && on_linux.is_some_and(has_no_kernels);
         let Some(row) = self.declared.filter(|_| !never_has_kernels) else {
             let native = on_linux.is_none_or(|package| package.native);
-            return Package { published: true, native, ..Package::default() };
+            return Package {
+                published: true,
+                native,
+                ..Package::default()
+            };
         };
         let mut package = row.package(name);
         if name == self.name()
@@ -278,18 +370,23 @@ impl Build {
     /// Whether a measured patch can stand in. One may change the targets, as torch 1.3.1 did, so they must be
     /// declared equal.
     fn is_like(&self, measured: &Row) -> bool {
-        let Some(ours) = self.declared else { return false };
+        let Some(ours) = self.declared else {
+            return false;
+        };
         let listed = &measured.origin.listed;
         let theirs = default_declared(&listed.name, &listed.version, self.platform);
         self.channel.is_official_wheel()
             && ours.is_default
-            && theirs
-                .is_none_or(|theirs| (theirs.cuda, theirs.sm, theirs.ptx) == (ours.cuda, ours.sm, ours.ptx))
+            && theirs.is_none_or(|theirs| {
+                (theirs.cuda, theirs.sm, theirs.ptx) == (ours.cuda, ours.sm, ours.ptx)
+            })
     }
 
     /// conda installs them from packages of their own, within the bounds that the build states.
     fn add_conda_libraries(&self, package: &mut Package) {
-        let Some(cuda) = self.variant.cuda() else { return };
+        let Some(cuda) = self.variant.cuda() else {
+            return;
+        };
         package.declared_cuda = Some(cuda);
         let cudnn = conda_cudnn(package).unwrap_or(Release::new(9, 0));
         declared::add_core_libraries(package, self.platform, cuda, cudnn);
@@ -298,7 +395,12 @@ impl Build {
 
 /// The oldest cuDNN that a conda package accepts.
 pub(crate) fn conda_cudnn(package: &Package) -> Option<Release> {
-    let bounds = package.needs().find(|need| ["cudnn", "libcudnn"].contains(&need.name()))?.bounds();
-    let oldest = bounds.iter().find(|bound| *bound.operator() == Operator::GreaterThanEqual)?;
+    let bounds = package
+        .needs()
+        .find(|need| ["cudnn", "libcudnn"].contains(&need.name()))?
+        .bounds();
+    let oldest = bounds
+        .iter()
+        .find(|bound| *bound.operator() == Operator::GreaterThanEqual)?;
     oldest.version().to_string().parse().ok()
 }

@@ -39,26 +39,46 @@ pub(crate) static DECLARED: LazyLock<Vec<Declared<'static>>> = LazyLock::new(|| 
 });
 
 pub(super) fn parse(table: &str) -> Result<Vec<Declared<'_>>> {
-    let lines = table.lines().filter(|line| !line.starts_with('#') && !line.is_empty());
-    lines.map(|line| parse_row(line).ok_or_else(|| Error::new(format!("a bad row: {line}")))).collect()
+    let lines = table
+        .lines()
+        .filter(|line| !line.starts_with('#') && !line.is_empty());
+    lines
+        .map(|line| parse_row(line).ok_or_else(|| Error::new(format!("a bad row: {line}"))))
+        .collect()
 }
 
 fn parse_row(line: &str) -> Option<Declared<'_>> {
     let cells: [&str; 12] = line.split('\t').collect::<Vec<_>>().try_into().ok()?;
-    let [name, version, variant, platform, channel, default, tagged, sm, ptx, pythons, companions, _basis] =
-        cells;
+    let [
+        name,
+        version,
+        variant,
+        platform,
+        channel,
+        default,
+        tagged,
+        sm,
+        ptx,
+        pythons,
+        companions,
+        _basis,
+    ] = cells;
     Some(Declared {
         name,
         version: version.parse().ok()?,
         cuda: Variant::parse(variant)?.cuda()?,
         platform: platform.parse().ok()?,
-        channel: Channel::deserialize(StrDeserializer::<serde::de::value::Error>::new(channel)).ok()?,
+        channel: Channel::deserialize(StrDeserializer::<serde::de::value::Error>::new(channel))
+            .ok()?,
         is_default: default == "default",
         is_tagged: tagged == "tagged",
         sm,
         ptx,
         pythons,
-        companions: companions.split(' ').filter_map(|companion| companion.split_once('=')).collect(),
+        companions: companions
+            .split(' ')
+            .filter_map(|companion| companion.split_once('='))
+            .collect(),
     })
 }
 
@@ -82,7 +102,12 @@ fn library(
         .map(|number| image(ImageKind::Cubin, number))
         .chain(ptx.map(|number| image(ImageKind::Ptx, number)))
         .collect();
-    let groups = vec![Group { images, fatbins: 1, toolkit: Some(cuda), ..Group::default() }];
+    let groups = vec![Group {
+        images,
+        fatbins: 1,
+        toolkit: Some(cuda),
+        ..Group::default()
+    }];
     Library {
         path: path.into(),
         os: platform.os(),
@@ -100,11 +125,23 @@ pub(crate) fn vendor_library(
     floor: Option<ComputeCapability>,
 ) -> Library {
     let targets = facts::toolkit(cuda).map_or(&[][..], |toolkit| &toolkit.targets);
-    let served = targets.iter().filter(|&&cc| Some(cc) >= floor.max(vendor.floor)).map(|cc| cc.number());
-    let mut library = library(&format!("lib{}", vendor.stems[0]), platform, cuda, served, [].into_iter());
+    let served = targets
+        .iter()
+        .filter(|&&cc| Some(cc) >= floor.max(vendor.floor))
+        .map(|cc| cc.number());
+    let mut library = library(
+        &format!("lib{}", vendor.stems[0]),
+        platform,
+        cuda,
+        served,
+        [].into_iter(),
+    );
     // Whether it also has PTX for later GPUs is not declared.
     let images = &mut library.groups[0].images;
-    images.extend(images.last().map(|&newest| Image { kind: ImageKind::Other(0), ..newest }));
+    images.extend(images.last().map(|&newest| Image {
+        kind: ImageKind::Other(0),
+        ..newest
+    }));
     library
 }
 
@@ -115,11 +152,16 @@ pub(crate) fn add_core_libraries(
     cuda: CudaVersion,
     cudnn: Release,
 ) {
-    let cudnn_floor =
-        known::cudnn().floors.iter().rfind(|(since, _)| cudnn >= *since).map(|(_, floor)| *floor);
+    let cudnn_floor = known::cudnn()
+        .floors
+        .iter()
+        .rfind(|(since, _)| cudnn >= *since)
+        .map(|(_, floor)| *floor);
     for (wheel, floor) in [("nvidia-cublas", None), ("nvidia-cudnn", cudnn_floor)] {
         let vendor = known::vendor_of_wheel(wheel).expect("the table lists the core libraries");
-        package.libraries.push(vendor_library(vendor, platform, cuda, floor));
+        package
+            .libraries
+            .push(vendor_library(vendor, platform, cuda, floor));
         package.requires.push(Dependency::new(wheel));
     }
 }
@@ -131,9 +173,15 @@ impl Declared<'_> {
 
     /// The row's package, or a companion that is built for the same GPUs.
     pub fn package(&self, name: &str) -> Package {
-        let numbers =
-            |list: &str| list.split(' ').filter_map(|number| number.parse().ok()).collect::<Vec<_>>();
-        let path = known::publishing(name).declared_library.as_deref().unwrap_or("_C");
+        let numbers = |list: &str| {
+            list.split(' ')
+                .filter_map(|number| number.parse().ok())
+                .collect::<Vec<_>>()
+        };
+        let path = known::publishing(name)
+            .declared_library
+            .as_deref()
+            .unwrap_or("_C");
         let (sm, ptx) = (numbers(self.sm).into_iter(), numbers(self.ptx).into_iter());
         Package {
             name: name.into(),

@@ -22,7 +22,10 @@ pub(crate) type Reader<'a> = dyn Fn(&Requirement) -> Result<Package> + 'a;
 
 /// The reader for questions that must not touch the network or the disk.
 pub(crate) fn nothing_else(_: &Requirement) -> Result<Package> {
-    Err(Error::of_kind(ErrorKind::Offline, "the catalog does not have it"))
+    Err(Error::of_kind(
+        ErrorKind::Offline,
+        "the catalog does not have it",
+    ))
 }
 
 pub(crate) struct Dependencies<'a> {
@@ -44,30 +47,56 @@ impl Dependencies<'_> {
     /// `extras` holds those of each package so far.
     pub fn add_to(&self, installation: &mut Installation, mut extras: Vec<Vec<ExtraName>>) {
         let markers = self.want.markers();
-        let mut seen: Vec<_> =
-            installation.packages.iter().map(|package| known::normalise(&package.name)).collect();
+        let mut seen: Vec<_> = installation
+            .packages
+            .iter()
+            .map(|package| known::normalise(&package.name))
+            .collect();
         extras.resize(seen.len(), Vec::new());
         let mut queue: VecDeque<_> = extras
             .into_iter()
             .enumerate()
-            .map(|(place, extras)| Pending { place, user: place, extras })
+            .map(|(place, extras)| Pending {
+                place,
+                user: place,
+                extras,
+            })
             .collect();
-        while let Some(Pending { place, user, extras }) = queue.pop_front() {
+        while let Some(Pending {
+            place,
+            user,
+            extras,
+        }) = queue.pop_front()
+        {
             for need in gpu_needs(&installation.packages[place]) {
                 let name = need.name.to_string();
                 if seen.contains(&name) || !need.evaluate_markers(&markers, &extras) {
                     continue;
                 }
-                let pinned = self.pins.iter().find(|pin| pin.name == need.name).unwrap_or(&need);
+                let pinned = self
+                    .pins
+                    .iter()
+                    .find(|pin| pin.name == need.name)
+                    .unwrap_or(&need);
                 match self.find(pinned, &installation.packages[user]) {
                     Ok(package) => {
                         let place = installation.packages.len();
-                        let user = if known::package(&package.name).is_some() { place } else { user };
-                        queue.push_back(Pending { place, user, extras: need.extras.clone() });
+                        let user = if known::package(&package.name).is_some() {
+                            place
+                        } else {
+                            user
+                        };
+                        queue.push_back(Pending {
+                            place,
+                            user,
+                            extras: need.extras.clone(),
+                        });
                         installation.packages.push(package);
                     }
                     Err(error) if is_dispensable(&name) => {
-                        installation.notes.push(format!("{} was left out: {error}.", title(&need)));
+                        installation
+                            .notes
+                            .push(format!("{} was left out: {error}.", title(&need)));
                     }
                     Err(error) => {
                         let unread = Unreadable {
@@ -88,7 +117,8 @@ impl Dependencies<'_> {
         let (name, bounds) = (need.name.as_ref(), bounds(need));
         if user.evidence != Evidence::Binaries && Family::of(name).is_none() {
             let measured = lookup::find(name, &bounds, &self.want.eased(), &Indexes::DEFAULT);
-            let declared = || lookup::declare_dependency(name, &bounds, cuda_of(user), self.want.platform);
+            let declared =
+                || lookup::declare_dependency(name, &bounds, cuda_of(user), self.want.platform);
             if let Some(package) = measured.or_else(declared) {
                 return Ok(package);
             }
@@ -117,5 +147,6 @@ pub(crate) fn only_compiles(name: &str) -> bool {
 
 /// Whether the verdict can do without a dependency.
 fn is_dispensable(name: &str) -> bool {
-    known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != Role::Core) || only_compiles(name)
+    known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != Role::Core)
+        || only_compiles(name)
 }

@@ -15,9 +15,14 @@ pub(crate) struct Family {
 pub(crate) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     let mut families: Vec<Family> = Vec::new();
     for row in DECLARED.iter() {
-        let place = families.iter().position(|family| family.lead() == row.name).unwrap_or(families.len());
+        let place = families
+            .iter()
+            .position(|family| family.lead() == row.name)
+            .unwrap_or(families.len());
         if place == families.len() {
-            families.push(Family { members: vec![row.name] });
+            families.push(Family {
+                members: vec![row.name],
+            });
         }
         for (companion, _) in &row.companions {
             if !families[place].members.contains(companion) {
@@ -32,7 +37,9 @@ impl Family {
     /// The family that a package belongs to.
     pub fn of(name: &str) -> Option<&'static Self> {
         let name = known::canonical(name);
-        FAMILIES.iter().find(|family| family.members.contains(&name.as_str()))
+        FAMILIES
+            .iter()
+            .find(|family| family.members.contains(&name.as_str()))
     }
 
     pub fn lead(&self) -> &'static str {

@@ -26,7 +26,10 @@ pub(crate) struct Indexes {
 }
 
 impl Indexes {
-    pub const DEFAULT: Self = Self { default: true, variants: Vec::new() };
+    pub const DEFAULT: Self = Self {
+        default: true,
+        variants: Vec::new(),
+    };
 }
 
 /// The rest of an address that lies on a publisher's own index.
@@ -41,8 +44,11 @@ pub(crate) fn variant_at(index: &Url) -> Option<Variant> {
 
 /// The newest release of a package that the catalog has heard of.
 pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
-    let measured =
-        MEASURED.rows.iter().filter(|row| row.origin.channel == DEFAULT_INDEX).map(|row| &row.origin.listed);
+    let measured = MEASURED
+        .rows
+        .iter()
+        .filter(|row| row.origin.channel == DEFAULT_INDEX)
+        .map(|row| &row.origin.listed);
     MEASURED
         .listed
         .iter()
@@ -55,8 +61,9 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
 /// Whether it is one of the common packages that hold no GPU code and require none that does.
 pub(crate) fn is_ordinary(name: &str) -> bool {
     static NAMES: LazyLock<HashSet<&str>> = LazyLock::new(|| {
-        let rows =
-            include_str!("../../data/catalog/ordinary.txt").lines().filter(|line| !line.starts_with('#'));
+        let rows = include_str!("../../data/catalog/ordinary.txt")
+            .lines()
+            .filter(|line| !line.starts_with('#'));
         rows.filter_map(|row| row.split(' ').next()).collect()
     });
     NAMES.contains(name) && known::package(name).is_none()
@@ -64,34 +71,57 @@ pub(crate) fn is_ordinary(name: &str) -> bool {
 
 /// The hashes of the package's wheels that were measured. An index that lists one of them mirrors the default one.
 pub(crate) fn measured_hashes(name: &str) -> HashSet<&'static str> {
-    let rows = MEASURED.rows.iter().filter(|row| row.origin.listed.name == name);
-    rows.filter_map(|row| row.origin.sha256.as_deref()).collect()
+    let rows = MEASURED
+        .rows
+        .iter()
+        .filter(|row| row.origin.listed.name == name);
+    rows.filter_map(|row| row.origin.sha256.as_deref())
+        .collect()
 }
 
 /// The releases of a companion that came out with this release of its lead or a later one, newest first.
-pub(crate) fn companions_since(family: &Family, name: &str, lead: &Version) -> Vec<(Version, Package)> {
-    let is_since =
-        |build: &&Build| build.channel.is_official_wheel() && build.version.release() >= lead.release();
+pub(crate) fn companions_since(
+    family: &Family,
+    name: &str,
+    lead: &Version,
+) -> Vec<(Version, Package)> {
+    let is_since = |build: &&Build| {
+        build.channel.is_official_wheel() && build.version.release() >= lead.release()
+    };
     let mut builds: Vec<_> = builds::of(family.lead())
         .filter(is_since)
         .filter_map(|build| Some((build.version_of(name)?, build)))
         .collect();
     // The default index's Linux wheels were all measured, so their requirements are known.
     builds.sort_by_key(|(version, build)| {
-        Reverse((version.clone(), build.channel == Channel::Default, build.platform == Platform::LinuxX86_64))
+        Reverse((
+            version.clone(),
+            build.channel == Channel::Default,
+            build.platform == Platform::LinuxX86_64,
+        ))
     });
     builds.dedup_by(|(version, _), (first, _)| version == first);
-    builds.into_iter().filter_map(|(version, build)| Some((version, build.package(name)?))).collect()
+    builds
+        .into_iter()
+        .filter_map(|(version, build)| Some((version, build.package(name)?)))
+        .collect()
 }
 
 /// The measured releases of a package that install on this system, the newest first.
 pub(crate) fn measured_releases(name: &str, want: &Want) -> Vec<(&'static Version, Package)> {
     let mut releases = Vec::new();
-    for row in MEASURED.rows.iter().rev().filter(|row| row.origin.listed.name == name) {
+    for row in MEASURED
+        .rows
+        .iter()
+        .rev()
+        .filter(|row| row.origin.listed.name == name)
+    {
         let version = &row.origin.listed.version;
         let exactly = pep440_rs::VersionSpecifier::equals_version(version.clone()).into();
         if releases.iter().all(|(other, _)| *other != version) {
-            releases.extend(find(name, &exactly, want, &Indexes::DEFAULT).map(|package| (version, package)));
+            releases.extend(
+                find(name, &exactly, want, &Indexes::DEFAULT).map(|package| (version, package)),
+            );
         }
     }
     releases
@@ -120,7 +150,10 @@ pub(crate) fn find(
             && is_pips_choice
             && installs
     })?;
-    Some(Package { evidence: Evidence::Catalog, ..row.package().clone() })
+    Some(Package {
+        evidence: Evidence::Catalog,
+        ..row.package().clone()
+    })
 }
 
 fn find_in_family(
@@ -136,16 +169,26 @@ fn find_in_family(
             build.variant == *variant && channel.is_official_wheel() && channel != Channel::Default
         }
         (None, Channel::Default) => indexes.default,
-        (None, channel) => channel == Channel::OWN_INDEX && indexes.variants.contains(&build.variant),
+        (None, channel) => {
+            channel == Channel::OWN_INDEX && indexes.variants.contains(&build.variant)
+        }
     };
     let installs = |build: &Build| {
-        want.python.is_none_or(|python| build.serves_python(name, python))
+        want.python
+            .is_none_or(|python| build.serves_python(name, python))
             && want.glibc.is_none_or(|glibc| build.glibc() <= Some(glibc))
     };
-    let builds =
-        builds::of(family.lead()).filter(|build| build.platform == want.platform).filter(is_on_an_index);
-    let offers = builds
-        .filter_map(|build| Some((build.version_of(name).filter(|version| within(bounds, version))?, build)));
+    let builds = builds::of(family.lead())
+        .filter(|build| build.platform == want.platform)
+        .filter(is_on_an_index);
+    let offers = builds.filter_map(|build| {
+        Some((
+            build
+                .version_of(name)
+                .filter(|version| within(bounds, version))?,
+            build,
+        ))
+    });
     // For pip a local version beats the plain one. Among equals the first, which is for the newest lead,
     // stands.
     let (version, build) = offers
@@ -154,16 +197,19 @@ fn find_in_family(
         .max_by_key(|(version, build)| (version.clone(), build.is_tagged()))?;
 
     // A listed release that no build accounts for may be the one that pip takes.
-    let mut listed = MEASURED
-        .listed
-        .iter()
-        .filter(|listed| listed.name == name && listed.platform == want.platform && listed.version > version);
+    let mut listed = MEASURED.listed.iter().filter(|listed| {
+        listed.name == name && listed.platform == want.platform && listed.version > version
+    });
     let passed_over = listed.any(|listed| {
         bounds.contains(&listed.version)
             && want.python.is_none_or(|python| listed.serves(python))
             && want.glibc.is_none_or(|glibc| listed.glibc <= Some(glibc))
     });
-    if passed_over && build.channel == Channel::Default { None } else { build.package(name) }
+    if passed_over && build.channel == Channel::Default {
+        None
+    } else {
+        build.package(name)
+    }
 }
 
 /// A dependency of a catalogued package that was not measured: one of NVIDIA's libraries, or a run-time
@@ -176,7 +222,10 @@ pub(crate) fn declare_dependency(
 ) -> Option<Package> {
     let libraries = match known::vendor_of_wheel(name) {
         Some(vendor) => vec![declared::vendor_library(vendor, platform, cuda?, None)],
-        None => known::package(name)?.compiles.as_ref().map(|_| Vec::new())?,
+        None => known::package(name)?
+            .compiles
+            .as_ref()
+            .map(|_| Vec::new())?,
     };
     let version = bounds.first().map(|bound| bound.version().to_string());
     Some(Package {

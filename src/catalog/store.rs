@@ -13,11 +13,16 @@ use crate::model::package::Package;
 use crate::model::wheel_tags;
 use crate::{Platform, Release};
 
-const PREAMBLE: &str = "# Written by `kernelfit catalog`. docs/catalog.md describes the format.\nformat 1\n";
+const PREAMBLE: &str =
+    "# Written by `kernelfit catalog`. docs/catalog.md describes the format.\nformat 1\n";
 
 pub(crate) static MEASURED: LazyLock<Store<'static>> = LazyLock::new(|| {
     Store::parse(
-        super::REPLACEMENT.get().map_or(include_str!("../../data/catalog/measured.txt"), |texts| &texts[0]),
+        super::REPLACEMENT
+            .get()
+            .map_or(include_str!("../../data/catalog/measured.txt"), |texts| {
+                &texts[0]
+            }),
     )
     .expect("tests parse the embedded catalog")
 });
@@ -39,10 +44,19 @@ pub(crate) struct Listed {
 impl Listed {
     pub fn serves(&self, python: Release) -> bool {
         let serves = |(tag, abi)| {
-            wheel_tags::python_rank(tag, abi, Some(python), Default::default(), self.requires_python.as_ref())
-                .is_some()
+            wheel_tags::python_rank(
+                tag,
+                abi,
+                Some(python),
+                Default::default(),
+                self.requires_python.as_ref(),
+            )
+            .is_some()
         };
-        self.tags.iter().filter_map(|tag| tag.split_once('-')).any(serves)
+        self.tags
+            .iter()
+            .filter_map(|tag| tag.split_once('-'))
+            .any(serves)
     }
 }
 
@@ -69,11 +83,16 @@ pub(crate) struct Row<'a> {
 
 impl Row<'_> {
     pub fn new(origin: Origin, package: Package) -> Self {
-        Self { origin, text: "", package: package.into() }
+        Self {
+            origin,
+            text: "",
+            package: package.into(),
+        }
     }
 
     pub fn package(&self) -> &Package {
-        self.package.get_or_init(|| parse_package(self.text).expect("tests parse every row"))
+        self.package
+            .get_or_init(|| parse_package(self.text).expect("tests parse every row"))
     }
 }
 
@@ -84,16 +103,22 @@ fn of_release<'t, T>(
     version: &Version,
 ) -> &'t [T] {
     let order = |item: &T| {
-        (listed(item).name.as_str(), listed(item).version.release().get(..2))
+        (
+            listed(item).name.as_str(),
+            listed(item).version.release().get(..2),
+        )
             .cmp(&(name, version.release().get(..2)))
     };
-    &items
-        [items.partition_point(|item| order(item).is_lt())..items.partition_point(|item| order(item).is_le())]
+    &items[items.partition_point(|item| order(item).is_lt())
+        ..items.partition_point(|item| order(item).is_le())]
 }
 
 fn parse_package(text: &str) -> serde_json::Result<Package> {
     let mut package = Package::default();
-    for (kind, json) in text.lines().filter_map(|line| line.trim_start().split_once(' ')) {
+    for (kind, json) in text
+        .lines()
+        .filter_map(|line| line.trim_start().split_once(' '))
+    {
         match (kind, package.libraries.last_mut()) {
             ("package", _) => package = serde_json::from_str(json)?,
             ("library", _) => package.libraries.push(serde_json::from_str(json)?),
@@ -126,9 +151,16 @@ impl<'a> Store<'a> {
             .collect::<Result<_>>()?;
         let row = |block: &'a str| {
             let (origin, text) = block.split_once('\n').unwrap_or((block, ""));
-            Ok(Row { origin: serde_json::from_str(origin).about(origin)?, text, package: OnceLock::new() })
+            Ok(Row {
+                origin: serde_json::from_str(origin).about(origin)?,
+                text,
+                package: OnceLock::new(),
+            })
         };
-        Ok(Self { listed, rows: blocks.map(row).collect::<Result<_>>()? })
+        Ok(Self {
+            listed,
+            rows: blocks.map(row).collect::<Result<_>>()?,
+        })
     }
 
     /// The rows of one minor release, such as torch 2.5. The embedded file is in order.
@@ -142,7 +174,9 @@ impl<'a> Store<'a> {
 
     /// Parses every row now, for a file that no test has seen.
     pub fn validate(&self) -> Result<()> {
-        self.rows.iter().try_for_each(|row| parse_package(row.text).map(drop).about(&row.origin.file))
+        self.rows
+            .iter()
+            .try_for_each(|row| parse_package(row.text).map(drop).about(&row.origin.file))
     }
 
     pub fn render(&mut self) -> String {
@@ -151,18 +185,40 @@ impl<'a> Store<'a> {
         }
         let key = |listed: &Listed| (listed.name.clone(), listed.version.clone(), listed.platform);
         self.listed.sort_by_key(key);
-        self.rows.sort_by_key(|row| (key(&row.origin.listed), row.origin.channel.clone()));
+        self.rows
+            .sort_by_key(|row| (key(&row.origin.listed), row.origin.channel.clone()));
         let mut text = PREAMBLE.to_owned();
-        text.extend(self.listed.iter().map(|listed| format!("listed {}\n", json(listed))));
+        text.extend(
+            self.listed
+                .iter()
+                .map(|listed| format!("listed {}\n", json(listed))),
+        );
         for row in &self.rows {
             let package = row.package();
             let _ = writeln!(text, "\nmeasured {}", json(&row.origin));
-            let _ =
-                writeln!(text, "  package {}", json(&Package { libraries: Vec::new(), ..package.clone() }));
+            let _ = writeln!(
+                text,
+                "  package {}",
+                json(&Package {
+                    libraries: Vec::new(),
+                    ..package.clone()
+                })
+            );
             for library in &package.libraries {
-                let _ =
-                    writeln!(text, "  library {}", json(&Library { groups: Vec::new(), ..library.clone() }));
-                text.extend(library.groups.iter().map(|group| format!("    group {}\n", json(group))));
+                let _ = writeln!(
+                    text,
+                    "  library {}",
+                    json(&Library {
+                        groups: Vec::new(),
+                        ..library.clone()
+                    })
+                );
+                text.extend(
+                    library
+                        .groups
+                        .iter()
+                        .map(|group| format!("    group {}\n", json(group))),
+                );
             }
         }
         text

@@ -13,10 +13,16 @@ use crate::{Channel, Evidence};
 fn every_row_reads_and_is_written_back_as_it_stands() {
     MEASURED.validate().unwrap();
     let text = include_str!("../../data/catalog/measured.txt");
-    crate::testing::assert_current("data/catalog/measured.txt", &Store::parse(text).unwrap().render());
-    assert!(
-        MEASURED.rows.iter().all(|row| row.origin.sha256.as_ref().is_some_and(|digest| digest.len() == 64))
+    crate::testing::assert_current(
+        "data/catalog/measured.txt",
+        &Store::parse(text).unwrap().render(),
     );
+    assert!(MEASURED.rows.iter().all(|row| {
+        row.origin
+            .sha256
+            .as_ref()
+            .is_some_and(|digest| digest.len() == 64)
+    }));
     assert!(text.len() + include_str!("../../data/catalog/declared.tsv").len() < 2_000_000);
 }
 
@@ -39,14 +45,22 @@ fn declared_targets_are_the_measured_ones() {
     let mut compared = 0;
     let mut differences = Vec::new();
     for build in builds::of("torch").filter(|build| build.channel == Channel::Default) {
-        let (Some(declared), Some(torch)) =
-            (build.declared, build.package("torch").filter(|torch| torch.evidence == Evidence::Catalog))
-        else {
+        let (Some(declared), Some(torch)) = (
+            build.declared,
+            build
+                .package("torch")
+                .filter(|torch| torch.evidence == Evidence::Catalog),
+        ) else {
             continue;
         };
-        let own =
-            torch.libraries.iter().filter(|library| crate::model::known::vendor(&library.path).is_none());
-        let main = own.filter_map(|library| Plan::new(library, true)).max_by_key(Plan::fatbins).unwrap();
+        let own = torch
+            .libraries
+            .iter()
+            .filter(|library| crate::model::known::vendor(&library.path).is_none());
+        let main = own
+            .filter_map(|library| Plan::new(library, true))
+            .max_by_key(Plan::fatbins)
+            .unwrap();
         let targets = |kind| {
             let numbers: Vec<_> = main
                 .principal()
@@ -55,11 +69,28 @@ fn declared_targets_are_the_measured_ones() {
                 .filter(|image| image.kind == kind)
                 .map(|image| image.arch.to_string())
                 .collect();
-            if numbers.is_empty() { "-".to_owned() } else { numbers.join(" ") }
+            if numbers.is_empty() {
+                "-".to_owned()
+            } else {
+                numbers.join(" ")
+            }
         };
-        let measured = (targets(ImageKind::Cubin), targets(ImageKind::Ptx), cuda_of(&torch));
-        if measured != (declared.sm.to_owned(), declared.ptx.to_owned(), Some(declared.cuda)) {
-            differences.push(format!("{} on {}: {measured:?}", build.version, build.platform));
+        let measured = (
+            targets(ImageKind::Cubin),
+            targets(ImageKind::Ptx),
+            cuda_of(&torch),
+        );
+        if measured
+            != (
+                declared.sm.to_owned(),
+                declared.ptx.to_owned(),
+                Some(declared.cuda),
+            )
+        {
+            differences.push(format!(
+                "{} on {}: {measured:?}",
+                build.version, build.platform
+            ));
         }
         compared += 1;
     }

@@ -29,18 +29,34 @@ struct Selection<'a> {
 
 impl Chooser<'_> {
     pub(super) fn choice(&self, Found { build, outcome }: Found, relaxed: Relaxed) -> Choice {
-        let (names, pythons) = (self.search.names(build, relaxed), self.search.pythons(build, relaxed));
-        let own_python = self.search.want.python.filter(|python| pythons.contains(python));
+        let (names, pythons) = (
+            self.search.names(build, relaxed),
+            self.search.pythons(build, relaxed),
+        );
+        let own_python = self
+            .search
+            .want
+            .python
+            .filter(|python| pythons.contains(python));
         let wanted = self.search.wanted.iter().map(|(name, _)| name.as_str());
         let mut habits = build.habits();
-        let of_companions =
-            habits.pins_with.iter().filter(|(companion, _)| names.contains(&companion.as_str()));
-        habits.pins.extend(of_companions.map(|(_, pin)| pin.clone()));
+        let of_companions = habits
+            .pins_with
+            .iter()
+            .filter(|(companion, _)| names.contains(&companion.as_str()));
+        habits
+            .pins
+            .extend(of_companions.map(|(_, pin)| pin.clone()));
         let selection = Selection {
             build,
             habits,
-            packages: names.iter().filter_map(|name| Some((*name, build.version_of(name)?))).collect(),
-            unpinned: wanted.filter(|name| !names.contains(name) && !relaxed.companions).collect(),
+            packages: names
+                .iter()
+                .filter_map(|name| Some((*name, build.version_of(name)?)))
+                .collect(),
+            unpinned: wanted
+                .filter(|name| !names.contains(name) && !relaxed.companions)
+                .collect(),
             python: own_python.or(pythons.last().copied()),
             oldest_gpu: self.capabilities().first().copied(),
         };
@@ -60,10 +76,16 @@ impl Chooser<'_> {
         }
         let indexes = self.speller.with_indexes(&Install::default());
         let (command, program) = match self.format {
-            InstallFormat::Requirements if !is_conda => (selection.requirements_txt(&indexes), Vec::new()),
+            InstallFormat::Requirements if !is_conda => {
+                (selection.requirements_txt(&indexes), Vec::new())
+            }
             InstallFormat::Pyproject if !is_conda => (selection.pyproject(&indexes), Vec::new()),
             _ => {
-                let command = if is_conda { selection.conda(needs_own_environment) } else { selection.pip() };
+                let command = if is_conda {
+                    selection.conda(needs_own_environment)
+                } else {
+                    selection.pip()
+                };
                 (speller.spell(&command), speller.program(&command))
             }
         };
@@ -106,14 +128,21 @@ impl Chooser<'_> {
 impl Selection<'_> {
     /// An old build without a local version differs from the default one by its address alone.
     fn folder(&self) -> Option<&String> {
-        if self.build.is_tagged() { None } else { self.habits.by_address.as_ref() }
+        if self.build.is_tagged() {
+            None
+        } else {
+            self.habits.by_address.as_ref()
+        }
     }
 
     fn requirement(&self, name: &str, version: &Version) -> String {
         if self.habits.one_variant.iter().any(|other| other == name) {
             format!("{name}=={version}")
         } else if let (Some(folder), Some(python)) = (self.folder(), self.python) {
-            format!("{name} @ {folder}/{name}-{version}-{}.whl", self.tags(python))
+            format!(
+                "{name} @ {folder}/{name}-{version}-{}.whl",
+                self.tags(python)
+            )
         } else if self.build.is_tagged() {
             format!("{name}=={version}+{}", self.build.variant)
         } else {
@@ -122,7 +151,10 @@ impl Selection<'_> {
     }
 
     fn requirements(&self) -> Vec<String> {
-        let own = self.packages.iter().map(|(name, version)| self.requirement(name, version));
+        let own = self
+            .packages
+            .iter()
+            .map(|(name, version)| self.requirement(name, version));
         own.chain(self.habits.pins.iter().cloned()).collect()
     }
 
@@ -132,8 +164,15 @@ impl Selection<'_> {
             _ if python < Release::new(3, 8) => "m",
             _ => "",
         };
-        let platform = if self.build.platform.os() == Os::Windows { "win_amd64" } else { "linux_x86_64" };
-        format!("cp{0}{1}-cp{0}{1}{abi}-{platform}", python.major, python.minor)
+        let platform = if self.build.platform.os() == Os::Windows {
+            "win_amd64"
+        } else {
+            "linux_x86_64"
+        };
+        format!(
+            "cp{0}{1}-cp{0}{1}{abi}-{platform}",
+            python.major, python.minor
+        )
     }
 
     fn pip(&self) -> Command {
@@ -143,7 +182,11 @@ impl Selection<'_> {
             ..Install::default()
         };
         if !self.build.is_tagged() {
-            install.replace = self.packages.iter().map(|(name, _)| name.to_string()).collect();
+            install.replace = self
+                .packages
+                .iter()
+                .map(|(name, _)| name.to_string())
+                .collect();
         }
         Command::Install(install)
     }
@@ -153,7 +196,11 @@ impl Selection<'_> {
         let mut lines = indexes.index_lines();
         if let Some((kind, address)) = &self.habits.index {
             // The file's other requirements still need the default index.
-            let kind = if *kind == IndexKind::IndexUrl { IndexKind::ExtraIndexUrl } else { *kind };
+            let kind = if *kind == IndexKind::IndexUrl {
+                IndexKind::ExtraIndexUrl
+            } else {
+                *kind
+            };
             lines.push(format!("{} {address}", kind.option()));
         }
         for line in self.requirements() {
@@ -168,11 +215,24 @@ impl Selection<'_> {
     }
 
     fn pyproject(&self, indexes: &Install) -> String {
-        let quoted: Vec<_> =
-            self.requirements().iter().map(|requirement| format!("\"{requirement}\"")).collect();
-        let mut text = format!("[project]\ndependencies = [{}]{}", quoted.join(", "), indexes.uv_table());
-        let (Some((kind, address)), None) = (&self.habits.index, self.folder()) else { return text };
-        let name = format!("{}-{}", self.build.family.publishing().index_name, self.build.variant);
+        let quoted: Vec<_> = self
+            .requirements()
+            .iter()
+            .map(|requirement| format!("\"{requirement}\""))
+            .collect();
+        let mut text = format!(
+            "[project]\ndependencies = [{}]{}",
+            quoted.join(", "),
+            indexes.uv_table()
+        );
+        let (Some((kind, address)), None) = (&self.habits.index, self.folder()) else {
+            return text;
+        };
+        let name = format!(
+            "{}-{}",
+            self.build.family.publishing().index_name,
+            self.build.variant
+        );
         text += &format!("\n\n[[tool.uv.index]]\nname = \"{name}\"\nurl = \"{address}\"");
         if *kind == IndexKind::FindLinks {
             text += "\nformat = \"flat\"";
@@ -186,19 +246,39 @@ impl Selection<'_> {
 
     fn conda(&self, needs_own_environment: bool) -> Command {
         let (name, version) = (self.build.name(), &self.build.version);
-        let mut install =
-            CondaInstall { channels: self.habits.conda_channels.clone(), ..CondaInstall::default() };
+        let mut install = CondaInstall {
+            channels: self.habits.conda_channels.clone(),
+            ..CondaInstall::default()
+        };
         if needs_own_environment && let Some(python) = self.python {
             install.create = Some(format!("{name}{version}"));
             install.specs.push(format!("python={python}"));
         }
-        install.specs.push(self.habits.conda_spec.clone().unwrap_or(format!("{name}={version}")));
-        install.specs.extend(self.packages.iter().skip(1).map(|(name, version)| format!("{name}={version}")));
+        install.specs.push(
+            self.habits
+                .conda_spec
+                .clone()
+                .unwrap_or(format!("{name}={version}")),
+        );
+        install.specs.extend(
+            self.packages
+                .iter()
+                .skip(1)
+                .map(|(name, version)| format!("{name}={version}")),
+        );
         if self.build.channel == Channel::CondaForge {
-            install.specs.extend(self.unpinned.iter().map(|name| name.to_string()));
+            install
+                .specs
+                .extend(self.unpinned.iter().map(|name| name.to_string()));
             install.specs.extend(self.cudnn_pin());
         }
-        install.specs.extend(self.habits.conda_extras.iter().chain(&self.habits.pins).cloned());
+        install.specs.extend(
+            self.habits
+                .conda_extras
+                .iter()
+                .chain(&self.habits.pins)
+                .cloned(),
+        );
         Command::Conda(install)
     }
 

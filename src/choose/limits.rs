@@ -13,12 +13,29 @@ use crate::{Barrier, Channel, Choice, ComputeCapability, Evidence, Fix, Limit, S
 
 const SINGLE_CHANGES: [Relaxed; 4] = [
     Relaxed::PYTHON,
-    Relaxed { driver: true, ..Relaxed::NOTHING },
-    Relaxed { glibc: true, ..Relaxed::NOTHING },
-    Relaxed { companions: true, ..Relaxed::NOTHING },
+    Relaxed {
+        driver: true,
+        ..Relaxed::NOTHING
+    },
+    Relaxed {
+        glibc: true,
+        ..Relaxed::NOTHING
+    },
+    Relaxed {
+        companions: true,
+        ..Relaxed::NOTHING
+    },
 ];
-const OTHER_SYSTEM: Relaxed = Relaxed { python: true, driver: true, glibc: true, companions: false };
-const EVERYTHING: Relaxed = Relaxed { companions: true, ..OTHER_SYSTEM };
+const OTHER_SYSTEM: Relaxed = Relaxed {
+    python: true,
+    driver: true,
+    glibc: true,
+    companions: false,
+};
+const EVERYTHING: Relaxed = Relaxed {
+    companions: true,
+    ..OTHER_SYSTEM
+};
 
 /// `retarget` for a published package, with the index that holds its variant.
 pub(crate) fn retarget_command(package: &Package) -> Option<Command> {
@@ -47,7 +64,9 @@ impl Chooser<'_> {
         // Several changes are worth naming only if they gain more than each one alone.
         if let Some(gain) = self.best(OTHER_SYSTEM)
             && gain.is_newer_than(pick)
-            && limits.iter().all(|limit| gain.is_newer_than(limit.would_allow.as_ref()))
+            && limits
+                .iter()
+                .all(|limit| gain.is_newer_than(limit.would_allow.as_ref()))
         {
             limits.push(self.limit(gain, OTHER_SYSTEM));
         }
@@ -57,11 +76,12 @@ impl Chooser<'_> {
 
     fn gpu_limit(&self) -> Option<Limit> {
         let search = &self.search;
-        let reachable =
-            search.best(|channel| self.is_preferred(channel), EVERYTHING).map(|found| &found.build.version);
-        let newest = search
-            .builds()
-            .find(|build| self.is_preferred(build.channel) && search.is_within_bounds(build, EVERYTHING))?;
+        let reachable = search
+            .best(|channel| self.is_preferred(channel), EVERYTHING)
+            .map(|found| &found.build.version);
+        let newest = search.builds().find(|build| {
+            self.is_preferred(build.channel) && search.is_within_bounds(build, EVERYTHING)
+        })?;
         if Some(&newest.version) <= reachable {
             return None;
         }
@@ -70,27 +90,47 @@ impl Chooser<'_> {
         } else {
             "all of these GPUs"
         };
-        let kind = if self.is_preferred(Channel::CondaForge) { "conda package" } else { "official wheel" };
-        let after =
-            reachable.map(|version| format!(" after {} {version}", newest.name())).unwrap_or_default();
+        let kind = if self.is_preferred(Channel::CondaForge) {
+            "conda package"
+        } else {
+            "official wheel"
+        };
+        let after = reachable
+            .map(|version| format!(" after {} {version}", newest.name()))
+            .unwrap_or_default();
         let message = format!("No {kind}{after} is known to run on {gpus}.");
-        Some(Limit { by: vec![Barrier::Gpu], message, would_allow: None })
+        Some(Limit {
+            by: vec![Barrier::Gpu],
+            message,
+            would_allow: None,
+        })
     }
 
     /// Names only the changes that `gain` really needs.
     fn limit(&self, gain: Choice, relaxed: Relaxed) -> Limit {
         let (want, mut changes) = (&self.search.want, Vec::new());
-        if relaxed.python && want.python.is_some_and(|python| !gain.pythons.contains(&python)) {
+        if relaxed.python
+            && want
+                .python
+                .is_some_and(|python| !gain.pythons.contains(&python))
+        {
             changes.push((Barrier::Python, format!("Python {}", gain.python_range())));
         }
-        let has_too_old_a_driver =
-            self.search.machines.iter().any(|machine| match (&machine.driver, &gain.oldest_driver) {
+        let has_too_old_a_driver = self.search.machines.iter().any(|machine| {
+            match (&machine.driver, &gain.oldest_driver) {
                 (Some(driver), Some(oldest)) => !driver.meets(oldest),
                 _ => machine.driver_cuda.is_some(),
-            });
+            }
+        });
         if relaxed.driver && has_too_old_a_driver {
-            let driver = gain.oldest_driver.as_ref().map(|oldest| format!("driver {oldest} or newer"));
-            changes.push((Barrier::Driver, driver.unwrap_or("a newer JetPack".to_owned())));
+            let driver = gain
+                .oldest_driver
+                .as_ref()
+                .map(|oldest| format!("driver {oldest} or newer"));
+            changes.push((
+                Barrier::Driver,
+                driver.unwrap_or("a newer JetPack".to_owned()),
+            ));
         }
         if relaxed.glibc && want.glibc.is_some_and(|glibc| Some(glibc) < gain.glibc) {
             changes.push((Barrier::Glibc, format!("glibc {}", list(gain.glibc, ""))));
@@ -114,7 +154,11 @@ impl Chooser<'_> {
 
     /// The GPUs' usual capabilities, ascending.
     pub(super) fn capabilities(&self) -> Vec<ComputeCapability> {
-        let mut all: Vec<_> = self.gpus.iter().filter_map(|gpu| gpu.cc.last().copied()).collect();
+        let mut all: Vec<_> = self
+            .gpus
+            .iter()
+            .filter_map(|gpu| gpu.cc.last().copied())
+            .collect();
         all.sort();
         all.dedup();
         all
@@ -123,24 +167,39 @@ impl Chooser<'_> {
     pub(super) fn by_retargeting(&self, pick: Option<&Choice>) -> Option<Fix> {
         let (lead, methods) = self.search.retargetable(pick.map(|pick| &pick.release))?;
         let drivers = self.gpus.iter().filter_map(|gpu| gpu.driver.as_ref());
-        let command = retarget_command(&lead)?.with_gpus(self.capabilities()).with_driver(drivers);
-        let declared =
-            if lead.evidence == Evidence::CatalogDeclared { " (declared, not measured)" } else { "" };
+        let command = retarget_command(&lead)?
+            .with_gpus(self.capabilities())
+            .with_driver(drivers);
+        let declared = if lead.evidence == Evidence::CatalogDeclared {
+            " (declared, not measured)"
+        } else {
+            ""
+        };
         let (title, methods) = (lead.title(), methods_in_words(&methods));
-        let summary = format!("Take {title}{declared} and {methods}, which no GPU has confirmed yet");
-        Some(Fix::new(Action::InstallElsewhere, summary, self.speller.spell(&command)))
+        let summary =
+            format!("Take {title}{declared} and {methods}, which no GPU has confirmed yet");
+        Some(Fix::new(
+            Action::InstallElsewhere,
+            summary,
+            self.speller.spell(&command),
+        ))
     }
 
     pub(super) fn source_build(&self) -> Option<SourceBuild> {
         let (name, gpus) = (self.search.family.lead(), self.capabilities());
         let (release, cuda) = newest_buildable(name, &gpus)?;
-        let command =
-            Command::run("kernelfit build").with(format!("{name}=={release}")).with_gpus(gpus.clone());
+        let command = Command::run("kernelfit build")
+            .with(format!("{name}=={release}"))
+            .with_gpus(gpus.clone());
         Some(SourceBuild {
             name: name.to_owned(),
             torch: release.to_string(),
             cuda,
-            arch_list: gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join(";"),
+            arch_list: gpus
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(";"),
             command: self.speller.spell(&command),
         })
     }

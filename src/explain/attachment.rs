@@ -26,9 +26,15 @@ pub(crate) struct Attached {
 /// The lines that carry an [`Attached`], given as JSON.
 pub(crate) fn pack(json: &str) -> String {
     let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::best());
-    let packed = packer.write_all(json.as_bytes()).and_then(|()| packer.finish());
+    let packed = packer
+        .write_all(json.as_bytes())
+        .and_then(|()| packer.finish());
     let mut text = format!("{START}\n");
-    for line in BASE64.encode(packed.expect("writing to memory does not fail")).as_bytes().chunks(100) {
+    for line in BASE64
+        .encode(packed.expect("writing to memory does not fail"))
+        .as_bytes()
+        .chunks(100)
+    {
         text += &String::from_utf8_lossy(line);
         text.push('\n');
     }
@@ -82,6 +88,8 @@ impl Reader {
             Error::new("the kernelfit report in this text is cut short or changed")
                 .with_hint(format!("paste all of it, from {START} to {END}"))
         };
-        self.collected.map(|text| unpack(text).ok_or_else(damaged)).transpose()
+        self.collected
+            .map(|text| unpack(text).ok_or_else(damaged))
+            .transpose()
     }
 }

@@ -15,17 +15,26 @@ pub(super) fn error(code: Code, culprit: &str, message: impl Into<String>) -> Fi
 
 pub(super) fn ask(message: impl Into<String>, case: &Case) -> Finding {
     let (summary, command) = if case.machine().gpus.is_empty() && case.mentioned_host().is_none() {
-        ("Post the output of this, with the whole error", "nvidia-smi")
+        (
+            "Post the output of this, with the whole error",
+            "nvidia-smi",
+        )
     } else {
-        ("Post the output of this, from the environment that fails", "kernelfit report")
+        (
+            "Post the output of this, from the environment that fails",
+            "kernelfit report",
+        )
     };
     error(Code::NeedMoreInfo, "unknown", message).fix(summary, command.to_owned())
 }
 
 pub(super) fn diagnose(case: &Case) -> Diagnosis {
     let machine = case.machine();
-    let mut findings =
-        case.attached.as_ref().map(|attached| kernels::judge_attached(case, attached)).unwrap_or_default();
+    let mut findings = case
+        .attached
+        .as_ref()
+        .map(|attached| kernels::judge_attached(case, attached))
+        .unwrap_or_default();
     // The first error is the cause. A message with a row of its own beats the symptom that it also shows.
     const MESSAGE_LEN: u64 = 160;
     let mut placed: Vec<_> = case
@@ -34,7 +43,10 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
         .collect();
     placed.retain(|(_, finding)| !finding.likely || !case.shows(Symptom::NoImage));
     // A driver whose own parts differ in version fails in the words of an old one too.
-    if case.symptoms().any(|(kind, _, detail)| kind == Symptom::HalfUpdated && !detail.is_empty()) {
+    if case
+        .symptoms()
+        .any(|(kind, _, detail)| kind == Symptom::HalfUpdated && !detail.is_empty())
+    {
         placed.retain(|(_, finding)| finding.code != Code::DriverTooOld);
     }
     let mut handled = Vec::new();
@@ -42,9 +54,15 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
         if !handled.contains(&symptom) && !is_aftermath(symptom, case) {
             handled.push(symptom);
             let start = case.start_of(symptom).unwrap_or(0);
-            if case.known_errors().all(|(_, own)| own.abs_diff(start) > MESSAGE_LEN) || placed.is_empty() {
+            if case
+                .known_errors()
+                .all(|(_, own)| own.abs_diff(start) > MESSAGE_LEN)
+                || placed.is_empty()
+            {
                 placed.extend(
-                    causes(case, symptom, subject, detail).into_iter().map(|finding| (start + 1, finding)),
+                    causes(case, symptom, subject, detail)
+                        .into_iter()
+                        .map(|finding| (start + 1, finding)),
                 );
             }
         }
@@ -52,7 +70,10 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     placed.sort_by_key(|(start, _)| *start);
     findings.extend(placed.into_iter().map(|(_, finding)| finding));
     // Versions alone can show trouble that no message has shown yet.
-    if !findings.iter().any(|finding| finding.severity == Severity::Error) {
+    if !findings
+        .iter()
+        .any(|finding| finding.severity == Severity::Error)
+    {
         findings.extend(kernels::from_versions(case));
     }
     if findings.is_empty() {
@@ -74,12 +95,22 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
             other.severity == Severity::Error
                 && (other.code, &other.culprit) == (finding.code, &finding.culprit)
         };
-        if !distinct.iter().any(|other| other.message == finding.message || is_the_same_error(other)) {
-            distinct.push(Finding { package: None, ..finding });
+        if !distinct
+            .iter()
+            .any(|other| other.message == finding.message || is_the_same_error(other))
+        {
+            distinct.push(Finding {
+                package: None,
+                ..finding
+            });
         }
     }
     Diagnosis {
-        gpus: machine.gpus.iter().map(|gpu| JudgedGpu::new((&machine, gpu))).collect(),
+        gpus: machine
+            .gpus
+            .iter()
+            .map(|gpu| JudgedGpu::new((&machine, gpu)))
+            .collect(),
         findings: distinct,
         facts: case.clues(),
         python: case.python(),
@@ -91,14 +122,38 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
 fn is_aftermath(symptom: Symptom, case: &Case) -> bool {
     use Symptom::*;
     let causes: &[Symptom] = match symptom {
-        LibraryError => &[NoImage, OldCudnn, Memory, Program, OldDriver, Ptx, HalfUpdated, MissingLibrary],
+        LibraryError => &[
+            NoImage,
+            OldCudnn,
+            Memory,
+            Program,
+            OldDriver,
+            Ptx,
+            HalfUpdated,
+            MissingLibrary,
+        ],
         Program => &[NoImage, Memory],
-        Unavailable => {
-            &[MissingLibrary, NoImage, CpuOnly, OldDriver, HalfUpdated, DeadDriver, NoDriver, NoDevice]
-        }
+        Unavailable => &[
+            MissingLibrary,
+            NoImage,
+            CpuOnly,
+            OldDriver,
+            HalfUpdated,
+            DeadDriver,
+            NoDriver,
+            NoDevice,
+        ],
         NoDevice | DeadDriver => &[HalfUpdated, NoDriver, OldDriver],
         OldDriver => &[HalfUpdated],
-        MissingLibrary => &[NoImage, Mismatch, NoDriver, OldDriver, HalfUpdated, Memory, UndefinedSymbol],
+        MissingLibrary => &[
+            NoImage,
+            Mismatch,
+            NoDriver,
+            OldDriver,
+            HalfUpdated,
+            Memory,
+            UndefinedSymbol,
+        ],
         CpuOnly => &[MissingLibrary, UndefinedSymbol, OtherHost, DllLoad],
         NeedsNewerGpu => &[OtherHost],
         _ => &[],
@@ -115,7 +170,8 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
         CpuOnly => kernels::cpu_only(case, subject),
         Unavailable => match kernels::from_versions(case) {
             findings
-                if findings.is_empty() && case.suspect().is_some_and(|name| !case.is_extension(name)) =>
+                if findings.is_empty()
+                    && case.suspect().is_some_and(|name| !case.is_extension(name)) =>
             {
                 loading::no_gpu_in_a_library(case)
             }
@@ -169,26 +225,38 @@ pub(super) fn all_is_well(subject: &str, message: impl Into<String>) -> Finding 
 }
 
 fn needs_newer_gpu(case: &Case) -> Finding {
-    let message = "The package, or the feature of it that is in use, says that it needs a newer GPU.";
-    let advice =
-        "Turn that feature off (use float16 for bfloat16, or ordinary attention), or use an older release";
+    let message =
+        "The package, or the feature of it that is in use, says that it needs a newer GPU.";
+    let advice = "Turn that feature off (use float16 for bfloat16, or ordinary attention), or use an older release";
     with_remedy(
-        error(Code::GpuTooOld, case.suspect().or(case.host()).unwrap_or("GPU"), message).fix(advice, None),
+        error(
+            Code::GpuTooOld,
+            case.suspect().or(case.host()).unwrap_or("GPU"),
+            message,
+        )
+        .fix(advice, None),
         case,
     )
 }
 
 pub(super) fn old_cudnn(case: &Case) -> Finding {
-    let (cudnn, floor) = known::cudnn().floors.last().expect("the table gives cuDNN's floors");
-    let message =
-        format!("cuDNN {cudnn} and later start at compute capability {floor}, and an older GPU is visible.");
+    let (cudnn, floor) = known::cudnn()
+        .floors
+        .last()
+        .expect("the table gives cuDNN's floors");
+    let message = format!(
+        "cuDNN {cudnn} and later start at compute capability {floor}, and an older GPU is visible."
+    );
     let install = Command::Install(Install::of(&format!("nvidia-cudnn-cu12<{cudnn}")));
-    error(Code::GpuTooOld, "cudnn", message).fix("Install the last cuDNN for it", case.spell(&install))
+    error(Code::GpuTooOld, "cudnn", message)
+        .fix("Install the last cuDNN for it", case.spell(&install))
 }
 
 fn old_for_compiler(case: &Case, compiler: &str) -> Finding {
     let known = known::package(compiler);
-    let feature = known.and_then(|known| known.compiles.as_deref()).unwrap_or("compiling at run time");
+    let feature = known
+        .and_then(|known| known.compiles.as_deref())
+        .unwrap_or("compiling at run time");
     let switch = known.and_then(|known| known.switched_off_by.as_deref());
     let message = format!("{compiler} does not support this GPU. Only {feature} needs it.");
     let command = switch.map(|name| case.spell(&Command::set(name, "1")));
@@ -200,7 +268,8 @@ fn out_of_memory(case: &Case, subject: &str) -> Finding {
         true => "Start it with --lowvram, or use a smaller image, and see what else holds memory",
         false => "Use a smaller batch or model, and see what else holds memory",
     };
-    let message = "The GPU ran out of memory. That has nothing to do with versions or with its generation.";
+    let message =
+        "The GPU ran out of memory. That has nothing to do with versions or with its generation.";
     error(Code::NotCompatibility, subject, message).fix(advice, "nvidia-smi".to_owned())
 }
 
@@ -208,6 +277,8 @@ fn faulty_program(case: &Case, subject: &str) -> Finding {
     let message = "The program or its input is at fault, often by an index out of range. Later CUDA errors \
                    only follow from that.";
     let command = case.spell(&Command::set("CUDA_LAUNCH_BLOCKING", "1"));
-    error(Code::NotCompatibility, subject, message)
-        .fix("Find the line that causes it, or run once on the CPU", command)
+    error(Code::NotCompatibility, subject, message).fix(
+        "Find the line that causes it, or run once on the CPU",
+        command,
+    )
 }

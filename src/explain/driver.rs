@@ -10,8 +10,7 @@ use crate::rules::driver::{self, Device};
 use crate::{Code, ComputeCapability, CudaVersion, Finding};
 
 pub(super) fn half_updated() -> Finding {
-    let message =
-        "The driver's libraries and its loaded kernel module are of different versions, as after an update.";
+    let message = "The driver's libraries and its loaded kernel module are of different versions, as after an update.";
     let last_resort = "If it stays, remove all NVIDIA driver packages and install one version. In a \
                        container, remove its cuda-compat package";
     error(Code::DriverBroken, "driver", message)
@@ -24,7 +23,8 @@ pub(super) fn ptx_too_new(case: &Case, version: &str) -> Finding {
     let current = case.machine().driver.as_ref().map(branch_of);
     let by_ptx = version.parse().ok().and_then(driver::compiling);
     let needed = by_ptx.or_else(|| driver::implementing(case.runtime().or(case.toolkit())?));
-    let needed = needed.filter(|needed| current.is_none_or(|current| current.number < needed.branch()));
+    let needed =
+        needed.filter(|needed| current.is_none_or(|current| current.number < needed.branch()));
     let update = update(needed, &case.capabilities());
     if !version.is_empty() && current.is_none() {
         let message = format!(
@@ -32,9 +32,14 @@ pub(super) fn ptx_too_new(case: &Case, version: &str) -> Finding {
         );
         return error(Code::PtxTooNew, "driver", message)
             .with_fix(update)
-            .fix("If the program runs ptxas itself, see which one it finds", "ptxas --version".to_owned());
+            .fix(
+                "If the program runs ptxas itself, see which one it finds",
+                "ptxas --version".to_owned(),
+            );
     }
-    let ceiling = current.map(|branch| format!(", which stops at CUDA {}", branch.cuda)).unwrap_or_default();
+    let ceiling = current
+        .map(|branch| format!(", which stops at CUDA {}", branch.cuda))
+        .unwrap_or_default();
     let message = format!(
         "The program has no machine code for this GPU, and its PTX is from a newer CUDA than the \
          driver{ceiling}."
@@ -57,7 +62,9 @@ fn is_accepted(case: &Case, cuda: CudaVersion) -> bool {
 
 /// `required` is the CUDA that the message asks for, if it names one.
 pub(super) fn too_old(case: &Case, required: &str) -> Finding {
-    if let Some(finding) = kernels::from_versions(case).into_iter().find(|own| own.code == Code::DriverTooOld)
+    if let Some(finding) = kernels::from_versions(case)
+        .into_iter()
+        .find(|own| own.code == Code::DriverTooOld)
     {
         return finding;
     }
@@ -66,24 +73,38 @@ pub(super) fn too_old(case: &Case, required: &str) -> Finding {
         let message = "The driver is recent, so the container probably does not have it. Without any driver, CUDA says the same.";
         return error(Code::DriverBroken, "container", message)
             .likely()
-            .fix("Start the container with --gpus all, and see that nvidia-smi works inside it", None)
-            .fix("If it does, the image is for a newer CUDA: update the driver", None);
+            .fix(
+                "Start the container with --gpus all, and see that nvidia-smi works inside it",
+                None,
+            )
+            .fix(
+                "If it does, the image is for a newer CUDA: update the driver",
+                None,
+            );
     }
     if required.is_empty() && case.runtime().is_some_and(|cuda| is_accepted(case, cuda)) {
         let message = "The driver is new enough for this CUDA, so the program does not reach it: its \
                        library is missing, stale or hidden by a container.";
         let finding = error(Code::DriverBroken, "driver", message).likely();
-        return finding.fix("See which one is loaded", "ldconfig -p | grep libcuda.so".to_owned());
+        return finding.fix(
+            "See which one is loaded",
+            "ldconfig -p | grep libcuda.so".to_owned(),
+        );
     }
-    let mut message = "The driver is older than the CUDA that the program was built with.".to_owned();
-    let cuda =
-        required.parse().ok().or(case.runtime()).or(case.toolkit()).filter(|&cuda| !is_accepted(case, cuda));
+    let mut message =
+        "The driver is older than the CUDA that the program was built with.".to_owned();
+    let cuda = required
+        .parse()
+        .ok()
+        .or(case.runtime())
+        .or(case.toolkit())
+        .filter(|&cuda| !is_accepted(case, cuda));
     let floor = cuda.and_then(|cuda| driver::for_runtime(cuda, case.platform().os()));
     if let (Some(cuda), Some(floor)) = (cuda, floor) {
         message += &format!(" CUDA {cuda} needs driver {floor} or newer.");
     }
-    let finding =
-        error(Code::DriverTooOld, "driver", message).with_fix(update(floor.cloned(), &case.capabilities()));
+    let finding = error(Code::DriverTooOld, "driver", message)
+        .with_fix(update(floor.cloned(), &case.capabilities()));
     match case.mentioned_host() {
         Some(host) => kernels::add_install_fixes(finding, host, case),
         None => finding.fix("Or install a build for an older CUDA", None),
@@ -94,14 +115,21 @@ pub(super) fn other_maker(case: &Case) -> Option<Finding> {
     if !case.machine().gpus.is_empty() || !case.has(&Fact::OtherMaker) {
         return None;
     }
-    let finding = error(Code::NoGpu, "hardware", "That GPU is not NVIDIA's, and CUDA runs on no other.");
+    let finding = error(
+        Code::NoGpu,
+        "hardware",
+        "That GPU is not NVIDIA's, and CUDA runs on no other.",
+    );
     Some(finding.fix("Run on the CPU, or use a build for that maker's GPUs", None))
 }
 
 pub(super) fn no_gpu_in_sight(case: &Case, symptom: Symptom) -> Finding {
     let machine = case.machine();
-    if let Some(finding) =
-        machine.gpus.iter().find_map(|gpu| trouble(&machine, gpu)).or_else(|| other_maker(case))
+    if let Some(finding) = machine
+        .gpus
+        .iter()
+        .find_map(|gpu| trouble(&machine, gpu))
+        .or_else(|| other_maker(case))
     {
         return finding;
     }
@@ -123,6 +151,9 @@ pub(super) fn no_gpu_in_sight(case: &Case, symptom: Symptom) -> Finding {
             );
     }
     let message = "The program sees no GPU: there is none, it is hidden, or its driver is missing.";
-    let advice = "See what it can see. CUDA_VISIBLE_DEVICES, a container or a job scheduler may hide one";
-    error(Code::NoGpu, "machine", message).likely().fix(advice, look)
+    let advice =
+        "See what it can see. CUDA_VISIBLE_DEVICES, a container or a job scheduler may hide one";
+    error(Code::NoGpu, "machine", message)
+        .likely()
+        .fix(advice, look)
 }

@@ -42,16 +42,29 @@ struct Pattern {
 
 static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
     let mut all = Vec::new();
-    let mut add =
-        |source: &str, by_tool, meaning| all.push(Pattern { regex: pattern(source), by_tool, meaning });
+    let mut add = |source: &str, by_tool, meaning| {
+        all.push(Pattern {
+            regex: pattern(source),
+            by_tool,
+            meaning,
+        })
+    };
     add(gpus::BRANDED, false, Meaning::Gpu(gpus::read));
     add(gpus::BARE, false, Meaning::Gpu(gpus::read_bare));
     add(gpus::WITH_CHIP, true, Meaning::Gpu(gpus::read));
     for [origin, reader, package, source] in rows(include_str!("../../data/clues.tsv")) {
-        add(source, origin == "tool", Meaning::Clue(named(reader), package.trim_start_matches('-')));
+        add(
+            source,
+            origin == "tool",
+            Meaning::Clue(named(reader), package.trim_start_matches('-')),
+        );
     }
     for [symptom, subject, source] in rows(include_str!("../../data/messages.tsv")) {
-        add(source, true, Meaning::Symptom(named(symptom), subject.trim_start_matches('-')));
+        add(
+            source,
+            true,
+            Meaning::Symptom(named(symptom), subject.trim_start_matches('-')),
+        );
     }
     for error in KNOWN_ERRORS.iter() {
         add(error.pattern, true, Meaning::Known(error));
@@ -77,18 +90,43 @@ pub(super) struct Evidence {
 
 impl Default for Evidence {
     fn default() -> Self {
-        Self { posts: vec![Post { speaker: String::new(), facts: Vec::new(), start: 0 }] }
+        Self {
+            posts: vec![Post {
+                speaker: String::new(),
+                facts: Vec::new(),
+                start: 0,
+            }],
+        }
     }
 }
 
 impl Evidence {
     pub fn add(&mut self, block: &Block) {
         let text = &block.text;
-        for (at, _) in text[..block.end_of_own].match_indices(NEW_POST).take(MAX_POSTS - self.posts.len()) {
-            let speaker = text[at + 1..].split(' ').next().unwrap_or_default().to_owned();
-            self.posts.push(Post { speaker, facts: Vec::new(), start: block.start + at as u64 });
+        for (at, _) in text[..block.end_of_own]
+            .match_indices(NEW_POST)
+            .take(MAX_POSTS - self.posts.len())
+        {
+            let speaker = text[at + 1..]
+                .split(' ')
+                .next()
+                .unwrap_or_default()
+                .to_owned();
+            self.posts.push(Post {
+                speaker,
+                facts: Vec::new(),
+                start: block.start + at as u64,
+            });
         }
-        for (index, Pattern { regex, by_tool, meaning }) in PATTERNS.iter().enumerate() {
+        for (
+            index,
+            Pattern {
+                regex,
+                by_tool,
+                meaning,
+            },
+        ) in PATTERNS.iter().enumerate()
+        {
             // A log repeats itself, and reading a match costs far more than finding it.
             let mut seen = std::collections::HashMap::new();
             for span in regex
@@ -98,11 +136,17 @@ impl Evidence {
             {
                 let start = block.start + span.start as u64;
                 let place = self.posts.partition_point(|post| post.start <= start) - 1;
-                if *seen.entry((place, &text[span.clone()])).and_modify(|count| *count += 1).or_insert(1) > 4
+                if *seen
+                    .entry((place, &text[span.clone()]))
+                    .and_modify(|count| *count += 1)
+                    .or_insert(1)
+                    > 4
                 {
                     continue;
                 }
-                let Some(groups) = regex.captures_at(text, span.start) else { continue };
+                let Some(groups) = regex.captures_at(text, span.start) else {
+                    continue;
+                };
                 let hit = Hit {
                     groups,
                     before: &text[span.start.saturating_sub(48)..span.start],
@@ -111,9 +155,11 @@ impl Evidence {
                 let fact = match *meaning {
                     Meaning::Gpu(read) => read(&hit),
                     Meaning::Clue(reader, package) => reader.read(&hit, package),
-                    Meaning::Symptom(kind, subject) => {
-                        Some(Fact::Symptom { kind, subject, detail: hit.all_parts() })
-                    }
+                    Meaning::Symptom(kind, subject) => Some(Fact::Symptom {
+                        kind,
+                        subject,
+                        detail: hit.all_parts(),
+                    }),
                     Meaning::Known(error) => Some(Fact::Known(error)),
                     Meaning::Mentions(project) => Some(Fact::Mentions(project)),
                     Meaning::Signed(project) => Some(Fact::Signed(project)),
@@ -144,10 +190,18 @@ impl Evidence {
 
 impl Post {
     fn add(&mut self, found: Found) {
-        let alike = || self.facts.iter().enumerate().filter(|(_, other)| other.pattern == found.pattern);
+        let alike = || {
+            self.facts
+                .iter()
+                .enumerate()
+                .filter(|(_, other)| other.pattern == found.pattern)
+        };
         // Where GPUs and capabilities stand says which goes with which, and a traceback's last frame says who
         // raised it.
-        let place_matters = matches!(found.fact, Fact::Gpu(_) | Fact::Capability(_) | Fact::Failing(_));
+        let place_matters = matches!(
+            found.fact,
+            Fact::Gpu(_) | Fact::Capability(_) | Fact::Failing(_)
+        );
         match alike().count() {
             _ if !place_matters && alike().any(|(_, other)| other.fact == found.fact) => {}
             MAX_FACTS_PER_PATTERN => {

@@ -33,7 +33,9 @@ pub(super) struct Mention {
 }
 
 static TOOL_BEFORE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(?:gpu ?[\d,]+:?|\| \d+|device \d+:|name ?[:=]|model:|cuda:\d|warning:) ?["']?(?:nvidia )?$"#)
+    pattern(
+        r#"(?:gpu ?[\d,]+:?|\| \d+|device \d+:|name ?[:=]|model:|cuda:\d|warning:) ?["']?(?:nvidia )?$"#,
+    )
 });
 static TOOL_AFTER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[\w ()-]{0,30} (?:with cuda capability|which is of)"));
@@ -60,20 +62,28 @@ static FAILING: LazyLock<Regex> = LazyLock::new(|| {
 /// nvidia-smi cuts "GeForce GTX 1050" to "GeForce GTX 105...".
 fn completed(start: &str) -> Option<Gpu> {
     let endings = ["", "0", "5", "00", "50", "60", "70", "80", "90"];
-    let fitting: Vec<_> =
-        endings.iter().filter_map(|ending| Gpu::named(&format!("{start}{ending}")).ok()).collect();
+    let fitting: Vec<_> = endings
+        .iter()
+        .filter_map(|ending| Gpu::named(&format!("{start}{ending}")).ok())
+        .collect();
     let mut cc: Vec<_> = fitting.iter().flat_map(|gpu| gpu.cc.clone()).collect();
     cc.sort();
     cc.dedup();
-    Some(Gpu { cc, ..fitting.into_iter().next()? })
+    Some(Gpu {
+        cc,
+        ..fitting.into_iter().next()?
+    })
 }
 
 fn mention(hit: &Hit, name: &str) -> Option<Fact> {
-    let mut gpu = name.strip_suffix("...").map_or_else(|| Gpu::named(name).ok(), completed)?;
+    let mut gpu = name
+        .strip_suffix("...")
+        .map_or_else(|| Gpu::named(name).ok(), completed)?;
     if gpu.name == name {
         let brands = ["GeForce", "Quadro", "Tesla", "Titan", "Jetson", "Ti"];
-        gpu.name =
-            brands.iter().fold(name.to_uppercase(), |name, brand| name.replace(&brand.to_uppercase(), brand));
+        gpu.name = brands.iter().fold(name.to_uppercase(), |name, brand| {
+            name.replace(&brand.to_uppercase(), brand)
+        });
     }
     let by_tool = TOOL_BEFORE.is_match(hit.before) || TOOL_AFTER.is_match(hit.after);
     let said_to_work = BYSTANDER_BEFORE.find(hit.before).is_some_and(|words| {
@@ -99,12 +109,19 @@ pub(super) fn read_bare(hit: &Hit) -> Option<Fact> {
         pattern(r"(?:\b(?:my|an?|the|on|with|have|dual|two|nvidia|gpu|card|old|new|is)|\dx?)[ :]+$")
     });
     static QUANTITY: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^(?:[./\\_:]\w| ?(?:[mgk]i?b|ms|mhz|x ?\d|steps?|it|samples|images|lines?|epochs?)\b)")
+        pattern(
+            r"^(?:[./\\_:]\w| ?(?:[mgk]i?b|ms|mhz|x ?\d|steps?|it|samples|images|lines?|epochs?)\b)",
+        )
     });
     let name = hit.whole().trim_start_matches("gpu");
-    let name =
-        name.split_once('x').filter(|(count, _)| count.parse::<u8>().is_ok()).map_or(name, |(_, name)| name);
-    let is_number = hit.whole().bytes().all(|byte| byte.is_ascii_digit() || byte == b's');
+    let name = name
+        .split_once('x')
+        .filter(|(count, _)| count.parse::<u8>().is_ok())
+        .map_or(name, |(_, name)| name);
+    let is_number = hit
+        .whole()
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b's');
     let led = LEADS.find(hit.before).is_some_and(|lead| {
         !lead.as_str().starts_with(|c: char| c.is_ascii_digit()) || lead.as_str().contains('x')
     });
@@ -112,6 +129,9 @@ pub(super) fn read_bare(hit: &Hit) -> Option<Fact> {
         || hit.before.ends_with('-') && !hit.before.ends_with("nvidia-");
     let is_list_item = hit.before.ends_with(", ") && name.len() == 4 && name > "3000";
     let is_power_state = name == "p10" || name == "p12";
-    (!in_a_word && !is_power_state && !QUANTITY.is_match(hit.after) && (!is_number || led || is_list_item))
+    (!in_a_word
+        && !is_power_state
+        && !QUANTITY.is_match(hit.after)
+        && (!is_number || led || is_list_item))
         .then(|| mention(hit, name))?
 }

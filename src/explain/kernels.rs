@@ -24,7 +24,8 @@ use crate::rules::installation::Judge;
 use crate::rules::toolkit::newest_buildable;
 use crate::words::list;
 use crate::{
-    Channel, Code, ComputeCapability, DriverVersion, Finding, Gpu, Release, Report, Severity, Verdict, fixes,
+    Channel, Code, ComputeCapability, DriverVersion, Finding, Gpu, Release, Report, Severity,
+    Verdict, fixes,
 };
 
 /// A macro of many research projects. It shows that the code is the project's own, and is no package's name.
@@ -54,24 +55,39 @@ pub(super) fn judge_attached(case: &Case, attached: &Attached) -> Vec<Finding> {
     let runs = report.verdict.runs();
     let mut findings = errors(report);
     if runs {
-        findings.push(all_is_well("nothing", "Every package in the report has code for its GPUs."));
+        findings.push(all_is_well(
+            "nothing",
+            "Every package in the report has code for its GPUs.",
+        ));
     }
     findings
 }
 
 /// One package on the reporter's system.
 fn installed(package: Package, case: &Case) -> Installation {
-    Installation { named: 1, packages: vec![package], ..case.destination() }
+    Installation {
+        named: 1,
+        packages: vec![package],
+        ..case.destination()
+    }
 }
 
 /// A package that is known by its list of targets alone.
 fn listed(name: &str, images: Vec<Image>, case: &Case) -> Package {
-    let groups = vec![Group { images, fatbins: 1, ..Group::default() }];
+    let groups = vec![Group {
+        images,
+        fatbins: 1,
+        ..Group::default()
+    }];
     let mut package = Package {
         name: name.into(),
         published: Family::of(name).is_some() && !case.built_the_host(),
         native: true,
-        libraries: vec![Library { path: name.into(), groups, ..Library::default() }],
+        libraries: vec![Library {
+            path: name.into(),
+            groups,
+            ..Library::default()
+        }],
         ..Package::default()
     };
     if case.host() == Some(name) {
@@ -89,8 +105,12 @@ fn host_builds(host: &str, case: &Case) -> Vec<Package> {
     if let Some((_, images)) = case.targets().into_iter().find(|(name, _)| *name == host) {
         return vec![listed(host, images, case)];
     }
-    let version = case.host_version().and_then(|version| version.parse::<pep440_rs::Version>().ok());
-    let Some(version) = version.filter(|_| !case.built_the_host()) else { return Vec::new() };
+    let version = case
+        .host_version()
+        .and_then(|version| version.parse::<pep440_rs::Version>().ok());
+    let Some(version) = version.filter(|_| !case.built_the_host()) else {
+        return Vec::new();
+    };
     let mut builds: Vec<_> = builds::of(host).collect();
     builds.retain(|build| {
         build.version.release().starts_with(version.release())
@@ -103,7 +123,10 @@ fn host_builds(host: &str, case: &Case) -> Vec<Package> {
         // "With CUDA 11" may be the driver's or the system's, so it rules nothing out.
         None => builds.sort_by_key(|build| build.channel != Channel::Default),
     }
-    builds.iter().filter_map(|build| build.package(host)).collect()
+    builds
+        .iter()
+        .filter_map(|build| build.package(host))
+        .collect()
 }
 
 /// How the host in the text fares.
@@ -118,13 +141,21 @@ struct HostOutcome {
 
 fn judge_host(case: &Case, saw_error: bool) -> HostOutcome {
     let machines = [case.machine()];
-    let builds = case.host().map(|host| host_builds(host, case)).unwrap_or_default();
+    let builds = case
+        .host()
+        .map(|host| host_builds(host, case))
+        .unwrap_or_default();
     if machines[0].gpus.is_empty() || builds.is_empty() {
         return HostOutcome::default();
     }
-    let candidates: Vec<_> = builds.into_iter().map(|package| installed(package, case)).collect();
-    let verdicts: Vec<Verdict> =
-        candidates.iter().map(|candidate| Judge::new(candidate).verdict(&machines)).collect();
+    let candidates: Vec<_> = builds
+        .into_iter()
+        .map(|package| installed(package, case))
+        .collect();
+    let verdicts: Vec<Verdict> = candidates
+        .iter()
+        .map(|candidate| Judge::new(candidate).verdict(&machines))
+        .collect();
     let all_fail = verdicts.iter().all(|verdict| verdict.is_no());
     let mut findings = Vec::new();
     if (all_fail || saw_error)
@@ -134,7 +165,10 @@ fn judge_host(case: &Case, saw_error: bool) -> HostOutcome {
     }
     for finding in &mut findings {
         finding.likely |= !all_fail;
-        if finding.fixes.iter().any(|fix| matches!(fix.action, Action::Install(_)))
+        if finding
+            .fixes
+            .iter()
+            .any(|fix| matches!(fix.action, Action::Install(_)))
             && Family::of(&finding.culprit).is_some()
         {
             *finding = add_install_fixes(finding.clone(), &finding.culprit, case);
@@ -163,11 +197,16 @@ pub(super) fn add_install_fixes(mut finding: Finding, name: &str, case: &Case) -
     let mut machine = case.machine();
     let is_assumed = machine.gpus.is_empty();
     if is_assumed {
-        machine.gpus.push(Gpu { name: "a recent GPU".to_owned(), cc: vec![ComputeCapability::new(8, 6)] });
+        machine.gpus.push(Gpu {
+            name: "a recent GPU".to_owned(),
+            cc: vec![ComputeCapability::new(8, 6)],
+        });
     }
     let is_old = case.capabilities().iter().any(|cc| cc.major < 5);
     // The catalog would take the release whose own compiler has just failed for one that runs.
-    let release = case.host_release().filter(|_| finding.code != Code::ToolkitLacksArch);
+    let release = case
+        .host_release()
+        .filter(|_| finding.code != Code::ToolkitLacksArch);
     let mut fixes = fixes::for_name(name, release, !is_old, &case.destination(), &[machine]);
     if is_assumed {
         for fix in &mut fixes {
@@ -185,7 +224,8 @@ pub(super) fn add_install_fixes(mut finding: Finding, name: &str, case: &Case) -
         finding = finding.fix("Or choose the T4 accelerator", None);
     }
     finding.fixes.retain(|own| {
-        !matches!(own.action, Action::Install(_)) && fixes.iter().all(|fix| fix.command != own.command)
+        !matches!(own.action, Action::Install(_))
+            && fixes.iter().all(|fix| fix.command != own.command)
     });
     finding.fixes.splice(0..0, fixes);
     finding
@@ -197,17 +237,27 @@ pub(super) fn cpu_only(case: &Case, subject: &str) -> Finding {
         return finding;
     }
     let is_suspect = |host: &&str| {
-        case.host_variant() == Some(Variant::Cpu) || case.symptoms().any(|(_, subject, _)| subject == *host)
+        case.host_variant() == Some(Variant::Cpu)
+            || case.symptoms().any(|(_, subject, _)| subject == *host)
     };
-    let named = Some(subject).filter(|subject| !subject.is_empty()).or(case.failing_package());
-    let culprit = named.or(case.host().filter(is_suspect)).or(case.suspect()).unwrap_or("extension");
-    let message = format!("This build of {culprit} has no CUDA in it, whatever the GPU and the driver are.");
+    let named = Some(subject)
+        .filter(|subject| !subject.is_empty())
+        .or(case.failing_package());
+    let culprit = named
+        .or(case.host().filter(is_suspect))
+        .or(case.suspect())
+        .unwrap_or("extension");
+    let message =
+        format!("This build of {culprit} has no CUDA in it, whatever the GPU and the driver are.");
     let finding = error(Code::CpuOnlyBuild, culprit, message);
     if Family::of(culprit).is_some() {
         return add_install_fixes(finding, culprit, case);
     }
     with_remedy(
-        finding.fix("Install its CUDA build, or compile it again with nvcc on PATH and FORCE_CUDA=1", None),
+        finding.fix(
+            "Install its CUDA build, or compile it again with nvcc on PATH and FORCE_CUDA=1",
+            None,
+        ),
         case,
     )
 }
@@ -215,18 +265,27 @@ pub(super) fn cpu_only(case: &Case, subject: &str) -> Finding {
 /// `by_host` says that the message is one of the host's own.
 pub(super) fn diagnose(case: &Case, symptom: Symptom, by_host: bool) -> Vec<Finding> {
     let capabilities = case.capabilities();
-    let (Some(&oldest), Some(&newest)) = (capabilities.iter().min(), capabilities.iter().max()) else {
-        if let Some(name) = case.failing_package().filter(|_| symptom == Symptom::NoImage) {
-            let finding =
-                error(Code::ArchMissing, name, format!("This build of {name} has no code for the GPU."))
-                    .likely();
+    let (Some(&oldest), Some(&newest)) = (capabilities.iter().min(), capabilities.iter().max())
+    else {
+        if let Some(name) = case
+            .failing_package()
+            .filter(|_| symptom == Symptom::NoImage)
+        {
+            let finding = error(
+                Code::ArchMissing,
+                name,
+                format!("This build of {name} has no code for the GPU."),
+            )
+            .likely();
             return vec![with_remedy(
-                finding.fix("See which GPUs it has, where it fails", "kernelfit check".to_owned()),
+                finding.fix(
+                    "See which GPUs it has, where it fails",
+                    "kernelfit check".to_owned(),
+                ),
                 case,
             )];
         }
-        let message =
-            "The cause depends on the GPU and on the build, and the text does not say which GPU it is.";
+        let message = "The cause depends on the GPU and on the build, and the text does not say which GPU it is.";
         return vec![ask(message, case)];
     };
     // A package with GPU code of its own fails by itself, whatever torch is beside it.
@@ -234,43 +293,74 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_host: bool) -> Vec<Find
         .failing_package()
         .and_then(super::projects::of_module)
         .is_some_and(|project| project.kind == Kind::Library);
-    let host = if is_its_own && !by_host { HostOutcome::default() } else { judge_host(case, true) };
+    let host = if is_its_own && !by_host {
+        HostOutcome::default()
+    } else {
+        judge_host(case, true)
+    };
     if !host.findings.is_empty() {
         return host.findings;
     }
     if let Some(findings) = by_listed_targets(case) {
         return findings;
     }
-    let has_failed = case.symptoms().any(|(kind, subject, _)| kind == Symptom::NoImage && subject.is_empty());
+    let has_failed = case
+        .symptoms()
+        .any(|(kind, subject, _)| kind == Symptom::NoImage && subject.is_empty());
     if let Some(name) = case.host()
         && host.fits
         && by_host
         && !has_failed
     {
         // Its own PTX may serve, but the cuBLAS and cuDNN of a build that predates the GPU do not.
-        if let Some(first) =
-            guess::first_toolkit_if_recent(newest).filter(|_| host.needs_jit && case.runtime().is_none())
+        if let Some(first) = guess::first_toolkit_if_recent(newest)
+            .filter(|_| host.needs_jit && case.runtime().is_none())
         {
             let message = format!(
                 "This {name} has no machine code for the GPU. That takes a build with CUDA {first} or newer."
             );
             return vec![prebuilt(case, Code::GpuTooNew, message)];
         }
-        let message =
-            format!("{name}'s warning is a false alarm: this build has code or PTX that the GPU can use.");
+        let message = format!(
+            "{name}'s warning is a false alarm: this build has code or PTX that the GPU can use."
+        );
         return vec![all_is_well(name, message).fix(super::diagnose::IGNORE, None)];
     }
-    vec![Guess { case, symptom, by_host, host_fits: host.fits, oldest, newest }.likeliest()]
+    vec![
+        Guess {
+            case,
+            symptom,
+            by_host,
+            host_fits: host.fits,
+            oldest,
+            newest,
+        }
+        .likeliest(),
+    ]
 }
 
 fn own_name(case: &Case) -> &str {
-    case.suspect().filter(|name| *name != ERROR_MACRO).unwrap_or("the project's own code")
+    case.suspect()
+        .filter(|name| *name != ERROR_MACRO)
+        .unwrap_or("the project's own code")
 }
 
 /// The findings for the first package, other than the host, whose targets are in the text and do not serve.
 fn by_listed_targets(case: &Case) -> Option<Vec<Finding>> {
-    for (name, images) in case.targets().into_iter().filter(|(name, _)| Some(*name) != case.host()) {
-        let package = listed(if name.is_empty() { own_name(case) } else { name }, images, case);
+    for (name, images) in case
+        .targets()
+        .into_iter()
+        .filter(|(name, _)| Some(*name) != case.host())
+    {
+        let package = listed(
+            if name.is_empty() {
+                own_name(case)
+            } else {
+                name
+            },
+            images,
+            case,
+        );
         let report = fixes::advise(&[installed(package, case)], &[case.machine()]);
         if !report.verdict.is_no() {
             continue;
@@ -301,10 +391,20 @@ struct Guess<'a> {
 impl Guess<'_> {
     /// A package that takes NVIDIA's libraries as it finds them fails in those, on a GPU at either end.
     fn by_library(&self) -> Option<Finding> {
-        let name = self.case.suspect().filter(|name| !self.case.is_extension(name))?;
-        let is_cudnn_s = self.case.symptoms().any(|(_, _, detail)| detail.starts_with("cudnn"));
+        let name = self
+            .case
+            .suspect()
+            .filter(|name| !self.case.is_extension(name))?;
+        let is_cudnn_s = self
+            .case
+            .symptoms()
+            .any(|(_, _, detail)| detail.starts_with("cudnn"));
         let (_, floor) = known::cudnn().floors.last()?;
-        let is_recent = self.case.runtime().or(self.case.toolkit()).is_none_or(|cuda| cuda.major >= 12);
+        let is_recent = self
+            .case
+            .runtime()
+            .or(self.case.toolkit())
+            .is_none_or(|cuda| cuda.major >= 12);
         if is_cudnn_s && is_recent && self.oldest < *floor && self.oldest.major >= 5 {
             return Some(super::diagnose::old_cudnn(self.case).likely());
         }
@@ -316,21 +416,34 @@ impl Guess<'_> {
     }
 
     fn likeliest(&self) -> Finding {
-        let Self { case, symptom, by_host, host_fits, oldest, newest } = *self;
+        let Self {
+            case,
+            symptom,
+            by_host,
+            host_fits,
+            oldest,
+            newest,
+        } = *self;
         let (machine, cuda) = (case.machine(), case.runtime().or(case.toolkit()));
         let is_recent_driver = machine.driver_cuda.is_some_and(|cuda| cuda.major >= 11);
         if symptom == Symptom::InvalidImage
             && is_recent_driver
             && !Device::on(&machine, newest).unpacks_zstd()
         {
-            let message = "The kernels are packed or built in a way that this driver is too old to read.";
-            let update =
-                driver::update(Some(DriverVersion::of_branch(FIRST_WITH_ZSTD)), &case.capabilities());
-            return error(Code::DriverTooOld, "driver", message).likely().with_fix(update);
+            let message =
+                "The kernels are packed or built in a way that this driver is too old to read.";
+            let update = driver::update(
+                Some(DriverVersion::of_branch(FIRST_WITH_ZSTD)),
+                &case.capabilities(),
+            );
+            return error(Code::DriverTooOld, "driver", message)
+                .likely()
+                .with_fix(update);
         }
         if let Some(cuda) = cuda.filter(|&cuda| guess::predates(cuda, newest) && !host_fits) {
-            let message =
-                format!("Builds made with CUDA {cuda} are older than this GPU and have no code for it.");
+            let message = format!(
+                "Builds made with CUDA {cuda} are older than this GPU and have no code for it."
+            );
             return prebuilt(case, Code::GpuTooNew, message);
         }
         if symptom == Symptom::LibraryError
@@ -349,12 +462,14 @@ impl Guess<'_> {
         if let Some(host) = case.host().filter(|_| case.built_the_host()) {
             return self_built_host(host, case);
         }
-        let is_self_built = case.has(&Fact::SelfBuilt("")) || case.failing_package() == Some(ERROR_MACRO);
+        let is_self_built =
+            case.has(&Fact::SelfBuilt("")) || case.failing_package() == Some(ERROR_MACRO);
         if host_fits || is_self_built && !by_host {
             return own_code(case, host_fits);
         }
         if let Some(first) = guess::first_toolkit_if_recent(newest) {
-            let message = format!("Only builds made with CUDA {first} or newer have code for this GPU.");
+            let message =
+                format!("Only builds made with CUDA {first} or newer have code for this GPU.");
             return prebuilt(case, Code::GpuTooNew, message);
         }
         if guess::is_usually_dropped(oldest, machine.driver_cuda.or(cuda)) {
@@ -374,30 +489,51 @@ impl Guess<'_> {
                 "The build is older than this GPU and has no code for it.".into(),
             );
         }
-        ask("Some binary has no code for this GPU, and the text does not show which.", case)
+        ask(
+            "Some binary has no code for this GPU, and the text does not show which.",
+            case,
+        )
     }
 }
 
 fn prebuilt(case: &Case, code: Code, message: String) -> Finding {
     // A library with GPU code of its own is suspected before a host that is only mentioned.
-    let library = case.suspect().filter(|name| !case.is_extension(name) && case.shows(Symptom::LibraryError));
-    let culprit = case.failing_package().or(library).or(case.mentioned_host()).or(case.suspect());
+    let library = case
+        .suspect()
+        .filter(|name| !case.is_extension(name) && case.shows(Symptom::LibraryError));
+    let culprit = case
+        .failing_package()
+        .or(library)
+        .or(case.mentioned_host())
+        .or(case.suspect());
     let culprit = culprit.unwrap_or("the prebuilt program");
     let finding = error(code, culprit, message).likely();
     let finding = if known::host(culprit).is_some() {
         add_install_fixes(finding, culprit, case)
     } else {
-        let other = if code == Code::GpuTooNew { "a newer" } else { "an older" };
-        let finding =
-            add_rebuild_fix(finding.fix(format!("Use {other} release of it"), None), case, "Or compile it");
+        let other = if code == Code::GpuTooNew {
+            "a newer"
+        } else {
+            "an older"
+        };
+        let finding = add_rebuild_fix(
+            finding.fix(format!("Use {other} release of it"), None),
+            case,
+            "Or compile it",
+        );
         super::releases::with_measurements(with_remedy(finding, case), case)
     };
-    finding.fix("To be sure, run this where it fails", "kernelfit check".to_owned())
+    finding.fix(
+        "To be sure, run this where it fails",
+        "kernelfit check".to_owned(),
+    )
 }
 
 fn own_code(case: &Case, host_fits: bool) -> Finding {
     let mut message = match case.host() {
-        Some(host) if host_fits => format!("{host} has code for this GPU, so the fault is in an extension"),
+        Some(host) if host_fits => {
+            format!("{host} has code for this GPU, so the fault is in an extension")
+        }
         _ => "The code was compiled for other GPUs".to_owned(),
     };
     message += ": its -arch or -gencode flags leave this one out.";
@@ -409,15 +545,35 @@ fn own_code(case: &Case, host_fits: bool) -> Finding {
         );
     }
     let finding = error(Code::ArchMissing, own_name(case), message).likely();
-    let look = Command::Then(["kernelfit check .", "kernelfit check"].map(Command::run).into());
-    with_remedy(add_rebuild_fix(finding, case, "Delete its build products and compile it"), case)
-        .fix("See which files lack the GPU, and which toolkits disagree", case.spell(&look))
-        .fix("Correct the flags in its Makefiles and scripts", "kernelfit lint --fix".to_owned())
+    let look = Command::Then(
+        ["kernelfit check .", "kernelfit check"]
+            .map(Command::run)
+            .into(),
+    );
+    with_remedy(
+        add_rebuild_fix(finding, case, "Delete its build products and compile it"),
+        case,
+    )
+    .fix(
+        "See which files lack the GPU, and which toolkits disagree",
+        case.spell(&look),
+    )
+    .fix(
+        "Correct the flags in its Makefiles and scripts",
+        "kernelfit lint --fix".to_owned(),
+    )
 }
 
 fn self_built_host(name: &str, case: &Case) -> Finding {
-    let (host, capabilities) = (known::host(name).expect("it is a host"), case.capabilities());
-    let targets = capabilities.iter().map(ToString::to_string).collect::<Vec<_>>().join(";");
+    let (host, capabilities) = (
+        known::host(name).expect("it is a host"),
+        case.capabilities(),
+    );
+    let targets = capabilities
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(";");
     let message = format!(
         "Either the source build left out {targets}, or an installed binary {name} hides it. Editing {} \
          changes extensions only, never {name}'s own build.",
@@ -427,7 +583,10 @@ fn self_built_host(name: &str, case: &Case) -> Finding {
     if let Some((release, cuda)) = newest_buildable(name, &capabilities) {
         summary += &format!(", up to {name} {release} with CUDA {cuda}");
     }
-    let install = Command::Install(Install { no_isolation: true, ..Install::of(".") });
+    let install = Command::Install(Install {
+        no_isolation: true,
+        ..Install::of(".")
+    });
     let rebuild = Command::Then(vec![Command::set(&host.targets_variable, targets), install]);
     error(Code::ArchMissing, name, message)
         .likely()
@@ -435,6 +594,10 @@ fn self_built_host(name: &str, case: &Case) -> Finding {
         .fix(summary, case.spell(&rebuild))
         .fix(
             "Or have the toolchain and the flags chosen for you",
-            case.spell(&Command::run("kernelfit build").with(name).with_gpus(capabilities)),
+            case.spell(
+                &Command::run("kernelfit build")
+                    .with(name)
+                    .with_gpus(capabilities),
+            ),
         )
 }

@@ -25,7 +25,11 @@ impl Hit<'_> {
 
     /// The groups that took part.
     fn parts(&self) -> impl Iterator<Item = &str> {
-        self.groups.iter().skip(1).flatten().map(|group| group.as_str())
+        self.groups
+            .iter()
+            .skip(1)
+            .flatten()
+            .map(|group| group.as_str())
     }
 
     pub fn all_parts(&self) -> String {
@@ -46,7 +50,10 @@ impl Hit<'_> {
                     .or(Some(CudaVersion::new(number as u16, 0)))
             })
         };
-        text.parse().ok().or_else(bare).filter(|cuda| (7..20).contains(&cuda.major) && cuda.minor < 10)
+        text.parse()
+            .ok()
+            .or_else(bare)
+            .filter(|cuda| (7..20).contains(&cuda.major) && cuda.minor < 10)
     }
 
     /// Whether it is what worked, or what is advised or required, and not what is installed.
@@ -75,10 +82,14 @@ impl Hit<'_> {
     fn capability(&self) -> Option<Fact> {
         let cc = match self.parts().collect::<Vec<_>>()[..] {
             [major, minor] => format!("{major}.{minor}").parse().ok(),
-            [text] => text.parse().ok().or_else(|| text.parse().ok().map(ComputeCapability::from_number)),
+            [text] => text
+                .parse()
+                .ok()
+                .or_else(|| text.parse().ok().map(ComputeCapability::from_number)),
             _ => None,
         };
-        cc.filter(|&cc| crate::model::facts::capability(cc).is_some()).map(Fact::Capability)
+        cc.filter(|&cc| crate::model::facts::capability(cc).is_some())
+            .map(Fact::Capability)
     }
 
     fn version(&self, package: &'static str) -> Option<Fact> {
@@ -89,12 +100,16 @@ impl Hit<'_> {
         if newest.is_some_and(|newest| version.release()[0] > newest) {
             return None;
         }
-        Some(Fact::Version { package, version: text.into() })
+        Some(Fact::Version {
+            package,
+            version: text.into(),
+        })
     }
 
     fn some_cuda(&self) -> Option<Fact> {
         // "cuda:0" and 'cuda 1' name a device.
-        let may_be_a_device = self.before.ends_with(['\'', '"']) || self.whole().starts_with("cuda:");
+        let may_be_a_device =
+            self.before.ends_with(['\'', '"']) || self.whole().starts_with("cuda:");
         if self.is_hypothetical() || may_be_a_device && !self.first().contains('.') {
             return None;
         }
@@ -104,12 +119,16 @@ impl Hit<'_> {
     /// Reads 3.11 and 311.
     fn python(&self) -> Option<Fact> {
         let text = self.first();
-        text.parse().or_else(|_| format!("{}.{}", &text[..1], &text[1..]).parse()).ok().map(Fact::Python)
+        text.parse()
+            .or_else(|_| format!("{}.{}", &text[..1], &text[1..]).parse())
+            .ok()
+            .map(Fact::Python)
     }
 
     /// Every capability between the two ends that a message names.
     fn target_range(&self, package: &str) -> Option<Fact> {
-        let ends: Vec<ComputeCapability> = self.parts().filter_map(|end| end.parse().ok()).collect();
+        let ends: Vec<ComputeCapability> =
+            self.parts().filter_map(|end| end.parse().ok()).collect();
         let mut within = Vec::new();
         for row in crate::model::facts::capabilities(false) {
             if ends.first() <= Some(&row.cc) && ends.get(1).is_none_or(|last| row.cc <= *last) {
@@ -123,19 +142,29 @@ impl Hit<'_> {
 /// Reads "sm_37 sm_50 compute_37", "3.5;5.0+ptx" and "520,610".
 fn targets(package: &str, list: &str) -> Option<Fact> {
     let mut names = Vec::new();
-    for word in list.split([' ', ',', ';', '\'', '"']).map(|word| word.trim_end_matches('.')) {
+    for word in list
+        .split([' ', ',', ';', '\'', '"'])
+        .map(|word| word.trim_end_matches('.'))
+    {
         let mut bare = word.trim_end_matches("+ptx").replace('.', "");
         if !word.contains(['.', '_']) && bare.len() >= 3 && bare.ends_with('0') {
             bare.pop();
         }
-        names.push(if bare.contains('_') { bare.clone() } else { format!("sm_{bare}") });
+        names.push(if bare.contains('_') {
+            bare.clone()
+        } else {
+            format!("sm_{bare}")
+        });
         if word.ends_with("+ptx") {
             names.push(format!("compute_{bare}"));
         }
     }
     let mut images: Vec<Image> = names.iter().filter_map(|name| name.parse().ok()).collect();
     images.retain(|image| image.arch.number >= 20);
-    (!images.is_empty()).then(|| Fact::Targets { package: package.into(), images })
+    (!images.is_empty()).then(|| Fact::Targets {
+        package: package.into(),
+        images,
+    })
 }
 
 /// What a match means. The "stated" ones pass over what is only advised, required or remembered.
@@ -191,11 +220,14 @@ impl Reader {
         match self {
             Self::StatedCapability => {
                 hit.is_hypothetical()
-                    || ["minimum", "support", "least"].iter().any(|word| hit.before.contains(word))
+                    || ["minimum", "support", "least"]
+                        .iter()
+                        .any(|word| hit.before.contains(word))
             }
             Self::StatedDriver | Self::Python => hit.is_hypothetical(),
             Self::StatedVersion => {
-                hit.is_hypothetical() || hit.after.starts_with(" --index-url") && hit.follows_advice()
+                hit.is_hypothetical()
+                    || hit.after.starts_with(" --index-url") && hit.follows_advice()
             }
             Self::ListedVersion => hit.is_hypothetical() || hit.before.contains("install"),
             Self::Variant => hit.before.contains("--index-url") && hit.follows_advice(),
@@ -224,13 +256,22 @@ impl Reader {
             Self::Runtime => hit.cuda().map(Fact::Runtime),
             Self::SomeCuda => hit.some_cuda(),
             Self::Version | Self::StatedVersion | Self::ListedVersion => hit.version(package),
-            Self::BuiltWith | Self::Variant => Some(Fact::BuiltWith { package, cuda: Some(hit.cuda()?) }),
+            Self::BuiltWith | Self::Variant => Some(Fact::BuiltWith {
+                package,
+                cuda: Some(hit.cuda()?),
+            }),
             Self::BuiltFor => hit.first().parse().ok().map(Fact::BuiltFor),
-            Self::BuiltWithoutCuda => Some(Fact::BuiltWith { package, cuda: None }),
+            Self::BuiltWithoutCuda => Some(Fact::BuiltWith {
+                package,
+                cuda: None,
+            }),
             Self::Targets => targets(package, hit.first()),
             Self::TargetRows => {
-                let firsts: Vec<_> =
-                    hit.first().split("- ").filter_map(|row| row.split(' ').next()).collect();
+                let firsts: Vec<_> = hit
+                    .first()
+                    .split("- ")
+                    .filter_map(|row| row.split(' ').next())
+                    .collect();
                 targets(package, &firsts.join(" "))
             }
             Self::TargetRange => hit.target_range(package),
@@ -246,8 +287,15 @@ impl Reader {
             Self::EditsBuilder => Some(Fact::EditsBuilder),
             Self::Embedded => Some(Fact::Place(Place::Embedded)),
             Self::OwnPython => {
-                let folder = if hit.first().ends_with("venv") { r"\Scripts" } else { "" };
-                Some(Fact::Interpreter(format!(r"{}{folder}\python.exe", hit.first())))
+                let folder = if hit.first().ends_with("venv") {
+                    r"\Scripts"
+                } else {
+                    ""
+                };
+                Some(Fact::Interpreter(format!(
+                    r"{}{folder}\python.exe",
+                    hit.first()
+                )))
             }
             Self::UvProject => Some(Fact::Place(Place::UvProject)),
             Self::PoetryProject => Some(Fact::Place(Place::PoetryProject)),

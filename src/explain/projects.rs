@@ -47,9 +47,16 @@ pub(super) static PROJECTS: LazyLock<Vec<Project>> = LazyLock::new(|| {
 /// The project that a module or a folder of this name belongs to.
 pub(super) fn of_module(name: &str) -> Option<&'static Project> {
     static WHOLE: LazyLock<Vec<Regex>> = LazyLock::new(|| {
-        PROJECTS.iter().map(|project| pattern(&format!("^(?:{})$", project.spelling))).collect()
+        PROJECTS
+            .iter()
+            .map(|project| pattern(&format!("^(?:{})$", project.spelling)))
+            .collect()
     });
-    PROJECTS.iter().zip(WHOLE.iter()).find(|(_, whole)| whole.is_match(name)).map(|(project, _)| project)
+    PROJECTS
+        .iter()
+        .zip(WHOLE.iter())
+        .find(|(_, whole)| whole.is_match(name))
+        .map(|(project, _)| project)
 }
 
 #[derive(Debug, PartialEq)]
@@ -65,15 +72,17 @@ pub(super) struct KnownError {
 
 pub(super) static KNOWN_ERRORS: LazyLock<Vec<KnownError>> = LazyLock::new(|| {
     rows(include_str!("../../data/known-errors.tsv"))
-        .map(|[code, sure, culprit, pattern, cause, fix, command, _source]| KnownError {
-            code: named(code),
-            is_sure: sure == "sure",
-            culprit,
-            pattern,
-            cause,
-            fix,
-            command,
-        })
+        .map(
+            |[code, sure, culprit, pattern, cause, fix, command, _source]| KnownError {
+                code: named(code),
+                is_sure: sure == "sure",
+                culprit,
+                pattern,
+                cause,
+                fix,
+                command,
+            },
+        )
         .collect()
 });
 
@@ -95,7 +104,9 @@ impl KnownError {
 /// A command of the tables, for the reporter's installer and shell.
 fn spelled(steps: &str, case: &Case) -> Option<String> {
     let step = |text: &str| match text.split(' ').collect::<Vec<_>>()[..] {
-        ["set", setting] => setting.split_once('=').map(|(name, value)| Command::set(name, value)),
+        ["set", setting] => setting
+            .split_once('=')
+            .map(|(name, value)| Command::set(name, value)),
         ["unset", name] => Some(Command::Unset(vec![name.to_owned()])),
         ["pip", "uninstall", name] => Some(Command::Uninstall(name.to_owned())),
         ["pip", "install", ref words @ ..] => Some(Command::Install(Install {
@@ -105,15 +116,21 @@ fn spelled(steps: &str, case: &Case) -> Option<String> {
         ["-"] => None,
         _ => Some(Command::run(text)),
     };
-    Some(case.spell(&Command::Then(steps.split(" && ").map(step).collect::<Option<_>>()?)))
+    Some(case.spell(&Command::Then(
+        steps.split(" && ").map(step).collect::<Option<_>>()?,
+    )))
 }
 
 /// Whether a row's package, with any bounds on its release, is the one that failed.
 fn is_meant(package: &str, name: &str, case: &Case) -> bool {
     match package.split_once(' ') {
         Some((own, bounds)) => {
-            let bounds: pep440_rs::VersionSpecifiers = bounds.parse().expect("tests read every row");
-            own == name && case.version_of(name).is_some_and(|version| bounds.contains(&version))
+            let bounds: pep440_rs::VersionSpecifiers =
+                bounds.parse().expect("tests read every row");
+            own == name
+                && case
+                    .version_of(name)
+                    .is_some_and(|version| bounds.contains(&version))
         }
         None => package == name,
     }
@@ -122,42 +139,68 @@ fn is_meant(package: &str, name: &str, case: &Case) -> bool {
 /// Puts first the remedy that `data/remedies.tsv` has for the finding's culprit.
 pub(super) fn with_remedy(mut finding: Finding, case: &Case) -> Finding {
     let name = finding.culprit.clone();
-    let is_extension = PROJECTS.iter().any(|project| project.name == name && project.kind == Kind::Extension);
+    let is_extension = PROJECTS
+        .iter()
+        .any(|project| project.name == name && project.kind == Kind::Extension);
     let (cc, release) = (case.capabilities().first().copied(), case.host_release());
     let values = [
         ("{name}", Some(name.clone())),
         ("{cc}", cc.map(|cc| cc.to_string())),
         (
             "{all_cc}",
-            cc.map(|_| case.capabilities().iter().map(ToString::to_string).collect::<Vec<_>>().join(";")),
+            cc.map(|_| {
+                case.capabilities()
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(";")
+            }),
         ),
         ("{sm}", cc.map(|cc| cc.number().to_string())),
         ("{host}", release.as_ref().map(ToString::to_string)),
         (
             "{host_minor}",
-            release.map(|release| pep440_rs::Version::new(release.release().iter().take(2)).to_string()),
+            release.map(|release| {
+                pep440_rs::Version::new(release.release().iter().take(2)).to_string()
+            }),
         ),
         (
             "{variant}",
-            case.host_variant().filter(|variant| variant.cuda().is_some()).map(|variant| variant.to_string()),
+            case.host_variant()
+                .filter(|variant| variant.cuda().is_some())
+                .map(|variant| variant.to_string()),
         ),
-        ("{index}", known::all_publishing().find_map(|publishing| publishing.index.clone())),
+        (
+            "{index}",
+            known::all_publishing().find_map(|publishing| publishing.index.clone()),
+        ),
     ];
     let filled = |text: &str| {
         let mut text = text.to_owned();
-        for (place, value) in values.iter().filter(|(place, _)| text.contains(place)).collect::<Vec<_>>() {
+        for (place, value) in values
+            .iter()
+            .filter(|(place, _)| text.contains(place))
+            .collect::<Vec<_>>()
+        {
             text = text.replace(place, value.as_ref()?);
         }
         Some(text)
     };
     for [package, codes, summary, command] in rows(include_str!("../../data/remedies.tsv")) {
         let applies = package != "extension" && is_meant(package, &name, case)
-            || package == "extension" && is_extension && crate::catalog::family::Family::of(&name).is_none();
+            || package == "extension"
+                && is_extension
+                && crate::catalog::family::Family::of(&name).is_none();
         if applies
-            && codes.split(' ').any(|code| named::<Code>(code) == finding.code)
+            && codes
+                .split(' ')
+                .any(|code| named::<Code>(code) == finding.code)
             && let (Some(summary), Some(command)) = (filled(summary), filled(command))
         {
-            finding.fixes.insert(0, Fix::new(Action::Advice, summary, spelled(&command, case)));
+            finding.fixes.insert(
+                0,
+                Fix::new(Action::Advice, summary, spelled(&command, case)),
+            );
             break;
         }
     }

@@ -13,11 +13,23 @@ use crate::{Finding, Fix, Machine, Platform};
 /// Makes a finding about a package's kernels certain where its very release is measured and fails, and puts
 /// first the newest release that runs.
 pub(super) fn with_measurements(mut finding: Finding, case: &Case) -> Finding {
-    let (name, destination, machines) = (finding.culprit.clone(), case.destination(), [case.machine()]);
+    let (name, destination, machines) = (
+        finding.culprit.clone(),
+        case.destination(),
+        [case.machine()],
+    );
     let installed = case.version_of(&name);
-    for (version, package) in measured_releases(&name, &Want::of(&destination.interpreter, &machines)) {
-        let installation = Installation { named: 1, packages: vec![package], ..destination.clone() };
-        if installed.as_ref() == Some(version) && Judge::new(&installation).verdict(&machines).is_no() {
+    for (version, package) in
+        measured_releases(&name, &Want::of(&destination.interpreter, &machines))
+    {
+        let installation = Installation {
+            named: 1,
+            packages: vec![package],
+            ..destination.clone()
+        };
+        if installed.as_ref() == Some(version)
+            && Judge::new(&installation).verdict(&machines).is_no()
+        {
             finding.likely = false;
         }
     }
@@ -29,11 +41,19 @@ pub(super) fn with_measurements(mut finding: Finding, case: &Case) -> Finding {
 // PTX alone is what has just failed.
 && Judge::new(&installation).verdict(&machines) == crate::Verdict::Runs
     {
-        let command = case.spell(&Command::Install(Install::of(&format!("{name}=={version}"))));
-        let summary =
-            format!("Install {name} {version}, the newest release that is known to have code for this GPU");
-        finding.fixes.retain(|fix| fix.command.as_ref() != Some(&command));
-        finding.fixes.insert(place.min(finding.fixes.len()), Fix::new(Action::Advice, summary, command));
+        let command = case.spell(&Command::Install(Install::of(&format!(
+            "{name}=={version}"
+        ))));
+        let summary = format!(
+            "Install {name} {version}, the newest release that is known to have code for this GPU"
+        );
+        finding
+            .fixes
+            .retain(|fix| fix.command.as_ref() != Some(&command));
+        finding.fixes.insert(
+            place.min(finding.fixes.len()),
+            Fix::new(Action::Advice, summary, command),
+        );
     }
     finding
 }
@@ -45,16 +65,24 @@ pub(super) fn cuda_of_the_suspect(case: &Case) -> Option<crate::CudaVersion> {
         case.version_of(name),
         Want::of(
             &Default::default(),
-            &[Machine { platform: Some(Platform::LinuxX86_64), ..Machine::default() }],
+            &[Machine {
+                platform: Some(Platform::LinuxX86_64),
+                ..Machine::default()
+            }],
         ),
     );
     let mut releases = measured_releases(name, &want);
-    releases.retain(|(version, _)| installed.as_ref().is_none_or(|installed| *version <= installed));
+    releases.retain(|(version, _)| {
+        installed
+            .as_ref()
+            .is_none_or(|installed| *version <= installed)
+    });
     // Without a version, only what all recent releases agree on is known.
-    let cudas: Vec<_> =
-        releases.iter().filter_map(|(_, package)| crate::rules::package::cuda_of(package)).collect();
-    cudas
-        .first()
-        .copied()
-        .filter(|first| installed.is_some() || cudas.iter().take(3).all(|other| other.major == first.major))
+    let cudas: Vec<_> = releases
+        .iter()
+        .filter_map(|(_, package)| crate::rules::package::cuda_of(package))
+        .collect();
+    cudas.first().copied().filter(|first| {
+        installed.is_some() || cudas.iter().take(3).all(|other| other.major == first.major)
+    })
 }

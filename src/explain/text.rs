@@ -64,7 +64,11 @@ pub(super) struct Block {
 
 impl Block {
     pub fn line_at(&self, offset: usize) -> u64 {
-        self.lines[self.lines.partition_point(|&(start, _)| start <= offset).saturating_sub(1)].1
+        self.lines[self
+            .lines
+            .partition_point(|&(start, _)| start <= offset)
+            .saturating_sub(1)]
+        .1
     }
 
     fn push(&mut self, number: u64, line: &str) {
@@ -81,7 +85,10 @@ impl Block {
         self.lines = [(0, first)]
             .into_iter()
             .chain(
-                self.lines.iter().filter(|(start, _)| *start > cut).map(|&(start, line)| (start - cut, line)),
+                self.lines
+                    .iter()
+                    .filter(|(start, _)| *start > cut)
+                    .map(|&(start, line)| (start - cut, line)),
             )
             .collect();
     }
@@ -92,15 +99,25 @@ impl Block {
 fn unwrapped(line: Cow<str>) -> Cow<str> {
     static BREAK: LazyLock<Regex> = LazyLock::new(|| pattern("<br ?/?>"));
     if line.contains("<br") {
-        return html_escape::decode_html_entities(&BREAK.replace_all(&line, "\r")).into_owned().into();
+        return html_escape::decode_html_entities(&BREAK.replace_all(&line, "\r"))
+            .into_owned()
+            .into();
     }
     let start = line.trim_start();
     if !(start.starts_with("{\"") || start.starts_with('"') && start.contains("\\n\"")) {
         return line;
     }
-    let unescape =
-        |part: &str| part.replace("\\n", "\r").replace("\\r", "").replace("\\t", " ").replace("\\\"", "\"");
-    line.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\").into()
+    let unescape = |part: &str| {
+        part.replace("\\n", "\r")
+            .replace("\\r", "")
+            .replace("\\t", " ")
+            .replace("\\\"", "\"")
+    };
+    line.split("\\\\")
+        .map(unescape)
+        .collect::<Vec<_>>()
+        .join("\\")
+        .into()
 }
 
 fn plain(line: &str) -> String {
@@ -113,9 +130,17 @@ fn plain(line: &str) -> String {
         _ if c.is_ascii_graphic() => Some(c),
         _ => Some(' '),
     };
-    let line = if line.contains('[') { COLOUR.replace_all(line, "") } else { line.into() };
+    let line = if line.contains('[') {
+        COLOUR.replace_all(line, "")
+    } else {
+        line.into()
+    };
     // Markdown's editors escape underscores.
-    let line = if line.contains("\\_") { line.replace("\\_", "_").into() } else { line };
+    let line = if line.contains("\\_") {
+        line.replace("\\_", "_").into()
+    } else {
+        line
+    };
     line.chars().filter_map(simple).collect()
 }
 
@@ -128,8 +153,14 @@ fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> std::io::Result<u
 /// Passes text through, and refuses a library or an archive.
 fn text_only(mut reader: impl Read) -> Result<impl Read> {
     let mut head = Vec::new();
-    (&mut reader).take(4096).read_to_end(&mut head).about("the text")?;
-    let controls = head.iter().filter(|byte| matches!(byte, 1..=6 | 14..=25 | 28..=31)).count();
+    (&mut reader)
+        .take(4096)
+        .read_to_end(&mut head)
+        .about("the text")?;
+    let controls = head
+        .iter()
+        .filter(|byte| matches!(byte, 1..=6 | 14..=25 | 28..=31))
+        .count();
     // UTF-32 has three NUL in a row, and no text has more.
     let controls = controls + head.windows(4).filter(|run| *run == [0; 4]).count();
     if controls * 20 > head.len() || kernelfit_fatbin::sniff(&head).is_some() && head.contains(&0) {
@@ -190,15 +221,18 @@ pub(super) fn read_blocks(
         if block.text.len() > BLOCK_LEN {
             // The cut falls between words, so that none gets a false start.
             let wanted = block.text.len() - OVERLAP;
-            block.end_of_own =
-                block.text[..wanted].rfind(' ').filter(|space| wanted - space < OVERLAP).unwrap_or(wanted);
+            block.end_of_own = block.text[..wanted]
+                .rfind(' ')
+                .filter(|space| wanted - space < OVERLAP)
+                .unwrap_or(wanted);
             each(&block);
             block.keep_overlap();
         }
     }
     if is_empty {
-        return Err(Error::new("there is no text to explain")
-            .with_hint("give a file, or pipe the error in: python train.py 2>&1 | kernelfit explain"));
+        return Err(Error::new("there is no text to explain").with_hint(
+            "give a file, or pipe the error in: python train.py 2>&1 | kernelfit explain",
+        ));
     }
     block.end_of_own = block.text.len();
     each(&block);

@@ -16,15 +16,24 @@ use crate::{Code, ComputeCapability, Finding};
 /// Adds the flags that compile for the case's GPUs.
 pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Finding {
     let capabilities = case.capabilities();
-    let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(&[cc])) else { return finding };
-    let flags: Vec<_> =
-        capabilities.iter().map(|&cc| format!("-gencode {}", gencode(cc, ImageKind::Cubin))).collect();
-    let summary = format!("{verb} with {toolkits} and the nvcc flags {}", flags.join(" "));
+    let Some(toolkits) = capabilities.first().and_then(|&cc| toolkit_range(&[cc])) else {
+        return finding;
+    };
+    let flags: Vec<_> = capabilities
+        .iter()
+        .map(|&cc| format!("-gencode {}", gencode(cc, ImageKind::Cubin)))
+        .collect();
+    let summary = format!(
+        "{verb} with {toolkits} and the nvcc flags {}",
+        flags.join(" ")
+    );
     match case.mentioned_host() {
         Some(host) => {
             let command = case.spell(&Command::run("kernelfit build .").with_gpus(capabilities));
-            finding
-                .fix(format!("{summary}. In the folder of a {host} extension, this does all that"), command)
+            finding.fix(
+                format!("{summary}. In the folder of a {host} extension, this does all that"),
+                command,
+            )
         }
         None => finding.fix(summary, None),
     }
@@ -37,38 +46,60 @@ fn host_in_words(case: &Case) -> &'static str {
 
 pub(super) fn other_nvcc(case: &Case) -> Finding {
     let (host, wanted) = (host_in_words(case), case.runtime());
-    let versions =
-        case.toolkit().zip(wanted).map(|(nvcc, own)| format!(": {nvcc} against {own}")).unwrap_or_default();
+    let versions = case
+        .toolkit()
+        .zip(wanted)
+        .map(|(nvcc, own)| format!(": {nvcc} against {own}"))
+        .unwrap_or_default();
     let message = format!(
         "The nvcc that compiles extensions is of another CUDA than {host}{versions}. {host} brings \
          libraries along, but no compiler."
     );
     let toolkit = wanted.map_or(format!("{host}'s CUDA"), |cuda| format!("CUDA {cuda}"));
     let command = match (wanted, case.platform().os()) {
-        (Some(cuda), Os::Linux) => {
-            Some(case.spell(&Command::set("CUDA_HOME", format!("/usr/local/cuda-{cuda}"))))
-        }
+        (Some(cuda), Os::Linux) => Some(case.spell(&Command::set(
+            "CUDA_HOME",
+            format!("/usr/local/cuda-{cuda}"),
+        ))),
         _ => None,
     };
-    error(Code::ToolkitMismatch, "nvcc", message)
-        .fix(format!("Install the toolkit of {toolkit} and point CUDA_HOME at it"), command)
+    error(Code::ToolkitMismatch, "nvcc", message).fix(
+        format!("Install the toolkit of {toolkit} and point CUDA_HOME at it"),
+        command,
+    )
 }
 
 pub(super) fn other_cuda(case: &Case, package: &str) -> Finding {
     let host = host_in_words(case);
-    let message =
-        format!("{host} and {package} are built for different CUDA releases. Install both in one command.");
+    let message = format!(
+        "{host} and {package} are built for different CUDA releases. Install both in one command."
+    );
     add_install_fixes(error(Code::ToolkitMismatch, package, message), host, case)
 }
 
 pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding {
     let capabilities = case.capabilities();
-    let named = target.parse().ok().or_else(|| target.parse().ok().map(ComputeCapability::from_number));
+    let named = target
+        .parse()
+        .ok()
+        .or_else(|| target.parse().ok().map(ComputeCapability::from_number));
     let target = named.or(capabilities.first().copied());
-    let cuda = if compiler == "nvrtc" { case.runtime() } else { case.toolkit() };
-    let who = cuda.map_or(format!("This {compiler}"), |cuda| format!("The {compiler} of CUDA {cuda}"));
-    let what = target.map_or("this GPU".to_owned(), |cc| format!("compute capability {cc}"));
-    let mut finding = error(Code::ToolkitLacksArch, compiler, format!("{who} does not know {what}."));
+    let cuda = if compiler == "nvrtc" {
+        case.runtime()
+    } else {
+        case.toolkit()
+    };
+    let who = cuda.map_or(format!("This {compiler}"), |cuda| {
+        format!("The {compiler} of CUDA {cuda}")
+    });
+    let what = target.map_or("this GPU".to_owned(), |cc| {
+        format!("compute capability {cc}")
+    });
+    let mut finding = error(
+        Code::ToolkitLacksArch,
+        compiler,
+        format!("{who} does not know {what}."),
+    );
     if named.is_some_and(|cc| !capabilities.is_empty() && !capabilities.contains(&cc)) {
         let advice = "Your GPU does not need that target. Take it out of the build, and compile";
         return add_rebuild_fix(finding, case, advice);
@@ -112,18 +143,27 @@ pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding
 
 /// `limit` is the newest gcc that nvcc accepts, if the message names it.
 pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding {
-    let newest_gcc = limit.parse().ok().or_else(|| Some(facts::toolkit(case.toolkit()?)?.newest_gcc));
+    let newest_gcc = limit
+        .parse()
+        .ok()
+        .or_else(|| Some(facts::toolkit(case.toolkit()?)?.newest_gcc));
     let named = match case.gcc() {
         Some(version) if compiler == "gcc" => format!("gcc {version}"),
         _ => compiler.to_owned(),
     };
-    let message = format!("This nvcc does not work with {named}. Forcing it usually gives other errors.");
+    let message =
+        format!("This nvcc does not work with {named}. Forcing it usually gives other errors.");
     let finding = error(Code::HostCompiler, compiler, message);
     let finding = match (compiler, newest_gcc) {
         ("gcc", Some(gcc)) => {
             let programs = [("CC", "gcc"), ("CXX", "g++"), ("CUDAHOSTCXX", "g++")];
-            let values = programs.map(|(name, program)| (name.to_owned(), format!("{program}-{gcc}"))).into();
-            let command = Command::Set { values, paths: Vec::new() };
+            let values = programs
+                .map(|(name, program)| (name.to_owned(), format!("{program}-{gcc}")))
+                .into();
+            let command = Command::Set {
+                values,
+                paths: Vec::new(),
+            };
             finding.fix(
                 format!("Install g++-{gcc}, delete the build folder, and build with"),
                 command.to_string(),
@@ -143,45 +183,75 @@ pub(super) fn build_tool(case: &Case, tool: &str) -> Finding {
     match tool {
         "msvc" => no_msvc(),
         "cmake" if case.platform().os() == Os::Windows => no_msvc(),
-        "cmake-version" => error(Code::BuildTool, "cmake", "The project needs another version of CMake.")
-            .fix("Install one that it accepts", install("cmake>=3.27,<4")),
-        "ninja" => {
-            error(Code::BuildTool, "ninja", "The build needs Ninja.").fix("Install it", install("ninja"))
-        }
+        "cmake-version" => error(
+            Code::BuildTool,
+            "cmake",
+            "The project needs another version of CMake.",
+        )
+        .fix("Install one that it accepts", install("cmake>=3.27,<4")),
+        "ninja" => error(Code::BuildTool, "ninja", "The build needs Ninja.")
+            .fix("Install it", install("ninja")),
         "nvcc" => no_nvcc(case),
         _ => {
             let advice = "Install them, then delete the build folder. On Debian and Ubuntu";
-            error(Code::BuildTool, "gcc", "The build has no working C++ compiler or headers.")
-                .fix(advice, "sudo apt install build-essential python3-dev".to_owned())
+            error(
+                Code::BuildTool,
+                "gcc",
+                "The build has no working C++ compiler or headers.",
+            )
+            .fix(
+                advice,
+                "sudo apt install build-essential python3-dev".to_owned(),
+            )
         }
     }
 }
 
 /// Microsoft's prompt is cmd, whatever shell the user prefers.
 fn no_msvc() -> Finding {
-    let cmd = Speller { shell: crate::model::installation::Shell::Cmd, ..Speller::default() };
+    let cmd = Speller {
+        shell: crate::model::installation::Shell::Cmd,
+        ..Speller::default()
+    };
     let install = "In the Visual Studio installer, add \"Desktop development with C++\" with the Windows \
                    SDK. Install CUDA after it";
     let use_the_sdk = cmd.spell(&Command::set("DISTUTILS_USE_SDK", "1"));
     let generator = cmd.spell(&Command::set("CMAKE_GENERATOR", "Visual Studio 16 2019"));
-    error(Code::BuildTool, "msvc", "The build cannot run Microsoft's C++ compiler.")
-        .fix(install, None)
-        .fix("Build in the \"x64 Native Tools Command Prompt\", after", use_the_sdk)
-        .fix(
-            "Delete the build folder, whose CMake cache remembers the failure",
-            "rmdir /s /q build".to_owned(),
-        )
-        .fix("If Ninja still fails, name your Visual Studio as the generator", generator)
+    error(
+        Code::BuildTool,
+        "msvc",
+        "The build cannot run Microsoft's C++ compiler.",
+    )
+    .fix(install, None)
+    .fix(
+        "Build in the \"x64 Native Tools Command Prompt\", after",
+        use_the_sdk,
+    )
+    .fix(
+        "Delete the build folder, whose CMake cache remembers the failure",
+        "rmdir /s /q build".to_owned(),
+    )
+    .fix(
+        "If Ninja still fails, name your Visual Studio as the generator",
+        generator,
+    )
 }
 
 fn no_nvcc(case: &Case) -> Finding {
-    let message =
-        "The build finds no CUDA compiler. Neither the driver nor a Python package of kernels includes one.";
-    let version = case.host().map(|host| format!(", of {host}'s major version,")).unwrap_or_default();
+    let message = "The build finds no CUDA compiler. Neither the driver nor a Python package of kernels includes one.";
+    let version = case
+        .host()
+        .map(|host| format!(", of {host}'s major version,"))
+        .unwrap_or_default();
     let values = vec![("CUDA_HOME".to_owned(), "/usr/local/cuda".to_owned())];
-    let command = Command::Set { values, paths: vec![("PATH".to_owned(), "/usr/local/cuda/bin".to_owned())] };
+    let command = Command::Set {
+        values,
+        paths: vec![("PATH".to_owned(), "/usr/local/cuda/bin".to_owned())],
+    };
     // NVIDIA's installer for Windows sets the variables itself.
     let command = (case.platform().os() == Os::Linux).then(|| case.spell(&command));
-    error(Code::BuildTool, "nvcc", message)
-        .fix(format!("Install the CUDA toolkit{version} and point the build at it"), command)
+    error(Code::BuildTool, "nvcc", message).fix(
+        format!("Install the CUDA toolkit{version} and point the build at it"),
+        command,
+    )
 }

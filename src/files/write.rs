@@ -78,14 +78,21 @@ fn claim(file: &File, path: &Path) -> bool {
 
 fn sweep_once(folder: &Path) {
     static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if SWEPT.lock().unwrap_or_else(PoisonError::into_inner).insert(folder.to_owned()) {
+    if SWEPT
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(folder.to_owned())
+    {
         sweep(folder);
     }
 }
 
 /// A file that is removed unless [`keep_as`] gives it its name.
 pub(crate) fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     sweep_once(folder);
     let mut builder = tempfile::Builder::new();
@@ -104,9 +111,14 @@ pub(crate) fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 pub(crate) fn temporary_folder() -> io::Result<(TempDir, Option<File>)> {
     sweep_once(&std::env::temp_dir());
     loop {
-        let folder = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .tempdir()?;
         let lock = File::open(&folder).ok();
-        if lock.as_ref().map_or_else(|| folder.path().exists(), |lock| claim(lock, folder.path())) {
+        if lock
+            .as_ref()
+            .map_or_else(|| folder.path().exists(), |lock| claim(lock, folder.path()))
+        {
             return Ok((folder, lock));
         }
     }
@@ -126,11 +138,22 @@ pub(crate) fn keep_as(file: NamedTempFile, path: &Path) -> io::Result<()> {
 
 /// Removes what killed runs left in a folder.
 pub(crate) fn sweep(folder: &Path) {
-    for path in children(folder).iter().filter(|path| name_of(path).starts_with(TEMPORARY_PREFIX)) {
-        let Ok(data) = path.symlink_metadata() else { continue };
-        let opened = (data.is_file() || data.is_dir()).then(|| File::open(path).ok()).flatten();
+    for path in children(folder)
+        .iter()
+        .filter(|path| name_of(path).starts_with(TEMPORARY_PREFIX))
+    {
+        let Ok(data) = path.symlink_metadata() else {
+            continue;
+        };
+        let opened = (data.is_file() || data.is_dir())
+            .then(|| File::open(path).ok())
+            .flatten();
         if let Some(_held) = opened.filter(|file| file.try_lock().is_ok()) {
-            let _ = if data.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+            let _ = if data.is_dir() {
+                std::fs::remove_dir_all(path)
+            } else {
+                std::fs::remove_file(path)
+            };
         }
     }
 }
@@ -138,7 +161,11 @@ pub(crate) fn sweep(folder: &Path) {
 /// Waits until no other process holds this file's lock, which lasts as long as the result.
 pub(crate) fn lock(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let file = File::options().read(true).append(true).create(true).open(path)?;
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(path)?;
     // Some clusters' file systems have no locks, and one run at a time is still the usual case there.
     let _ = file.lock();
     Ok(file)

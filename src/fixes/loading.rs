@@ -35,7 +35,9 @@ impl Loader<'_> {
         match kind {
             Kind::Loader { faults, blame, .. } => self.for_blame(faults, blame),
             Kind::HostFails(_) => Vec::new(),
-            Kind::Partner { name, installed } => self.same_release(name, *installed).into_iter().collect(),
+            Kind::Partner { name, installed } => {
+                self.same_release(name, *installed).into_iter().collect()
+            }
             Kind::OldCudnn { wanted, owner } => {
                 let major = wanted.release()[0];
                 let need = self.requirement(&owner.name, &format!(">={wanted},<{}", major + 1));
@@ -50,24 +52,43 @@ impl Loader<'_> {
             Blame::SearchPath => self.search_path().into_iter().collect(),
             Blame::Damaged(name) => {
                 let fix = reinstall(self.installation, owner(name));
-                vec![Fix { summary: format!("Install {name} again"), ..fix }]
+                vec![Fix {
+                    summary: format!("Install {name} again"),
+                    ..fix
+                }]
             }
             Blame::Absent { .. } => vec![self.supply(faults)],
             Blame::OtherCuda => {
-                let host = self.package.host_name().and_then(|name| self.installation.package(name));
+                let host = self
+                    .package
+                    .host_name()
+                    .and_then(|name| self.installation.package(name));
                 let mut fixes = host.map(|host| self.for_host(host)).unwrap_or_default();
                 fixes.push(self.supply(faults));
                 fixes
             }
             Blame::OtherHost(name) => self.for_host(owner(name)),
             Blame::NoHost(name) => {
-                let wanted = self.package.wanted_host(name).unwrap_or_else(VersionSpecifiers::empty);
-                vec![self.install(&format!("Install {name}"), self.package, vec![format!("{name}{wanted}")])]
+                let wanted = self
+                    .package
+                    .wanted_host(name)
+                    .unwrap_or_else(VersionSpecifiers::empty);
+                vec![self.install(
+                    &format!("Install {name}"),
+                    self.package,
+                    vec![format!("{name}{wanted}")],
+                )]
             }
             Blame::Version(name) => {
-                let (owner, major) = (owner(name), owner(name).release().map(|release| release.release()[0]));
-                let newer =
-                    format!(">{},<{}", owner.version.as_deref().unwrap_or("0"), major.unwrap_or(0) + 1);
+                let (owner, major) = (
+                    owner(name),
+                    owner(name).release().map(|release| release.release()[0]),
+                );
+                let newer = format!(
+                    ">{},<{}",
+                    owner.version.as_deref().unwrap_or("0"),
+                    major.unwrap_or(0) + 1
+                );
                 if self.installation.broken_pin_on(owner).is_some() {
                     return vec![self.install(
                         "Install the version that is asked for",
@@ -75,7 +96,11 @@ impl Loader<'_> {
                         vec![self.requirement(name, "")],
                     )];
                 }
-                vec![self.install("Install a newer version", owner, vec![format!("{name}{newer}")])]
+                vec![self.install(
+                    "Install a newer version",
+                    owner,
+                    vec![format!("{name}{newer}")],
+                )]
             }
             Blame::System(name) => vec![self.for_system(name)],
             Blame::Itself => vec![reinstall(self.installation, self.package)],
@@ -91,15 +116,31 @@ impl Loader<'_> {
         let installer = self.installation.installer_of(like);
         let requirements = requirements.iter().map(|need| package_word(need)).collect();
         let command = if installer.is_conda() {
-            Command::Conda(CondaInstall { specs: requirements, ..CondaInstall::default() })
+            Command::Conda(CondaInstall {
+                specs: requirements,
+                ..CondaInstall::default()
+            })
         } else {
-            Command::Install(Install { requirements, ..Install::default() })
+            Command::Install(Install {
+                requirements,
+                ..Install::default()
+            })
         };
-        Fix::new(Action::Require, summary, self.speller().using(installer).spell(&command))
+        Fix::new(
+            Action::Require,
+            summary,
+            self.speller().using(installer).spell(&command),
+        )
     }
 
     fn requirement(&self, name: &str, otherwise: &str) -> String {
-        let bounds = bounds_for(self.installation, self.package, name, otherwise, self.machines);
+        let bounds = bounds_for(
+            self.installation,
+            self.package,
+            name,
+            otherwise,
+            self.machines,
+        );
         format!("{name}{bounds}").replace(' ', "")
     }
 
@@ -113,32 +154,54 @@ impl Loader<'_> {
                     Command::set("LD_LIBRARY_PATH", rest.join(":"))
                 };
                 (
-                    format!("Take {} off LD_LIBRARY_PATH, here and wherever it is set", list(folders, "and")),
+                    format!(
+                        "Take {} off LD_LIBRARY_PATH, here and wherever it is set",
+                        list(folders, "and")
+                    ),
                     command,
                 )
             }
-            PathCure::Add(folders) => ("Put it on the search path".to_owned(), self.prepend(folders)),
+            PathCure::Add(folders) => (
+                "Put it on the search path".to_owned(),
+                self.prepend(folders),
+            ),
         };
-        Some(Fix::new(Action::SearchPath, summary, speller.spell(&command)))
+        Some(Fix::new(
+            Action::SearchPath,
+            summary,
+            speller.spell(&command),
+        ))
     }
 
     fn prepend(&self, folders: &[String]) -> Command {
-        let (variable, separator) =
-            if self.speller().shell == Shell::Sh { ("LD_LIBRARY_PATH", ":") } else { ("PATH", ";") };
-        Command::Set { values: Vec::new(), paths: vec![(variable.to_owned(), folders.join(separator))] }
+        let (variable, separator) = if self.speller().shell == Shell::Sh {
+            ("LD_LIBRARY_PATH", ":")
+        } else {
+            ("PATH", ";")
+        };
+        Command::Set {
+            values: Vec::new(),
+            paths: vec![(variable.to_owned(), folders.join(separator))],
+        }
     }
 
     /// Installs the libraries that are not there.
     fn supply(&self, faults: &[&LoadFault]) -> Fix {
         let rows = missing_libraries(self.package, faults);
-        let names = list(faults.iter().filter_map(|fault| fault.lack.library()), "and");
+        let names = list(
+            faults.iter().filter_map(|fault| fault.lack.library()),
+            "and",
+        );
         if self.installation.installer_of(self.package).is_conda() && !rows.is_empty() {
             let mut specs: Vec<_> = rows.iter().map(|row| row.conda.to_owned()).collect();
             specs.dedup();
             specs.push(format!("cuda-version={}", rows[0].cuda.major));
             return self.install("Install the libraries that it needs", self.package, specs);
         }
-        let wheels: Vec<_> = rows.iter().filter_map(|row| Some((row.wheel?, row))).collect();
+        let wheels: Vec<_> = rows
+            .iter()
+            .filter_map(|row| Some((row.wheel?, row)))
+            .collect();
         if wheels.is_empty() {
             let summary = match rows.first() {
                 Some(row) => format!(
@@ -152,8 +215,14 @@ impl Loader<'_> {
             return Fix::new(Action::Advice, summary, None);
         }
 
-        let requirements = wheels.iter().map(|(wheel, row)| self.requirement(wheel, row.bounds)).collect();
-        let mut command = Command::Install(Install { requirements, ..Install::default() });
+        let requirements = wheels
+            .iter()
+            .map(|(wheel, row)| self.requirement(wheel, row.bounds))
+            .collect();
+        let mut command = Command::Install(Install {
+            requirements,
+            ..Install::default()
+        });
         let mut summary = "Install the libraries that it needs".to_owned();
         if !finds_wheels(self.package)
             && let Some(site) = site_of(self.package, faults[0])
@@ -169,14 +238,21 @@ impl Loader<'_> {
         } else if let Some(call) = LoadHabits::of(self.package).request {
             summary += &format!(", and call {call} in the program");
         }
-        let speller = self.speller().using(self.installation.installer_of(self.package));
+        let speller = self
+            .speller()
+            .using(self.installation.installer_of(self.package));
         Fix::new(Action::Require, summary, speller.spell(&command))
     }
 
     /// The build of the package that goes with the host that is there.
     fn for_host(&self, host: &Package) -> Vec<Fix> {
-        let (name, host_name) = (known::canonical(&self.package.name), known::canonical(&host.name));
-        let Some(release) = host.release() else { return Vec::new() };
+        let (name, host_name) = (
+            known::canonical(&self.package.name),
+            known::canonical(&host.name),
+        );
+        let Some(release) = host.release() else {
+            return Vec::new();
+        };
         let summary = format!("Install the {name} that was built for {}", host.title());
         let installer = self.installation.installer_of(self.package);
         let speller = self.speller().using(installer);
@@ -189,7 +265,11 @@ impl Loader<'_> {
             && let Some(version) = of_release.find_map(|build| build.version_of(&name))
         {
             if installer.is_conda() {
-                return vec![self.install(&summary, self.package, vec![format!("{name}={version}")])];
+                return vec![self.install(
+                    &summary,
+                    self.package,
+                    vec![format!("{name}={version}")],
+                )];
             }
             let install = Install {
                 replace: vec![name.clone()],
@@ -197,22 +277,35 @@ impl Loader<'_> {
                 index: index.map(|index| (IndexKind::IndexUrl, index)),
                 ..Install::of(&format!("{name}=={version}"))
             };
-            return vec![Fix::new(Action::Require, summary, speller.spell(&Command::Install(install)))];
+            return vec![Fix::new(
+                Action::Require,
+                summary,
+                speller.spell(&Command::Install(install)),
+            )];
         }
 
         let mut fixes = Vec::new();
         // Where each release pins its host, the installer finds the one that accepts this host.
-        if self.package.dependency_on(&host_name).is_some_and(|need| is_pinned(&need.bounds())) {
-            let own =
-                self.package.version.as_deref().and_then(|version| version.split('+').next()).unwrap_or("0");
+        if self
+            .package
+            .dependency_on(&host_name)
+            .is_some_and(|need| is_pinned(&need.bounds()))
+        {
+            let own = self
+                .package
+                .version
+                .as_deref()
+                .and_then(|version| version.split('+').next())
+                .unwrap_or("0");
             fixes.push(self.install(
                 &summary,
                 self.package,
                 vec![format!("{name}!={own}"), format!("{host_name}=={release}")],
             ));
         } else {
-            let command =
-                Command::run("kernelfit resolve").with_package(&name).with(format!("{host_name}=={release}"));
+            let command = Command::run("kernelfit resolve")
+                .with_package(&name)
+                .with(format!("{host_name}=={release}"));
             fixes.push(Fix::new(
                 Action::Advice,
                 format!("Find a {name} that was built for {}", host.title()),
@@ -226,14 +319,21 @@ impl Loader<'_> {
                 ..Install::of(&name)
             };
             let summary = format!("Or compile it again, against {}", host.title());
-            fixes.push(Fix::new(Action::Build, summary, speller.spell(&Command::Install(rebuild))));
+            fixes.push(Fix::new(
+                Action::Build,
+                summary,
+                speller.spell(&Command::Install(rebuild)),
+            ));
         }
         fixes
     }
 
     fn same_release(&self, partner: &str, installed: Option<&Package>) -> Option<Fix> {
         // The plugin follows the package that it plugs into, and brings its own parts along.
-        let is_own_part = self.package.dependency_on(&known::canonical(partner)).is_some();
+        let is_own_part = self
+            .package
+            .dependency_on(&known::canonical(partner))
+            .is_some();
         let (name, release) = match installed {
             Some(partner) if !is_own_part => (self.package.name.as_str(), partner.release()?),
             _ => (partner, self.package.release()?),
@@ -267,7 +367,10 @@ impl Loader<'_> {
 }
 
 /// NVIDIA's libraries among those that are missing, each once.
-pub(crate) fn missing_libraries(package: &Package, faults: &[&LoadFault]) -> Vec<&'static LibraryName> {
+pub(crate) fn missing_libraries(
+    package: &Package,
+    faults: &[&LoadFault],
+) -> Vec<&'static LibraryName> {
     let mut rows: Vec<&LibraryName> = Vec::new();
     for name in faults.iter().filter_map(|fault| fault.lack.library()) {
         let row = library_names::of_file(name, cuda_of(package));
@@ -285,21 +388,37 @@ pub(crate) fn bounds_for(
     otherwise: &str,
     machines: &[Machine],
 ) -> VersionSpecifiers {
-    let mut bounds: Vec<_> = installation.pins_on(name).into_iter().flat_map(|pin| pin.bounds).collect();
+    let mut bounds: Vec<_> = installation
+        .pins_on(name)
+        .into_iter()
+        .flat_map(|pin| pin.bounds)
+        .collect();
     if bounds.is_empty() {
-        let own = user.requires.iter().find(|need| known::normalise(need.name()) == known::normalise(name));
+        let own = user
+            .requires
+            .iter()
+            .find(|need| known::normalise(need.name()) == known::normalise(name));
         bounds.extend(own.into_iter().flat_map(|need| need.bounds()));
     }
     if bounds.is_empty() {
         bounds.extend(otherwise.parse::<VersionSpecifiers>().into_iter().flatten());
     }
-    let exact = bounds.iter().find(|bound| is_pinned(&(*bound).clone().into()));
+    let exact = bounds
+        .iter()
+        .find(|bound| is_pinned(&(*bound).clone().into()));
     if let Some(exact) = exact {
         return exact.clone().into();
     }
-    let oldest = machines.iter().flat_map(|machine| &machine.gpus).filter_map(|gpu| gpu.cc.last()).min();
+    let oldest = machines
+        .iter()
+        .flat_map(|machine| &machine.gpus)
+        .filter_map(|gpu| gpu.cc.last())
+        .min();
     let floors = known::vendor_of_wheel(name).map_or(&[][..], |vendor| &vendor.floors);
-    if let Some((release, _)) = floors.iter().find(|(_, floor)| oldest.is_some_and(|cc| cc < floor)) {
+    if let Some((release, _)) = floors
+        .iter()
+        .find(|(_, floor)| oldest.is_some_and(|cc| cc < floor))
+    {
         bounds.extend(format!("<{release}").parse().ok());
     }
     let mut distinct = Vec::new();
@@ -314,14 +433,26 @@ pub(crate) fn bounds_for(
 /// A package that names NVIDIA's wheels, if only in an extra, also looks in them.
 pub(crate) fn finds_wheels(package: &Package) -> bool {
     LoadHabits::of(package).wheels.is_some()
-        || package.requires.iter().any(|need| known::vendor_of_wheel(need.name()).is_some())
+        || package
+            .requires
+            .iter()
+            .any(|need| known::vendor_of_wheel(need.name()).is_some())
 }
 
 /// The folder that the package is installed in, with its closing separator.
 pub(crate) fn site_of<'a>(package: &Package, fault: &'a LoadFault) -> Option<&'a str> {
     let path = &fault.wanted_by.path;
-    let attempts = package.loading.iter().flat_map(|loading| &loading.attempts).map(|attempt| &attempt.file);
-    let mut own = package.libraries.iter().map(|library| &library.path).chain(attempts);
-    let length = own.find_map(|file| Some(path.replace('\\', "/").strip_suffix(file.as_str())?.len()));
+    let attempts = package
+        .loading
+        .iter()
+        .flat_map(|loading| &loading.attempts)
+        .map(|attempt| &attempt.file);
+    let mut own = package
+        .libraries
+        .iter()
+        .map(|library| &library.path)
+        .chain(attempts);
+    let length =
+        own.find_map(|file| Some(path.replace('\\', "/").strip_suffix(file.as_str())?.len()));
     path.get(..length.or_else(|| Some(path.find("-packages")? + "-packages/".len()))?)
 }

@@ -32,8 +32,17 @@ pub(crate) fn newest_that_runs(
         if !bounds.contains(version) {
             continue;
         }
-        let mut installation = Installation { named: 1, packages: vec![package], ..destination.clone() };
-        Dependencies { want: &want, pins: &[], read: &read }.add_to(&mut installation, Vec::new());
+        let mut installation = Installation {
+            named: 1,
+            packages: vec![package],
+            ..destination.clone()
+        };
+        Dependencies {
+            want: &want,
+            pins: &[],
+            read: &read,
+        }
+        .add_to(&mut installation, Vec::new());
         if Judge::new(&installation).verdict(&targets).runs() {
             return Some((version, installation));
         }

@@ -40,9 +40,17 @@ impl State {
             }
             Action::Retarget { packages } => {
                 let devices = Device::all(&self.machines);
-                let means = Means { devices: &devices, installed: &[] };
+                let means = Means {
+                    devices: &devices,
+                    installed: &[],
+                };
                 for name in packages {
-                    state.put(means.predict(self.installation.package(name)?).0.into_owned());
+                    state.put(
+                        means
+                            .predict(self.installation.package(name)?)
+                            .0
+                            .into_owned(),
+                    );
                 }
             }
             Action::Reinstall
@@ -57,7 +65,10 @@ impl State {
 
     /// A package takes the place of its namesake, so the places of all others stay.
     fn put(&mut self, package: Package) {
-        let (name, packages) = (known::canonical(&package.name), &mut self.installation.packages);
+        let (name, packages) = (
+            known::canonical(&package.name),
+            &mut self.installation.packages,
+        );
         match packages.iter_mut().find(|other| other.is(&name)) {
             Some(other) => *other = package,
             None => packages.push(package),
@@ -86,28 +97,43 @@ pub(super) struct Casualty {
 /// The packages that `after` leaves in place and that lose by it.
 pub(super) fn casualties(before: &Judge, after: &State, replaced: &[Package]) -> Vec<Casualty> {
     let (judge, mut casualties) = (Judge::new(&after.installation), Vec::new());
-    let names: Vec<_> = replaced.iter().map(|package| known::canonical(&package.name)).collect();
+    let names: Vec<_> = replaced
+        .iter()
+        .map(|package| known::canonical(&package.name))
+        .collect();
     // Each replaced package as it was and as it will be.
     let mut changes = Vec::new();
     for (name, new) in names.iter().zip(replaced) {
-        changes.extend(before.installation.package(name).map(|old| (name, old, new)));
+        changes.extend(
+            before
+                .installation
+                .package(name)
+                .map(|old| (name, old, new)),
+        );
     }
     for (place, subject) in before.subjects.iter().enumerate() {
         let package = subject.package;
         if names.contains(&known::canonical(&package.name)) {
             continue;
         }
-        let mut reason = changes.iter().find_map(|(name, old, new)| lost_dependency(package, name, old, new));
+        let mut reason = changes
+            .iter()
+            .find_map(|(name, old, new)| lost_dependency(package, name, old, new));
         if reason.is_none() && before.reported.binary_search(&place).is_ok() {
-            let (old, new) =
-                (before.verdict_of(place, &after.machines), judge.verdict_of(place, &after.machines));
+            let (old, new) = (
+                before.verdict_of(place, &after.machines),
+                judge.verdict_of(place, &after.machines),
+            );
             if before.mismatches[place].is_none() && judge.mismatches[place].is_some() {
                 reason = Some("which is built with another CUDA".to_owned());
             } else if old.is_some_and(Verdict::runs) && !new.is_some_and(Verdict::runs) {
                 reason = Some("which needs the libraries that are there".to_owned());
             }
         }
-        casualties.extend(reason.map(|reason| Casualty { name: package.name.clone(), reason }));
+        casualties.extend(reason.map(|reason| Casualty {
+            name: package.name.clone(),
+            reason,
+        }));
     }
     casualties
 }
@@ -119,7 +145,8 @@ fn lost_dependency(package: &Package, name: &str, old: &Package, new: &Package) 
         return Some(format!("which needs {name}{bounds}"));
     }
     // A host's symbols change with each minor release.
-    let is_compiled_here = !package.published && !package.libraries.is_empty() && known::host(name).is_some();
+    let is_compiled_here =
+        !package.published && !package.libraries.is_empty() && known::host(name).is_some();
     if is_compiled_here && old.release().get(..2) != new.release().get(..2) {
         return Some(format!("until that is compiled again for the new {name}"));
     }

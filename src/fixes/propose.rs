@@ -28,10 +28,22 @@ use crate::{ComputeCapability, Fix, Machine, TargetKind, Verdict};
 pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> Vec<Fix> {
     let (installation, package) = (judge.installation, judge.subjects[cause.package].package);
     match &cause.fault {
-        Fault::Code { machine, obstacle, owner, file } => {
-            let state = State { installation: judge.around(cause.package), machines: vec![machine.clone()] };
-            let owner =
-                state.installation.packages.iter().find(|package| package.name == *owner).unwrap_or(package);
+        Fault::Code {
+            machine,
+            obstacle,
+            owner,
+            file,
+        } => {
+            let state = State {
+                installation: judge.around(cause.package),
+                machines: vec![machine.clone()],
+            };
+            let owner = state
+                .installation
+                .packages
+                .iter()
+                .find(|package| package.name == *owner)
+                .unwrap_or(package);
             let speller = Speller::of(installation);
             let mender = Mender {
                 installation,
@@ -43,17 +55,25 @@ pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> V
             };
             mender.fixes(*obstacle, owner, *file)
         }
-        Fault::Load(index) => {
-            Loader { installation, package, machines }.fixes(&judge.obstacles[cause.package][*index].kind)
+        Fault::Load(index) => Loader {
+            installation,
+            package,
+            machines,
         }
+        .fixes(&judge.obstacles[cause.package][*index].kind),
         Fault::Damaged => vec![reinstall(installation, package)],
         Fault::BuiltWithoutCuda if Family::of(&package.name).is_none() => {
             if let Some(twin) = overwritten_twin(installation, package) {
                 let summary = format!("Install {} again, over it", twin.name);
-                return vec![Fix { summary, ..reinstall(installation, twin) }];
+                return vec![Fix {
+                    summary,
+                    ..reinstall(installation, twin)
+                }];
             }
-            let wanted = known::package(&package.name).and_then(|known| known.gpu_requirement.as_ref());
-            let command = Command::run("kernelfit resolve").with_package(wanted.unwrap_or(&package.name));
+            let wanted =
+                known::package(&package.name).and_then(|known| known.gpu_requirement.as_ref());
+            let command =
+                Command::run("kernelfit resolve").with_package(wanted.unwrap_or(&package.name));
             vec![Fix::new(
                 Action::Advice,
                 "Find a CUDA build to install",
@@ -68,10 +88,16 @@ pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
     let Some(version) = &package.version else {
         return Fix::new(Action::Advice, "Download or build it again", None);
     };
-    let (name, installer) = (package_word(&package.name), installation.installer_of(package));
+    let (name, installer) = (
+        package_word(&package.name),
+        installation.installer_of(package),
+    );
     let command = if installer.is_conda() {
         // conda may know it by another name.
-        let name = known::publishing(&name).conda_names.first().unwrap_or(&name);
+        let name = known::publishing(&name)
+            .conda_names
+            .first()
+            .unwrap_or(&name);
         let version = version.split('+').next().unwrap_or(version);
         Command::Conda(CondaInstall {
             specs: vec![format!("{name}={version}")],
@@ -80,10 +106,17 @@ pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
         })
     } else if let Some(requirements) = package.provenance.as_requirement() {
         // An index's package of that name may be someone else's.
-        Command::Install(Install { requirements, no_deps: true, replace: vec![name], ..Install::default() })
+        Command::Install(Install {
+            requirements,
+            no_deps: true,
+            replace: vec![name],
+            ..Install::default()
+        })
     } else {
         // A variant is on its publisher's index alone.
-        let variant = package.variant().filter(|variant| *variant != Variant::Other);
+        let variant = package
+            .variant()
+            .filter(|variant| *variant != Variant::Other);
         let index = Family::of(&name)
             .zip(variant)
             .and_then(|(family, variant)| family.publishing().index_of(variant));
@@ -118,7 +151,11 @@ impl Mender<'_> {
         let mut fixes = Vec::new();
         if let CodeObstacle::Setting(variable) = obstacle {
             let unset = Command::Unset(vec![variable.to_owned(), variable.replace("_PTX", "")]);
-            return vec![Fix::new(Action::Unset, "Remove the setting", self.speller.spell(&unset))];
+            return vec![Fix::new(
+                Action::Unset,
+                "Remove the setting",
+                self.speller.spell(&unset),
+            )];
         }
         if matches!(obstacle, CodeObstacle::Image | CodeObstacle::Runtime) {
             fixes.extend(self.update_driver());
@@ -136,7 +173,9 @@ impl Mender<'_> {
     }
 
     fn verdict_after(&self, action: &Action) -> Verdict {
-        self.state.after(action).map_or(self.before, |state| state.verdict_of_code())
+        self.state
+            .after(action)
+            .map_or(self.before, |state| state.verdict_of_code())
     }
 
     fn update_driver(&self) -> Option<Fix> {
@@ -152,7 +191,10 @@ impl Mender<'_> {
             return None;
         }
         let devices = Device::all(&self.state.machines);
-        let means = Means { devices: &devices, installed: &[] };
+        let means = Means {
+            devices: &devices,
+            installed: &[],
+        };
         let (mut packages, mut methods) = (Vec::new(), Vec::new());
         let all = &self.state.installation.packages;
         for (group, with_dependencies) in [(&all[..1], false), (&all[1..], true)] {
@@ -169,7 +211,9 @@ impl Mender<'_> {
                     methods.extend(own);
                 }
             }
-            let action = Action::Retarget { packages: packages.clone() };
+            let action = Action::Retarget {
+                packages: packages.clone(),
+            };
             if packages.len() > known && self.verdict_after(&action).runs() {
                 methods.sort();
                 let summary = format!(
@@ -179,7 +223,8 @@ impl Mender<'_> {
                 return Some(Fix::new(
                     action,
                     summary,
-                    self.speller.spell(&self.retarget_command(with_dependencies)),
+                    self.speller
+                        .spell(&self.retarget_command(with_dependencies)),
                 ));
             }
         }
@@ -192,8 +237,14 @@ impl Mender<'_> {
             TargetKind::Archive | TargetKind::File => bare.with_path(&self.installation.name),
             _ => retarget_command(self.package).unwrap_or(bare.with("WHEEL_OR_LIBRARY")),
         };
-        let command = command.with_gpus([self.cc()]).with_driver(&self.machine.driver);
-        if with_dependencies { command.with("--with-deps") } else { command }
+        let command = command
+            .with_gpus([self.cc()])
+            .with_driver(&self.machine.driver);
+        if with_dependencies {
+            command.with("--with-deps")
+        } else {
+            command
+        }
     }
 
     /// For a published package whose builds the catalog does not know.
@@ -202,8 +253,11 @@ impl Mender<'_> {
             return None;
         }
         let public = owner.version.as_ref()?.split('+').next()?;
-        let (which, bound) =
-            if obstacle == CodeObstacle::GpuTooNew { ("a newer", '>') } else { ("an older", '<') };
+        let (which, bound) = if obstacle == CodeObstacle::GpuTooNew {
+            ("a newer", '>')
+        } else {
+            ("an older", '<')
+        };
         let mut summary = format!("Look for {which} build");
         if matches!(obstacle, CodeObstacle::GpuTooOld | CodeObstacle::GpuTooNew)
             && let Some(range) = toolkit_range(&[self.cc()])
@@ -213,21 +267,32 @@ impl Mender<'_> {
         let command = Command::run("kernelfit check")
             .with_gpus([self.cc()])
             .with_package(&format!("{}{bound}{public}", owner.name));
-        Some(Fix::new(Action::Advice, summary, self.speller.spell(&command)))
+        Some(Fix::new(
+            Action::Advice,
+            summary,
+            self.speller.spell(&command),
+        ))
     }
 
     fn build(&self, owner: &Package, file: FileRole) -> Option<Fix> {
         let (cc, name) = (self.cc(), known::canonical(&owner.name));
         let toolkits = toolkit_range(&[cc])?;
-        let command =
-            |source: &str| self.speller.spell(&Command::run("kernelfit build").with(source).with_gpus([cc]));
+        let command = |source: &str| {
+            self.speller
+                .spell(&Command::run("kernelfit build").with(source).with_gpus([cc]))
+        };
         if let Some(release) = owner.release()
             && source_builds::era(&name, &release).is_some()
         {
             let cuda = compiling(&name, &release, &[cc]).last()?.version;
-            let summary =
-                format!("Keep this version and build it from source with CUDA {cuda}, which takes hours");
-            return Some(Fix::new(Action::Build, summary, command(&format!("{name}=={release}"))));
+            let summary = format!(
+                "Keep this version and build it from source with CUDA {cuda}, which takes hours"
+            );
+            return Some(Fix::new(
+                Action::Build,
+                summary,
+                command(&format!("{name}=={release}")),
+            ));
         }
         // A published companion follows its lead.
         if owner.published && Family::of(&name).is_some() {
@@ -240,9 +305,15 @@ impl Mender<'_> {
                 command("."),
             ));
         }
-        let verb = if file == FileRole::BareImage { "Compile" } else { "Rebuild" };
-        let summary =
-            format!("{verb} it with {toolkits} and the nvcc flag -gencode {}", gencode(cc, ImageKind::Cubin));
+        let verb = if file == FileRole::BareImage {
+            "Compile"
+        } else {
+            "Rebuild"
+        };
+        let summary = format!(
+            "{verb} it with {toolkits} and the nvcc flag -gencode {}",
+            gencode(cc, ImageKind::Cubin)
+        );
         Some(Fix::new(Action::Build, summary, None))
     }
 }

@@ -10,8 +10,11 @@ pub(crate) const OLDEST_LISTED_GPU: ComputeCapability = ComputeCapability::new(3
 
 /// What the extension builder of this release accepts in `TORCH_CUDA_ARCH_LIST`.
 pub(crate) fn extension_targets(release: &Version) -> Vec<ComputeCapability> {
-    let capabilities =
-        |cell: &'static str| cell.split(' ').flat_map(str::parse).map(ComputeCapability::from_number);
+    let capabilities = |cell: &'static str| {
+        cell.split(' ')
+            .flat_map(str::parse)
+            .map(ComputeCapability::from_number)
+    };
     let mut accepted = Vec::new();
     for [since, added, removed] in rows(include_str!("../../data/torch-extension-targets.tsv")) {
         if release.release() >= cell::<Version>(since).release() {

@@ -36,8 +36,13 @@ pub(super) fn choose(groups: &[(bool, &[&Node])]) -> Option<Placement> {
     };
     let (good, bad) = (with(true), with(false));
     let under = |scheduler: &dyn Fn(Option<Scheduler>) -> bool| {
-        let [good, bad] = [&good, &bad]
-            .map(|nodes| nodes.iter().copied().filter(|node| scheduler(node.scheduler)).collect::<Vec<_>>());
+        let [good, bad] = [&good, &bad].map(|nodes| {
+            nodes
+                .iter()
+                .copied()
+                .filter(|node| scheduler(node.scheduler))
+                .collect::<Vec<_>>()
+        });
         Some((good, bad)).filter(|(_, bad)| !bad.is_empty())
     };
     // Snapshots are taken to be named after their nodes.
@@ -58,15 +63,22 @@ pub(super) fn choose(groups: &[(bool, &[&Node])]) -> Option<Placement> {
 fn features<'a>(good: &[&'a Node], bad: &[&Node]) -> Option<Vec<&'a str>> {
     let taken: BTreeSet<_> = bad.iter().flat_map(|node| node.tags.keys()).collect();
     let own = |node: &&'a Node| {
-        node.tags.keys().filter(|feature| !taken.contains(feature)).map(String::as_str).collect::<Vec<_>>()
+        node.tags
+            .keys()
+            .filter(|feature| !taken.contains(feature))
+            .map(String::as_str)
+            .collect::<Vec<_>>()
     };
     let (mut left, mut chosen): (BTreeSet<_>, _) = (good.iter().map(own).collect(), Vec::new());
     while !left.is_empty() && chosen.len() < MAX_FEATURES {
         let mut counts = BTreeMap::new();
-        left.iter().flatten().for_each(|feature| *counts.entry(*feature).or_insert(0) += 1);
+        left.iter()
+            .flatten()
+            .for_each(|feature| *counts.entry(*feature).or_insert(0) += 1);
         // A feature that names a GPU will still be right when nodes are added.
-        let (best, _) =
-            counts.into_iter().max_by_key(|(feature, count)| (gpu_in_feature(feature).is_some(), *count))?;
+        let (best, _) = counts
+            .into_iter()
+            .max_by_key(|(feature, count)| (gpu_in_feature(feature).is_some(), *count))?;
         left.retain(|features| !features.contains(&best));
         chosen.push(best);
     }
@@ -76,13 +88,23 @@ fn features<'a>(good: &[&'a Node], bad: &[&Node]) -> Option<Vec<&'a str>> {
 
 fn affinity(good: &[&Node], bad: &[&Node]) -> String {
     let singles = PRODUCT_LABELS.iter().map(|product| vec![*product]);
-    let pairs = PRODUCT_LABELS.iter().flat_map(|product| DRIVER_LABELS.map(|driver| vec![*product, driver]));
+    let pairs = PRODUCT_LABELS
+        .iter()
+        .flat_map(|product| DRIVER_LABELS.map(|driver| vec![*product, driver]));
     let by_labels = singles.chain(pairs).find_map(|keys| {
-        let values =
-            |node: &Node| keys.iter().map(|key| node.tags.get(*key).cloned()).collect::<Option<Vec<_>>>();
-        let allowed: BTreeSet<_> = good.iter().map(|node| values(node)).collect::<Option<_>>()?;
+        let values = |node: &Node| {
+            keys.iter()
+                .map(|key| node.tags.get(*key).cloned())
+                .collect::<Option<Vec<_>>>()
+        };
+        let allowed: BTreeSet<_> = good
+            .iter()
+            .map(|node| values(node))
+            .collect::<Option<_>>()?;
         let separates = !allowed.is_empty()
-            && bad.iter().all(|node| values(node).is_none_or(|values| !allowed.contains(&values)));
+            && bad
+                .iter()
+                .all(|node| values(node).is_none_or(|values| !allowed.contains(&values)));
         // Terms are alternatives, and the expressions of one must all hold.
         separates.then(|| match keys[..] {
             [key] => vec![vec![expression(key, "In", allowed.iter().flatten())]],
@@ -97,7 +119,9 @@ fn affinity(good: &[&Node], bad: &[&Node]) -> String {
                 .collect(),
         })
     });
-    let hosts = bad.iter().map(|node| node.tags.get(HOST_LABEL).unwrap_or(&node.name));
+    let hosts = bad
+        .iter()
+        .map(|node| node.tags.get(HOST_LABEL).unwrap_or(&node.name));
     let terms: Vec<Vec<String>> =
         by_labels.unwrap_or_else(|| vec![vec![expression(HOST_LABEL, "NotIn", hosts)]]);
     let terms: String = terms

@@ -18,8 +18,14 @@ const FORMAT: &str = "%N|%T|%G|%f|%R";
 /// The states in which a node tells nothing about itself. `*` after any state means that it does not respond.
 const SILENT: [&str; 5] = ["down", "fail", "future", "inval", "unknown"];
 /// What a probe needs in order to reach the controller and be allowed to run.
-const PROBE_SETTINGS: [&str; 6] =
-    ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ACCOUNT", "SLURM_QOS", "SLURM_CLUSTERS"];
+const PROBE_SETTINGS: [&str; 6] = [
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_JWT",
+    "SLURM_ACCOUNT",
+    "SLURM_QOS",
+    "SLURM_CLUSTERS",
+];
 /// Each probe mostly waits, and a controller should not get thousands at once.
 const PROBES_AT_ONCE: usize = 32;
 
@@ -49,10 +55,16 @@ fn gpu_types(gres: &str) -> Vec<Option<&str>> {
         c == ',' && depth == 0
     });
     let gpus = entries.filter_map(|entry| {
-        let mut parts: Vec<_> =
-            entry.split('(').next()?.trim().split(':').filter(|part| *part != "no_consume").collect();
+        let mut parts: Vec<_> = entry
+            .split('(')
+            .next()?
+            .trim()
+            .split(':')
+            .filter(|part| *part != "no_consume")
+            .collect();
         let count = parts.pop_if(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-        (parts.first()?.eq_ignore_ascii_case("gpu") && count != Some("0")).then(|| parts.get(1).copied())
+        (parts.first()?.eq_ignore_ascii_case("gpu") && count != Some("0"))
+            .then(|| parts.get(1).copied())
     });
     gpus.collect()
 }
@@ -64,11 +76,22 @@ fn gpus(gres: &str, features: &str) -> Vec<Gpu> {
         cc.sort();
         cc.dedup();
         // Features that agree narrow an ambiguous name down. Those that do not leave every reading open.
-        let common: Vec<_> =
-            cc.iter().copied().filter(|cc| named.iter().all(|gpu| gpu.cc.contains(cc))).collect();
-        let name = named.iter().find(|gpu| !gpu.name.starts_with("sm_")).or(named.first())?.name.clone();
+        let common: Vec<_> = cc
+            .iter()
+            .copied()
+            .filter(|cc| named.iter().all(|gpu| gpu.cc.contains(cc)))
+            .collect();
+        let name = named
+            .iter()
+            .find(|gpu| !gpu.name.starts_with("sm_"))
+            .or(named.first())?
+            .name
+            .clone();
         Some(if common.is_empty() {
-            Gpu { name: crate::words::list(named.iter().map(|gpu| &gpu.name), "or"), cc }
+            Gpu {
+                name: crate::words::list(named.iter().map(|gpu| &gpu.name), "or"),
+                cc,
+            }
         } else {
             Gpu { name, cc: common }
         })
@@ -80,16 +103,25 @@ fn gpus(gres: &str, features: &str) -> Vec<Gpu> {
                 && kind.starts_with(|c| "cdefijoqrsuwxyz".contains(c))
                 && kind.as_bytes()[1].is_ascii_digit()
         };
-        let by_type = kind.filter(|kind| !is_foreign(kind)).and_then(|kind| Gpu::named(kind).ok());
-        let narrowed =
-            |gpu: Gpu| match by_features().filter(|other| other.cc.iter().all(|cc| gpu.cc.contains(cc))) {
-                Some(other) => Gpu { cc: other.cc, ..gpu },
-                None => gpu,
-            };
+        let by_type = kind
+            .filter(|kind| !is_foreign(kind))
+            .and_then(|kind| Gpu::named(kind).ok());
+        let narrowed = |gpu: Gpu| match by_features()
+            .filter(|other| other.cc.iter().all(|cc| gpu.cc.contains(cc)))
+        {
+            Some(other) => Gpu {
+                cc: other.cc,
+                ..gpu
+            },
+            None => gpu,
+        };
         by_type
             .map(narrowed)
             .or_else(by_features)
-            .unwrap_or_else(|| Gpu { name: kind.unwrap_or("unnamed GPU").to_owned(), cc: Vec::new() })
+            .unwrap_or_else(|| Gpu {
+                name: kind.unwrap_or("unnamed GPU").to_owned(),
+                cc: Vec::new(),
+            })
     };
     gpu_types(gres).into_iter().map(one).collect()
 }
@@ -103,16 +135,27 @@ struct Listed<'a> {
 
 fn parse(listing: &str) -> Result<Vec<Listed<'_>>> {
     let (mut nodes, mut known) = (BTreeMap::new(), BTreeMap::new());
-    for line in listing.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let [name, state, gres, features, partition] = line.split('|').map(str::trim).collect::<Vec<_>>()[..]
+    for line in listing
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+    {
+        let [name, state, gres, features, partition] =
+            line.split('|').map(str::trim).collect::<Vec<_>>()[..]
         else {
-            return Err(Error::new(format!("sinfo: this is not a line of the form {FORMAT}: {line}")));
+            return Err(Error::new(format!(
+                "sinfo: this is not a line of the form {FORMAT}: {line}"
+            )));
         };
         let state = state.to_ascii_lowercase();
-        let silence =
-            SILENT.iter().find(|word| state.starts_with(**word)).map(|word| format!("state {word}"));
+        let silence = SILENT
+            .iter()
+            .find(|word| state.starts_with(**word))
+            .map(|word| format!("state {word}"));
         let silence = silence.or_else(|| state.contains('*').then(|| "not responding".to_owned()));
-        let gpus: &Vec<Gpu> = known.entry((gres, features)).or_insert_with(|| gpus(gres, features));
+        let gpus: &Vec<Gpu> = known
+            .entry((gres, features))
+            .or_insert_with(|| gpus(gres, features));
         let tags = features
             .split(',')
             .filter(|feature| *feature != "(null)" && !feature.is_empty())
@@ -125,7 +168,15 @@ fn parse(listing: &str) -> Result<Vec<Listed<'_>>> {
             ..Node::new(name, Machine::new(gpus.clone(), None))
         };
         // A node has a line for each of its partitions.
-        nodes.entry(name).or_insert(Listed { node, gres, partitions: Vec::new() }).partitions.push(partition);
+        nodes
+            .entry(name)
+            .or_insert(Listed {
+                node,
+                gres,
+                partitions: Vec::new(),
+            })
+            .partitions
+            .push(partition);
     }
     Ok(nodes.into_values().collect())
 }
@@ -134,13 +185,18 @@ impl Listed<'_> {
     /// A job sees only the GPUs that it is given, so each type is asked for once.
     fn probe(&self, program: &Path) -> Result<Machine, String> {
         let mut machines = gpu_types(self.gres).into_iter().map(|kind| {
-            let gres = kind.map_or("--gres=gpu:1".to_owned(), |kind| format!("--gres=gpu:{kind}:1"));
+            let gres = kind.map_or("--gres=gpu:1".to_owned(), |kind| {
+                format!("--gres=gpu:{kind}:1")
+            });
             let mut srun = Command::new("srun");
             // Inside a job these would make the probe a step of that job, or change its output.
             let is_of_a_job = |name: &str| {
-                (name.starts_with("SLURM_") || name.starts_with("SRUN_")) && !PROBE_SETTINGS.contains(&name)
+                (name.starts_with("SLURM_") || name.starts_with("SRUN_"))
+                    && !PROBE_SETTINGS.contains(&name)
             };
-            for (name, _) in std::env::vars_os().filter(|(name, _)| is_of_a_job(&name.to_string_lossy())) {
+            for (name, _) in
+                std::env::vars_os().filter(|(name, _)| is_of_a_job(&name.to_string_lossy()))
+            {
                 srun.env_remove(name);
             }
             srun.args([
@@ -158,20 +214,33 @@ impl Listed<'_> {
             ])
             .arg(program)
             .args(["gpus", "--json"]);
-            let text = command::run(&mut srun).map_err(|error| format!("srun: {error}"))?.text;
+            let text = command::run(&mut srun)
+                .map_err(|error| format!("srun: {error}"))?
+                .text;
             // A site's prolog may print around it.
-            let document = text.find('{').zip(text.rfind('}')).and_then(|(start, end)| text.get(start..=end));
+            let document = text
+                .find('{')
+                .zip(text.rfind('}'))
+                .and_then(|(start, end)| text.get(start..=end));
             let machine = document.and_then(|document| Machine::parse(document, program).ok());
             let complaint = || {
                 // Without the job's number and the node's name, nodes that fail alike form one group.
-                let line = text.lines().find(|line| line.contains("error")).unwrap_or("no answer");
-                line.rsplit(": ").next().unwrap_or(line).replace(&self.node.name, "it")
+                let line = text
+                    .lines()
+                    .find(|line| line.contains("error"))
+                    .unwrap_or("no answer");
+                line.rsplit(": ")
+                    .next()
+                    .unwrap_or(line)
+                    .replace(&self.node.name, "it")
             };
             machine
                 .filter(|machine| machine.gpus.len() + machine.hidden_gpus.len() > 0)
                 .ok_or_else(|| document.map_or_else(complaint, |_| "it found no GPU".into()))
         });
-        let first = machines.next().unwrap_or_else(|| Err("it has no GPU".into()))?;
+        let first = machines
+            .next()
+            .unwrap_or_else(|| Err("it has no GPU".into()))?;
         machines.try_fold(first, |mut all, next| {
             all.gpus.extend(next?.gpus);
             Ok(all)
@@ -200,7 +269,9 @@ impl Node {
         if let Some(program) = probe {
             let mut asked: Vec<_> = listed
                 .iter_mut()
-                .filter(|listed| listed.node.unknown.is_none() && !listed.node.machine.gpus.is_empty())
+                .filter(|listed| {
+                    listed.node.unknown.is_none() && !listed.node.machine.gpus.is_empty()
+                })
                 .collect();
             let (done, total) = (AtomicU64::new(0), asked.len() as u64);
             let pool = rayon::ThreadPoolBuilder::new()
@@ -213,7 +284,11 @@ impl Node {
                         Ok(machine) => listed.node.machine = machine,
                         Err(why) => listed.node.unknown = Some(format!("the probe failed: {why}")),
                     }
-                    options.report_step("Probe the nodes", done.fetch_add(1, Ordering::Relaxed) + 1, total);
+                    options.report_step(
+                        "Probe the nodes",
+                        done.fetch_add(1, Ordering::Relaxed) + 1,
+                        total,
+                    );
                 });
             });
         }
@@ -230,16 +305,27 @@ mod tests {
     #[test]
     fn gres_and_features_name_gpus_and_nothing_else_does() {
         let read = |gres, features| {
-            let each = gpus(gres, features).into_iter().map(|gpu| crate::words::list(gpu.cc, "or"));
+            let each = gpus(gres, features)
+                .into_iter()
+                .map(|gpu| crate::words::list(gpu.cc, "or"));
             each.collect::<Vec<_>>().join(" + ")
         };
-        assert_eq!(read("gpu:k40:2(S:0,1),gpu:a100_3g.20gb:4(S:0),mps:100", "(null)"), "3.5 + 8.0");
-        assert_eq!(read("gpu:nvidia_geforce_rtx_2080_ti:no_consume:1", "v100"), "7.5");
+        assert_eq!(
+            read("gpu:k40:2(S:0,1),gpu:a100_3g.20gb:4(S:0),mps:100", "(null)"),
+            "3.5 + 8.0"
+        );
+        assert_eq!(
+            read("gpu:nvidia_geforce_rtx_2080_ti:no_consume:1", "v100"),
+            "7.5"
+        );
         assert_eq!(read("gpu:4", "r740,ib,gold6230,v100-32gb"), "7.0");
         assert_eq!(read("gpu:tesla:4", "GPU_SKU:A100_SXM4,GPU_CC:8.0"), "8.0");
         assert_eq!(read("gpu:1", "1080ti,sm_61"), "6.1");
         assert_eq!(read("gpu:rtx6000:4", "turing,sm_75"), "7.5");
-        assert_eq!(read("gpu:mi210:4,gpu:mi250x:1,gpu:u250:1", "m1000"), " +  + ");
+        assert_eq!(
+            read("gpu:mi210:4,gpu:mi250x:1,gpu:u250:1", "m1000"),
+            " +  + "
+        );
         assert_eq!(read("gpu:1", "k40,p100"), "3.5 or 6.0");
         assert_eq!(read("gpu:2", "r740,e5-2680,m630,2080,100g,32gb"), "");
         assert!(gpus("(null)", "v100").is_empty() && gpus("gpu:0,shard:4", "").is_empty());

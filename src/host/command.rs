@@ -15,13 +15,27 @@ pub(crate) struct Output {
 
 pub(crate) fn run(command: &mut Command) -> io::Result<Output> {
     let (output, input) = io::pipe()?;
-    let spawned = command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).spawn();
+    let spawned = command
+        .stdin(Stdio::null())
+        .stdout(input.try_clone()?)
+        .stderr(input)
+        .spawn();
     // The pipe ends only when this process has let go of it too.
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let (mut child, (sender, receiver)) = (spawned?, std::sync::mpsc::channel());
     std::thread::Builder::new().spawn(move || sender.send(files::read_limited(output)))?;
-    let timed_out = |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 20 seconds"));
-    let bytes =
-        receiver.recv_timeout(PATIENCE).unwrap_or_else(timed_out).inspect_err(|_| drop(child.kill()))?;
-    Ok(Output { succeeded: child.wait()?.success(), text: crate::decode::text(&bytes) })
+    let timed_out = |_| {
+        Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            "no answer within 20 seconds",
+        ))
+    };
+    let bytes = receiver
+        .recv_timeout(PATIENCE)
+        .unwrap_or_else(timed_out)
+        .inspect_err(|_| drop(child.kill()))?;
+    Ok(Output {
+        succeeded: child.wait()?.success(),
+        text: crate::decode::text(&bytes),
+    })
 }

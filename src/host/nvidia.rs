@@ -16,7 +16,13 @@ use crate::{ComputeCapability, CudaVersion, Release};
 const FOLDERS: &[&str] = if cfg!(windows) {
     &["", r"C:\Program Files\NVIDIA Corporation\NVSMI\"]
 } else {
-    &["", "/usr/lib/wsl/lib/", "/usr/lib64/nvidia/", "/usr/local/nvidia/lib64/", "/run/opengl-driver/lib/"]
+    &[
+        "",
+        "/usr/lib/wsl/lib/",
+        "/usr/lib64/nvidia/",
+        "/usr/local/nvidia/lib64/",
+        "/run/opengl-driver/lib/",
+    ]
 };
 const TEXT_LEN: usize = 256;
 const MAX_GPUS: c_uint = 256;
@@ -26,14 +32,23 @@ type Device = *mut c_void;
 fn open(linux: &str, windows: &str) -> Option<&'static Library> {
     let name = if cfg!(windows) { windows } else { linux };
     let paths: Vec<PathBuf> = if files::uses_system_cuda() {
-        FOLDERS.iter().map(|folder| format!("{folder}{name}").into()).collect()
-    } else {
-        files::folders_in(if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" })
+        FOLDERS
             .iter()
-            .map(|folder| folder.join(name))
+            .map(|folder| format!("{folder}{name}").into())
             .collect()
+    } else {
+        files::folders_in(if cfg!(windows) {
+            "PATH"
+        } else {
+            "LD_LIBRARY_PATH"
+        })
+        .iter()
+        .map(|folder| folder.join(name))
+        .collect()
     };
-    let library = paths.iter().find_map(|path| unsafe { Library::new(path) }.ok())?;
+    let library = paths
+        .iter()
+        .find_map(|path| unsafe { Library::new(path) }.ok())?;
     // The driver starts threads, which unloading would pull the code from under.
     Some(Box::leak(Box::new(library)))
 }
@@ -49,17 +64,28 @@ macro_rules! call {
 
 fn text(fill: impl FnOnce(*mut c_char) -> Option<c_int>) -> Option<String> {
     let mut buffer = [0u8; TEXT_LEN + 1];
-    (fill(buffer.as_mut_ptr().cast())? == 0)
-        .then(|| Some(CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy().into_owned()))?
+    (fill(buffer.as_mut_ptr().cast())? == 0).then(|| {
+        Some(
+            CStr::from_bytes_until_nul(&buffer)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    })?
 }
 
 fn capability(major: c_int, minor: c_int) -> Option<ComputeCapability> {
-    Some(ComputeCapability::new(major.try_into().ok()?, minor.try_into().ok()?))
-        .filter(|cc| (1..100).contains(&cc.major) && cc.minor < 10)
+    Some(ComputeCapability::new(
+        major.try_into().ok()?,
+        minor.try_into().ok()?,
+    ))
+    .filter(|cc| (1..100).contains(&cc.major) && cc.minor < 10)
 }
 
 pub(super) fn nvml() -> Attempt {
-    let Some(nvml) = open("libnvidia-ml.so.1", "nvml.dll") else { return Ok(None) };
+    let Some(nvml) = open("libnvidia-ml.so.1", "nvml.dll") else {
+        return Ok(None);
+    };
     match call!(nvml, ["nvmlInit_v2", "nvmlInit"]()) {
         Some(0) => {}
         None => return Ok(None),
@@ -81,12 +107,15 @@ pub(super) fn nvml() -> Attempt {
     let status = call!(nvml, ["nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"](
         &mut cuda => *mut c_int
     ));
-    let problem =
-        (status == Some(LIBRARY_NOT_FOUND) && open("libcuda.so.1", "nvcuda.dll").is_none()).then(|| {
-            "libcuda is missing, as in a container that was started without the compute capability".to_owned()
-        });
-    let driver =
-        text(|buffer| call!(nvml, ["nvmlSystemGetDriverVersion"](buffer => *mut c_char, LEN => c_uint)));
+    let problem = (status == Some(LIBRARY_NOT_FOUND)
+        && open("libcuda.so.1", "nvcuda.dll").is_none())
+    .then(|| {
+        "libcuda is missing, as in a container that was started without the compute capability"
+            .to_owned()
+    });
+    let driver = text(
+        |buffer| call!(nvml, ["nvmlSystemGetDriverVersion"](buffer => *mut c_char, LEN => c_uint)),
+    );
     let card = |index: c_uint| {
         let (mut device, mut major, mut minor): (Device, _, _) = (std::ptr::null_mut(), 0, 0);
         call!(nvml, ["nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetHandleByIndex"](
@@ -138,7 +167,10 @@ fn start(cuda: &Library) -> Result<bool, String> {
         Some(code) => code,
     };
     let known = START_FAILURES.iter().find(|failure| failure.code == code);
-    Err(known.map_or_else(|| format!("the CUDA driver does not start (error {code})"), StartFailure::problem))
+    Err(known.map_or_else(
+        || format!("the CUDA driver does not start (error {code})"),
+        StartFailure::problem,
+    ))
 }
 
 /// NVML and nvidia-smi answer even where CUDA cannot start.
@@ -153,7 +185,9 @@ pub(super) fn try_to_start() -> Attempt {
 pub(super) fn driver_api() -> Attempt {
     const MAJOR: c_int = 75;
     const MINOR: c_int = 76;
-    let Some(cuda) = open("libcuda.so.1", "nvcuda.dll") else { return Ok(None) };
+    let Some(cuda) = open("libcuda.so.1", "nvcuda.dll") else {
+        return Ok(None);
+    };
     if !start(cuda)? {
         return Ok(None);
     }
@@ -174,10 +208,19 @@ pub(super) fn driver_api() -> Attempt {
                 buffer => *mut c_char, TEXT_LEN as c_int => c_int, device => c_int
             ))
         })?;
-        Some(Card::new(&name, capability(attribute(MAJOR), attribute(MINOR)), None, ""))
+        Some(Card::new(
+            &name,
+            capability(attribute(MAJOR), attribute(MINOR)),
+            None,
+            "",
+        ))
     };
     let cards = (0..count.min(MAX_GPUS as c_int)).filter_map(card).collect();
-    Ok(Some(Reading { cards, cuda: CudaVersion::from_api(version), ..Reading::default() }))
+    Ok(Some(Reading {
+        cards,
+        cuda: CudaVersion::from_api(version),
+        ..Reading::default()
+    }))
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -186,7 +229,11 @@ pub(super) fn glibc() -> Option<Release> {
         fn gnu_get_libc_version() -> *const c_char;
     }
     // It returns a static string.
-    unsafe { CStr::from_ptr(gnu_get_libc_version()) }.to_str().ok()?.parse().ok()
+    unsafe { CStr::from_ptr(gnu_get_libc_version()) }
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
@@ -200,10 +247,16 @@ pub(crate) struct Driver(&'static Library);
 impl Driver {
     /// Also returns the GPUs in the driver's order, and the CUDA that it implements.
     pub fn open() -> Result<(Self, Vec<crate::Gpu>, Option<CudaVersion>), String> {
-        let library = open("libcuda.so.1", "nvcuda.dll").ok_or("the driver's library is not installed")?;
-        let reading =
-            driver_api()?.filter(|reading| !reading.cards.is_empty()).ok_or("the driver sees no GPU")?;
-        Ok((Self(library), reading.cards.into_iter().map(|card| card.gpu).collect(), reading.cuda))
+        let library =
+            open("libcuda.so.1", "nvcuda.dll").ok_or("the driver's library is not installed")?;
+        let reading = driver_api()?
+            .filter(|reading| !reading.cards.is_empty())
+            .ok_or("the driver sees no GPU")?;
+        Ok((
+            Self(library),
+            reading.cards.into_iter().map(|card| card.gpu).collect(),
+            reading.cuda,
+        ))
     }
 
     fn outcome(&self, status: Option<c_int>) -> Result<(), String> {
@@ -212,7 +265,11 @@ impl Driver {
         call!(self.0, ["cuGetErrorName"](code => c_int, &mut name => *mut *const c_char));
         // It points at a static string, or stays null.
         let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy());
-        if code == 0 { Ok(()) } else { Err(format!("{} ({code})", name.as_deref().unwrap_or("error"))) }
+        if code == 0 {
+            Ok(())
+        } else {
+            Err(format!("{} ({code})", name.as_deref().unwrap_or("error")))
+        }
     }
 
     /// Makes a GPU this thread's own. It fails on one that is full or locked.
@@ -231,15 +288,25 @@ impl Driver {
     pub fn load(&self, index: c_int, mut image: Vec<u8>, kernels: &[String]) -> Result<(), String> {
         // PTX is a C string, and a fatbin must lie at a multiple of eight.
         image.resize((image.len() + 1).next_multiple_of(8), 0);
-        let aligned: Vec<_> = image.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        let aligned: Vec<_> = image
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_ne_bytes)
+            .collect();
         drop(image);
-        let (cuda, [mut module, mut function]): (_, [Device; 2]) = (self.0, [std::ptr::null_mut(); 2]);
+        let (cuda, [mut module, mut function]): (_, [Device; 2]) =
+            (self.0, [std::ptr::null_mut(); 2]);
         self.enter(index)?;
         self.outcome(
             call!(cuda, ["cuModuleLoadData"](&mut module => *mut Device, aligned.as_ptr() => *const u64)),
         )?;
         let mut found = Ok(());
-        for name in kernels.iter().filter_map(|name| std::ffi::CString::new(name.as_str()).ok()) {
+        for name in kernels
+            .iter()
+            .filter_map(|name| std::ffi::CString::new(name.as_str()).ok())
+        {
             let status = call!(cuda, ["cuModuleGetFunction"](
                 &mut function => *mut Device, module => Device, name.as_ptr() => *const c_char
             ));

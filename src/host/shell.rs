@@ -6,7 +6,11 @@ use crate::model::installation::Shell;
 
 /// `None` where the commands are for a machine of another kind, and `KERNELFIT_SHELL` does not name one.
 pub(crate) fn in_use(platform: Platform) -> Option<Shell> {
-    match variable("KERNELFIT_SHELL").unwrap_or_default().to_ascii_lowercase().as_str() {
+    match variable("KERNELFIT_SHELL")
+        .unwrap_or_default()
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "sh" | "bash" | "zsh" => return Some(Shell::Sh),
         "cmd" => return Some(Shell::Cmd),
         "powershell" | "pwsh" => return Some(Shell::PowerShell),

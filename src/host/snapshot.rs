@@ -22,8 +22,11 @@ pub(crate) struct Snapshot {
 impl Machine {
     /// The snapshot as a JSON document.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&Snapshot { schema: VERSION, machine: self.clone() })
-            .expect("a machine is plain data")
+        serde_json::to_string_pretty(&Snapshot {
+            schema: VERSION,
+            machine: self.clone(),
+        })
+        .expect("a machine is plain data")
             + "\n"
     }
 
@@ -39,8 +42,11 @@ impl Machine {
 
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
         let not_one = |cause: String| {
-            Error::new(format!("{}: not a machine snapshot: {cause}", path.display()))
-                .with_hint("make one with: kernelfit gpus --save FILE")
+            Error::new(format!(
+                "{}: not a machine snapshot: {cause}",
+                path.display()
+            ))
+            .with_hint("make one with: kernelfit gpus --save FILE")
         };
 
         let document: serde_json::Value =
@@ -57,11 +63,19 @@ impl Machine {
         // unheard.
         let ours = serde_json::json!(Self::default());
         let is_misspelt = |key: &&String| {
-            ours.get(key).is_none() && ours.get(key.to_ascii_lowercase().replace('-', "_")).is_some()
+            ours.get(key).is_none()
+                && ours
+                    .get(key.to_ascii_lowercase().replace('-', "_"))
+                    .is_some()
         };
-        if let Some(key) = document.as_object().and_then(|fields| fields.keys().find(is_misspelt)) {
+        if let Some(key) = document
+            .as_object()
+            .and_then(|fields| fields.keys().find(is_misspelt))
+        {
             return Err(not_one(format!("the field {key} is misspelt")));
         }
-        Ok(Snapshot::deserialize(document).map_err(|error| not_one(error.to_string()))?.machine)
+        Ok(Snapshot::deserialize(document)
+            .map_err(|error| not_one(error.to_string()))?
+            .machine)
     }
 }

@@ -18,30 +18,52 @@ const TEGRAS: [(&str, &str); 6] = [
 ];
 
 fn text(path: impl AsRef<Path>) -> String {
-    files::read_text(path.as_ref()).unwrap_or_default().trim().to_owned()
+    files::read_text(path.as_ref())
+        .unwrap_or_default()
+        .trim()
+        .to_owned()
 }
 
 /// NVIDIA's display and compute devices in bus order, each with the kernel driver that holds it.
 fn devices(root: &Path) -> Vec<(Card, Option<String>)> {
     let device = |folder: &Path| {
         let id = u16::from_str_radix(text(folder.join("device")).strip_prefix("0x")?, 16).ok()?;
-        let is_gpu =
-            text(folder.join("vendor")) == "0x10de" && text(folder.join("class")).starts_with("0x03");
-        let driver = folder.join("driver").read_link().ok().map(|link| name_of(&link).into_owned());
-        is_gpu.then(|| (Card::new(&name(root, &name_of(folder), id), None, Some(id), ""), driver))
+        let is_gpu = text(folder.join("vendor")) == "0x10de"
+            && text(folder.join("class")).starts_with("0x03");
+        let driver = folder
+            .join("driver")
+            .read_link()
+            .ok()
+            .map(|link| name_of(&link).into_owned());
+        is_gpu.then(|| {
+            (
+                Card::new(&name(root, &name_of(folder), id), None, Some(id), ""),
+                driver,
+            )
+        })
     };
-    children(&root.join("sys/bus/pci/devices")).iter().filter_map(|folder| device(folder)).collect()
+    children(&root.join("sys/bus/pci/devices"))
+        .iter()
+        .filter_map(|folder| device(folder))
+        .collect()
 }
 
 fn name(root: &Path, address: &str, id: u16) -> String {
-    let information = text(root.join("proc/driver/nvidia/gpus").join(address).join("information"));
+    let information = text(
+        root.join("proc/driver/nvidia/gpus")
+            .join(address)
+            .join("information"),
+    );
     let model = information
         .lines()
         .find_map(|line| line.strip_prefix("Model:"))
         .map(str::trim)
         .filter(|model| *model != "Unknown");
     let listed = || {
-        let list = NAME_LISTS.iter().map(|list| text(root.join(list))).find(|list| !list.is_empty())?;
+        let list = NAME_LISTS
+            .iter()
+            .map(|list| text(root.join(list)))
+            .find(|list| !list.is_empty())?;
         let mut lines = list
             .lines()
             .skip_while(|line| !line.starts_with("10de "))
@@ -85,15 +107,25 @@ pub(super) fn pci(root: &Path, complaint: Option<String>) -> (Reading, Option<St
         None => "no NVIDIA driver is loaded".to_owned(),
     });
     (
-        Reading { cards: devices.into_iter().map(|(card, _)| card).collect(), driver, ..Reading::default() },
+        Reading {
+            cards: devices.into_iter().map(|(card, _)| card).collect(),
+            driver,
+            ..Reading::default()
+        },
         problem.or(complaint),
     )
 }
 
 /// An old driver gives only a name, which several chips may share. The bus shows which of them is here.
 pub(super) fn settle_ambiguous(root: &Path, cards: &mut [Card]) {
-    for card in cards.iter_mut().filter(|card| card.gpu.cc.len() > 1 && card.device_id.is_none()) {
-        let present: Vec<_> = devices(root).into_iter().flat_map(|(card, _)| card.gpu.cc).collect();
+    for card in cards
+        .iter_mut()
+        .filter(|card| card.gpu.cc.len() > 1 && card.device_id.is_none())
+    {
+        let present: Vec<_> = devices(root)
+            .into_iter()
+            .flat_map(|(card, _)| card.gpu.cc)
+            .collect();
         if card.gpu.cc.iter().any(|cc| present.contains(cc)) {
             card.gpu.cc.retain(|cc| present.contains(cc));
         }
@@ -102,21 +134,30 @@ pub(super) fn settle_ambiguous(root: &Path, cards: &mut [Card]) {
 
 pub(super) fn tegra(root: &Path) -> Option<Reading> {
     let compatible = text(root.join("proc/device-tree/compatible"));
-    let (_, name) =
-        TEGRAS.iter().find(|(number, _)| compatible.contains(&format!("nvidia,tegra{number}")))?;
+    let (_, name) = TEGRAS
+        .iter()
+        .find(|(number, _)| compatible.contains(&format!("nvidia,tegra{number}")))?;
     // Releases that came with one CUDA version only.
     let release = text(root.join("etc/nv_tegra_release"));
     let cuda = match release.split_whitespace().nth(1) {
         Some("R32") => Some(CudaVersion::new(10, 2)),
         Some("R34" | "R35") => Some(CudaVersion::new(11, 4)),
-        Some("R36") if ["REVISION: 4", "REVISION: 5"].iter().any(|late| release.contains(late)) => {
+        Some("R36")
+            if ["REVISION: 4", "REVISION: 5"]
+                .iter()
+                .any(|late| release.contains(late)) =>
+        {
             Some(CudaVersion::new(12, 6))
         }
         Some("R36") => Some(CudaVersion::new(12, 2)),
         _ => None,
     };
     Some(Reading {
-        cards: vec![Card { gpu: Gpu::named(name).ok()?, uuid: String::new(), device_id: None }],
+        cards: vec![Card {
+            gpu: Gpu::named(name).ok()?,
+            uuid: String::new(),
+            device_id: None,
+        }],
         cuda,
         ..Reading::default()
     })
@@ -140,7 +181,8 @@ mod tests {
             files::write_atomically(&folder.join(file), text.as_bytes()).unwrap();
         }
         if let Some(driver) = driver {
-            std::os::unix::fs::symlink(format!("../../drivers/{driver}"), folder.join("driver")).unwrap();
+            std::os::unix::fs::symlink(format!("../../drivers/{driver}"), folder.join("driver"))
+                .unwrap();
         }
     }
 
@@ -150,12 +192,24 @@ mod tests {
             "usr/share/misc/pci.ids",
             "10de  NVIDIA\n\t128b  GK208B [GeForce GT 710]\n10df  Other\n",
         )]);
-        add_device(root.path(), "0000:01:00.0", "0x128b\n", "0x030000\n", Some("nouveau"));
+        add_device(
+            root.path(),
+            "0000:01:00.0",
+            "0x128b\n",
+            "0x030000\n",
+            Some("nouveau"),
+        );
         add_device(root.path(), "0000:01:00.1", "0x0e0f\n", "0x040300\n", None);
         let (reading, problem) = pci(root.path(), None);
-        let [card] = &reading.cards[..] else { panic!("{reading:?}") };
+        let [card] = &reading.cards[..] else {
+            panic!("{reading:?}")
+        };
         assert_eq!(
-            (card.gpu.name.as_str(), card.gpu.cc[0].to_string(), card.gpu.cc.len()),
+            (
+                card.gpu.name.as_str(),
+                card.gpu.cc[0].to_string(),
+                card.gpu.cc.len()
+            ),
             ("GeForce GT 710", "3.5".into(), 1)
         );
         assert!(problem.unwrap().contains("nouveau"));
@@ -167,10 +221,14 @@ mod tests {
 
     #[test]
     fn the_wrong_kind_of_kernel_module_is_named() {
-        let banner = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.82.07  Release Build\n";
+        let banner =
+            "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.82.07  Release Build\n";
         let root = root_with(&[("proc/driver/nvidia/version", banner)]);
         add_device(root.path(), "0000:01:00.0", "0x1b06\n", "0x030000\n", None);
-        let (reading, problem) = pci(root.path(), Some("nvidia-smi says \"No devices were found\"".into()));
+        let (reading, problem) = pci(
+            root.path(),
+            Some("nvidia-smi says \"No devices were found\"".into()),
+        );
         assert_eq!(reading.driver.unwrap().to_string(), "580.82.07");
         assert_eq!(reading.cards[0].gpu.name, "NVIDIA GP102 [10de:1b06]");
         assert!(problem.unwrap().contains("need the proprietary one"));
@@ -179,12 +237,18 @@ mod tests {
     #[test]
     fn a_jetson_is_known_by_its_device_tree() {
         let root = root_with(&[
-            ("proc/device-tree/compatible", "nvidia,p3737-0000\0nvidia,tegra234\0"),
+            (
+                "proc/device-tree/compatible",
+                "nvidia,p3737-0000\0nvidia,tegra234\0",
+            ),
             ("etc/nv_tegra_release", "# R35 (release), REVISION: 4.1\n"),
         ]);
         let reading = tegra(root.path()).unwrap();
         assert_eq!(
-            (reading.cards[0].gpu.cc[0].to_string(), reading.cuda.unwrap().to_string()),
+            (
+                reading.cards[0].gpu.cc[0].to_string(),
+                reading.cuda.unwrap().to_string()
+            ),
             ("8.7".into(), "11.4".into())
         );
     }

@@ -15,7 +15,8 @@ pub(super) fn split(cards: Vec<Card>, setting: Option<String>) -> (Vec<Gpu>, Vec
     let chosen = match ask.then(|| super::patiently(nvidia::driver_api)) {
         Some(Ok(Some(seen))) => seen.cards.iter().fold(Vec::new(), |mut chosen, seen| {
             chosen.extend(
-                (0..cards.len()).find(|index| cards[*index].gpu.cc == seen.gpu.cc && !chosen.contains(index)),
+                (0..cards.len())
+                    .find(|index| cards[*index].gpu.cc == seen.gpu.cc && !chosen.contains(index)),
             );
             chosen
         }),
@@ -25,14 +26,25 @@ pub(super) fn split(cards: Vec<Card>, setting: Option<String>) -> (Vec<Gpu>, Vec
         .filter(|index| !chosen.contains(index))
         .map(|index| cards[index].gpu.clone())
         .collect();
-    (chosen.iter().map(|&index| cards[index].gpu.clone()).collect(), hidden)
+    (
+        chosen
+            .iter()
+            .map(|&index| cards[index].gpu.clone())
+            .collect(),
+        hidden,
+    )
 }
 
 /// The list ends at its first invalid entry.
 fn select(cards: &[Card], setting: &str) -> Vec<usize> {
     let mut chosen = Vec::new();
     for entry in setting.split(',').map(str::trim) {
-        let uuid = entry.strip_prefix("MIG-").unwrap_or(entry).split('/').next().unwrap_or(entry);
+        let uuid = entry
+            .strip_prefix("MIG-")
+            .unwrap_or(entry)
+            .split('/')
+            .next()
+            .unwrap_or(entry);
         let by_uuid: Vec<_> = (0..cards.len())
             .filter(|&index| uuid.starts_with("GPU-") && cards[index].uuid.starts_with(uuid))
             .collect();
@@ -44,7 +56,9 @@ fn select(cards: &[Card], setting: &str) -> Vec<usize> {
                 chosen.push(index)
             }
             // A MIG slice's own id does not name its parent, so any card may be meant.
-            _ if entry.starts_with("MIG-") && !uuid.starts_with("GPU-") => return (0..cards.len()).collect(),
+            _ if entry.starts_with("MIG-") && !uuid.starts_with("GPU-") => {
+                return (0..cards.len()).collect();
+            }
             _ => break,
         }
     }
@@ -57,7 +71,8 @@ mod tests {
 
     #[test]
     fn entries_are_read_as_cuda_reads_them() {
-        let cards = ["GPU-aa11", "GPU-ab22", "GPU-cc33"].map(|uuid| Card::new("A100", None, None, uuid));
+        let cards =
+            ["GPU-aa11", "GPU-ab22", "GPU-cc33"].map(|uuid| Card::new("A100", None, None, uuid));
         for (setting, expected) in [
             ("", vec![]),
             ("2, 0", vec![2, 0]),

@@ -20,13 +20,26 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(folder: &Path) -> Result<Self> {
         std::fs::create_dir_all(folder).about(folder.display())?;
-        Ok(Self { folder: folder.to_owned(), taken: Mutex::default() })
+        Ok(Self {
+            folder: folder.to_owned(),
+            taken: Mutex::default(),
+        })
     }
 
     fn unique(&self, name: String) -> String {
-        let mut taken = self.taken.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let count = taken.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-        if *count == 1 { name } else { format!("{name}~{count}") }
+        let mut taken = self
+            .taken
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
+        let count = taken
+            .entry(name.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
+        if *count == 1 {
+            name
+        } else {
+            format!("{name}~{count}")
+        }
     }
 
     /// Files are named `LIBRARY.FATBIN.IMAGE.cubin`. No name from an archive can lead out of the folder.
@@ -37,9 +50,21 @@ impl Writer {
         source: &dyn ReadAt,
         wanted: &dyn Fn(&Image) -> bool,
     ) -> Result<Vec<PathBuf>, kernelfit_fatbin::Error> {
-        let safe = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
-        let library =
-            self.unique(file_name(path).trim_start_matches('.').chars().take(120).map(safe).collect());
+        let safe = |c: char| {
+            if c.is_ascii_alphanumeric() || "._-".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        };
+        let library = self.unique(
+            file_name(path)
+                .trim_start_matches('.')
+                .chars()
+                .take(120)
+                .map(safe)
+                .collect(),
+        );
         let mut written = Vec::new();
         for (number, fatbin) in (1..).zip(&binary.fatbins) {
             for image in fatbin.images.iter().filter(|image| wanted(image)) {
@@ -49,9 +74,10 @@ impl Writer {
                     ImageKind::Lto => "ltoir",
                     _ => "bin",
                 };
-                let target = self
-                    .folder
-                    .join(format!("{}.{suffix}", self.unique(format!("{library}.{number}.{image}"))));
+                let target = self.folder.join(format!(
+                    "{}.{suffix}",
+                    self.unique(format!("{library}.{number}.{image}"))
+                ));
                 // NVIDIA's tools alone can unpack the other kinds, so those are written as they are stored.
                 let bytes = image.read(source)?;
                 files::write_atomically(&target, &bytes)

@@ -39,21 +39,31 @@ fn accepts(toolkit: Option<&Toolkit>, item: &Item) -> bool {
     !item.is_inverted
         && toolkit.is_none_or(|toolkit| {
             item.needs.iter().all(|cc| toolkit.targets.contains(cc))
-                && item.images.iter().all(|image| knows_suffix(toolkit, image.arch.suffix))
+                && item
+                    .images
+                    .iter()
+                    .all(|image| knows_suffix(toolkit, image.arch.suffix))
         })
 }
 
 fn outcome(setting: &Setting, toolkit: Option<&Toolkit>, device: &Device) -> Load {
     let kept = setting.items.iter().filter(|item| accepts(toolkit, item));
     let compiled = |image: &Image| Image {
-        ptx: toolkit.map(|toolkit| toolkit.ptx).filter(|_| image.kind == ImageKind::Ptx),
+        ptx: toolkit
+            .map(|toolkit| toolkit.ptx)
+            .filter(|_| image.kind == ImageKind::Ptx),
         ..*image
     };
-    let images: Vec<_> = kept.flat_map(|item| item.images.iter().map(compiled)).collect();
+    let images: Vec<_> = kept
+        .flat_map(|item| item.images.iter().map(compiled))
+        .collect();
     load(
         &images,
         toolkit.map(|toolkit| toolkit.version),
-        &Device { jit: Default::default(), ..device.clone() },
+        &Device {
+            jit: Default::default(),
+            ..device.clone()
+        },
     )
 }
 
@@ -61,7 +71,11 @@ fn rejected<'s>(setting: &'s Setting, toolkit: Option<&Toolkit>) -> Vec<&'s Item
     if setting.doubt == Some(Doubt::Filtered) {
         return Vec::new();
     }
-    setting.items.iter().filter(|item| !item.guarded && !accepts(toolkit, item)).collect()
+    setting
+        .items
+        .iter()
+        .filter(|item| !item.guarded && !accepts(toolkit, item))
+        .collect()
 }
 
 /// Whether the list is all there is to know.
@@ -79,12 +93,22 @@ impl<'a> Assessor<'a> {
         is_stated: bool,
         torch: Option<Version>,
     ) -> Self {
-        Self { demand, toolkit, is_stated, may_edit: true, torch }
+        Self {
+            demand,
+            toolkit,
+            is_stated,
+            may_edit: true,
+            torch,
+        }
     }
 
     /// The assessor for one list, whose file may bring its own toolkit.
     pub fn for_list(&self, setting: &Setting, reader: Reader) -> Self {
-        let unknown = Self { toolkit: None, may_edit: false, ..self.clone() };
+        let unknown = Self {
+            toolkit: None,
+            may_edit: false,
+            ..self.clone()
+        };
         match reader {
             _ if setting.doubt == Some(Doubt::OtherProgram) => unknown,
             Reader::Own(toolkit) => self.with(toolkit),
@@ -94,11 +118,17 @@ impl<'a> Assessor<'a> {
     }
 
     pub fn with(&self, toolkit: &'static Toolkit) -> Self {
-        Self { toolkit: Some(toolkit), ..self.clone() }
+        Self {
+            toolkit: Some(toolkit),
+            ..self.clone()
+        }
     }
 
     pub fn without_edits(&self) -> Self {
-        Self { may_edit: false, ..self.clone() }
+        Self {
+            may_edit: false,
+            ..self.clone()
+        }
     }
 
     fn devices(&self) -> &[Device] {
@@ -106,17 +136,21 @@ impl<'a> Assessor<'a> {
     }
 
     fn serving(&self) -> impl Iterator<Item = &'static Toolkit> {
-        let is_meant =
-            |toolkit: &&Toolkit| self.toolkit.is_none_or(|stated| stated.version == toolkit.version);
-        TOOLKITS
-            .iter()
-            .filter(is_meant)
-            .filter(|toolkit| self.demand.is_none_or(|demand| demand.targets(toolkit).is_some()))
+        let is_meant = |toolkit: &&Toolkit| {
+            self.toolkit
+                .is_none_or(|stated| stated.version == toolkit.version)
+        };
+        TOOLKITS.iter().filter(is_meant).filter(|toolkit| {
+            self.demand
+                .is_none_or(|demand| demand.targets(toolkit).is_some())
+        })
     }
 
     /// The reason why no edit can serve the GPUs.
     pub fn impossible(&self) -> Option<Finding> {
-        self.demand.filter(|_| self.serving().next().is_none()).map(|demand| demand.refusal(self.toolkit))
+        self.demand
+            .filter(|_| self.serving().next().is_none())
+            .map(|demand| demand.refusal(self.toolkit))
     }
 
     fn leaves_out(&self, setting: &Setting, device: &Device) -> bool {
@@ -125,11 +159,15 @@ impl<'a> Assessor<'a> {
 
     pub fn findings(&self, setting: &Setting, file: &str) -> Vec<(Range<usize>, Finding)> {
         let mut findings = Vec::new();
-        let (inverted, rejected): (Vec<_>, Vec<_>) =
-            rejected(setting, self.toolkit).into_iter().partition(|item| item.is_inverted);
+        let (inverted, rejected): (Vec<_>, Vec<_>) = rejected(setting, self.toolkit)
+            .into_iter()
+            .partition(|item| item.is_inverted);
         findings.extend(inverted.iter().map(|item| {
             let message = "nvcc rejects this, because its code is older than its virtual target.";
-            (item.span.clone(), Finding::new(Code::ToolkitLacksArch, Severity::Error, file, message))
+            (
+                item.span.clone(),
+                Finding::new(Code::ToolkitLacksArch, Severity::Error, file, message),
+            )
         }));
         if let (Some(first), Some(toolkit)) = (rejected.first(), self.toolkit) {
             let mut unknown: Vec<_> = rejected
@@ -138,19 +176,39 @@ impl<'a> Assessor<'a> {
                 .filter(|cc| !toolkit.targets.contains(cc))
                 .collect();
             unknown.sort();
-            let suffixed = rejected.iter().filter(|_| unknown.is_empty()).map(|item| item.images[0].name());
-            let names = list(unknown.iter().map(|cc| format!("sm_{}", cc.number())).chain(suffixed), "and");
+            let suffixed = rejected
+                .iter()
+                .filter(|_| unknown.is_empty())
+                .map(|item| item.images[0].name());
+            let names = list(
+                unknown
+                    .iter()
+                    .map(|cc| format!("sm_{}", cc.number()))
+                    .chain(suffixed),
+                "and",
+            );
             let message = format!("The nvcc of CUDA {} rejects {names}.", toolkit.version);
             let finding = Finding::new(Code::ToolkitLacksArch, Severity::Error, file, message);
-            findings.push((first.span.clone(), finding.symptom("Unsupported gpu architecture")));
+            findings.push((
+                first.span.clone(),
+                finding.symptom("Unsupported gpu architecture"),
+            ));
         }
-        let (Some(demand), Some(span)) =
-            (self.demand, setting.items.first().map(|item| &item.span).or(setting.computed.as_ref()))
-        else {
+        let (Some(demand), Some(span)) = (
+            self.demand,
+            setting
+                .items
+                .first()
+                .map(|item| &item.span)
+                .or(setting.computed.as_ref()),
+        ) else {
             return findings;
         };
         let has_unusable_ptx = |device: &Device| {
-            matches!(outcome(setting, self.toolkit, device), Load::Blocked(Obstacle::PtxTooNew(_)))
+            matches!(
+                outcome(setting, self.toolkit, device),
+                Load::Blocked(Obstacle::PtxTooNew(_))
+            )
         };
         let ptx = if demand.devices.iter().any(has_unusable_ptx) {
             " The driver cannot compile this toolkit's PTX."
@@ -165,13 +223,24 @@ impl<'a> Assessor<'a> {
                     || matches!(outcome(setting, None, device), Load::Blocked(_)))
         };
         let needs_jit = |device: &Device| outcome(setting, self.toolkit, device) == Load::Jit;
-        let mut images: Vec<_> = setting.items.iter().flat_map(|item| item.images.iter().copied()).collect();
-        images.retain(|image| setting.spelling != Spelling::Other || image.kind == ImageKind::Cubin);
+        let mut images: Vec<_> = setting
+            .items
+            .iter()
+            .flat_map(|item| item.images.iter().copied())
+            .collect();
+        images
+            .retain(|image| setting.spelling != Spelling::Other || image.kind == ImageKind::Cubin);
         images.sort();
-        let (targets, left_out) =
-            (list(images.into_iter().map(Image::name), "and"), demand.names(is_left_out));
+        let (targets, left_out) = (
+            list(images.into_iter().map(Image::name), "and"),
+            demand.names(is_left_out),
+        );
         let gpus = |test: &dyn Fn(&Device) -> bool| {
-            (0..).zip(&demand.devices).filter(|(_, device)| test(device)).map(|(place, _)| place).collect()
+            (0..)
+                .zip(&demand.devices)
+                .filter(|(_, device)| test(device))
+                .map(|(place, _)| place)
+                .collect()
         };
         let finding = match () {
             () if setting.is_open => return findings,
@@ -180,8 +249,11 @@ impl<'a> Assessor<'a> {
                     "{} has only PTX here, which the driver compiles at the first start.",
                     demand.names(needs_jit)
                 );
-                Some(Finding { gpus: gpus(&needs_jit), ..Finding::note(file, message) })
-                    .filter(|note| !note.gpus.is_empty() && is_settled(setting) && rejected.is_empty())
+                Some(Finding {
+                    gpus: gpus(&needs_jit),
+                    ..Finding::note(file, message)
+                })
+                .filter(|note| !note.gpus.is_empty() && is_settled(setting) && rejected.is_empty())
             }
             () if is_settled(setting) => {
                 let finding = Finding::new(
@@ -191,10 +263,13 @@ impl<'a> Assessor<'a> {
                     format!("This compiles for {targets}, which leaves out {left_out}.{ptx}"),
                 );
                 let finding = match setting.doubt {
-                    Some(_) => finding.fix("This flag may not be nvcc's, so change it by hand", None),
-                    None if !self.may_edit && self.toolkit.is_none() => {
-                        finding.fix("Name the toolkit that this file uses, with --cuda X.Y", None)
+                    Some(_) => {
+                        finding.fix("This flag may not be nvcc's, so change it by hand", None)
                     }
+                    None if !self.may_edit && self.toolkit.is_none() => finding.fix(
+                        "Name the toolkit that this file uses, with --cuda X.Y",
+                        None,
+                    ),
                     None => finding,
                 };
                 Some(Finding {
@@ -210,14 +285,25 @@ impl<'a> Assessor<'a> {
                 } else {
                     "These targets depend on a version or a choice"
                 };
-                let message = format!("{reason}, so the text does not show whether they serve {left_out}.");
+                let message =
+                    format!("{reason}, so the text does not show whether they serve {left_out}.");
                 let finding = Finding::new(Code::NeedMoreInfo, Severity::Note, file, message)
                     .fix("Build it, and give the result to `kernelfit check`", None);
-                Some(Finding { gpus: gpus(&is_left_out), ..finding })
+                Some(Finding {
+                    gpus: gpus(&is_left_out),
+                    ..finding
+                })
             }
         };
         findings.extend(finding.map(|finding| {
-            (setting.computed.clone().filter(|_| !is_settled(setting)).unwrap_or(span.clone()), finding)
+            (
+                setting
+                    .computed
+                    .clone()
+                    .filter(|_| !is_settled(setting))
+                    .unwrap_or(span.clone()),
+                finding,
+            )
         }));
         findings
     }
@@ -227,29 +313,44 @@ impl<'a> Assessor<'a> {
         if !self.may_edit {
             return None;
         }
-        let lacks =
-            is_settled(setting) && self.devices().iter().any(|device| self.leaves_out(setting, device));
+        let lacks = is_settled(setting)
+            && self
+                .devices()
+                .iter()
+                .any(|device| self.leaves_out(setting, device));
         if !lacks && rejected(setting, self.toolkit).is_empty() {
             return None;
         }
         // With no nvcc at hand, the list must still suit some toolkit: the one that keeps most of it.
-        let kept =
-            |toolkit: &&Toolkit| setting.items.iter().filter(|item| accepts(Some(toolkit), item)).count();
+        let kept = |toolkit: &&Toolkit| {
+            setting
+                .items
+                .iter()
+                .filter(|item| accepts(Some(toolkit), item))
+                .count()
+        };
         let toolkit = self.serving().max_by_key(kept)?;
         let mut known = toolkit.targets.clone();
         if setting.spelling == Spelling::Torch {
             let accepted = self.torch.as_ref().map(torch::extension_targets);
             known.retain(|cc| {
-                accepted.as_ref().map_or(*cc >= torch::OLDEST_LISTED_GPU, |accepted| accepted.contains(cc))
+                accepted
+                    .as_ref()
+                    .map_or(*cc >= torch::OLDEST_LISTED_GPU, |accepted| {
+                        accepted.contains(cc)
+                    })
             });
         }
         let remove = rejected(setting, Some(toolkit));
         let is_replaced = setting.is_single || remove.len() == setting.items.len();
         let wanting = self.devices().iter().filter(|device| {
             is_replaced
-                || is_settled(setting) && matches!(outcome(setting, Some(toolkit), device), Load::Blocked(_))
+                || is_settled(setting)
+                    && matches!(outcome(setting, Some(toolkit), device), Load::Blocked(_))
         });
-        let mut add = wanting.map(|device| closest(device.cc, &known)).collect::<Option<Vec<_>>>()?;
+        let mut add = wanting
+            .map(|device| closest(device.cc, &known))
+            .collect::<Option<Vec<_>>>()?;
         add.sort();
         add.dedup();
         Some(Remedy { remove, add })

@@ -33,7 +33,12 @@ pub(super) struct Conditions(Vec<Condition>);
 
 fn is_choice(code: &str) -> bool {
     for found in COMPARES.captures_iter(code.as_bytes()) {
-        let value = found.iter().skip(1).flatten().next().map_or("", |value| &code[value.range()]);
+        let value = found
+            .iter()
+            .skip(1)
+            .flatten()
+            .next()
+            .map_or("", |value| &code[value.range()]);
         if !SWITCHES.split_whitespace().any(|switch| switch == value) {
             return true;
         }
@@ -45,12 +50,18 @@ impl Conditions {
     /// Takes the next statement, and returns whether it is guarded.
     pub fn enter(&mut self, language: Language, statement: &str) -> bool {
         let code = statement.trim().to_ascii_lowercase();
-        let word = code.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let word = code
+            .split(|c: char| !c.is_ascii_alphabetic())
+            .next()
+            .unwrap_or_default();
         let indent = statement.len() - statement.trim_start().len();
         let goes_on = ["elif", "else", "elseif"].contains(&word);
         while language == Language::Python
             && !code.is_empty()
-            && self.0.last().is_some_and(|outer| outer.indent > indent || outer.indent == indent && !goes_on)
+            && self
+                .0
+                .last()
+                .is_some_and(|outer| outer.indent > indent || outer.indent == indent && !goes_on)
         {
             self.0.pop();
         }
@@ -84,6 +95,8 @@ impl Conditions {
     }
 
     fn is_guarded(&self) -> bool {
-        self.0.iter().any(|condition| condition.is_about_version || condition.is_choice)
+        self.0
+            .iter()
+            .any(|condition| condition.is_about_version || condition.is_choice)
     }
 }

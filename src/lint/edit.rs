@@ -28,19 +28,26 @@ pub(super) fn mend(text: &Text, assessor: &Assessor) -> Option<Text> {
     for _ in 0..MAX_PASSES.min(MAX_BYTES_REREAD / text.bytes.len().max(1)) {
         let settings = find::settings(&text);
         let readers = Readers::of(&text);
-        let assessor_for = |setting: &Setting| assessor.for_list(setting, readers.at(setting.start()));
+        let assessor_for =
+            |setting: &Setting| assessor.for_list(setting, readers.at(setting.start()));
         let left = settings
             .iter()
             .filter_map(|setting| assessor_for(setting).remedy(setting))
             .map(|remedy| remedy.remove.len() + remedy.add.len())
             .sum();
-        idle_passes = if left < least_left { 0 } else { idle_passes + 1 };
+        idle_passes = if left < least_left {
+            0
+        } else {
+            idle_passes + 1
+        };
         least_left = least_left.min(left);
         if idle_passes > MAX_IDLE_PASSES {
             return None;
         }
-        let mut changes: Vec<_> =
-            settings.iter().filter_map(|setting| next(&text, setting, &assessor_for(setting))).collect();
+        let mut changes: Vec<_> = settings
+            .iter()
+            .filter_map(|setting| next(&text, setting, &assessor_for(setting)))
+            .collect();
         changes.sort_by_key(|(span, _)| span.start);
         // An edit depends on the lines beside it, so its neighbour waits for the next pass.
         changes.dedup_by(|(later, _), (earlier, _)| {
@@ -59,28 +66,48 @@ pub(super) fn mend(text: &Text, assessor: &Assessor) -> Option<Text> {
 /// The next edit for one list.
 pub(super) fn next(text: &Text, setting: &Setting, assessor: &Assessor) -> Option<Change> {
     let Remedy { remove, add } = assessor.remedy(setting)?;
-    let spot = |item| Spot { text, setting, item };
-    if remove.iter().any(|item| !item.is_whole) || add.is_empty() && remove.len() == setting.items.len() {
+    let spot = |item| Spot {
+        text,
+        setting,
+        item,
+    };
+    if remove.iter().any(|item| !item.is_whole)
+        || add.is_empty() && remove.len() == setting.items.len()
+    {
         return None;
     }
     // A new target must not stand where it may go unused, unless the whole list does.
-    let is_one_statement = setting.items.iter().all(|item| item.statement == setting.items[0].statement);
+    let is_one_statement = setting
+        .items
+        .iter()
+        .all(|item| item.statement == setting.items[0].statement);
     let is_sure = |item: &Item| {
         !item.guarded && item.is_whole && (!item.is_optional && !item.is_part || is_one_statement)
     };
     let first = setting.items.iter().find(|item| is_sure(item));
     // Without such a place, one condition around all of it is the next best.
-    let first = first
-        .or_else(|| setting.items.first().filter(|item| !item.guarded && item.is_whole && !item.is_part));
-    let can_stand = |item: &Item| is_sure(item) || first.is_some_and(|first| std::ptr::eq(first, item));
+    let first = first.or_else(|| {
+        setting
+            .items
+            .first()
+            .filter(|item| !item.guarded && item.is_whole && !item.is_part)
+    });
+    let can_stand =
+        |item: &Item| is_sure(item) || first.is_some_and(|first| std::ptr::eq(first, item));
     match remove[..] {
         _ if first.is_none() && !add.is_empty() => None,
         // The last to go gives its place to what is missing.
         [item] if !add.is_empty() && can_stand(item) => spot(item).put(&add, false),
-        [_, ..] => remove.iter().min_by_key(|item| can_stand(item)).and_then(|item| spot(item).removal()),
+        [_, ..] => remove
+            .iter()
+            .min_by_key(|item| can_stand(item))
+            .and_then(|item| spot(item).removal()),
         [] => {
             let first = first?;
-            let last = setting.items.iter().rfind(|item| item.statement == first.statement && item.is_whole);
+            let last = setting
+                .items
+                .iter()
+                .rfind(|item| item.statement == first.statement && item.is_whole);
             spot(last.unwrap_or(first)).put(&add, !setting.is_single)
         }
     }
@@ -134,7 +161,8 @@ impl Spot<'_> {
         {
             return None;
         }
-        let lead = &self.text.mask[self.text.line(self.item.span.start).start..self.item.span.start];
+        let lead =
+            &self.text.mask[self.text.line(self.item.span.start).start..self.item.span.start];
         let is_call = lead
             .trim_start()
             .strip_suffix(&format!(".append({quote}"))
@@ -149,17 +177,23 @@ impl Spot<'_> {
             depth < 0
         });
         // In `[a if b else c]` a string is no element of its own.
-        let is_element = self.before()[..self.item.span.start - 1].trim_end().ends_with(['[', '(', ','])
+        let is_element = self.before()[..self.item.span.start - 1]
+            .trim_end()
+            .ends_with(['[', '(', ','])
             && self.after()[1..].trim_start().starts_with([',', ']', ')']);
         let is_sequence = opener.is_some_and(|(at, byte)| {
-            let is_applied = self.text.mask[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+            let is_applied =
+                self.text.mask[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
             byte == b'['
                 || byte == b'('
                     && !is_applied
                     && (self.after()[1..].starts_with(',') || self.written().contains(quote))
         });
         if is_call && self.after()[1..].starts_with(')') {
-            Some(Company::Calls(format!("{quote}){}{lead}", self.text.newline)))
+            Some(Company::Calls(format!(
+                "{quote}){}{lead}",
+                self.text.newline
+            )))
         } else if is_sequence && is_element && self.setting.spelling != Spelling::Torch {
             Some(Company::Strings(quote))
         } else if self.setting.spelling != Spelling::Flags || self.written().contains(' ') {
@@ -172,11 +206,15 @@ impl Spot<'_> {
     /// Where a space would not part two flags, or a comma would part one.
     fn shell_company(&self) -> Option<Company> {
         let language = self.text.language;
-        if self.setting.spelling != Spelling::Flags || matches!(language, Language::Python | Language::Cmake)
+        if self.setting.spelling != Spelling::Flags
+            || matches!(language, Language::Python | Language::Cmake)
         {
             return None;
         }
-        let (start, quote) = (self.item.span.start, char::from(self.text.quotes[self.item.span.start]));
+        let (start, quote) = (
+            self.item.span.start,
+            char::from(self.text.quotes[self.item.span.start]),
+        );
         let lead = &self.text.mask[self.item.statement.start.min(start)..start];
         if language == Language::Make && lead.matches("$(").count() > lead.matches(')').count() {
             return Some(Company::Alone);
@@ -187,8 +225,11 @@ impl Spot<'_> {
         match outside.trim_end().strip_suffix('=') {
             None => Some(Company::Between(format!("{quote} {quote}"))),
             Some(variable) => {
-                let name =
-                    variable.trim_end_matches(['+', ':', '?', ' ']).rsplit(' ').next().unwrap_or_default();
+                let name = variable
+                    .trim_end_matches(['+', ':', '?', ' '])
+                    .rsplit(' ')
+                    .next()
+                    .unwrap_or_default();
                 [format!("\"${name}\""), format!("\"${{{name}}}\"")]
                     .iter()
                     .any(|used| self.text.mask.contains(used))
@@ -208,7 +249,11 @@ impl Spot<'_> {
             .filter(|gap| {
                 let between = &self.text.mask[gap.clone()];
                 // Quotation marks between two flags belong to one of them.
-                let allowed = if spelling == Spelling::Flags { " \t\r\n\\^;" } else { " \t\r\n\\;,\"" };
+                let allowed = if spelling == Spelling::Flags {
+                    " \t\r\n\\^;"
+                } else {
+                    " \t\r\n\\;,\""
+                };
                 between.as_bytes() == &self.text.bytes[gap.clone()]
                     && between.chars().all(|c| allowed.contains(c))
             });
@@ -230,9 +275,14 @@ impl Spot<'_> {
             Spelling::Flags | Spelling::Other => " ",
             _ => ";",
         };
-        self.python_company().or_else(|| self.shell_company()).unwrap_or_else(|| {
-            Company::Between(used.map_or_else(usual, |gap| &self.text.mask[gap]).to_owned())
-        })
+        self.python_company()
+            .or_else(|| self.shell_company())
+            .unwrap_or_else(|| {
+                Company::Between(
+                    used.map_or_else(usual, |gap| &self.text.mask[gap])
+                        .to_owned(),
+                )
+            })
     }
 
     /// A target in this item's spelling.
@@ -240,9 +290,14 @@ impl Spot<'_> {
         let (written, number) = (self.written(), cc.number());
         let glue = self.item.glue.clone().map(|glue| &self.text.mask[glue]);
         match self.setting.spelling {
-            Spelling::Flags => match (glue, written.split_once("sm_").or(written.split_once("compute_"))) {
+            Spelling::Flags => match (
+                glue,
+                written.split_once("sm_").or(written.split_once("compute_")),
+            ) {
                 (None, Some((flag, _)))
-                    if takes_its_place && !written.contains("code") && !flag.ends_with(['"', '\'']) =>
+                    if takes_its_place
+                        && !written.contains("code")
+                        && !flag.ends_with(['"', '\'']) =>
                 {
                     format!("{flag}sm_{number}")
                 }
@@ -257,16 +312,22 @@ impl Spot<'_> {
             _ if written.contains('_') => {
                 format!("{}_{number}", written.split('_').next().unwrap_or_default())
             }
-            _ if written.contains('.') || written.starts_with(char::is_alphabetic) => cc.to_string(),
+            _ if written.contains('.') || written.starts_with(char::is_alphabetic) => {
+                cc.to_string()
+            }
             _ => number.to_string(),
         }
     }
 
     /// Puts `targets` after the item, or in its place.
     fn put(&self, targets: &[ComputeCapability], keeps_it: bool) -> Option<Change> {
-        let own =
-            keeps_it.then(|| String::from_utf8_lossy(&self.text.bytes[self.item.span.clone()]).into_owned());
-        let spelled = targets.iter().enumerate().map(|(place, &cc)| self.spell(cc, !keeps_it && place == 0));
+        let own = keeps_it.then(|| {
+            String::from_utf8_lossy(&self.text.bytes[self.item.span.clone()]).into_owned()
+        });
+        let spelled = targets
+            .iter()
+            .enumerate()
+            .map(|(place, &cc)| self.spell(cc, !keeps_it && place == 0));
         let pieces: Vec<_> = own.into_iter().chain(spelled).collect();
         let separator = match self.company() {
             _ if pieces.len() == 1 => String::new(),
@@ -276,7 +337,11 @@ impl Spot<'_> {
             Company::Alone => return None,
         };
         let joined = pieces.join(&separator);
-        let word = self.before().rsplit(char::is_whitespace).next().unwrap_or_default();
+        let word = self
+            .before()
+            .rsplit(char::is_whitespace)
+            .next()
+            .unwrap_or_default();
         let is_assigned = word.ends_with('=') || word.ends_with(":-");
         // Inside a quoted command, a semicolon would end that command.
         let outer = char::from(self.text.quotes[self.item.span.start]);
@@ -305,7 +370,14 @@ impl Spot<'_> {
             }
             Language::Batch | Language::Python => false,
         };
-        Some((self.item.span.clone(), if needs_quotes { format!("\"{joined}\"") } else { joined }))
+        Some((
+            self.item.span.clone(),
+            if needs_quotes {
+                format!("\"{joined}\"")
+            } else {
+                joined
+            },
+        ))
     }
 
     fn removal(&self) -> Option<Change> {
@@ -314,31 +386,43 @@ impl Spot<'_> {
             Company::Calls(_) => {
                 let (first, last) = (self.text.line(span.start), self.text.line(span.end));
                 let indent = |line: &str| line.len() - line.trim_start().len();
-                let next = mask[last.end..].lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+                let next = mask[last.end..]
+                    .lines()
+                    .find(|line| !line.trim().is_empty())
+                    .unwrap_or_default();
                 let start = first.start + indent(&mask[first.clone()]);
-                if mask[..first.start].trim_end().ends_with(':') && indent(next) < indent(&mask[first]) {
+                if mask[..first.start].trim_end().ends_with(':')
+                    && indent(next) < indent(&mask[first])
+                {
                     return Some((start..span.end + 2, "pass".into()));
                 }
                 start..span.end + 2
             }
             // One string in round brackets is no tuple.
             Company::Strings(_)
-                if self.before()[..span.start - 1].ends_with('(') && self.setting.items.len() <= 2 =>
+                if self.before()[..span.start - 1].ends_with('(')
+                    && self.setting.items.len() <= 2 =>
             {
                 return None;
             }
             Company::Strings(_) => span.start - 1..self.run_after(span.end + 1, ", "),
             Company::Alone => return None,
             Company::Between(separator)
-                if separator.starts_with(['"', '\'']) && self.setting.spelling == Spelling::Flags =>
+                if separator.starts_with(['"', '\''])
+                    && self.setting.spelling == Spelling::Flags =>
             {
                 self.run_before(span.start - 1, " ")..span.end + 1
             }
             Company::Between(_) => {
-                let filler = if self.setting.spelling == Spelling::Flags { " \t;" } else { " \t;," };
+                let filler = if self.setting.spelling == Spelling::Flags {
+                    " \t;"
+                } else {
+                    " \t;,"
+                };
                 let start = self.run_before(span.start, filler);
                 let is_first = start == span.start
-                    || !mask[..start].ends_with(|c: char| c.is_ascii_alphanumeric() || "]})".contains(c));
+                    || !mask[..start]
+                        .ends_with(|c: char| c.is_ascii_alphanumeric() || "]})".contains(c));
                 // An entry after a variable's bare name is its first, too.
                 let follows_name = self.setting.spelling != Spelling::Flags
                     && self.setting.items.iter().all(|other| {
@@ -371,13 +455,20 @@ impl Spot<'_> {
 
     /// Also takes the line, if nothing else is on it.
     fn with_blank_line(&self, gone: Range<usize>) -> Range<usize> {
-        let (start, end, bytes) =
-            (self.text.line(gone.start).start, self.text.line(gone.end).end, &self.text.bytes);
-        let is_blank =
-            bytes[start..gone.start].trim_ascii().is_empty() && bytes[gone.end..end].trim_ascii().is_empty();
+        let (start, end, bytes) = (
+            self.text.line(gone.start).start,
+            self.text.line(gone.end).end,
+            &self.text.bytes,
+        );
+        let is_blank = bytes[start..gone.start].trim_ascii().is_empty()
+            && bytes[gone.end..end].trim_ascii().is_empty();
         // After a continuation, the blank line is what ends the statement.
         let is_needed = self.text.mask[..start].trim_end().ends_with(['\\', '^']);
-        if is_blank && !is_needed { start..(end + self.text.newline.len()).min(bytes.len()) } else { gone }
+        if is_blank && !is_needed {
+            start..(end + self.text.newline.len()).min(bytes.len())
+        } else {
+            gone
+        }
     }
 }
 

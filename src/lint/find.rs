@@ -15,8 +15,14 @@ mod doubts;
 mod flags;
 mod variables;
 
-pattern!(COMPUTED, r#"(?:=|-arch +)(?:compute|sm)_(?:[$%{@]|["'] *\+)"#);
-pattern!(COMPUTED_PTX, r#"(?:code=[\[\\"',\w$(){}]*compute_|-arch[= ](?:sm|compute)_)[$%{@"']"#);
+pattern!(
+    COMPUTED,
+    r#"(?:=|-arch +)(?:compute|sm)_(?:[$%{@]|["'] *\+)"#
+);
+pattern!(
+    COMPUTED_PTX,
+    r#"(?:code=[\[\\"',\w$(){}]*compute_|-arch[= ](?:sm|compute)_)[$%{@"']"#
+);
 pattern!(SINGLE_OUTPUT, r#"[\s"']--?(?:ptx|cubin)\b"#);
 pattern!(CUBIN_OUTPUT, r#"[\s"']--?cubin\b"#);
 pattern!(PTX_LIST, r#"ARCH_PTX[^\n\d]{1,12}\d"#);
@@ -83,12 +89,23 @@ pub(super) struct Setting {
 
 impl Setting {
     fn new(spelling: Spelling) -> Self {
-        Self { spelling, items: Vec::new(), computed: None, is_open: false, is_single: false, doubt: None }
+        Self {
+            spelling,
+            items: Vec::new(),
+            computed: None,
+            is_open: false,
+            is_single: false,
+            doubt: None,
+        }
     }
 
     /// Where in the file it begins.
     pub fn start(&self) -> usize {
-        self.items.first().map(|item| &item.span).or(self.computed.as_ref()).map_or(0, |span| span.start)
+        self.items
+            .first()
+            .map(|item| &item.span)
+            .or(self.computed.as_ref())
+            .map_or(0, |span| span.start)
     }
 }
 
@@ -98,24 +115,32 @@ fn is_part(variable: &str) -> bool {
 }
 
 fn both(arch: Arch, cubin: bool, ptx: bool) -> Vec<Image> {
-    let kinds = [(cubin, ImageKind::Cubin), (ptx, ImageKind::Ptx)].into_iter().filter(|(wanted, _)| *wanted);
+    let kinds = [(cubin, ImageKind::Cubin), (ptx, ImageKind::Ptx)]
+        .into_iter()
+        .filter(|(wanted, _)| *wanted);
     kinds.map(|(_, kind)| Image::new(kind, arch)).collect()
 }
 
 pub(super) fn settings(text: &Text) -> Vec<Setting> {
     let lower = text.mask.to_ascii_lowercase();
-    if !["arch", "sm_", "sms", "compute", "cuda"].iter().any(|word| lower.contains(word)) {
+    if !["arch", "sm_", "sms", "compute", "cuda"]
+        .iter()
+        .any(|word| lower.contains(word))
+    {
         return Vec::new();
     }
     let code = |statement: &Statement| text.mask[statement.span.clone()].as_bytes();
     // `$(subst .,,$(COMPUTE))` only spells a computed target.
-    let is_editing =
-        |statement: &Statement| IS_EDITING.is_match(code(statement)) && !COMPUTED.is_match(code(statement));
+    let is_editing = |statement: &Statement| {
+        IS_EDITING.is_match(code(statement)) && !COMPUTED.is_match(code(statement))
+    };
     let mut finder = Finder {
         text,
         settings: Vec::new(),
         latest: HashMap::new(),
-        is_about_cuda: ["cuda", "nvcc", "gencode"].iter().any(|word| lower.contains(word))
+        is_about_cuda: ["cuda", "nvcc", "gencode"]
+            .iter()
+            .any(|word| lower.contains(word))
             || text.language == Language::Make,
         // Where a project's own list ends up is not followed, so PTX is assumed unless its flags show none.
         own_lists_have_ptx: !COMPUTED.is_match(text.mask.as_bytes())
@@ -124,16 +149,20 @@ pub(super) fn settings(text: &Text) -> Vec<Setting> {
         feeding: variables::feeding(text),
     };
     let statements = text.statements();
-    for statement in
-        statements.iter().filter(|statement| !IS_TALK.is_match(code(statement)) && !is_editing(statement))
+    for statement in statements
+        .iter()
+        .filter(|statement| !IS_TALK.is_match(code(statement)) && !is_editing(statement))
     {
         finder.add_flags(statement);
         finder.add_variables(statement);
     }
     let mut settings = finder.settings;
     // Computed flags most likely come from the file's own list.
-    let has_list =
-        |spelling| settings.iter().any(|setting| setting.spelling == spelling && !setting.items.is_empty());
+    let has_list = |spelling| {
+        settings
+            .iter()
+            .any(|setting| setting.spelling == spelling && !setting.items.is_empty())
+    };
     let listed: Vec<_> = [Spelling::Other, Spelling::Torch, Spelling::Cmake]
         .into_iter()
         .filter(|spelling| has_list(*spelling))
@@ -162,8 +191,12 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// The setting that a statement adds to, or a new one.
     fn setting(&mut self, spelling: Spelling, name: Option<&str>, adds: bool) -> usize {
-        let key =
-            name.map(|name| (name.replace(|c: char| c.is_ascii_digit(), ""), spelling == Spelling::Flags));
+        let key = name.map(|name| {
+            (
+                name.replace(|c: char| c.is_ascii_digit(), ""),
+                spelling == Spelling::Flags,
+            )
+        });
 
         let earlier = key
             .as_ref()
@@ -180,9 +213,13 @@ impl Finder<'_> {
     /// The variable that a statement sets, and whether it keeps what that held.
     fn assigned(&self, statement: &Statement) -> (Option<String>, bool) {
         let code = &self.text.mask[statement.span.clone()];
-        let Some(found) = ASSIGNMENT.captures(code.as_bytes()) else { return (None, false) };
-        let (name, end) =
-            (String::from_utf8_lossy(&found[2]).into_owned(), found.get(0).map_or(0, |all| all.end()));
+        let Some(found) = ASSIGNMENT.captures(code.as_bytes()) else {
+            return (None, false);
+        };
+        let (name, end) = (
+            String::from_utf8_lossy(&found[2]).into_owned(),
+            found.get(0).map_or(0, |all| all.end()),
+        );
         let is_command = code[..end].ends_with(char::is_whitespace) && !code[..end].contains('(');
         let keeps = found.get(1).or(found.get(3)).is_some() || code[end..].contains(&name);
         (Some(name).filter(|_| !is_command), keeps)
@@ -207,22 +244,23 @@ impl Finder<'_> {
             if CUBIN_OUTPUT.is_match(&mask[span.clone()]) && item.images.len() > 1 {
                 item.images.retain(|image| image.kind == ImageKind::Cubin);
             }
-            if previous_end
-                .replace(item.span.end)
-                .is_some_and(|end| end < item.span.start && NEW_COMMAND.is_match(&mask[end..item.span.start]))
-            {
+            if previous_end.replace(item.span.end).is_some_and(|end| {
+                end < item.span.start && NEW_COMMAND.is_match(&mask[end..item.span.start])
+            }) {
                 place = self.setting(Spelling::Flags, name.as_deref(), false);
             }
             let setting = &mut self.settings[place];
             setting.is_single |= SINGLE_OUTPUT.is_match(&mask[span.clone()]);
             setting.is_open |= item.images.is_empty();
-            setting.items.extend((!item.images.is_empty()).then(|| Item {
-                guarded: statement.guarded,
-                is_optional: statement.conditional,
-                is_part: name.as_deref().is_some_and(is_part),
-                statement: span.clone(),
-                ..item
-            }));
+            setting
+                .items
+                .extend((!item.images.is_empty()).then(|| Item {
+                    guarded: statement.guarded,
+                    is_optional: statement.conditional,
+                    is_part: name.as_deref().is_some_and(is_part),
+                    statement: span.clone(),
+                    ..item
+                }));
         }
     }
 }

@@ -9,13 +9,25 @@ use crate::{Gpu, Machine, Severity};
 
 /// The mended file, and how many errors it had before and has after.
 fn run(name: &str, file: &[u8], gpus: &str, cuda: &str) -> (Vec<u8>, usize, usize) {
-    let machine = Machine::new(gpus.split(' ').map(|gpu| Gpu::named(gpu).unwrap()).collect(), None);
+    let machine = Machine::new(
+        gpus.split(' ')
+            .map(|gpu| Gpu::named(gpu).unwrap())
+            .collect(),
+        None,
+    );
     let demand = CompileTargets::new(&[machine], false).unwrap();
-    let assessor = Assessor::new(Some(&demand), cuda.parse().ok().and_then(facts::toolkit), false, None);
+    let assessor = Assessor::new(
+        Some(&demand),
+        cuda.parse().ok().and_then(facts::toolkit),
+        false,
+        None,
+    );
     let errors = |text: &Text| {
         let readers = super::Readers::of(text);
         let findings = find::settings(text).into_iter().flat_map(|setting| {
-            assessor.for_list(&setting, readers.at(setting.start())).findings(&setting, name)
+            assessor
+                .for_list(&setting, readers.at(setting.start()))
+                .findings(&setting, name)
         });
         findings
             .inspect(|(span, _)| drop(text.place(span)))
@@ -25,7 +37,11 @@ fn run(name: &str, file: &[u8], gpus: &str, cuda: &str) -> (Vec<u8>, usize, usiz
     let text = Text::new(Language::of(name).unwrap(), file);
     let mended = edit::mend(&text, &assessor).unwrap_or_else(|| text.replaced(&[]));
     let saved = super::Form::giving(file, &text.bytes).and_then(|form| form.encode(&mended.bytes));
-    (saved.unwrap_or(file.to_vec()), errors(&text), errors(&mended))
+    (
+        saved.unwrap_or(file.to_vec()),
+        errors(&text),
+        errors(&mended),
+    )
 }
 
 /// File, GPUs, toolkit, before, after. `G35` stands for the value of a -gencode flag.
@@ -79,13 +95,21 @@ const CASES: &[(&str, &str, &str, &str, &str)] = &[
 
 fn expanded(text: &str) -> String {
     (20..130).rev().fold(text.to_owned(), |text, number| {
-        text.replace(&format!("G{number}"), &format!("arch=compute_{number},code=sm_{number}"))
+        text.replace(
+            &format!("G{number}"),
+            &format!("arch=compute_{number},code=sm_{number}"),
+        )
     })
 }
 
 #[test]
 fn each_spelling_is_mended_in_every_encoding() {
-    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16 = |text: &str| {
+        format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    };
     let forms: [fn(&str) -> Vec<u8>; 5] = [
         |text| text.into(),
         |text| text.replace('\n', "\r\n").into(),
@@ -95,8 +119,12 @@ fn each_spelling_is_mended_in_every_encoding() {
     ];
     for (name, gpus, cuda, before, after) in CASES {
         for form in forms {
-            let (mended, errors_before, errors_after) = run(name, &form(&expanded(before)), gpus, cuda);
-            assert_eq!(mended.escape_ascii().to_string(), form(&expanded(after)).escape_ascii().to_string());
+            let (mended, errors_before, errors_after) =
+                run(name, &form(&expanded(before)), gpus, cuda);
+            assert_eq!(
+                mended.escape_ascii().to_string(),
+                form(&expanded(after)).escape_ascii().to_string()
+            );
             assert!(errors_before > 0 && errors_after == 0, "{before}");
         }
     }
@@ -109,8 +137,14 @@ fn what_is_fine_or_not_settled_is_left_alone() {
             "a.sh",
             "nvcc -arch=sm_52 a.cu\nnvcc -arch=native b.cu\ngcc -march=native -arch arm64\necho try -arch=sm_20\n",
         ),
-        ("a.sh", "A=\"-gencode G61\"\nA=\"$A -gencode G86\"\nARCH=64\nCUDA_MIN_ARCH=35\n"),
-        ("a.sh", "nvcc -gencode G61 -gencode arch=compute_$CC,code=sm_$CC a.cu\n"),
+        (
+            "a.sh",
+            "A=\"-gencode G61\"\nA=\"$A -gencode G86\"\nARCH=64\nCUDA_MIN_ARCH=35\n",
+        ),
+        (
+            "a.sh",
+            "nvcc -gencode G61 -gencode arch=compute_$CC,code=sm_$CC a.cu\n",
+        ),
         (
             "setup.py",
             "\"\"\"\nUse -arch=sm_20.\n\"\"\"\nf = ['-gencode=G80']\nif cuda_version < 12:\n    f += ['-gencode=G35']\nelse:\n    f += ['-gencode=G120']\n",
@@ -128,14 +162,30 @@ fn what_is_fine_or_not_settled_is_left_alone() {
         ),
         ("a.sh", "case $1 in\n small) A=-arch=sm_30 ;;\nesac\n"),
         ("Makefile", "ifeq ($(HOST),lab)\nF = -gencode G35\nendif\n"),
-        ("setup.py", "CUDA_ARCHS = '90;110'\nif '90' in CUDA_ARCHS:\n    f.append('-gencode=G90')\n"),
-        ("setup.py", "CUDA_ARCHS = '90 110'\nSUPPORTED = {'90', '100'}\n"),
-        ("a.sh", "cmake -DCMAKE_CUDA_ARCHITECTURES=$1 -DCUDAARCHS=$OTHER\n"),
+        (
+            "setup.py",
+            "CUDA_ARCHS = '90;110'\nif '90' in CUDA_ARCHS:\n    f.append('-gencode=G90')\n",
+        ),
+        (
+            "setup.py",
+            "CUDA_ARCHS = '90 110'\nSUPPORTED = {'90', '100'}\n",
+        ),
+        (
+            "a.sh",
+            "cmake -DCMAKE_CUDA_ARCHITECTURES=$1 -DCUDAARCHS=$OTHER\n",
+        ),
         ("setup.py", "f.remove('-arch=sm_35')\n"),
-        ("Makefile", "# A = -gencode G30 \\\n  -gencode G35\nA = -gencode G80\n"),
+        (
+            "Makefile",
+            "# A = -gencode G30 \\\n  -gencode G35\nA = -gencode G80\n",
+        ),
     ];
     for (name, file) in files.map(|(name, file)| (name, expanded(file))) {
-        assert_eq!(run(name, file.as_bytes(), "8.6", "12.4"), (file.clone().into(), 0, 0), "{file}");
+        assert_eq!(
+            run(name, file.as_bytes(), "8.6", "12.4"),
+            (file.clone().into(), 0, 0),
+            "{file}"
+        );
     }
 }
 
@@ -145,20 +195,32 @@ fn where_no_edit_is_sure_there_is_a_finding_and_no_edit() {
         ("setup.py", "x = ['-arch=sm_75' if a else '-arch=sm_35']\n"),
         ("setup.py", "x = ('-gencode=G35', '-gencode=G75')\n"),
         ("setup.py", "f.append(\"-gencode\")\nf.add(\"G86\")\n"),
-        ("k.py", "import cupy\ncupy.RawModule(code=c, options=['-arch=compute_86'])\n"),
+        (
+            "k.py",
+            "import cupy\ncupy.RawModule(code=c, options=['-arch=compute_86'])\n",
+        ),
         ("a.sh", "nvcc -ptx a.cu && ptxas -arch=sm_86 a.ptx\n"),
         ("Makefile", "NVRTC_FLAGS = --gpu-architecture=compute_86\n"),
         ("a.sh", "python export.py --arch sm_86\n"),
         ("a.sh", "/usr/local/cuda-8.0/bin/nvcc -gencode G61 a.cu\n"),
-        ("Dockerfile", "ARG V=8.0\nARG BASE=nvidia/cuda:$V-devel\nFROM ${BASE}\nENV CUDAARCHS=61-real\n"),
+        (
+            "Dockerfile",
+            "ARG V=8.0\nARG BASE=nvidia/cuda:$V-devel\nFROM ${BASE}\nENV CUDAARCHS=61-real\n",
+        ),
         ("Dockerfile", "FROM ubuntu:22.04\nENV CUDAARCHS=61-real\n"),
         ("a.sh", "A=\"-arch=sm_86\"\nnvcc \"$A\"\n"),
         ("Makefile", "F = $(if $(D),-arch=sm_86,-O3)\n"),
-        ("Makefile", "A35 := -gencode G35\nA61 := -gencode G61\nF := $(A61)\n"),
+        (
+            "Makefile",
+            "A35 := -gencode G35\nA61 := -gencode G61\nF := $(A61)\n",
+        ),
     ];
     for (name, file) in files.map(|(name, file)| (name, expanded(file))) {
         let (mended, errors, _) = run(name, file.as_bytes(), "7.5", "12.4");
-        assert_eq!((String::from_utf8(mended).unwrap(), errors > 0), (file, true));
+        assert_eq!(
+            (String::from_utf8(mended).unwrap(), errors > 0),
+            (file, true)
+        );
     }
 }
 

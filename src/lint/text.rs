@@ -30,7 +30,9 @@ impl Language {
             "bak" | "orig" | "md" | "rst" | "log" => return None,
             "py" => Self::Python,
             // Their strings, brackets and comments are Python's.
-            _ if ["pyproject.toml", "meson.build"].contains(&name) || is_presets(name) => Self::Python,
+            _ if ["pyproject.toml", "meson.build"].contains(&name) || is_presets(name) => {
+                Self::Python
+            }
             _ if name == "setup.cfg" || name.ends_with(".bazelrc") => Self::Shell,
             "sh" | "bash" | "zsh" | "ps1" | "slurm" | "sbatch" => Self::Shell,
             "bat" | "cmd" => Self::Batch,
@@ -49,7 +51,9 @@ impl Language {
 
     /// A script without a suffix.
     pub fn of_script(path: &Path) -> Option<Self> {
-        let file = (path.extension().is_none() && path.is_file()).then(|| std::fs::File::open(path))?.ok()?;
+        let file = (path.extension().is_none() && path.is_file())
+            .then(|| std::fs::File::open(path))?
+            .ok()?;
         let head = crate::decode::text(&crate::sources::bundle::read_head(file).ok()?);
         head.lines()
             .next()?
@@ -128,9 +132,14 @@ impl Text {
     pub fn place(&self, span: &Range<usize>) -> (usize, String, usize, usize) {
         let line = self.line(span.start);
         let shown = |range: Range<usize>| {
-            readable(&self.bytes[range]).trim_start_matches('\u{feff}').replace('\t', " ")
+            readable(&self.bytes[range])
+                .trim_start_matches('\u{feff}')
+                .replace('\t', " ")
         };
-        let number = self.newlines.partition_point(|newline| *newline < line.start) + 1;
+        let number = self
+            .newlines
+            .partition_point(|newline| *newline < line.start)
+            + 1;
         (
             number,
             shown(line.clone()),
@@ -144,12 +153,17 @@ impl Text {
         let has_brackets = matches!(self.language, Language::Python | Language::Cmake);
         let (mut start, mut depth, mut last) = (0, 0usize, 0);
         for (at, byte) in self.mask.bytes().chain([b'\n']).enumerate() {
-            let (is_quoted, is_end) =
-                (self.quotes.get(at).is_some_and(|quote| *quote != 0), at == self.mask.len());
+            let (is_quoted, is_end) = (
+                self.quotes.get(at).is_some_and(|quote| *quote != 0),
+                at == self.mask.len(),
+            );
             match byte {
                 b'(' | b'[' | b'{' if has_brackets && !is_quoted => depth += 1,
                 b')' | b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
-                b'\n' if is_end || depth == 0 && !is_quoted && last != self.language.continuation() => {
+                b'\n'
+                    if is_end
+                        || depth == 0 && !is_quoted && last != self.language.continuation() =>
+                {
                     let guarded = conditions.enter(self.language, &self.mask[start..at]);
                     statements.push(Statement {
                         span: start..at,
@@ -176,36 +190,52 @@ impl Language {
 }
 
 fn readable(bytes: &[u8]) -> String {
-    std::str::from_utf8(bytes)
-        .map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), str::to_owned)
+    std::str::from_utf8(bytes).map_or_else(
+        |_| bytes.iter().map(|&byte| char::from(byte)).collect(),
+        str::to_owned,
+    )
 }
 
 fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
-    let mut mask: Vec<_> = bytes.iter().map(|&byte| if byte.is_ascii() { byte } else { b' ' }).collect();
+    let mut mask: Vec<_> = bytes
+        .iter()
+        .map(|&byte| if byte.is_ascii() { byte } else { b' ' })
+        .collect();
     let mut quotes = vec![0; bytes.len()];
     let find = |from: usize, what: &[u8]| {
-        bytes[from..].windows(what.len()).position(|window| window == what).map(|at| from + at)
+        bytes[from..]
+            .windows(what.len())
+            .position(|window| window == what)
+            .map(|at| from + at)
     };
     let (mut at, mut open, mut is_line_start, mut last) = (0, 0, true, 0);
     while at < bytes.len() {
         let (byte, rest) = (mask[at], &bytes[at..]);
-        let starts =
-            |word: &[u8]| rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-        let through = |closer: &[u8]| find(at + 3, closer).map_or(bytes.len(), |end| end + closer.len());
+        let starts = |word: &[u8]| {
+            rest.get(..word.len())
+                .is_some_and(|start| start.eq_ignore_ascii_case(word))
+        };
+        let through =
+            |closer: &[u8]| find(at + 3, closer).map_or(bytes.len(), |end| end + closer.len());
         let line_end = || {
             // Make lets a comment go on as any other line does.
             let goes_on = |end: usize| {
                 language == Language::Make
-                    && bytes[..end].strip_suffix(b"\r").unwrap_or(&bytes[..end]).ends_with(b"\\")
+                    && bytes[..end]
+                        .strip_suffix(b"\r")
+                        .unwrap_or(&bytes[..end])
+                        .ends_with(b"\\")
             };
-            (at..bytes.len()).find(|&end| bytes[end] == b'\n' && !goes_on(end)).unwrap_or(bytes.len())
+            (at..bytes.len())
+                .find(|&end| bytes[end] == b'\n' && !goes_on(end))
+                .unwrap_or(bytes.len())
         };
         let is_triple = language == Language::Python && (starts(b"\"\"\"") || starts(b"'''"));
         let comment_end = match language {
             _ if open != 0 => None,
-            Language::Batch => {
-                (is_line_start && (starts(b"rem ") || starts(b"@rem ") || starts(b"::"))).then(line_end)
-            }
+            Language::Batch => (is_line_start
+                && (starts(b"rem ") || starts(b"@rem ") || starts(b"::")))
+            .then(line_end),
             Language::Python if is_triple && is_line_start && !b"([,=+\\".contains(&last) => {
                 Some(through(&rest[..3]))
             }
@@ -216,7 +246,10 @@ fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
             _ => (byte == b'#').then(line_end),
         };
         if let Some(end) = comment_end {
-            mask[at..end].iter_mut().filter(|byte| !b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
+            mask[at..end]
+                .iter_mut()
+                .filter(|byte| !b"\r\n".contains(byte))
+                .for_each(|byte| *byte = b' ');
             at = end;
             continue;
         }
@@ -232,7 +265,11 @@ fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
             1
         };
         let spans_lines = open == b'"' && matches!(language, Language::Shell | Language::Cmake);
-        open = if byte == b'\n' && !spans_lines { 0 } else { open };
+        open = if byte == b'\n' && !spans_lines {
+            0
+        } else {
+            open
+        };
         quotes[at..at + len].fill(open);
         let is_quote =
             byte == b'"' || byte == b'\'' && !matches!(language, Language::Cmake | Language::Batch);
@@ -240,7 +277,11 @@ fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
             open ^= byte;
         }
         is_line_start = byte == b'\n' || is_line_start && byte.is_ascii_whitespace();
-        last = if byte.is_ascii_whitespace() { last } else { byte };
+        last = if byte.is_ascii_whitespace() {
+            last
+        } else {
+            byte
+        };
         at += len;
     }
     (mask.into_iter().map(char::from).collect(), quotes)

@@ -25,7 +25,11 @@ pub(super) struct Readers(Vec<(usize, Reader)>);
 
 impl Readers {
     pub fn of(text: &Text) -> Self {
-        Self(if text.language == Language::Docker { stages(text) } else { vec![(0, named_in_paths(text))] })
+        Self(if text.language == Language::Docker {
+            stages(text)
+        } else {
+            vec![(0, named_in_paths(text))]
+        })
     }
 
     /// Each toolkit that the file names, once.
@@ -33,7 +37,9 @@ impl Readers {
         let mut toolkits: Vec<&Toolkit> = Vec::new();
         for (_, reader) in &self.0 {
             if let Reader::Own(toolkit) = reader
-                && toolkits.iter().all(|other| other.version != toolkit.version)
+                && toolkits
+                    .iter()
+                    .all(|other| other.version != toolkit.version)
             {
                 toolkits.push(toolkit);
             }
@@ -43,13 +49,19 @@ impl Readers {
 
     pub fn at(&self, place: usize) -> Reader {
         let passed = self.0.partition_point(|(start, _)| *start <= place);
-        self.0[..passed].last().map_or(Reader::Users, |(_, reader)| *reader)
+        self.0[..passed]
+            .last()
+            .map_or(Reader::Users, |(_, reader)| *reader)
     }
 }
 
 fn toolkit_in(found: &regex::bytes::Captures) -> Option<&'static Toolkit> {
-    let numbers: Vec<_> =
-        found.iter().skip(1).flatten().map(|part| String::from_utf8_lossy(part.as_bytes())).collect();
+    let numbers: Vec<_> = found
+        .iter()
+        .skip(1)
+        .flatten()
+        .map(|part| String::from_utf8_lossy(part.as_bytes()))
+        .collect();
     facts::toolkit(numbers.join(".").parse().ok()?)
 }
 
@@ -61,15 +73,27 @@ fn named_in_paths(text: &Text) -> Reader {
     }
     for statement in text.statements() {
         let code = &text.mask[statement.span];
-        let is_default =
-            ["?=", ":-", "getenv", "environ.get", "PATHS", "HINTS"].iter().any(|sign| code.contains(sign));
-        let is_about_compiler = ["nvcc", "CUDA", "module ", "PATH"].iter().any(|sign| code.contains(sign));
-        if statement.conditional || is_default || !is_about_compiler || code.contains("LIBRARY_PATH") {
+        let is_default = ["?=", ":-", "getenv", "environ.get", "PATHS", "HINTS"]
+            .iter()
+            .any(|sign| code.contains(sign));
+        let is_about_compiler = ["nvcc", "CUDA", "module ", "PATH"]
+            .iter()
+            .any(|sign| code.contains(sign));
+        if statement.conditional
+            || is_default
+            || !is_about_compiler
+            || code.contains("LIBRARY_PATH")
+        {
             continue;
         }
-        for toolkit in IN_PATH.captures_iter(code.as_bytes()).filter_map(|found| toolkit_in(&found)) {
+        for toolkit in IN_PATH
+            .captures_iter(code.as_bytes())
+            .filter_map(|found| toolkit_in(&found))
+        {
             match reader {
-                Reader::Own(earlier) if earlier.version != toolkit.version => return Reader::Unknown,
+                Reader::Own(earlier) if earlier.version != toolkit.version => {
+                    return Reader::Unknown;
+                }
                 _ => reader = Reader::Own(toolkit),
             }
         }
@@ -82,8 +106,12 @@ fn stages(text: &Text) -> Vec<(usize, Reader)> {
     let (mut stages, mut arguments, mut named) = (Vec::new(), HashMap::new(), HashMap::new());
     for statement in text.statements() {
         let words = text.mask[statement.span.clone()].split_whitespace();
-        let words: Vec<_> = words.filter(|word| !word.starts_with("--") && *word != "\\").collect();
-        let Some((instruction, rest)) = words.split_first() else { continue };
+        let words: Vec<_> = words
+            .filter(|word| !word.starts_with("--") && *word != "\\")
+            .collect();
+        let Some((instruction, rest)) = words.split_first() else {
+            continue;
+        };
         if instruction.eq_ignore_ascii_case("arg") && stages.is_empty() {
             for (name, value) in rest.iter().filter_map(|word| word.split_once('=')) {
                 arguments.insert(name, expand(value.trim_matches(['"', '\'']), &arguments));
@@ -92,8 +120,14 @@ fn stages(text: &Text) -> Vec<(usize, Reader)> {
             && let Some(image) = rest.first()
         {
             let image = expand(image, &arguments).to_ascii_lowercase();
-            let own = IN_IMAGE.captures(image.as_bytes()).and_then(|found| toolkit_in(&found));
-            let reader = named.get(&image).copied().or(own.map(Reader::Own)).unwrap_or(Reader::Unknown);
+            let own = IN_IMAGE
+                .captures(image.as_bytes())
+                .and_then(|found| toolkit_in(&found));
+            let reader = named
+                .get(&image)
+                .copied()
+                .or(own.map(Reader::Own))
+                .unwrap_or(Reader::Unknown);
             if let [_, _, name] = rest {
                 named.insert(name.to_ascii_lowercase(), reader);
             }
@@ -106,7 +140,9 @@ fn stages(text: &Text) -> Vec<(usize, Reader)> {
         _ => None,
     };
     if let Some(&(_, first)) = stages.first() {
-        let agree = stages.iter().all(|(_, reader)| version(reader) == version(&first));
+        let agree = stages
+            .iter()
+            .all(|(_, reader)| version(reader) == version(&first));
         stages.insert(0, (0, if agree { first } else { Reader::Unknown }));
     }
     stages
@@ -116,8 +152,13 @@ fn expand(word: &str, arguments: &HashMap<&str, String>) -> String {
     // An image's name is short, and arguments that double each other must not fill the memory.
     const MAX_LEN: usize = 512;
     let expanded = VARIABLE.replace_all(word.as_bytes(), |found: &regex::bytes::Captures| {
-        let value = arguments.get(&*String::from_utf8_lossy(&found[1])).map(String::as_bytes);
-        value.or(found.get(2).map(|default| default.as_bytes())).unwrap_or_default().to_vec()
+        let value = arguments
+            .get(&*String::from_utf8_lossy(&found[1]))
+            .map(String::as_bytes);
+        value
+            .or(found.get(2).map(|default| default.as_bytes()))
+            .unwrap_or_default()
+            .to_vec()
     });
     String::from_utf8_lossy(&expanded[..expanded.len().min(MAX_LEN)]).into_owned()
 }

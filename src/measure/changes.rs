@@ -15,8 +15,14 @@ type Support = (Vec<ComputeCapability>, Option<u16>);
 impl Surveyor<'_> {
     /// Releases between two that agree are left unread. They may differ all the same, so rows only guide a search.
     pub(super) fn measure_changes(&mut self, wanted: &Requirement) -> Result<()> {
-        let (name, wheels) = (wanted.name.as_ref(), self.index.wheels(wanted.name.as_ref())?);
-        let mut versions: Vec<_> = wheels.iter().map(|wheel| wheel.name.version.clone()).collect();
+        let (name, wheels) = (
+            wanted.name.as_ref(),
+            self.index.wheels(wanted.name.as_ref())?,
+        );
+        let mut versions: Vec<_> = wheels
+            .iter()
+            .map(|wheel| wheel.name.version.clone())
+            .collect();
         versions.sort();
         versions.dedup();
         versions.retain(|version| {
@@ -24,9 +30,16 @@ impl Surveyor<'_> {
                 && bounds(wanted).contains(version)
                 && listed(&wheels, version, Platform::LinuxX86_64).is_some()
         });
-        let mut spans: Vec<_> = versions.len().checked_sub(1).map(|last| (0, last)).into_iter().collect();
+        let mut spans: Vec<_> = versions
+            .len()
+            .checked_sub(1)
+            .map(|last| (0, last))
+            .into_iter()
+            .collect();
         while let Some((low, high)) = spans.pop() {
-            if self.support(name, &versions[high])? != self.support(name, &versions[low])? && high - low > 1 {
+            if self.support(name, &versions[high])? != self.support(name, &versions[low])?
+                && high - low > 1
+            {
                 spans.extend([(low, (low + high) / 2), ((low + high) / 2, high)]);
             }
         }
@@ -36,7 +49,9 @@ impl Surveyor<'_> {
     fn support(&mut self, name: &str, version: &Version) -> Result<Support> {
         let is_it = |row: &&super::Row| {
             let listed = &row.origin.listed;
-            listed.name == name && listed.version == *version && listed.platform == Platform::LinuxX86_64
+            listed.name == name
+                && listed.version == *version
+                && listed.platform == Platform::LinuxX86_64
         };
         if !self.store.rows.iter().any(|row| is_it(&row)) {
             self.measure(&pin(name, version)?, Platform::LinuxX86_64, false)?;
@@ -44,7 +59,13 @@ impl Surveyor<'_> {
         let Some(package) = self.store.rows.iter().find(is_it).map(super::Row::package) else {
             return Ok(Support::default());
         };
-        let running = Subject::new(package, &[]).survey().into_iter().filter(|(_, verdict)| verdict.runs());
-        Ok((running.map(|(cc, _)| cc).collect(), cuda_of(package).map(|cuda| cuda.major)))
+        let running = Subject::new(package, &[])
+            .survey()
+            .into_iter()
+            .filter(|(_, verdict)| verdict.runs());
+        Ok((
+            running.map(|(cc, _)| cc).collect(),
+            cuda_of(package).map(|cuda| cuda.major),
+        ))
     }
 }

@@ -33,11 +33,21 @@ struct Entry {
 
 impl Entry {
     fn cuda(&self) -> Option<CudaVersion> {
-        CudaVersion::from_tag(self.build.strip_prefix("cuda")?.split(|c: char| !c.is_ascii_digit()).next()?)
+        CudaVersion::from_tag(
+            self.build
+                .strip_prefix("cuda")?
+                .split(|c: char| !c.is_ascii_digit())
+                .next()?,
+        )
     }
 
     fn python_tag(&self) -> Option<String> {
-        let digits = self.build.split_once("py")?.1.split(|c: char| !c.is_ascii_digit()).next()?;
+        let digits = self
+            .build
+            .split_once("py")?
+            .1
+            .split(|c: char| !c.is_ascii_digit())
+            .next()?;
         Some(format!("cp{digits}-cp{digits}"))
     }
 }
@@ -62,7 +72,8 @@ impl<'de> Visitor<'de> for KnownEntries {
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
         while let Some(file) = map.next_key::<String>()? {
             let name = file.rsplitn(3, '-').last().unwrap_or_default();
-            if known::all_publishing().any(|publishing| publishing.conda_names.iter().any(|own| own == name))
+            if known::all_publishing()
+                .any(|publishing| publishing.conda_names.iter().any(|own| own == name))
             {
                 self.0.push((file, map.next_value()?));
             } else {
@@ -85,15 +96,21 @@ impl Surveyor<'_> {
     /// The current CUDA build, and each minor release's newest build that could hold code for Kepler.
     pub(super) fn measure_conda(&mut self, family: &Family, channel: &str) -> Result<()> {
         let names = &family.publishing().conda_names;
-        let Some(python_package) = names.first() else { return Ok(()) };
-        let address =
-            parse_location(&format!("{}/linux-64/repodata.json.zst", channel.trim_end_matches('/')))?;
+        let Some(python_package) = names.first() else {
+            return Ok(());
+        };
+        let address = parse_location(&format!(
+            "{}/linux-64/repodata.json.zst",
+            channel.trim_end_matches('/')
+        ))?;
         let response = self.index.fetcher.client.get(&address, &[])?;
         if response.status() != 200 {
             return Err(refusal(&address, &response));
         }
-        let reader = zstd::Decoder::new(response.into_body().into_reader()).about(shown(&address))?;
-        let channel: Channel = serde_json::from_reader(BufReader::new(reader)).about(shown(&address))?;
+        let reader =
+            zstd::Decoder::new(response.into_body().into_reader()).about(shown(&address))?;
+        let channel: Channel =
+            serde_json::from_reader(BufReader::new(reader)).about(shown(&address))?;
         let entries: Vec<_> = channel
             .packages
             .0
@@ -102,7 +119,9 @@ impl Surveyor<'_> {
             .filter(|(_, entry)| names.contains(&entry.name))
             .collect();
 
-        let builds = entries.iter().filter(|(_, entry)| entry.name == *python_package);
+        let builds = entries
+            .iter()
+            .filter(|(_, entry)| entry.name == *python_package);
         let mut builds: Vec<_> = builds
             .filter_map(|(_, entry)| Some((entry.version.parse::<Version>().ok()?, entry.cuda()?)))
             .collect();
@@ -111,7 +130,12 @@ impl Surveyor<'_> {
             .iter()
             .filter(|(_, cuda)| *cuda <= LAST_FOR_KEPLER)
             .map(|build| (build.0.release()[..2].to_vec(), build));
-        for (version, cuda) in old.collect::<BTreeMap<_, _>>().into_values().chain(builds.last()).rev() {
+        for (version, cuda) in old
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .chain(builds.last())
+            .rev()
+        {
             let same = || {
                 entries.iter().filter(|(_, entry)| {
                     entry.version.parse().as_ref() == Ok(version) && entry.cuda() == Some(*cuda)
@@ -119,16 +143,25 @@ impl Surveyor<'_> {
             };
             // Where there is a package of libraries that all Pythons share, the kernels are in it.
             let newest = same().max_by_key(|(_, entry)| {
-                (entry.name != *python_package, entry.build_number, entry.timestamp)
+                (
+                    entry.name != *python_package,
+                    entry.build_number,
+                    entry.timestamp,
+                )
             });
-            let Some((file, entry)) = newest else { continue };
+            let Some((file, entry)) = newest else {
+                continue;
+            };
             let mut tags: Vec<_> = same().filter_map(|(_, entry)| entry.python_tag()).collect();
             tags.sort();
             tags.dedup();
-            let glibc = entry
-                .depends
-                .iter()
-                .find_map(|need| need.strip_prefix("__glibc >=")?.split(',').next()?.parse().ok());
+            let glibc = entry.depends.iter().find_map(|need| {
+                need.strip_prefix("__glibc >=")?
+                    .split(',')
+                    .next()?
+                    .parse()
+                    .ok()
+            });
             let listed = Listed {
                 name: family.lead().into(),
                 version: version.clone(),
@@ -137,7 +170,10 @@ impl Surveyor<'_> {
                 glibc,
                 requires_python: None,
             };
-            let link = Link { sha256: entry.sha256.clone(), ..Link::new(address.join(file).about(file)?) };
+            let link = Link {
+                sha256: entry.sha256.clone(),
+                ..Link::new(address.join(file).about(file)?)
+            };
             self.add(
                 Origin {
                     listed,

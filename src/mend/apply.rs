@@ -34,11 +34,20 @@ impl FixPlan<'_> {
         let room = index.fetcher.cache.room("downloads-v1")?;
         std::fs::create_dir_all(&room).about(room.display())?;
         let folder = tempfile::tempdir_in(&room).about(room.display())?;
-        let has_gpu =
-            self.machines.iter().all(|machine| machine.found_by.is_some()) && !self.options.elsewhere;
-        let prover = Prover::new(&self.environment, &self.repair.changes, has_gpu.then_some(self.machines))?;
-        let (downloads, trials_before) =
-            rayon::join(|| self.download(&index), || prover.try_all(&Judge::new(&self.before), None));
+        let has_gpu = self
+            .machines
+            .iter()
+            .all(|machine| machine.found_by.is_some())
+            && !self.options.elsewhere;
+        let prover = Prover::new(
+            &self.environment,
+            &self.repair.changes,
+            has_gpu.then_some(self.machines),
+        )?;
+        let (downloads, trials_before) = rayon::join(
+            || self.download(&index),
+            || prover.try_all(&Judge::new(&self.before), None),
+        );
         let downloads = downloads?;
         let wheels = gathered(&downloads, folder.path())?;
 
@@ -65,7 +74,9 @@ impl FixPlan<'_> {
                 undo::roll_back(&self.current_environment(), journal, &written)?;
                 let mut repair = self.repair.clone();
                 repair.verdict = Some(Judge::new(&self.before).verdict(self.machines));
-                repair.obstacles = vec![format!("The changes were made and taken back, because {harm}.")];
+                repair.obstacles = vec![format!(
+                    "The changes were made and taken back, because {harm}."
+                )];
                 repair.files.clear();
                 return Ok(repair);
             }
@@ -76,8 +87,10 @@ impl FixPlan<'_> {
         }
         repair.applied = true;
         self.add_aftercare(&mut repair, &journal);
-        for folder in
-            downloads.iter().filter_map(|(_, path)| path.parent()).filter(|folder| folder.starts_with(&room))
+        for folder in downloads
+            .iter()
+            .filter_map(|(_, path)| path.parent())
+            .filter(|folder| folder.starts_with(&room))
         {
             let _ = std::fs::remove_dir_all(folder);
         }
@@ -89,7 +102,10 @@ impl FixPlan<'_> {
         if self.method.conda.is_some() {
             return Ok(None);
         }
-        let is_locked = self.project.as_ref().is_some_and(|project| project.project.tool.is_some());
+        let is_locked = self
+            .project
+            .as_ref()
+            .is_some_and(|project| project.project.tool.is_some());
         let policy = Index::new(&self.options)?.settings.policy;
         Tool::find(&self.environment, &self.before, &policy, is_locked).map(Some)
     }
@@ -101,8 +117,14 @@ impl FixPlan<'_> {
 
     /// The user may have gone on working while the question waited, or during the download.
     pub(super) fn check_unchanged(&self, changes: &[PackageChange]) -> Result<()> {
-        if let Some(path) = self.seen.first_difference(&Snapshot::of(&self.environment, changes)) {
-            let error = Error::new(format!("{} has changed since the plan was made", path.display()));
+        if let Some(path) = self
+            .seen
+            .first_difference(&Snapshot::of(&self.environment, changes))
+        {
+            let error = Error::new(format!(
+                "{} has changed since the plan was made",
+                path.display()
+            ));
             return Err(error.with_hint("nothing was changed; run `kernelfit fix` again"));
         }
         Ok(())
@@ -112,28 +134,46 @@ impl FixPlan<'_> {
         if let Some(install) = &self.method.conda {
             conda::download(&self.before, install)?;
         }
-        let fetched = self.repair.changes.par_iter().with_max_len(1).filter_map(|change| {
-            let path = match &change.made_here {
-                Some(path) => Ok(path.clone()),
-                None => index.fetcher.keep(change.link.as_ref()?),
-            };
-            Some(path.map(|path| (change, path)))
-        });
+        let fetched = self
+            .repair
+            .changes
+            .par_iter()
+            .with_max_len(1)
+            .filter_map(|change| {
+                let path = match &change.made_here {
+                    Some(path) => Ok(path.clone()),
+                    None => index.fetcher.keep(change.link.as_ref()?),
+                };
+                Some(path.map(|path| (change, path)))
+            });
         fetched.collect()
     }
 
     fn begin_journal(&self, wheels: &[Delivery]) -> Result<Journal> {
-        self.method.edits.iter().try_for_each(Edit::check_unchanged)?;
+        self.method
+            .edits
+            .iter()
+            .try_for_each(Edit::check_unchanged)?;
         let changes = &self.repair.changes;
         let mut brought = Vec::new();
         for (_, wheel) in wheels {
             brought.extend(contents::targets_of(&self.environment, wheel)?);
         }
-        let own_bounds = self.project.as_ref().map(|project| project.own_bounds()).unwrap_or_default();
+        let own_bounds = self
+            .project
+            .as_ref()
+            .map(|project| project.own_bounds())
+            .unwrap_or_default();
         let retouches = retouch::planned(&self.environment, &own_bounds, changes);
         Journal::begin(
             &self.environment,
-            Intent { changes, brought, edits: &self.method.edits, dropped: &self.method.dropped, retouches },
+            Intent {
+                changes,
+                brought,
+                edits: &self.method.edits,
+                dropped: &self.method.dropped,
+                retouches,
+            },
         )
     }
 
@@ -152,17 +192,27 @@ impl FixPlan<'_> {
         }
         let Some(tool) = tool else { return Ok(()) };
         let requested = contents::asked_for_by_name(environment);
-        let shared: BTreeSet<_> =
-            contents::shared_files(environment, changes).into_iter().map(|file| file.path).collect();
+        let shared: BTreeSet<_> = contents::shared_files(environment, changes)
+            .into_iter()
+            .map(|file| file.path)
+            .collect();
 
         // All that goes, goes first: a later uninstall could take along a file that a new wheel has brought.
         let mut going = contents::infos(environment);
         going.retain(|info| info.is_changed_by(changes) && info.name != "pip");
         // What lay in the user's own site-packages stays there, and what is new joins it.
-        let (outside, inside): (Vec<_>, Vec<_>) =
-            going.iter().partition(|info| !info.path.starts_with(&environment.root));
-        let is_for_the_user = |name: &str| !outside.is_empty() && inside.iter().all(|info| info.name != name);
-        tool.uninstall(&going.iter().map(|info| info.name.clone()).collect::<Vec<_>>(), lock)?;
+        let (outside, inside): (Vec<_>, Vec<_>) = going
+            .iter()
+            .partition(|info| !info.path.starts_with(&environment.root));
+        let is_for_the_user =
+            |name: &str| !outside.is_empty() && inside.iter().all(|info| info.name != name);
+        tool.uninstall(
+            &going
+                .iter()
+                .map(|info| info.name.clone())
+                .collect::<Vec<_>>(),
+            lock,
+        )?;
         // Where a wheel that is put back and a new one share a path, the new one wins.
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for delivery @ (change, _) in wheels {
@@ -182,22 +232,39 @@ impl FixPlan<'_> {
         journal.refill(&shared)?;
 
         let is_wanted = |name: &str| {
-            self.request.install.as_ref().is_some_and(|choice| choice.order.iter().any(|own| own == name))
+            self.request
+                .install
+                .as_ref()
+                .is_some_and(|choice| choice.order.iter().any(|own| own == name))
         };
-        for info in contents::infos(environment).iter().filter(|info| info.is_changed_by(changes)) {
+        for info in contents::infos(environment)
+            .iter()
+            .filter(|info| info.is_changed_by(changes))
+        {
             if !requested.contains(&info.name) && !is_wanted(&info.name) {
                 retouch::unmark_as_requested(info)?;
             }
         }
-        journal.retouches().iter().try_for_each(|retouch| retouch.make(environment))
+        journal
+            .retouches()
+            .iter()
+            .try_for_each(|retouch| retouch.make(environment))
     }
 
     /// Writes the project's files, and notes in `written` how far it has got.
     fn conclude(&self, journal: &mut Journal, written: &mut Vec<Edit>) -> Result<()> {
-        self.method.edits.iter().try_for_each(Edit::check_unchanged)?;
+        self.method
+            .edits
+            .iter()
+            .try_for_each(Edit::check_unchanged)?;
         let mut pins = String::new();
         for change in &self.repair.changes {
-            pins.extend(change.to.as_ref().map(|to| format!("{}=={to}\n", change.name)));
+            pins.extend(
+                change
+                    .to
+                    .as_ref()
+                    .map(|to| format!("{}=={to}\n", change.name)),
+            );
         }
         let path = constraints_path(journal);
         files::write_atomically(&path, pins.as_bytes()).about(path.display())?;
@@ -211,11 +278,17 @@ impl FixPlan<'_> {
 
     /// How to keep the repair, and how to get rid of it.
     fn add_aftercare(&self, repair: &mut Repair, journal: &Journal) {
-        repair.files = self.method.edits.iter().map(|edit| edit.path.display().to_string()).collect();
+        repair.files = self
+            .method
+            .edits
+            .iter()
+            .map(|edit| edit.path.display().to_string())
+            .collect();
         if !repair.files.is_empty() {
-            repair
-                .notes
-                .push(format!("The project keeps these versions, in {}.", list(&repair.files, "and")));
+            repair.notes.push(format!(
+                "The project keeps these versions, in {}.",
+                list(&repair.files, "and")
+            ));
         } else if self.method.conda.is_none() {
             let path = constraints_path(journal);
             repair.notes.push(format!(

@@ -22,22 +22,36 @@ impl FixPlan<'_> {
         }
         let command = self.command()?;
         let mut names = Vec::new();
-        for change in changes.iter().filter(|change| change.to.is_some() && !change.is_forced) {
+        for change in changes
+            .iter()
+            .filter(|change| change.to.is_some() && !change.is_forced)
+        {
             names.push(title(&change.name, change.to.as_ref()));
         }
         names.truncate(NAMED);
         if changes.len() > names.len() {
             names.push("what goes with that".to_owned());
         }
-        let more = if self.repair.files.is_empty() { "can be undone" } else { "writes it into the project" };
-        let summary = format!("Install {}. `kernelfit fix` does the same, and {more}", list(names, "and"));
+        let more = if self.repair.files.is_empty() {
+            "can be undone"
+        } else {
+            "writes it into the project"
+        };
+        let summary = format!(
+            "Install {}. `kernelfit fix` does the same, and {more}",
+            list(names, "and")
+        );
         Some(Fix::new(Action::Require, summary, command))
     }
 
     fn command(&self) -> Option<String> {
         let speller = Speller::of(&self.before);
         let settings = Settings::load(&self.options).ok()?;
-        let installer = if speller.installer == Installer::Uv { Installer::Uv } else { Installer::Pip };
+        let installer = if speller.installer == Installer::Uv {
+            Installer::Uv
+        } else {
+            Installer::Pip
+        };
         let mut speller = speller.using(installer);
         speller.interpreter.indexes.named.clear();
         speller.interpreter.indexes.bound.clear();
@@ -51,30 +65,48 @@ impl FixPlan<'_> {
             };
             let place = change.link.as_ref()?.found_at.as_ref();
             if installs.iter().all(|(own, _)| *own != place) {
-                let mut install = Install { no_deps: true, ..Install::default() };
+                let mut install = Install {
+                    no_deps: true,
+                    ..Install::default()
+                };
                 let is_the_only_one = |place: &url::Url| {
                     matches!(&settings.usual_places()[..], [only] if is_same_index(only, place))
                         && !settings.is_named_by(&self.options, place)
                         && !settings.must_be_named(place, installer)
                         && self.project.is_none()
                 };
-                if let Some(place) = place.filter(|place| change.index.is_some() && !is_the_only_one(place)) {
+                if let Some(place) =
+                    place.filter(|place| change.index.is_some() && !is_the_only_one(place))
+                {
                     install.no_index = settings.is_one_page(place);
-                    let kind = if install.no_index { IndexKind::FindLinks } else { IndexKind::IndexUrl };
+                    let kind = if install.no_index {
+                        IndexKind::FindLinks
+                    } else {
+                        IndexKind::IndexUrl
+                    };
                     install.index = Some((kind, for_a_command(place)));
                 }
                 installs.push((place, install));
             }
             let (_, install) = installs.iter_mut().find(|(own, _)| *own == place)?;
-            install.requirements.push(format!("{}=={version}", change.name));
+            install
+                .requirements
+                .push(format!("{}=={version}", change.name));
             // The installer would find the same release, or another build of it, good enough.
-            if change.from.as_ref().is_some_and(|from| from.split('+').next() == Some(version))
+            if change
+                .from
+                .as_ref()
+                .is_some_and(|from| from.split('+').next() == Some(version))
                 || change.from == change.to
             {
                 install.replace.push(change.name.clone());
             }
         }
-        commands.extend(installs.into_iter().map(|(_, install)| Command::Install(install)));
+        commands.extend(
+            installs
+                .into_iter()
+                .map(|(_, install)| Command::Install(install)),
+        );
         Some(speller.spell(&Command::Then(commands)))
     }
 }

@@ -25,10 +25,14 @@ pub(super) fn changes(
     let mut changes: Vec<PackageChange> = Vec::new();
     for action in ["UNLINK", "LINK"] {
         for record in document["actions"][action].as_array().into_iter().flatten() {
-            let (Some(name), Some(version)) = (record["name"].as_str(), record["version"].as_str()) else {
+            let (Some(name), Some(version)) = (record["name"].as_str(), record["version"].as_str())
+            else {
                 continue;
             };
-            let place = changes.iter().position(|change| change.name == name).unwrap_or(changes.len());
+            let place = changes
+                .iter()
+                .position(|change| change.name == name)
+                .unwrap_or(changes.len());
             if place == changes.len() {
                 changes.push(PackageChange {
                     by_conda: true,
@@ -50,6 +54,10 @@ pub(super) fn download(before: &Installation, install: &CondaInstall) -> Result<
     run(&words(before, install, &["--download-only"]), None).map(drop)
 }
 
-pub(super) fn make(before: &Installation, install: &CondaInstall, lock: Option<&File>) -> Result<()> {
+pub(super) fn make(
+    before: &Installation,
+    install: &CondaInstall,
+    lock: Option<&File>,
+) -> Result<()> {
     run(&words(before, install, &[]), lock).map(drop)
 }

@@ -25,7 +25,10 @@ pub(super) struct Stamp(pub u64, pub u32);
 impl Stamp {
     pub fn of(path: &Path) -> io::Result<Self> {
         let mut reader = flate2::CrcReader::new(files::open(path)?);
-        let len = io::copy(&mut io::BufReader::with_capacity(1 << 17, &mut reader), &mut io::sink())?;
+        let len = io::copy(
+            &mut io::BufReader::with_capacity(1 << 17, &mut reader),
+            &mut io::sink(),
+        )?;
         Ok(Self(len, reader.crc().sum()))
     }
 }
@@ -39,14 +42,27 @@ pub(super) struct Info {
 
 pub(super) fn infos(environment: &Environment) -> Vec<Info> {
     let mut all = Vec::new();
-    for path in environment.own_sites().into_iter().flat_map(|site| children(site)) {
+    for path in environment
+        .own_sites()
+        .into_iter()
+        .flat_map(|site| children(site))
+    {
         let file = name_of(&path).into_owned();
-        let Some(stem) = file.strip_suffix(".dist-info").or(file.strip_suffix(".egg-info")) else { continue };
+        let Some(stem) = file
+            .strip_suffix(".dist-info")
+            .or(file.strip_suffix(".egg-info"))
+        else {
+            continue;
+        };
         let mut parts = stem.split('-');
         let name = normalise(parts.next().unwrap_or_default());
         // pip sets aside what it removes under a name that starts with ~.
         if !name.starts_with('~') {
-            all.push(Info { name, version: parts.next().and_then(|version| version.parse().ok()), path });
+            all.push(Info {
+                name,
+                version: parts.next().and_then(|version| version.parse().ok()),
+                path,
+            });
         }
     }
     all
@@ -58,7 +74,9 @@ impl Info {
     }
 
     pub fn is_changed_by(&self, changes: &[PackageChange]) -> bool {
-        changes.iter().any(|change| !change.by_conda && change.name == self.name)
+        changes
+            .iter()
+            .any(|change| !change.by_conda && change.name == self.name)
     }
 
     /// Its files, each with its recorded hash. That is empty where none was recorded.
@@ -90,18 +108,26 @@ pub(super) fn modified(path: &Path) -> Option<SystemTime> {
 /// A file's hash as a RECORD file has it.
 pub(super) fn record_hash(content: impl io::Read) -> io::Result<String> {
     let (_, sum) = digest(content, io::sink())?;
-    Ok(format!("sha256={}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sum)))
+    Ok(format!(
+        "sha256={}",
+        base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sum)
+    ))
 }
 
 pub(super) fn has_hash(path: &Path, recorded: &str) -> bool {
-    files::open(path).and_then(record_hash).is_ok_and(|found| found == recorded)
+    files::open(path)
+        .and_then(record_hash)
+        .is_ok_and(|found| found == recorded)
 }
 
 /// Every file that the installed packages of these names have in the environment, with what Python has compiled
 /// from them.
 pub(super) fn files_of(environment: &Environment, changes: &[PackageChange]) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
-    for info in infos(environment).iter().filter(|info| info.is_changed_by(changes)) {
+    for info in infos(environment)
+        .iter()
+        .filter(|info| info.is_changed_by(changes))
+    {
         paths.extend(info.files().into_keys());
     }
     for change in changes {
@@ -115,9 +141,16 @@ pub(super) fn files_of(environment: &Environment, changes: &[PackageChange]) -> 
 /// What `setup.py develop` has left of these packages. An uninstall may take that along.
 pub(super) fn egg_links(environment: &Environment, changes: &[PackageChange]) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    for path in environment.own_sites().into_iter().flat_map(|site| children(site)) {
+    for path in environment
+        .own_sites()
+        .into_iter()
+        .flat_map(|site| children(site))
+    {
         let name = name_of(&path).strip_suffix(".egg-link").map(normalise);
-        if changes.iter().any(|change| Some(&change.name) == name.as_ref()) {
+        if changes
+            .iter()
+            .any(|change| Some(&change.name) == name.as_ref())
+        {
             paths.extend([path.with_file_name("easy-install.pth"), path]);
         }
     }
@@ -126,11 +159,22 @@ pub(super) fn egg_links(environment: &Environment, changes: &[PackageChange]) ->
 }
 
 /// The file `conda-meta/NAME-VERSION-BUILD.json` of one of conda's packages, and that version.
-pub(super) fn conda_record(environment: &Environment, change: &PackageChange) -> Option<(PathBuf, String)> {
-    let records = if change.by_conda { children(&environment.root.join("conda-meta")) } else { Vec::new() };
+pub(super) fn conda_record(
+    environment: &Environment,
+    change: &PackageChange,
+) -> Option<(PathBuf, String)> {
+    let records = if change.by_conda {
+        children(&environment.root.join("conda-meta"))
+    } else {
+        Vec::new()
+    };
     records.into_iter().find_map(|path| {
         let file = name_of(&path).into_owned();
-        let (name, version) = file.strip_suffix(".json")?.rsplit_once('-')?.0.rsplit_once('-')?;
+        let (name, version) = file
+            .strip_suffix(".json")?
+            .rsplit_once('-')?
+            .0
+            .rsplit_once('-')?;
         (name == change.name).then(|| (path, version.to_owned()))
     })
 }
@@ -140,21 +184,38 @@ pub(super) fn conda_list(record: &Path, key: &str) -> Vec<String> {
     let document: serde_json::Value =
         serde_json::from_slice(&std::fs::read(record).unwrap_or_default()).unwrap_or_default();
     let listed = document[key].as_array().into_iter().flatten();
-    listed.filter_map(|item| item.as_str()).map(str::to_owned).collect()
+    listed
+        .filter_map(|item| item.as_str())
+        .map(str::to_owned)
+        .collect()
 }
 
 fn conda_files(environment: &Environment, change: &PackageChange) -> Vec<PathBuf> {
-    let Some((record, _)) = conda_record(environment, change) else { return Vec::new() };
-    let listed = conda_list(&record, "files").into_iter().filter(|path| files::stays_inside(path));
-    listed.map(|path| environment.root.join(path)).chain([record]).collect()
+    let Some((record, _)) = conda_record(environment, change) else {
+        return Vec::new();
+    };
+    let listed = conda_list(&record, "files")
+        .into_iter()
+        .filter(|path| files::stays_inside(path));
+    listed
+        .map(|path| environment.root.join(path))
+        .chain([record])
+        .collect()
 }
 
 pub(super) fn add_compiled(paths: &mut BTreeSet<PathBuf>) {
-    let sources = paths.iter().filter(|path| path.extension().is_some_and(|suffix| suffix == "py"));
-    let folders: BTreeSet<_> = sources.filter_map(|path| path.parent().map(Path::to_owned)).collect();
+    let sources = paths
+        .iter()
+        .filter(|path| path.extension().is_some_and(|suffix| suffix == "py"));
+    let folders: BTreeSet<_> = sources
+        .filter_map(|path| path.parent().map(Path::to_owned))
+        .collect();
     for folder in folders {
         for compiled in children(&folder.join("__pycache__")) {
-            let source = format!("{}.py", name_of(&compiled).split('.').next().unwrap_or_default());
+            let source = format!(
+                "{}.py",
+                name_of(&compiled).split('.').next().unwrap_or_default()
+            );
             if paths.contains(&folder.join(source)) {
                 paths.insert(compiled);
             }
@@ -171,8 +232,9 @@ pub(super) struct Shared {
 }
 
 pub(super) fn shared_files(environment: &Environment, changes: &[PackageChange]) -> Vec<Shared> {
-    let (going, staying): (Vec<_>, Vec<_>) =
-        infos(environment).into_iter().partition(|info| info.is_changed_by(changes));
+    let (going, staying): (Vec<_>, Vec<_>) = infos(environment)
+        .into_iter()
+        .partition(|info| info.is_changed_by(changes));
     let mut claims = BTreeMap::new();
     for info in &going {
         claims.extend(info.files().into_keys().map(|path| (path, &info.name)));
@@ -181,7 +243,11 @@ pub(super) fn shared_files(environment: &Environment, changes: &[PackageChange])
     for info in staying.iter().filter(|_| !claims.is_empty()) {
         for (path, hash) in info.files() {
             if let Some(other) = claims.get(&path).filter(|_| is_there(&path)) {
-                shared.push(Shared { path, owner: (info.name.clone(), hash), other: (*other).clone() });
+                shared.push(Shared {
+                    path,
+                    owner: (info.name.clone(), hash),
+                    other: (*other).clone(),
+                });
             }
         }
     }
@@ -193,15 +259,26 @@ pub(super) fn overwritten_by_removals(
     environment: &Environment,
     changes: &[PackageChange],
 ) -> BTreeMap<String, String> {
-    let is_removed = |name: &str| changes.iter().any(|change| change.name == name && change.to.is_none());
+    let is_removed = |name: &str| {
+        changes
+            .iter()
+            .any(|change| change.name == name && change.to.is_none())
+    };
     let mut found = BTreeMap::new();
     if changes.iter().all(|change| change.to.is_some()) {
         return found;
     }
-    for Shared { path, owner: (owner, hash), other } in shared_files(environment, changes) {
+    for Shared {
+        path,
+        owner: (owner, hash),
+        other,
+    } in shared_files(environment, changes)
+    {
         // Many of NVIDIA's wheels have the same empty nvidia/__init__.py, which is simply kept.
         let is_its_own = || {
-            is_compiled(&path) || path.metadata().is_ok_and(|own| own.len() == 0) || has_hash(&path, &hash)
+            is_compiled(&path)
+                || path.metadata().is_ok_and(|own| own.len() == 0)
+                || has_hash(&path, &hash)
         };
         if is_removed(&other) && !found.contains_key(&owner) && !is_its_own() {
             found.insert(owner, other);
@@ -223,24 +300,36 @@ pub(super) fn asked_for_by_name(environment: &Environment) -> HashSet<String> {
             names.insert(info.name);
         }
     }
-    let listed = files::read_text(&environment.root.with_file_name("requirements.txt")).unwrap_or_default();
+    let listed =
+        files::read_text(&environment.root.with_file_name("requirements.txt")).unwrap_or_default();
     names.extend(listed.lines().map(|line| normalise(name_in(line))));
     names
 }
 
 /// Where a wheel's files will lie, each with its stamp. An installer rewrites scripts, so they have none.
-pub(super) fn targets_of(environment: &Environment, wheel: &Path) -> Result<Vec<(PathBuf, Option<Stamp>)>> {
+pub(super) fn targets_of(
+    environment: &Environment,
+    wheel: &Path,
+) -> Result<Vec<(PathBuf, Option<Stamp>)>> {
     let wheel = Wheel::at(wheel)?;
     let mut prefixes = BTreeSet::from([environment.root.as_path()]);
     // The user's own site-packages is PREFIX/lib/python3.11/site-packages, or on Windows PREFIX/site-packages.
-    for site in environment.own_sites().into_iter().filter(|site| !site.starts_with(&environment.root)) {
+    for site in environment
+        .own_sites()
+        .into_iter()
+        .filter(|site| !site.starts_with(&environment.root))
+    {
         prefixes.extend(site.ancestors().nth(if cfg!(windows) { 1 } else { 3 }));
     }
-    let scripts: Vec<_> =
-        prefixes.iter().map(|prefix| prefix.join(if cfg!(windows) { "Scripts" } else { "bin" })).collect();
+    let scripts: Vec<_> = prefixes
+        .iter()
+        .map(|prefix| prefix.join(if cfg!(windows) { "Scripts" } else { "bin" }))
+        .collect();
     let mut targets = Vec::new();
-    for member in
-        wheel.members.iter().filter(|member| !member.path.ends_with('/') && files::stays_inside(&member.path))
+    for member in wheel
+        .members
+        .iter()
+        .filter(|member| !member.path.ends_with('/') && files::stays_inside(&member.path))
     {
         let stamp = Some(Stamp(member.len, member.crc));
         let (scheme, path) = match member.path.splitn(3, '/').collect::<Vec<_>>()[..] {
@@ -252,13 +341,20 @@ pub(super) fn targets_of(environment: &Environment, wheel: &Path) -> Result<Vec<
             "data" => targets.extend(prefixes.iter().map(|prefix| (prefix.join(path), stamp))),
             // Headers go to a folder of the package's own.
             "headers" => {}
-            _ => targets.extend(environment.own_sites().into_iter().map(|site| (site.join(path), stamp))),
+            _ => targets.extend(
+                environment
+                    .own_sites()
+                    .into_iter()
+                    .map(|site| (site.join(path), stamp)),
+            ),
         }
     }
-    let entry_points = ini::Ini::load_from_str_noescape(&wheel.info("entry_points.txt")?.unwrap_or_default())
-        .unwrap_or_default();
-    for section in
-        ["console_scripts", "gui_scripts"].into_iter().filter_map(|name| entry_points.section(Some(name)))
+    let entry_points =
+        ini::Ini::load_from_str_noescape(&wheel.info("entry_points.txt")?.unwrap_or_default())
+            .unwrap_or_default();
+    for section in ["console_scripts", "gui_scripts"]
+        .into_iter()
+        .filter_map(|name| entry_points.section(Some(name)))
     {
         for (name, _) in section.iter().filter(|(name, _)| files::stays_inside(name)) {
             let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
@@ -277,15 +373,24 @@ impl Snapshot {
         let mut paths = files_of(environment, changes);
         paths.retain(|path| !is_compiled(path));
         let state = |path: &Path| {
-            path.symlink_metadata().ok().and_then(|own| Some((own.len(), own.modified().ok()?)))
+            path.symlink_metadata()
+                .ok()
+                .and_then(|own| Some((own.len(), own.modified().ok()?)))
         };
-        let mut all: BTreeMap<_, _> = paths.into_iter().map(|path| (path.clone(), state(&path))).collect();
+        let mut all: BTreeMap<_, _> = paths
+            .into_iter()
+            .map(|path| (path.clone(), state(&path)))
+            .collect();
         all.extend(infos(environment).into_iter().map(|info| (info.path, None)));
         Self(all)
     }
 
     /// A path that has come, gone or changed since.
     pub fn first_difference(&self, now: &Self) -> Option<PathBuf> {
-        self.0.keys().chain(now.0.keys()).find(|path| self.0.get(*path) != now.0.get(*path)).cloned()
+        self.0
+            .keys()
+            .chain(now.0.keys())
+            .find(|path| self.0.get(*path) != now.0.get(*path))
+            .cloned()
     }
 }

@@ -43,32 +43,44 @@ impl<'a> Demands<'a> {
         for &place in &judge.reported {
             let (subject, package) = (&judge.subjects[place], judge.subjects[place].package);
             let is_lost = |owner: &&Package| {
-                owner.unreadable.iter().any(|file| matches!(file.damage, Damage::Corrupt | Damage::Missing))
+                owner
+                    .unreadable
+                    .iter()
+                    .any(|file| matches!(file.damage, Damage::Corrupt | Damage::Missing))
             };
-            for damaged in subject.neighbours().into_iter().chain([package]).filter(is_lost) {
+            for damaged in subject
+                .neighbours()
+                .into_iter()
+                .chain([package])
+                .filter(is_lost)
+            {
                 demands.reinstall(&damaged.name, "a file of it is damaged or gone");
             }
             if let Some(twin) = overwritten_twin(installation, package) {
                 demands.reinstall(&twin.name, &format!("{} has overwritten it", package.name));
             } else if subject.is_cpu_twin() {
-                demands
-                    .roots
-                    .extend(known::package(&package.name).and_then(|known| known.gpu_requirement.clone()));
+                demands.roots.extend(
+                    known::package(&package.name).and_then(|known| known.gpu_requirement.clone()),
+                );
             }
-            for obstacle in
-                judge.obstacles[place].iter().filter(|obstacle| obstacle.weight != Weight::Optional)
+            for obstacle in judge.obstacles[place]
+                .iter()
+                .filter(|obstacle| obstacle.weight != Weight::Optional)
             {
                 match &obstacle.kind {
                     Kind::Loader { faults, blame, .. } => {
                         demands.add_blame(judge, package, faults, blame, machines)
                     }
                     Kind::Partner { name, .. } => {
-                        demands
-                            .needs
-                            .extend(package.release().map(|release| (package, format!("{name}=={release}"))));
-                        demands
-                            .reasons
-                            .insert(normalise(&package.name), format!("it must have the release of {name}"));
+                        demands.needs.extend(
+                            package
+                                .release()
+                                .map(|release| (package, format!("{name}=={release}"))),
+                        );
+                        demands.reasons.insert(
+                            normalise(&package.name),
+                            format!("it must have the release of {name}"),
+                        );
                     }
                     Kind::HostFails(_) | Kind::OldCudnn { .. } => {}
                 }
@@ -118,17 +130,27 @@ impl<'a> Demands<'a> {
                     };
                     self.needs.push((
                         package,
-                        format!("{wheel}{}", bounds_for(installation, package, wheel, row.bounds, machines)),
+                        format!(
+                            "{wheel}{}",
+                            bounds_for(installation, package, wheel, row.bounds, machines)
+                        ),
                     ));
-                    self.reasons.insert(wheel.to_owned(), format!("{} needs its library", package.name));
+                    self.reasons.insert(
+                        wheel.to_owned(),
+                        format!("{} needs its library", package.name),
+                    );
                 }
             }
             Blame::Version(name) => {
-                let Some(owner) = installation.named(name) else { return };
+                let Some(owner) = installation.named(name) else {
+                    return;
+                };
                 match installation.broken_pin_on(owner) {
                     Some(pin) => {
-                        self.reasons
-                            .insert(normalise(name), format!("{} asks for {}", pin.by.name, pin.bounds));
+                        self.reasons.insert(
+                            normalise(name),
+                            format!("{} asks for {}", pin.by.name, pin.bounds),
+                        );
                         self.needs.push((package, format!("{name}{}", pin.bounds)));
                     }
                     None => {
@@ -144,7 +166,10 @@ impl<'a> Demands<'a> {
                 package,
                 format!(
                     "{name}{}",
-                    package.wanted_host(name).map(|bounds| bounds.to_string()).unwrap_or_default()
+                    package
+                        .wanted_host(name)
+                        .map(|bounds| bounds.to_string())
+                        .unwrap_or_default()
                 ),
             )),
             Blame::OtherHost(_) | Blame::OtherCuda => {
@@ -153,12 +178,19 @@ impl<'a> Demands<'a> {
                 } else {
                     package.host_name()
                 };
-                let Some(host) = name.and_then(|name| installation.package(&known::canonical(name))) else {
+                let Some(host) =
+                    name.and_then(|name| installation.package(&known::canonical(name)))
+                else {
                     return;
                 };
-                self.reasons
-                    .insert(normalise(&package.name), format!("it is not built for {}", host.title()));
-                let is_other = |wanted: &_| host.release().is_some_and(|release| !within(wanted, &release));
+                self.reasons.insert(
+                    normalise(&package.name),
+                    format!("it is not built for {}", host.title()),
+                );
+                let is_other = |wanted: &_| {
+                    host.release()
+                        .is_some_and(|release| !within(wanted, &release))
+                };
                 // Where it is known which host it wants, either of the two may move.
                 match package.wanted_host(&host.name).filter(is_other) {
                     Some(wanted) => self.needs.push((package, format!("{}{wanted}", host.name))),
@@ -180,36 +212,53 @@ impl<'a> Demands<'a> {
             installation.installer_of(package).is_conda()
                 && !keep.iter().any(|kept| package.is(&known::canonical(kept)))
         };
-        let mut install =
-            CondaInstall { channels: vec!["conda-forge".to_owned()], ..CondaInstall::default() };
+        let mut install = CondaInstall {
+            channels: vec!["conda-forge".to_owned()],
+            ..CondaInstall::default()
+        };
         let damaged = installation
             .packages
             .iter()
             .filter(|package| self.reinstalls.contains(&normalise(&package.name)));
         for package in damaged.filter(is_conda_s) {
-            let name = known::publishing(&package.name).conda_names.first().unwrap_or(&package.name);
+            let name = known::publishing(&package.name)
+                .conda_names
+                .first()
+                .unwrap_or(&package.name);
             install.specs.extend(
-                package
-                    .version
-                    .iter()
-                    .map(|version| format!("{name}={}", version.split('+').next().unwrap_or(version))),
+                package.version.iter().map(|version| {
+                    format!("{name}={}", version.split('+').next().unwrap_or(version))
+                }),
             );
         }
         if !install.specs.is_empty() {
             return Some((
-                CondaInstall { reinstall: true, ..install },
+                CondaInstall {
+                    reinstall: true,
+                    ..install
+                },
                 "a file is damaged or gone".to_owned(),
             ));
         }
         for &place in &judge.reported {
-            let Some(package) = Some(judge.subjects[place].package).filter(is_conda_s) else { continue };
-            for obstacle in judge.obstacles[place].iter().filter(|obstacle| obstacle.weight == Weight::Fatal)
+            let Some(package) = Some(judge.subjects[place].package).filter(is_conda_s) else {
+                continue;
+            };
+            for obstacle in judge.obstacles[place]
+                .iter()
+                .filter(|obstacle| obstacle.weight == Weight::Fatal)
             {
-                if let Kind::Loader { faults, blame: Blame::Absent { .. }, .. } = &obstacle.kind {
+                if let Kind::Loader {
+                    faults,
+                    blame: Blame::Absent { .. },
+                    ..
+                } = &obstacle.kind
+                {
                     for row in missing_libraries(package, faults) {
-                        install
-                            .specs
-                            .extend([row.conda.to_owned(), format!("cuda-version={}", row.cuda.major)]);
+                        install.specs.extend([
+                            row.conda.to_owned(),
+                            format!("cuda-version={}", row.cuda.major),
+                        ]);
                     }
                 }
             }
@@ -217,14 +266,21 @@ impl<'a> Demands<'a> {
                 return Some((install, format!("{} needs it", package.name)));
             }
             // The catalog knows conda's builds of a family.
-            if judge.verdict_of(place, machines).is_some_and(Verdict::is_no)
+            if judge
+                .verdict_of(place, machines)
+                .is_some_and(Verdict::is_no)
                 && let Some(family) = Family::of(&package.name)
             {
-                let members = family.members.iter().filter(|name| installation.package(name).is_some());
-                let wanted =
-                    members.map(|name| (name.to_string(), pep440_rs::VersionSpecifiers::empty())).collect();
-                let choice =
-                    Chooser::new(family, wanted, installation, machines, &nothing_else).ok()?.pick()?;
+                let members = family
+                    .members
+                    .iter()
+                    .filter(|name| installation.package(name).is_some());
+                let wanted = members
+                    .map(|name| (name.to_string(), pep440_rs::VersionSpecifiers::empty()))
+                    .collect();
+                let choice = Chooser::new(family, wanted, installation, machines, &nothing_else)
+                    .ok()?
+                    .pick()?;
                 return Some((
                     choice.conda.filter(|own| own.create.is_none())?,
                     format!("{} does not run", package.title()),
@@ -235,21 +291,35 @@ impl<'a> Demands<'a> {
     }
 
     pub fn roots(&self) -> Result<Vec<Requirement>> {
-        self.roots.iter().map(|text| requirement::parse(text)).collect()
+        self.roots
+            .iter()
+            .map(|text| requirement::parse(text))
+            .collect()
     }
 
     pub fn impose_on(&self, solver: &Solver) -> Result<()> {
         for (package, need) in &self.needs {
             if let Some(version) = package.parsed_version() {
-                solver.require(&normalise(&package.name), &version, requirement::parse(need)?);
+                solver.require(
+                    &normalise(&package.name),
+                    &version,
+                    requirement::parse(need)?,
+                );
             }
         }
         for &(package, with_older) in &self.bans {
             let (name, Some(version)) = (normalise(&package.name), package.parsed_version()) else {
                 continue;
             };
-            let versions = if with_older { Ranges::lower_than(version) } else { Ranges::singleton(version) };
-            let reason = self.reasons.get(&name).map_or("it does not load", String::as_str);
+            let versions = if with_older {
+                Ranges::lower_than(version)
+            } else {
+                Ranges::singleton(version)
+            };
+            let reason = self
+                .reasons
+                .get(&name)
+                .map_or("it does not load", String::as_str);
             solver.ban(
                 &name,
                 versions,

@@ -20,13 +20,23 @@ use crate::sources::index::settings::Policy;
 use crate::{Fix, Verdict, files};
 
 fn pins(changes: &[PackageChange]) -> Vec<String> {
-    changes.iter().filter_map(|change| Some(format!("{}=={}", change.name, change.to.as_ref()?))).collect()
+    changes
+        .iter()
+        .filter_map(|change| Some(format!("{}=={}", change.name, change.to.as_ref()?)))
+        .collect()
 }
 
 /// A Python that the system's package manager owns is left alone, and the plan becomes a step for the user.
-pub(super) fn object_if_managed(repair: &mut Repair, environment: &Environment, before: &Installation) {
+pub(super) fn object_if_managed(
+    repair: &mut Repair,
+    environment: &Environment,
+    before: &Installation,
+) {
     let root = &environment.root;
-    let is_marked = |python| root.join(format!("lib/python{python}/EXTERNALLY-MANAGED")).exists();
+    let is_marked = |python| {
+        root.join(format!("lib/python{python}/EXTERNALLY-MANAGED"))
+            .exists()
+    };
     if repair.changes.is_empty()
         || root.join("pyvenv.cfg").exists()
         || !environment.python.is_some_and(is_marked)
@@ -36,22 +46,36 @@ pub(super) fn object_if_managed(repair: &mut Repair, environment: &Environment, 
     let mut pip = vec![".venv/bin/pip".to_owned(), "install".to_owned()];
     let changes = std::mem::take(&mut repair.changes);
     pip.extend(pins(&changes));
-    let is_one_index = changes.iter().all(|change| change.to.is_none() || change.index.is_some());
-    let indexes: std::collections::BTreeSet<_> =
-        changes.into_iter().filter_map(|change| change.index).collect();
+    let is_one_index = changes
+        .iter()
+        .all(|change| change.to.is_none() || change.index.is_some());
+    let indexes: std::collections::BTreeSet<_> = changes
+        .into_iter()
+        .filter_map(|change| change.index)
+        .collect();
     for (place, index) in indexes.into_iter().enumerate() {
-        let kind = if place == 0 && is_one_index { IndexKind::IndexUrl } else { IndexKind::ExtraIndexUrl };
+        let kind = if place == 0 && is_one_index {
+            IndexKind::IndexUrl
+        } else {
+            IndexKind::ExtraIndexUrl
+        };
         pip.extend([kind.option().to_owned(), index]);
     }
-    let python = environment.program().map_or("python3".to_owned(), |path| path.display().to_string());
-    let venv =
-        Command::Run(vec![python]).with("-m").with("venv").with("--system-site-packages").with(".venv");
+    let python = environment
+        .program()
+        .map_or("python3".to_owned(), |path| path.display().to_string());
+    let venv = Command::Run(vec![python])
+        .with("-m")
+        .with("venv")
+        .with("--system-site-packages")
+        .with(".venv");
     let command = Speller::of(before).spell(&Command::Then(vec![venv, Command::Run(pip)]));
     repair.verdict = Some(Verdict::Fails);
     repair.is_refused = true;
-    repair
-        .obstacles
-        .push(format!("The Python in {} is managed by the system, so it is not touched.", root.display()));
+    repair.obstacles.push(format!(
+        "The Python in {} is managed by the system, so it is not touched.",
+        root.display()
+    ));
     repair.steps.push(Fix::new(
         Action::InstallElsewhere,
         "Make the changes in a virtual environment",
@@ -84,7 +108,10 @@ impl Tool {
     ) -> Result<Self> {
         let speller = Speller::of(installation);
         if speller.interpreter.program.is_none() {
-            return Err(Error::new(format!("{}: it has no Python to install with", installation.name)));
+            return Err(Error::new(format!(
+                "{}: it has no Python to install with",
+                installation.name
+            )));
         }
         let pip = installation.package("pip");
         let has_uv = files::programs("uv").next().is_some();
@@ -93,7 +120,10 @@ impl Tool {
         if !uses_uv && pip.is_none() {
             let found = files::programs("pip").chain(files::programs("pip3")).next();
             let none = || {
-                Error::new(format!("{}: it has no pip, and neither uv nor pip is on PATH", installation.name))
+                Error::new(format!(
+                    "{}: it has no pip, and neither uv nor pip is on PATH",
+                    installation.name
+                ))
             };
             foreign_pip = Some(found.ok_or_else(none)?.into());
         }
@@ -104,21 +134,34 @@ impl Tool {
                 "the installer's setting `{setting}` would put the packages outside {}",
                 installation.name
             );
-            return Err(Error::new(message)
-                .with_hint(format!("take it out of the installer's settings file, or clear {variable}")));
+            return Err(Error::new(message).with_hint(format!(
+                "take it out of the installer's settings file, or clear {variable}"
+            )));
         }
         Ok(Self {
-            speller: speller.using(if uses_uv { Installer::Uv } else { Installer::Pip }),
+            speller: speller.using(if uses_uv {
+                Installer::Uv
+            } else {
+                Installer::Pip
+            }),
             foreign_pip,
-            settings_folder: environment.root.parent().filter(|_| !is_in_a_project).map(Path::to_owned),
+            settings_folder: environment
+                .root
+                .parent()
+                .filter(|_| !is_in_a_project)
+                .map(Path::to_owned),
             requires_hashes: policy.requires_hashes,
             has_dry_run: uses_uv
-                || pip.and_then(|pip| pip.release()).is_none_or(|pip| pip.release() >= &[22, 2][..]),
+                || pip
+                    .and_then(|pip| pip.release())
+                    .is_none_or(|pip| pip.release() >= &[22, 2][..]),
         })
     }
 
     pub fn uninstall(&self, names: &[String], lock: Option<&File>) -> Result<()> {
-        let Some((first, rest)) = names.split_first() else { return Ok(()) };
+        let Some((first, rest)) = names.split_first() else {
+            return Ok(());
+        };
         self.run(&Command::Uninstall(first.clone()), rest, None, lock)
     }
 
@@ -148,11 +191,16 @@ impl Tool {
         }
         let mut lines = String::new();
         for (change, path) in wheels {
-            lines += &format!("{}==={}", change.name, change.to.as_deref().unwrap_or_default());
+            lines += &format!(
+                "{}==={}",
+                change.name,
+                change.to.as_deref().unwrap_or_default()
+            );
             // uv also looks at the links in its settings, and the hash keeps it to this file.
             if self.requires_hashes || self.speller.installer == Installer::Uv {
-                let hash =
-                    files::open(path).and_then(|file| hashes::of("sha256", file)).about(path.display())?;
+                let hash = files::open(path)
+                    .and_then(|file| hashes::of("sha256", file))
+                    .about(path.display())?;
                 lines += &format!(" --hash=sha256:{hash}");
             }
             lines.push('\n');
@@ -161,7 +209,10 @@ impl Tool {
         std::fs::write(&list, lines).about(list.display())?;
         let install = Install {
             requirements: vec!["-r".to_owned(), list.display().to_string()],
-            replace: wheels.iter().map(|(change, _)| change.name.clone()).collect(),
+            replace: wheels
+                .iter()
+                .map(|(change, _)| change.name.clone())
+                .collect(),
             no_deps: true,
             no_index: true,
             // uv would keep a second copy of wheels that are about to be deleted.
@@ -193,7 +244,10 @@ impl Tool {
             None => {
                 // The project's files still hold the old pins, and the settings of `uv pip` and pip are not its own.
                 child
-                    .env("PIP_CONFIG_FILE", if cfg!(windows) { "nul" } else { "/dev/null" })
+                    .env(
+                        "PIP_CONFIG_FILE",
+                        if cfg!(windows) { "nul" } else { "/dev/null" },
+                    )
                     .env("UV_NO_CONFIG", "1");
                 for variable in [
                     "PIP_TARGET",
@@ -220,8 +274,9 @@ impl Tool {
 }
 
 fn program(words: &[OsString]) -> Result<std::process::Command> {
-    let (name, arguments) =
-        words.split_first().ok_or_else(|| Error::new("the environment has no Python to install with"))?;
+    let (name, arguments) = words
+        .split_first()
+        .ok_or_else(|| Error::new("the environment has no Python to install with"))?;
     let mut child = std::process::Command::new(name);
     child.args(arguments);
     Ok(child)
@@ -229,8 +284,14 @@ fn program(words: &[OsString]) -> Result<std::process::Command> {
 
 /// Runs a tool to its end. If it outlives this process, it keeps the lock through its standard input.
 pub(super) fn finish(child: &mut std::process::Command, lock: Option<&File>) -> Result<Output> {
-    let input = lock.and_then(|lock| lock.try_clone().ok()).map_or(Stdio::null(), Stdio::from);
-    child.env("NO_COLOR", "1").stdin(input).output().about(files::name_of(Path::new(child.get_program())))
+    let input = lock
+        .and_then(|lock| lock.try_clone().ok())
+        .map_or(Stdio::null(), Stdio::from);
+    child
+        .env("NO_COLOR", "1")
+        .stdin(input)
+        .output()
+        .about(files::name_of(Path::new(child.get_program())))
 }
 
 /// The last `count` lines of what a tool has complained about, as one line without secrets.
@@ -239,9 +300,12 @@ pub(super) fn complaint(output: &Output, count: usize) -> String {
     if text.trim().is_empty() {
         text = crate::decode::text(&output.stdout);
     }
-    let lines =
-        text.lines().map(|line| line.trim_matches(|c: char| c.is_whitespace() || "×╰├│─▶".contains(c)));
-    let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with("Using ")).collect();
+    let lines = text
+        .lines()
+        .map(|line| line.trim_matches(|c: char| c.is_whitespace() || "×╰├│─▶".contains(c)));
+    let lines: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with("Using "))
+        .collect();
     without_secrets(&lines[lines.len().saturating_sub(count)..].join(" "))
 }
 
@@ -251,8 +315,16 @@ fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<Str
         return Ok(crate::decode::text(&output.stdout));
     }
     let name = files::name_of(Path::new(child.get_program()));
-    let name = if name.starts_with("python") { "pip" } else { &name };
-    Err(Error::new(format!("{name} failed ({}): {}", output.status, complaint(&output, 5))))
+    let name = if name.starts_with("python") {
+        "pip"
+    } else {
+        &name
+    };
+    Err(Error::new(format!(
+        "{name} failed ({}): {}",
+        output.status,
+        complaint(&output, 5)
+    )))
 }
 
 /// Runs conda, and returns what it has printed.

@@ -94,7 +94,10 @@ pub(super) struct Intent<'a> {
 pub(super) fn lock(environment: &Environment) -> Result<File> {
     // A file that is there anyway leaves no trace. On Windows a lock would keep Python from reading it.
     let marks = ["pyvenv.cfg", "conda-meta/history"].map(|name| environment.root.join(name));
-    let Some(path) = marks.into_iter().chain(environment.program()).find(|path| cfg!(unix) && path.is_file())
+    let Some(path) = marks
+        .into_iter()
+        .chain(environment.program())
+        .find(|path| cfg!(unix) && path.is_file())
     else {
         let path = environment.root.join(".kernelfit/lock");
         return files::lock(&path).about(path.display());
@@ -149,46 +152,76 @@ fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
 /// The entries of site-packages, of the folder of scripts and of conda's records.
 fn listing(environment: &Environment) -> Vec<PathBuf> {
     let others = ["bin", "Scripts", "conda-meta"].map(|name| environment.root.join(name));
-    environment.own_sites().into_iter().chain(&others).flat_map(|folder| children(folder)).collect()
+    environment
+        .own_sites()
+        .into_iter()
+        .chain(&others)
+        .flat_map(|folder| children(folder))
+        .collect()
 }
 
 impl Journal {
     pub fn latest(environment: &Environment) -> Result<Option<Self>> {
-        let Some(folder) = journals::latest(&environment.root) else { return Ok(None) };
+        let Some(folder) = journals::latest(&environment.root) else {
+            return Ok(None);
+        };
         let path = folder.join(FILE);
         let document: serde_json::Value =
-            serde_json::from_slice(&fs::read(&path).about(path.display())?).about(path.display())?;
+            serde_json::from_slice(&fs::read(&path).about(path.display())?)
+                .about(path.display())?;
         Error::if_newer(path.display(), document["schema"].as_u64(), SCHEMA)?;
         let root = environment.root.clone();
         if document["schema"] == 1 {
             let (record, texts) = first_format::read(document).about(path.display())?;
-            return Ok(Some(Self { root, folder, record, texts }));
+            return Ok(Some(Self {
+                root,
+                folder,
+                record,
+                texts,
+            }));
         }
         let record: Record = serde_json::from_value(document).about(path.display())?;
         let mut texts = Vec::new();
         for place in 0..record.project.len() {
             let [before, after] = text_paths(&folder, place);
             let before = fs::read_to_string(&before).about(before.display())?;
-            let after =
-                if after.exists() { Some(fs::read_to_string(&after).about(after.display())?) } else { None };
+            let after = if after.exists() {
+                Some(fs::read_to_string(&after).about(after.display())?)
+            } else {
+                None
+            };
             texts.push(Texts { before, after });
         }
-        Ok(Some(Self { root, folder, record, texts }))
+        Ok(Some(Self {
+            root,
+            folder,
+            record,
+            texts,
+        }))
     }
 
     /// Keeps all that the fix is going to remove or overwrite.
     pub fn begin(environment: &Environment, intent: Intent) -> Result<Self> {
         sweep(environment)?;
         let root = environment.root.clone();
-        let number = journals::numbered(&root).last().map_or(1, |(last, _)| last + 1);
+        let number = journals::numbered(&root)
+            .last()
+            .map_or(1, |(last, _)| last + 1);
         let mut saved = contents::files_of(environment, intent.changes);
         saved.extend(contents::egg_links(environment, intent.changes));
-        let mut overwritten: BTreeSet<_> = intent.brought.iter().map(|(path, _)| path.clone()).collect();
+        let mut overwritten: BTreeSet<_> = intent
+            .brought
+            .iter()
+            .map(|(path, _)| path.clone())
+            .collect();
         contents::add_compiled(&mut overwritten);
         saved.extend(overwritten.into_iter().filter(|path| is_there(path)));
         let mut all = Vec::from_iter(saved.iter().cloned());
         let mut spares = BTreeMap::new();
-        for info in contents::infos(environment).iter().filter(|info| intent.dropped.contains(&info.name)) {
+        for info in contents::infos(environment)
+            .iter()
+            .filter(|info| intent.dropped.contains(&info.name))
+        {
             for path in info
                 .files()
                 .into_keys()
@@ -200,8 +233,9 @@ impl Journal {
         }
 
         let relative = |path: &PathBuf| path.strip_prefix(&root).unwrap_or(path).to_owned();
-        let from_root =
-            |edit: &Edit| pathdiff::diff_paths(&edit.path, &root).unwrap_or_else(|| edit.path.clone());
+        let from_root = |edit: &Edit| {
+            pathdiff::diff_paths(&edit.path, &root).unwrap_or_else(|| edit.path.clone())
+        };
         let record = Record {
             schema: SCHEMA,
             state: State::Unfinished,
@@ -211,17 +245,26 @@ impl Journal {
             changes: intent.changes.to_vec(),
             saved: all.iter().map(relative).collect(),
             spares,
-            brought: intent.brought.iter().map(|(path, stamp)| (relative(path), *stamp)).collect(),
+            brought: intent
+                .brought
+                .iter()
+                .map(|(path, stamp)| (relative(path), *stamp))
+                .collect(),
             entries: listing(environment).iter().map(relative).collect(),
             project: intent.edits.iter().map(from_root).collect(),
             retouches: intent.retouches,
         };
-        let texts = intent
-            .edits
-            .iter()
-            .map(|edit| Texts { before: edit.before.clone(), after: Some(edit.after.clone()) });
+        let texts = intent.edits.iter().map(|edit| Texts {
+            before: edit.before.clone(),
+            after: Some(edit.after.clone()),
+        });
         let folder = root.join(FOLDER).join(number.to_string());
-        let journal = Self { folder, root, record, texts: texts.collect() };
+        let journal = Self {
+            folder,
+            root,
+            record,
+            texts: texts.collect(),
+        };
         if let Err(error) = journal.keep_files().and_then(|()| journal.write()) {
             journal.discard()?;
             return Err(error);
@@ -237,7 +280,8 @@ impl Journal {
         fs::create_dir_all(self.folder.join("files")).about(self.folder.display())?;
         files::make_private(&self.folder).about(self.folder.display())?;
         for (place, path) in self.record.saved.iter().enumerate() {
-            link_or_copy(&self.root.join(path), &self.kept(place)).about(self.kept(place).display())?;
+            link_or_copy(&self.root.join(path), &self.kept(place))
+                .about(self.kept(place).display())?;
         }
         Ok(())
     }
@@ -245,14 +289,20 @@ impl Journal {
     fn write(&self) -> Result<()> {
         for (place, texts) in self.texts.iter().enumerate() {
             let paths = text_paths(&self.folder, place);
-            for (path, text) in paths.iter().zip([Some(&texts.before), texts.after.as_ref()]) {
+            for (path, text) in paths
+                .iter()
+                .zip([Some(&texts.before), texts.after.as_ref()])
+            {
                 if let Some(text) = text.filter(|_| !path.exists()) {
                     write_privately(path, text.as_bytes())?;
                 }
             }
         }
         let path = self.folder.join(FILE);
-        write_privately(&path, &serde_json::to_vec(&self.record).about(path.display())?)
+        write_privately(
+            &path,
+            &serde_json::to_vec(&self.record).about(path.display())?,
+        )
     }
 
     /// Removes the files that a wheel will overwrite, which the journal has kept. They may be linked into other
@@ -312,7 +362,12 @@ impl Journal {
 
     /// The project's files, each by its path from the environment.
     pub fn project_files(&self) -> Vec<(&PathBuf, &Texts)> {
-        self.record.project.iter().zip(&self.texts).filter(|_| self.record.has_written_the_project).collect()
+        self.record
+            .project
+            .iter()
+            .zip(&self.texts)
+            .filter(|_| self.record.has_written_the_project)
+            .collect()
     }
 
     /// When it was last written. Unless an undo was cut short, that is when the fix ended or stopped.
@@ -341,20 +396,28 @@ impl Journal {
 
     pub fn note_writing_the_project(&mut self) -> Result<()> {
         self.record.has_written_the_project = true;
-        if self.record.project.is_empty() { Ok(()) } else { self.write() }
+        if self.record.project.is_empty() {
+            Ok(())
+        } else {
+            self.write()
+        }
     }
 
     /// The METADATA of each release that an undo brings back.
     pub fn old_metadata(&self) -> Vec<String> {
         let saved = self.record.saved.iter().enumerate();
-        let own = saved
-            .filter(|(place, path)| path.ends_with("METADATA") && !self.record.spares.contains_key(place));
-        own.filter_map(|(place, _)| files::read_text(&self.kept(place)).ok()).collect()
+        let own = saved.filter(|(place, path)| {
+            path.ends_with("METADATA") && !self.record.spares.contains_key(place)
+        });
+        own.filter_map(|(place, _)| files::read_text(&self.kept(place)).ok())
+            .collect()
     }
 
     /// Whether this entry of site-packages or of conda's records was there before the fix.
     pub fn was_there(&self, path: &Path) -> bool {
-        self.record.entries.contains(path.strip_prefix(&self.root).unwrap_or(path))
+        self.record
+            .entries
+            .contains(path.strip_prefix(&self.root).unwrap_or(path))
     }
 
     /// The bytes that it keeps.

@@ -22,9 +22,14 @@ impl FixPlan<'_> {
     /// Fills the repair in.
     pub(super) fn choose(&mut self) -> Result<()> {
         let (before, request) = (&self.before, &self.request);
-        if let Some(name) = request.keep.iter().find(|name| before.package(&known::canonical(name)).is_none())
+        if let Some(name) = request
+            .keep
+            .iter()
+            .find(|name| before.package(&known::canonical(name)).is_none())
         {
-            return Err(Error::new(format!("--keep {name}: no such package is installed")));
+            return Err(Error::new(format!(
+                "--keep {name}: no such package is installed"
+            )));
         }
         let report = fixes::advise(std::slice::from_ref(before), self.machines);
         self.repair.verdict = Some(report.verdict);
@@ -33,8 +38,9 @@ impl FixPlan<'_> {
             None => report.verdict.runs(),
         };
         if has_nothing_to_do {
-            let project =
-                ProjectFiles::of(&self.environment, before, &self.options, self.machines).ok().flatten();
+            let project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)
+                .ok()
+                .flatten();
             let drifted = project.map(|project| project.drifted()).unwrap_or_default();
             if !drifted.is_empty() {
                 self.repair.notes.push(format!(
@@ -50,7 +56,11 @@ impl FixPlan<'_> {
         self.repair = repair;
 
         installer::object_if_managed(&mut self.repair, &self.environment, &self.before);
-        let moves_a_version = self.repair.changes.iter().any(|change| change.from != change.to);
+        let moves_a_version = self
+            .repair
+            .changes
+            .iter()
+            .any(|change| change.from != change.to);
         if moves_a_version && self.project.is_none() && is_named_by_poetry(&self.environment.root) {
             let obstacle = "Poetry manages this environment, and its next install would take the changes back. \
                             Run kernelfit in the folder of its project.";
@@ -59,7 +69,11 @@ impl FixPlan<'_> {
         if let Some(obstacle) = self.harm_to_conda() {
             self.repair.refuse(obstacle, report.verdict);
         }
-        self.repair.notes.extend(self.project.iter().flat_map(|project| project.notes(&self.repair.changes)));
+        self.repair.notes.extend(
+            self.project
+                .iter()
+                .flat_map(|project| project.notes(&self.repair.changes)),
+        );
         self.edit_the_project(Reach::Entries)
     }
 
@@ -77,33 +91,50 @@ impl FixPlan<'_> {
 
     /// Works out the project's files for the changes, and shows them in the repair.
     pub(super) fn edit_the_project(&mut self, reach: Reach) -> Result<()> {
-        let Some(project) = &self.project else { return Ok(()) };
+        let Some(project) = &self.project else {
+            return Ok(());
+        };
         let judge = Judge::new(&self.before);
-        let is_locked = |place: &usize| project.holds(&normalise(&self.before.packages[*place].name));
+        let is_locked =
+            |place: &usize| project.holds(&normalise(&self.before.packages[*place].name));
         // What was installed on the side is no reason to add anything to the project.
         let may_add = self.request.install.is_some() || judge.reported.iter().any(is_locked);
         self.method.edits = project.edits(&self.repair.changes, may_add, reach)?;
         self.repair.diff = project::diff(&self.method.edits);
-        let mut files: Vec<_> = self.method.edits.iter().map(|edit| edit.path.clone()).collect();
+        let mut files: Vec<_> = self
+            .method
+            .edits
+            .iter()
+            .map(|edit| edit.path.clone())
+            .collect();
         let is_made_here =
             |change: &PackageChange| !self.method.jobs.is_empty() && project.holds(&change.name);
         if self.repair.changes.iter().any(is_made_here) {
             files.extend(project.pyprojects().take(1));
         }
-        let moves_the_lock = |change: &PackageChange| change.from != change.to && project.holds(&change.name);
+        let moves_the_lock =
+            |change: &PackageChange| change.from != change.to && project.holds(&change.name);
         if !files.is_empty() || self.repair.changes.iter().any(moves_the_lock) {
             files.extend(project.project.lock_path());
         }
-        self.repair.files = files.iter().map(|path| path.display().to_string()).collect();
+        self.repair.files = files
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
         Ok(())
     }
 
     fn choose_changes(&self, repair: &mut Repair, report: &Report) -> Result<Method> {
         let (before, request) = (&self.before, &self.request);
         let judge = Judge::new(before);
-        let lacks_a_driver =
-            |machine: &Machine| machine.gpus.iter().any(|gpu| !machine.has_working_driver(gpu));
-        if self.machines.iter().any(lacks_a_driver) || judge.reported.is_empty() && request.install.is_none()
+        let lacks_a_driver = |machine: &Machine| {
+            machine
+                .gpus
+                .iter()
+                .any(|gpu| !machine.has_working_driver(gpu))
+        };
+        if self.machines.iter().any(lacks_a_driver)
+            || judge.reported.is_empty() && request.install.is_none()
         {
             leave_to_the_user(repair, report, |_| true);
             return Ok(Method::default());
@@ -114,18 +145,26 @@ impl FixPlan<'_> {
             machine.set_driver(None);
         }
         if judge.verdict(&updated).runs() && request.install.is_none() {
-            let note = "One update of the NVIDIA driver would do instead, with no change to any package.";
+            let note =
+                "One update of the NVIDIA driver would do instead, with no change to any package.";
             repair.notes.push(note.into());
         }
         let planner = Planner::new(self, Demands::of(&judge, self.machines));
-        if let Some((install, reason)) = planner.demands.for_conda(&judge, self.machines, &request.keep) {
+        if let Some((install, reason)) =
+            planner
+                .demands
+                .for_conda(&judge, self.machines, &request.keep)
+        {
             if request.only_reads {
                 return Ok(Method::default());
             }
             repair.changes = conda::changes(before, &install, &reason)?;
             if !repair.changes.is_empty() {
                 repair.verdict = Some(Verdict::Runs);
-                return Ok(Method { conda: Some(install), ..Method::default() });
+                return Ok(Method {
+                    conda: Some(install),
+                    ..Method::default()
+                });
             }
         }
 
@@ -134,37 +173,57 @@ impl FixPlan<'_> {
             Ok(draft) => draft,
             Err(failure) => return self.without_a_draft(repair, report, &planner, failure),
         };
-        let moved: HashSet<_> = draft.changes.iter().map(|change| change.name.clone()).collect();
+        let moved: HashSet<_> = draft
+            .changes
+            .iter()
+            .map(|change| change.name.clone())
+            .collect();
         let mut casualties = Vec::new();
         for (package, host) in &unpinned {
             let leaves_its_minor = |change: &PackageChange| {
-                let new = change
-                    .new_version()
-                    .map(|version| version.release().iter().take(2).copied().collect::<Vec<_>>());
-                let old = host.release().map(|version| version.release().iter().take(2).copied().collect());
+                let new = change.new_version().map(|version| {
+                    version
+                        .release()
+                        .iter()
+                        .take(2)
+                        .copied()
+                        .collect::<Vec<_>>()
+                });
+                let old = host
+                    .release()
+                    .map(|version| version.release().iter().take(2).copied().collect());
                 change.name == normalise(&host.name) && new != old
             };
-            if draft.changes.iter().any(leaves_its_minor) && !moved.contains(&normalise(&package.name)) {
+            if draft.changes.iter().any(leaves_its_minor)
+                && !moved.contains(&normalise(&package.name))
+            {
                 let (title, host) = (package.title(), host.title());
-                repair
-                    .obstacles
-                    .push(format!("{title} is compiled against {host}, and has to be built again."));
+                repair.obstacles.push(format!(
+                    "{title} is compiled against {host}, and has to be built again."
+                ));
                 casualties.push(package.name.clone());
             }
         }
         repair.changes = draft.changes;
         repair.notes.extend(draft.notes);
-        repair.verdict = Some(if casualties.is_empty() { draft.verdict } else { Verdict::Fails });
+        repair.verdict = Some(if casualties.is_empty() {
+            draft.verdict
+        } else {
+            Verdict::Fails
+        });
         if repair.changes.is_empty() {
             repair.verdict = Some(report.verdict);
             leave_to_the_user(repair, report, |_| true);
         } else if planner.demands.needs_the_user {
             repair.verdict = Some(Verdict::Fails);
-            repair
-                .obstacles
-                .push("Something will be left that no installer can do. It is shown afterwards.".into());
+            repair.obstacles.push(
+                "Something will be left that no installer can do. It is shown afterwards.".into(),
+            );
         }
-        Ok(Method { casualties, ..Method::default() })
+        Ok(Method {
+            casualties,
+            ..Method::default()
+        })
     }
 
     /// Tries the gentlest limits first, where every bound holds and every extension stays alive. Then the project's
@@ -176,9 +235,17 @@ impl FixPlan<'_> {
         unpinned: &[(&Package, &Package)],
         notes: &mut Vec<String>,
     ) -> Result<Result<Draft, NoDraft>> {
-        let bounds = self.project.as_ref().map(ProjectFiles::editable_bounds).unwrap_or_default();
+        let bounds = self
+            .project
+            .as_ref()
+            .map(ProjectFiles::editable_bounds)
+            .unwrap_or_default();
         let extras = self.extras_in_use();
-        let mut limits = Limits { bounds: &bounds, extras: &extras, extensions: unpinned };
+        let mut limits = Limits {
+            bounds: &bounds,
+            extras: &extras,
+            extensions: unpinned,
+        };
         let mut outcome = planner.installable(&limits, notes)?;
         if outcome.is_err() && !bounds.is_empty() {
             limits.bounds = &[];
@@ -205,10 +272,19 @@ impl FixPlan<'_> {
     /// Requirements such as `user[gpu]`, for the installed extras. A project says which it asks for. Elsewhere an
     /// extra counts if all of it is installed and it bounds a package with GPU code.
     fn extras_in_use(&self) -> Vec<Requirement> {
-        let asked =
-            self.project.as_ref().filter(|project| project.project.tool.is_some()).map(ProjectFiles::extras);
-        let with_gpu_code = self.before.packages.iter().filter(|package| !package.libraries.is_empty());
-        let with_gpu_code: HashSet<_> = with_gpu_code.map(|package| normalise(&package.name)).collect();
+        let asked = self
+            .project
+            .as_ref()
+            .filter(|project| project.project.tool.is_some())
+            .map(ProjectFiles::extras);
+        let with_gpu_code = self
+            .before
+            .packages
+            .iter()
+            .filter(|package| !package.libraries.is_empty());
+        let with_gpu_code: HashSet<_> = with_gpu_code
+            .map(|package| normalise(&package.name))
+            .collect();
         let bounds_gpu_code = |need: &Requirement| {
             with_gpu_code.contains(need.name.as_ref()) && !requirement::bounds(need).is_empty()
         };
@@ -217,19 +293,18 @@ impl FixPlan<'_> {
             let name = normalise(&package.name);
             let is_in_question = match &asked {
                 Some(asked) => asked.iter().any(|(own, _)| *own == name),
-                None => package
-                    .requires
-                    .iter()
-                    .any(|need| need.is_optional() && with_gpu_code.contains(&normalise(need.name()))),
+                None => package.requires.iter().any(|need| {
+                    need.is_optional() && with_gpu_code.contains(&normalise(need.name()))
+                }),
             };
             if !is_in_question {
                 continue;
             }
             for (extra, needs) in self.before.met_extras(package) {
                 let counts = match &asked {
-                    Some(asked) => {
-                        asked.iter().any(|(own, other)| *own == name && normalise(other) == extra.as_ref())
-                    }
+                    Some(asked) => asked
+                        .iter()
+                        .any(|(own, other)| *own == name && normalise(other) == extra.as_ref()),
                     None => needs.iter().any(bounds_gpu_code),
                 };
                 if counts {
@@ -241,16 +316,25 @@ impl FixPlan<'_> {
     }
 
     /// The changes that lead to exactly these versions, if that set runs.
-    pub(super) fn changes_for(&self, versions: &[Requirement]) -> Result<Result<Vec<PackageChange>, String>> {
+    pub(super) fn changes_for(
+        &self,
+        versions: &[Requirement],
+    ) -> Result<Result<Vec<PackageChange>, String>> {
         let judge = Judge::new(&self.before);
         let planner = Planner::new(self, Demands::of(&judge, self.machines));
         let mut unpinned = unpinned_extensions(&judge);
         unpinned.retain(|(package, _)| !self.method.casualties.contains(&package.name));
         let outcome = planner.installable(
-            &Limits { bounds: versions, extras: &self.extras_in_use(), extensions: &unpinned },
+            &Limits {
+                bounds: versions,
+                extras: &self.extras_in_use(),
+                extensions: &unpinned,
+            },
             &mut Vec::new(),
         )?;
-        Ok(outcome.map(|draft| draft.changes).map_err(|failure| failure.reason))
+        Ok(outcome
+            .map(|draft| draft.changes)
+            .map_err(|failure| failure.reason))
     }
 
     /// No set of published wheels runs. What is left is to make wheels here, or to say why not.
@@ -264,35 +348,52 @@ impl FixPlan<'_> {
         let request = &self.request;
         if !failure.refusals.is_empty() {
             repair.is_refused = true;
+            repair.obstacles.push(format!(
+                "The changes that would help may not be made: {}.",
+                failure.reason
+            ));
             repair
                 .obstacles
-                .push(format!("The changes that would help may not be made: {}.", failure.reason));
-            repair.obstacles.extend(failure.refusals.iter().map(ToString::to_string));
+                .extend(failure.refusals.iter().map(ToString::to_string));
             // Each package's own fixes would install what has just been refused.
             leave_to_the_user(repair, report, |action| {
-                matches!(action, Action::UpdateDriver(_) | Action::Unset | Action::SearchPath)
+                matches!(
+                    action,
+                    Action::UpdateDriver(_) | Action::Unset | Action::SearchPath
+                )
             });
             return Ok(Method::default());
         }
         if request.retarget || request.build {
-            let jobs =
-                workshop::jobs(report, &self.before, self.machines, &self.options, request, &|name| {
-                    planner.may_replace(name)
-                })?;
+            let jobs = workshop::jobs(
+                report,
+                &self.before,
+                self.machines,
+                &self.options,
+                request,
+                &|name| planner.may_replace(name),
+            )?;
             if !jobs.is_empty() {
                 let (changes, jobs) = jobs.into_iter().unzip();
                 repair.changes = changes;
                 repair.verdict = Some(Verdict::Runs);
-                return Ok(Method { jobs, ..Method::default() });
+                return Ok(Method {
+                    jobs,
+                    ..Method::default()
+                });
             }
         }
         let mut offered = report.findings.iter().flat_map(|finding| &finding.fixes);
         if !request.retarget && offered.any(|fix| matches!(fix.action, Action::Retarget { .. })) {
-            repair
-                .notes
-                .push("`kernelfit fix --retarget` would rewrite the installed release for this GPU.".into());
+            repair.notes.push(
+                "`kernelfit fix --retarget` would rewrite the installed release for this GPU."
+                    .into(),
+            );
         }
-        repair.obstacles.push(format!("No set of published wheels runs here: {}.", failure.reason));
+        repair.obstacles.push(format!(
+            "No set of published wheels runs here: {}.",
+            failure.reason
+        ));
         leave_to_the_user(repair, report, |action| {
             !matches!(action, Action::Reinstall) || request.keep.is_empty()
         });
@@ -306,13 +407,18 @@ fn unpinned_extensions<'a>(judge: &Judge<'a>) -> Vec<(&'a Package, &'a Package)>
     let mut unpinned = Vec::new();
     for &place in &judge.reported {
         let package = &before.packages[place];
-        let Some(host) = package.loading.as_ref().and_then(|loading| before.named(loading.host.as_ref()?))
+        let Some(host) = package
+            .loading
+            .as_ref()
+            .and_then(|loading| before.named(loading.host.as_ref()?))
         else {
             continue;
         };
-        let is_linked = known::package(&package.name).is_none() && judge.subjects[place].builds.len() == 1;
-        let pins_it =
-            package.dependency_on(&host.name).is_some_and(|need| requirement::is_pinned(&need.bounds()));
+        let is_linked =
+            known::package(&package.name).is_none() && judge.subjects[place].builds.len() == 1;
+        let pins_it = package
+            .dependency_on(&host.name)
+            .is_some_and(|need| requirement::is_pinned(&need.bounds()));
         if is_linked && judge.load_verdict(place).runs() && !pins_it {
             unpinned.push((package, host));
         }
@@ -321,10 +427,22 @@ fn unpinned_extensions<'a>(judge: &Judge<'a>) -> Vec<(&'a Package, &'a Package)>
 }
 
 /// Gives the report's causes, and those of its fixes that pass `is_wanted`.
-pub(super) fn leave_to_the_user(repair: &mut Repair, report: &Report, is_wanted: impl Fn(&Action) -> bool) {
-    for finding in report.findings.iter().filter(|finding| finding.severity == Severity::Error) {
-        let package = finding.package.map(|place| format!("{}: ", report.packages[place].title()));
-        repair.obstacles.push(package.unwrap_or_default() + &finding.message);
+pub(super) fn leave_to_the_user(
+    repair: &mut Repair,
+    report: &Report,
+    is_wanted: impl Fn(&Action) -> bool,
+) {
+    for finding in report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Error)
+    {
+        let package = finding
+            .package
+            .map(|place| format!("{}: ", report.packages[place].title()));
+        repair
+            .obstacles
+            .push(package.unwrap_or_default() + &finding.message);
         for fix in finding.fixes.iter().filter(|fix| is_wanted(&fix.action)) {
             if !repair.steps.contains(fix) {
                 repair.steps.push(fix.clone());

@@ -35,7 +35,12 @@ impl FixPlan<'_> {
         let mut has_grown = false;
         if self.project.is_some() {
             // The user may have saved an edit while the question waited. Ours is made on top of it.
-            self.project = ProjectFiles::of(&self.environment, &self.before, &self.options, self.machines)?;
+            self.project = ProjectFiles::of(
+                &self.environment,
+                &self.before,
+                &self.options,
+                self.machines,
+            )?;
             self.edit_the_project(Reach::Entries)?;
             let mut outcome = self.lock_the_project()?;
             // An entry that all platforms share may not take the pin on one of the others.
@@ -49,14 +54,19 @@ impl FixPlan<'_> {
             match outcome {
                 Ok(moves_more) => has_grown = moves_more || self.summary() != shown,
                 Err(obstacle) => {
-                    self.repair.refuse(obstacle, Judge::new(&self.before).verdict(self.machines));
+                    self.repair
+                        .refuse(obstacle, Judge::new(&self.before).verdict(self.machines));
                     return Ok(Prepared::Refused);
                 }
             }
         }
         self.check_unchanged(&planned)?;
         self.seen = Snapshot::of(&self.environment, &self.repair.changes);
-        Ok(if has_grown { Prepared::Grown } else { Prepared::AsShown })
+        Ok(if has_grown {
+            Prepared::Grown
+        } else {
+            Prepared::AsShown
+        })
     }
 
     /// What the user has agreed to: the versions, the files, and the lines that change in them.
@@ -85,9 +95,14 @@ impl FixPlan<'_> {
         for job in std::mem::take(&mut self.method.jobs) {
             for path in job.run(&Cache::new(&self.options).room("mended-v1")?, &self.options)? {
                 // Only now is its label known.
-                let Some(wheel) = WheelName::parse(&files::name_of(&path)) else { continue };
-                let installed =
-                    self.before.packages.iter().find(|package| normalise(&package.name) == wheel.name);
+                let Some(wheel) = WheelName::parse(&files::name_of(&path)) else {
+                    continue;
+                };
+                let installed = self
+                    .before
+                    .packages
+                    .iter()
+                    .find(|package| normalise(&package.name) == wheel.name);
                 let from = installed.and_then(|package| package.version.clone());
                 let change = PackageChange::new(
                     &wheel.name,
@@ -96,7 +111,10 @@ impl FixPlan<'_> {
                     "it was made here".into(),
                 );
                 self.repair.changes.retain(|other| other.name != wheel.name);
-                self.repair.changes.push(PackageChange { made_here: Some(path), ..change });
+                self.repair.changes.push(PackageChange {
+                    made_here: Some(path),
+                    ..change
+                });
             }
         }
         Ok(())
@@ -105,7 +123,9 @@ impl FixPlan<'_> {
     /// Has the project's tool lock the edited copy, and judges that lock. Returns whether it moves packages that
     /// the plan did not show, or why it cannot be taken.
     fn lock_the_project(&mut self) -> Result<Result<bool, String>> {
-        let Some(project) = &self.project else { return Ok(Ok(false)) };
+        let Some(project) = &self.project else {
+            return Ok(Ok(false));
+        };
         let Some(path) = project
             .project
             .lock_path()
@@ -113,7 +133,8 @@ impl FixPlan<'_> {
         else {
             return Ok(Ok(false));
         };
-        self.options.report_step("Locking a copy of the project", 0, 0);
+        self.options
+            .report_step("Locking a copy of the project", 0, 0);
         let locked = match project.lock_with(
             &self.method.edits,
             &self.repair.changes,
@@ -127,22 +148,38 @@ impl FixPlan<'_> {
             match self.changes_for(&locked.versions)? {
                 Ok(changes) => self.adopt(changes),
                 Err(reason) => {
-                    return Ok(Err(format!("The project locks to a set that does not run here: {reason}.")));
+                    return Ok(Err(format!(
+                        "The project locks to a set that does not run here: {reason}."
+                    )));
                 }
             }
         }
-        let is_shown = |name: &String| self.repair.changes.iter().any(|change| change.name == *name);
-        let mut further: Vec<_> =
-            locked.moves.into_iter().filter(|(name, _)| !is_shown(name)).map(|(_, words)| words).collect();
+        let is_shown = |name: &String| {
+            self.repair
+                .changes
+                .iter()
+                .any(|change| change.name == *name)
+        };
+        let mut further: Vec<_> = locked
+            .moves
+            .into_iter()
+            .filter(|(name, _)| !is_shown(name))
+            .map(|(_, words)| words)
+            .collect();
         further.sort();
         if !further.is_empty() {
-            self.repair
-                .notes
-                .push(format!("The lock file also gets {}.", crate::words::list(&further, "and")));
+            self.repair.notes.push(format!(
+                "The lock file also gets {}.",
+                crate::words::list(&further, "and")
+            ));
         }
         self.method.dropped = locked.dropped;
         if locked.before != locked.after {
-            self.method.edits.push(Edit { path, before: locked.before, after: locked.after });
+            self.method.edits.push(Edit {
+                path,
+                before: locked.before,
+                after: locked.after,
+            });
         }
         Ok(Ok(!further.is_empty()))
     }
@@ -150,7 +187,12 @@ impl FixPlan<'_> {
     /// Takes the lock's changes in place of the plan's. Those that both have keep their reasons.
     fn adopt(&mut self, mut changes: Vec<PackageChange>) {
         for change in &mut changes {
-            match self.repair.changes.iter().find(|own| own.name == change.name && own.to == change.to) {
+            match self
+                .repair
+                .changes
+                .iter()
+                .find(|own| own.name == change.name && own.to == change.to)
+            {
                 Some(own) => *change = own.clone(),
                 None => change.reason = "the project's lock file has it".to_owned(),
             }

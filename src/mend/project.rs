@@ -47,7 +47,11 @@ pub(super) struct Edit {
 
 impl Edit {
     pub fn reversed(&self) -> Self {
-        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
+        Self {
+            path: self.path.clone(),
+            before: self.after.clone(),
+            after: self.before.clone(),
+        }
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
@@ -75,10 +79,17 @@ fn read(path: &Path) -> Result<String> {
 /// The lines that change in each pyproject.toml. It has no context, since any other line may hold a secret.
 pub(super) fn diff(edits: &[Edit]) -> Option<String> {
     let mut text = String::new();
-    for edit in edits.iter().filter(|edit| edit.path.extension().is_some_and(|suffix| suffix == "toml")) {
+    for edit in edits
+        .iter()
+        .filter(|edit| edit.path.extension().is_some_and(|suffix| suffix == "toml"))
+    {
         let name = edit.path.display().to_string();
         let lines = similar::TextDiff::from_lines(&edit.before, &edit.after);
-        text += &lines.unified_diff().context_radius(0).header(&name, &name).to_string();
+        text += &lines
+            .unified_diff()
+            .context_radius(0)
+            .header(&name, &name)
+            .to_string();
     }
     (!text.is_empty()).then(|| without_secrets(&text))
 }
@@ -112,7 +123,9 @@ impl ProjectFiles {
         options: &Options,
         machines: &[Machine],
     ) -> Result<Option<Self>> {
-        let Some(project) = Project::of(environment) else { return Ok(None) };
+        let Some(project) = Project::of(environment) else {
+            return Ok(None);
+        };
         let want = Want::of(&installation.interpreter, machines);
         let mut documents = Vec::new();
         let mut entries = Vec::new();
@@ -131,7 +144,10 @@ impl ProjectFiles {
         let mut installed = BTreeMap::new();
         for package in &installation.packages {
             if let Some(version) = package.parsed_version() {
-                installed.insert(normalise(&package.name), (version, !package.libraries.is_empty()));
+                installed.insert(
+                    normalise(&package.name),
+                    (version, !package.libraries.is_empty()),
+                );
             }
         }
         let settings = Settings::load(&options.without_indexes())?;
@@ -154,8 +170,9 @@ impl ProjectFiles {
     /// What the user should know about the project, given the changes.
     pub fn notes(&self, changes: &[PackageChange]) -> Vec<String> {
         let mut notes = Vec::new();
-        for tool in
-            [ProjectTool::Uv, ProjectTool::Poetry].into_iter().filter(|tool| Some(*tool) != self.project.tool)
+        for tool in [ProjectTool::Uv, ProjectTool::Poetry]
+            .into_iter()
+            .filter(|tool| Some(*tool) != self.project.tool)
         {
             if self.project.folder.join(tool.lock_name()).exists()
                 && changes.iter().any(|change| change.from != change.to)
@@ -186,9 +203,16 @@ impl ProjectFiles {
     /// The packages with GPU code that the next sync would replace, each with the version in the lock file.
     pub fn drifted(&self) -> Vec<String> {
         let mut titles = Vec::new();
-        for (name, (version, _)) in self.installed.iter().filter(|(_, (_, has_gpu_code))| *has_gpu_code) {
-            let locked =
-                self.lock.as_ref().map(|(_, lock)| lock.versions(name, &self.want)).unwrap_or_default();
+        for (name, (version, _)) in self
+            .installed
+            .iter()
+            .filter(|(_, (_, has_gpu_code))| *has_gpu_code)
+        {
+            let locked = self
+                .lock
+                .as_ref()
+                .map(|(_, lock)| lock.versions(name, &self.want))
+                .unwrap_or_default();
             if let Some(other) = locked.first().filter(|_| !locked.contains(version)) {
                 titles.push(format!("{name} {other}"));
             }
@@ -198,7 +222,9 @@ impl ProjectFiles {
 
     /// Whether the next sync installs the package.
     pub fn holds(&self, name: &str) -> bool {
-        self.lock.as_ref().is_some_and(|(_, lock)| !lock.entries(name, &self.want).is_empty())
+        self.lock
+            .as_ref()
+            .is_some_and(|(_, lock)| !lock.entries(name, &self.want).is_empty())
     }
 
     fn version_of(&self, name: &str) -> Option<&Version> {
@@ -208,7 +234,9 @@ impl ProjectFiles {
     /// Whether the entry has a say in this environment. That of an extra or a group has one only if the installed
     /// package can have come from it.
     fn is_in_use(&self, entry: &Entry) -> bool {
-        let is_met = self.version_of(&entry.name).is_some_and(|version| entry.allows(version));
+        let is_met = self
+            .version_of(&entry.name)
+            .is_some_and(|version| entry.allows(version));
         (is_met || !entry.is_optional) && !self.is_for_another_source(entry)
     }
 
@@ -217,11 +245,15 @@ impl ProjectFiles {
     fn is_editable(&self, entry: &Entry) -> bool {
         let pins_the_installed =
             |version: &Version| entry.alternatives.iter().all(is_exact) && entry.allows(version);
-        entry.list != List::Constraints || self.version_of(&entry.name).is_some_and(pins_the_installed)
+        entry.list != List::Constraints
+            || self.version_of(&entry.name).is_some_and(pins_the_installed)
     }
 
     pub fn direct_names(&self) -> impl Iterator<Item = String> {
-        self.entries.iter().filter(|entry| entry.list.is_of_dependencies()).map(|entry| entry.name.clone())
+        self.entries
+            .iter()
+            .filter(|entry| entry.list.is_of_dependencies())
+            .map(|entry| entry.name.clone())
     }
 
     /// The bounds that no plan may break.
@@ -249,7 +281,10 @@ impl ProjectFiles {
                 .alternatives
                 .iter()
                 .find(|bounds| installed.is_some_and(|version| bounds.contains(version)));
-            if let Some(bounds) = fitting.or(entry.alternatives.last()).filter(|bounds| !bounds.is_empty()) {
+            if let Some(bounds) = fitting
+                .or(entry.alternatives.last())
+                .filter(|bounds| !bounds.is_empty())
+            {
                 all.extend(requirement::parse(&format!("{}{bounds}", entry.name)).ok());
             }
         }
@@ -267,10 +302,15 @@ impl ProjectFiles {
     /// Each of the project's own packages, with a package that its pyproject.toml bounds.
     pub fn own_bounds(&self) -> HashSet<(String, String)> {
         let mut pairs = HashSet::new();
-        for entry in self.entries.iter().filter(|entry| entry.list.is_of_dependencies()) {
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| entry.list.is_of_dependencies())
+        {
             let table = &self.documents[entry.document].table;
-            let name =
-                at(table, "project.name").or(at(table, "tool.poetry.name")).and_then(toml::Value::as_str);
+            let name = at(table, "project.name")
+                .or(at(table, "tool.poetry.name"))
+                .and_then(toml::Value::as_str);
             pairs.extend(name.map(|name| (normalise(name), entry.name.clone())));
         }
         pairs
@@ -278,9 +318,17 @@ impl ProjectFiles {
 
     /// The extras that the project asks for, each with its package.
     pub fn extras(&self) -> Vec<(&str, &str)> {
-        let entries = self.entries.iter().filter(|entry| entry.list.is_of_dependencies());
+        let entries = self
+            .entries
+            .iter()
+            .filter(|entry| entry.list.is_of_dependencies());
         entries
-            .flat_map(|entry| entry.extras.iter().map(|extra| (entry.name.as_str(), extra.as_str())))
+            .flat_map(|entry| {
+                entry
+                    .extras
+                    .iter()
+                    .map(|extra| (entry.name.as_str(), extra.as_str()))
+            })
             .collect()
     }
 }

@@ -72,10 +72,17 @@ impl<'a> Prover<'a> {
         gpus: Option<&'a [Machine]>,
     ) -> Result<Self> {
         let limit = match files::variable(LIMIT_VARIABLE) {
-            Some(text) => Duration::from_secs(text.trim().parse::<u32>().about(LIMIT_VARIABLE)?.into()),
+            Some(text) => {
+                Duration::from_secs(text.trim().parse::<u32>().about(LIMIT_VARIABLE)?.into())
+            }
             None => IMPORT_LIMIT,
         };
-        Ok(Self { environment, changes, gpus, limit })
+        Ok(Self {
+            environment,
+            changes,
+            gpus,
+            limit,
+        })
     }
 
     /// Tries the GPU packages, but for those that are known not to load, and the packages that change or use one
@@ -84,18 +91,26 @@ impl<'a> Prover<'a> {
         let mut subjects = BTreeMap::new();
         for (place, package) in judge.installation.packages.iter().enumerate() {
             let has_gpu_code = judge.reported.contains(&place);
-            let is_wanted =
-                if has_gpu_code { !judge.load_verdict(place).is_no() } else { self.is_touched(package) };
-            let Some(module) = self.module_of(package).filter(|_| is_wanted) else { continue };
+            let is_wanted = if has_gpu_code {
+                !judge.load_verdict(place).is_no()
+            } else {
+                self.is_touched(package)
+            };
+            let Some(module) = self.module_of(package).filter(|_| is_wanted) else {
+                continue;
+            };
             // An ordinary package is of interest only if it has worked.
-            let has_worked =
-                |trials: &Trials| trials.get(&module).is_some_and(|trial| trial.import == Outcome::Worked);
+            let has_worked = |trials: &Trials| {
+                trials
+                    .get(&module)
+                    .is_some_and(|trial| trial.import == Outcome::Worked)
+            };
             if !has_gpu_code && !earlier.is_none_or(has_worked) {
                 continue;
             }
-            let runs = self
-                .gpus
-                .is_some_and(|gpus| has_gpu_code && judge.verdict_of(place, gpus).is_some_and(Verdict::runs));
+            let runs = self.gpus.is_some_and(|gpus| {
+                has_gpu_code && judge.verdict_of(place, gpus).is_some_and(Verdict::runs)
+            });
             let subject = Subject {
                 host: package
                     .loading
@@ -119,7 +134,9 @@ impl<'a> Prover<'a> {
                 let before = earlier
                     .and_then(|trials| trials.get(module))
                     .filter(|trial| trial.import == Outcome::Worked);
-                let limit = self.limit.max(before.map_or(Duration::ZERO, |trial| trial.took * SLOWDOWN));
+                let limit = self
+                    .limit
+                    .max(before.map_or(Duration::ZERO, |trial| trial.took * SLOWDOWN));
                 let start = Instant::now();
                 let import = self.run(subject.host.as_deref(), module, "", limit);
                 (
@@ -139,8 +156,12 @@ impl<'a> Prover<'a> {
             if let (Some(operation), Some(trial)) = (subject.operation, trials.get_mut(module))
                 && trial.import == Outcome::Worked
             {
-                trial.operation =
-                    Some(self.run(subject.host.as_deref(), module, operation, self.limit * OPERATION_FACTOR));
+                trial.operation = Some(self.run(
+                    subject.host.as_deref(),
+                    module,
+                    operation,
+                    self.limit * OPERATION_FACTOR,
+                ));
             }
         }
         trials
@@ -149,9 +170,14 @@ impl<'a> Prover<'a> {
     /// The user's own code is left out: importing it may start anything.
     fn is_touched(&self, package: &Package) -> bool {
         let changes = |name: &str| {
-            self.changes.iter().any(|change| change.name == normalise(name) && change.from != change.to)
+            self.changes
+                .iter()
+                .any(|change| change.name == normalise(name) && change.from != change.to)
         };
-        let is_published = matches!(package.provenance, Provenance::Index | Provenance::Archive { .. });
+        let is_published = matches!(
+            package.provenance,
+            Provenance::Index | Provenance::Archive { .. }
+        );
         is_published && (changes(&package.name) || package.needs().any(|need| changes(need.name())))
     }
 
@@ -160,14 +186,20 @@ impl<'a> Prover<'a> {
             return Some(module);
         }
         let own = normalise(&package.name).replace('-', "_");
-        let tops = package.libraries.iter().filter_map(|library| library.path.split('/').next());
+        let tops = package
+            .libraries
+            .iter()
+            .filter_map(|library| library.path.split('/').next());
         let is_importable = |top: &&str| {
             let is_in = |site: &std::path::PathBuf| {
-                site.join(top).join("__init__.py").is_file() || site.join(format!("{top}.py")).is_file()
+                site.join(top).join("__init__.py").is_file()
+                    || site.join(format!("{top}.py")).is_file()
             };
             self.environment.sites.iter().any(is_in)
         };
-        tops.chain([own.as_str()]).find(is_importable).map(str::to_owned)
+        tops.chain([own.as_str()])
+            .find(is_importable)
+            .map(str::to_owned)
     }
 
     fn run(&self, host: Option<&str>, module: &str, operation: &str, limit: Duration) -> Outcome {
@@ -175,12 +207,17 @@ impl<'a> Prover<'a> {
             Ok(None) => Outcome::Worked,
             Ok(Some(text))
                 if self.gpus.is_none()
-                    && ["libcuda.so", "nvcuda.dll"].iter().any(|driver| text.contains(driver)) =>
+                    && ["libcuda.so", "nvcuda.dll"]
+                        .iter()
+                        .any(|driver| text.contains(driver)) =>
             {
                 Outcome::NeedsTheDriver
             }
             Ok(Some(text)) => {
-                let last = text.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+                let last = text
+                    .lines()
+                    .rfind(|line| !line.trim().is_empty())
+                    .unwrap_or_default();
                 Outcome::Failed(without_secrets(last.trim()))
             }
             Err(error) => Outcome::Failed(error.to_string()),
@@ -195,7 +232,10 @@ impl<'a> Prover<'a> {
         operation: &str,
         limit: Duration,
     ) -> std::io::Result<Option<String>> {
-        let python = self.environment.program().ok_or_else(|| std::io::Error::other("there is no Python"))?;
+        let python = self
+            .environment
+            .program()
+            .ok_or_else(|| std::io::Error::other("there is no Python"))?;
         // The names are arguments, so that they stay text. The current folder may hold a namesake.
         let script = format!(
             "import sys\nsys.path[:] = filter(None, sys.path)\nfor name in sys.argv[1:]: __import__(name)\n{operation}"
@@ -204,8 +244,11 @@ impl<'a> Prover<'a> {
         let mut errors = tempfile::tempfile()?;
         let mut command = Command::new(python);
         command.args(["-B", "-c", &script]).args(host).arg(module);
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.try_clone()?).spawn()?;
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(errors.try_clone()?)
+            .spawn()?;
         let Some(status) = child.wait_timeout(limit)? else {
             child.kill()?;
             child.wait()?;
@@ -218,20 +261,28 @@ impl<'a> Prover<'a> {
             return Ok(None);
         }
         errors.rewind()?;
-        Ok(Some(format!("{status}\n{}", crate::decode::text(&files::read_limited(errors)?))))
+        Ok(Some(format!(
+            "{status}\n{}",
+            crate::decode::text(&files::read_limited(errors)?)
+        )))
     }
 }
 
 /// What worked before and no longer does, in words.
 pub(super) fn first_loss(before: &Trials, after: &Trials) -> Option<String> {
     for (module, trial) in after {
-        let Some(earlier) = before.get(module) else { continue };
+        let Some(earlier) = before.get(module) else {
+            continue;
+        };
         if let (Outcome::Worked, Outcome::Failed(error)) = (&earlier.import, &trial.import) {
             return Some(format!("`import {module}` then failed: {error}"));
         }
-        if let (Some(Outcome::Worked), Some(Outcome::Failed(error))) = (&earlier.operation, &trial.operation)
+        if let (Some(Outcome::Worked), Some(Outcome::Failed(error))) =
+            (&earlier.operation, &trial.operation)
         {
-            return Some(format!("{module}'s operation on the GPU then failed: {error}"));
+            return Some(format!(
+                "{module}'s operation on the GPU then failed: {error}"
+            ));
         }
     }
     None

@@ -32,27 +32,48 @@ pub(super) fn planned(
 ) -> Vec<Retouch> {
     let want = Want::of(&environment.interpreter(), &[]);
     let mut all = Vec::new();
-    for info in
-        contents::infos(environment).iter().filter(|info| own_bounds.iter().any(|(own, _)| *own == info.name))
+    for info in contents::infos(environment)
+        .iter()
+        .filter(|info| own_bounds.iter().any(|(own, _)| *own == info.name))
     {
-        for line in info.text("METADATA").lines().take_while(|line| !line.is_empty()) {
-            let Some(text) = line.strip_prefix("Requires-Dist: ") else { continue };
-            let Some(need) = Dependency::new(text).parsed() else { continue };
-            let name = normalise(need.name.as_ref());
-            let Some(change) = changes.iter().find(|change| change.name == name) else { continue };
-            let (Some(from), Some(to)) =
-                (change.from.as_ref().and_then(|from| from.parse().ok()), change.new_version())
-            else {
+        for line in info
+            .text("METADATA")
+            .lines()
+            .take_while(|line| !line.is_empty())
+        {
+            let Some(text) = line.strip_prefix("Requires-Dist: ") else {
                 continue;
             };
-            let applies = text.split_once(';').is_none_or(|(_, marker)| may_hold(marker, &want));
+            let Some(need) = Dependency::new(text).parsed() else {
+                continue;
+            };
+            let name = normalise(need.name.as_ref());
+            let Some(change) = changes.iter().find(|change| change.name == name) else {
+                continue;
+            };
+            let (Some(from), Some(to)) = (
+                change.from.as_ref().and_then(|from| from.parse().ok()),
+                change.new_version(),
+            ) else {
+                continue;
+            };
+            let applies = text
+                .split_once(';')
+                .is_none_or(|(_, marker)| may_hold(marker, &want));
             if applies
                 && own_bounds.contains(&(info.name.clone(), name))
                 && bounds(&need).contains(&from)
                 && !bounds(&need).contains(&to)
             {
-                let new = format!("Requires-Dist: {}", pinned(text, &to.without_local().to_string()));
-                all.push(Retouch { package: info.name.clone(), old: line.to_owned(), new });
+                let new = format!(
+                    "Requires-Dist: {}",
+                    pinned(text, &to.without_local().to_string())
+                );
+                all.push(Retouch {
+                    package: info.name.clone(),
+                    old: line.to_owned(),
+                    new,
+                });
             }
         }
     }
@@ -70,9 +91,14 @@ impl Retouch {
     }
 
     fn replace(&self, environment: &Environment, old: &str, new: &str) -> Result<()> {
-        for info in contents::infos(environment).iter().filter(|info| info.name == self.package) {
+        for info in contents::infos(environment)
+            .iter()
+            .filter(|info| info.name == self.package)
+        {
             let path = info.path.join("METADATA");
-            let text = rewrite(&path, |line| Some(if line == old { new } else { line }.to_owned()))?;
+            let text = rewrite(&path, |line| {
+                Some(if line == old { new } else { line }.to_owned())
+            })?;
             let hash = record_hash(text.as_bytes()).about(path.display())?;
             let listed = format!("{}/METADATA,", name_of(&info.path));
             let row = |line: &str| {
@@ -95,7 +121,9 @@ pub(super) fn unmark_as_requested(info: &Info) -> Result<()> {
         return Ok(());
     }
     let row = format!("{}/REQUESTED,", name_of(&info.path));
-    rewrite(&info.path.join("RECORD"), |line| (!line.starts_with(&row)).then(|| line.to_owned()))?;
+    rewrite(&info.path.join("RECORD"), |line| {
+        (!line.starts_with(&row)).then(|| line.to_owned())
+    })?;
     std::fs::remove_file(&mark).about(mark.display())
 }
 

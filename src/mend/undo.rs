@@ -45,7 +45,8 @@ pub fn plan_undo(options: &Options) -> Result<Undo> {
 pub(super) fn mention_the_unfinished(environment: &Environment, repair: &mut Repair) {
     let Err(error) = Work::of(environment, &mut Repair::of(environment, &[])) else {
         return repair.notes.push(
-            "An earlier fix was cut short. `kernelfit fix` first offers to put its files back.".into(),
+            "An earlier fix was cut short. `kernelfit fix` first offers to put its files back."
+                .into(),
         );
     };
     let folder = journals::latest(&environment.root).unwrap_or_default();
@@ -63,10 +64,19 @@ pub(super) fn mention_the_unfinished(environment: &Environment, repair: &mut Rep
 
 impl Undo {
     fn of(environment: Environment, options: &Options, lock: File) -> Result<Self> {
-        let options = Options { env: Some(environment.location()), ..options.clone() };
+        let options = Options {
+            env: Some(environment.location()),
+            ..options.clone()
+        };
         let mut repair = Repair::of(&environment, &[]);
         let work = Work::of(&environment, &mut repair)?;
-        Ok(Self { repair, environment, options, work, lock })
+        Ok(Self {
+            repair,
+            environment,
+            options,
+            work,
+            lock,
+        })
     }
 
     /// The same for a fix that was cut short, if there is one and it can be taken back without loss.
@@ -82,12 +92,17 @@ impl Undo {
     /// Puts everything back.
     pub fn apply(mut self) -> Result<Repair> {
         journal::sweep(&self.environment)?;
-        let Some(work) = self.work else { return Ok(self.repair) };
-        let edits = work.reversal.edits(&self.environment, &self.options, &self.lock)?;
+        let Some(work) = self.work else {
+            return Ok(self.repair);
+        };
+        let edits = work
+            .reversal
+            .edits(&self.environment, &self.options, &self.lock)?;
         // The question and the locking may have taken long, so the files are looked at again.
         let spared = work.spared();
         let restoration = work.journal.restoration(&self.environment, &spared)?;
-        work.journal.restore(&self.environment, &restoration, &edits)?;
+        work.journal
+            .restore(&self.environment, &restoration, &edits)?;
         self.repair.applied = true;
         Ok(self.repair)
     }
@@ -96,25 +111,45 @@ impl Undo {
 impl Work {
     /// Also describes it in `repair`.
     fn of(environment: &Environment, repair: &mut Repair) -> Result<Option<Self>> {
-        let Some(journal) = Journal::latest(environment)? else { return Ok(None) };
-        let reversal =
-            Reversal::of(project_files(&journal, environment, &mut repair.notes), journal.changes())?;
+        let Some(journal) = Journal::latest(environment)? else {
+            return Ok(None);
+        };
+        let reversal = Reversal::of(
+            project_files(&journal, environment, &mut repair.notes),
+            journal.changes(),
+        )?;
         let spared = later::still_needed(environment, &journal, &reversal, &mut repair.notes)?;
         let restoration = journal.restoration(environment, &spared)?;
         for change in &restoration.changes {
             let reason = "as it was".to_owned();
-            let reversed = PackageChange::new(&change.name, change.to.clone(), change.from.clone(), reason);
-            repair.changes.push(PackageChange { by_conda: change.by_conda, ..reversed });
+            let reversed =
+                PackageChange::new(&change.name, change.to.clone(), change.from.clone(), reason);
+            repair.changes.push(PackageChange {
+                by_conda: change.by_conda,
+                ..reversed
+            });
         }
         repair.diff = project::diff(&reversal.known);
-        repair.files = reversal.paths().iter().map(|path| path.display().to_string()).collect();
+        repair.files = reversal
+            .paths()
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
         repair.notes.extend(reversal.note());
-        Ok(Some(Self { journal, restoration, reversal }))
+        Ok(Some(Self {
+            journal,
+            restoration,
+            reversal,
+        }))
     }
 
     fn spared(&self) -> std::collections::HashSet<String> {
-        let is_taken_back =
-            |name: &String| self.restoration.changes.iter().any(|change| change.name == *name);
+        let is_taken_back = |name: &String| {
+            self.restoration
+                .changes
+                .iter()
+                .any(|change| change.name == *name)
+        };
         self.journal
             .changes()
             .iter()
@@ -137,7 +172,8 @@ fn project_files(
     for (path, texts) in journal.project_files() {
         let here = without_dots(&environment.root.join(path));
         let there = without_dots(&first_root.join(path));
-        let has_come_along = here != there && here.is_file() && (has_left_one_behind || !there.is_file());
+        let has_come_along =
+            here != there && here.is_file() && (has_left_one_behind || !there.is_file());
         if has_come_along {
             files.push((here, texts.before.clone(), texts.after.clone()));
         } else if there.is_file() && !has_left_one_behind {
@@ -148,14 +184,21 @@ fn project_files(
                 there.display()
             ));
         } else {
-            notes.push(format!("{} is gone, so only the packages are put back.", there.display()));
+            notes.push(format!(
+                "{} is gone, so only the packages are put back.",
+                there.display()
+            ));
         }
     }
     files
 }
 
 /// Takes back a fix that this very run has made, and that has failed or done harm.
-pub(super) fn roll_back(environment: &Environment, journal: Journal, written: &[Edit]) -> Result<()> {
+pub(super) fn roll_back(
+    environment: &Environment,
+    journal: Journal,
+    written: &[Edit],
+) -> Result<()> {
     let path = journal.folder().join(FILE);
     let reversed: Vec<_> = written.iter().map(Edit::reversed).collect();
     let outcome = journal

@@ -46,27 +46,47 @@ pub(super) fn jobs(
         let mut job = None;
         if request.retarget
             && package.published
-            && actions.iter().any(|action| matches!(action, Action::Retarget { .. }))
+            && actions
+                .iter()
+                .any(|action| matches!(action, Action::Retarget { .. }))
         {
-            let wanted = RetargetRequest { with_dependencies: true, ..RetargetRequest::default() };
-            let plan =
-                plan_retarget(format!("{}=={version}", own.name).as_ref(), machines, options, &wanted)?;
+            let wanted = RetargetRequest {
+                with_dependencies: true,
+                ..RetargetRequest::default()
+            };
+            let plan = plan_retarget(
+                format!("{}=={version}", own.name).as_ref(),
+                machines,
+                options,
+                &wanted,
+            )?;
             job = plan.verdict.runs().then(|| {
-                ("it is retargeted here, which no GPU has confirmed", Job::Retarget(Box::new(plan)))
+                (
+                    "it is retargeted here, which no GPU has confirmed",
+                    Job::Retarget(Box::new(plan)),
+                )
             });
         }
         if job.is_none()
             && request.build
             && let Some(release) = package.release()
         {
-            let plan =
-                plan_build(&format!("{}=={release}", own.name), machines, options, &BuildRequest::default())?;
-            job = plan
-                .setup
-                .is_some()
-                .then(|| ("it is compiled here, which may take hours", Job::Build(Box::new(plan))));
+            let plan = plan_build(
+                &format!("{}=={release}", own.name),
+                machines,
+                options,
+                &BuildRequest::default(),
+            )?;
+            job = plan.setup.is_some().then(|| {
+                (
+                    "it is compiled here, which may take hours",
+                    Job::Build(Box::new(plan)),
+                )
+            });
         }
-        let Some((reason, job)) = job else { return Ok(Vec::new()) };
+        let Some((reason, job)) = job else {
+            return Ok(Vec::new());
+        };
         jobs.push((
             PackageChange::new(
                 &normalise(&own.name),
@@ -84,11 +104,16 @@ impl Job {
     /// The wheels that it has written into `folder`.
     pub fn run(&self, folder: &Path, options: &Options) -> Result<Vec<PathBuf>> {
         let (wheels, findings) = match self {
-            Self::Retarget(plan) => plan.run(folder, options).map(|done| (done.outputs, done.findings))?,
+            Self::Retarget(plan) => plan
+                .run(folder, options)
+                .map(|done| (done.outputs, done.findings))?,
             Self::Build(plan) => {
                 let built = plan.run(folder, None, options)?;
-                let wheels =
-                    built.wheel.into_iter().chain(built.companions).filter(|_| built.failed.is_none());
+                let wheels = built
+                    .wheel
+                    .into_iter()
+                    .chain(built.companions)
+                    .filter(|_| built.failed.is_none());
                 (wheels.collect(), built.findings)
             }
         };

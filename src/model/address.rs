@@ -41,7 +41,11 @@ pub(crate) fn is_same_index(first: &Url, second: &Url) -> bool {
         // Parsing takes out the `..` that a path may have.
         let url = Url::parse(url.as_str()).unwrap_or_else(|_| url.clone());
         let path = percent_decode_str(url.path()).decode_utf8_lossy();
-        (url.host_str().map(str::to_owned), url.port(), path.trim_end_matches('/').to_owned())
+        (
+            url.host_str().map(str::to_owned),
+            url.port(),
+            path.trim_end_matches('/').to_owned(),
+        )
     };
     place(first) == place(second)
 }
@@ -80,23 +84,46 @@ fn without(url: &Url, tokens: &[&str]) -> String {
     plain.set_query(None);
     plain.set_fragment(None);
     if !tokens.is_empty() {
-        let hide = |folder| if tokens.contains(&folder) { HIDDEN } else { folder };
-        plain.set_path(&url.path().split('/').map(hide).collect::<Vec<_>>().join("/"));
+        let hide = |folder| {
+            if tokens.contains(&folder) {
+                HIDDEN
+            } else {
+                folder
+            }
+        };
+        plain.set_path(
+            &url.path()
+                .split('/')
+                .map(hide)
+                .collect::<Vec<_>>()
+                .join("/"),
+        );
     }
-    percent_decode_str(plain.as_str()).decode_utf8_lossy().into_owned()
+    percent_decode_str(plain.as_str())
+        .decode_utf8_lossy()
+        .into_owned()
 }
 
 fn folders_of(url: &Url) -> Vec<&str> {
     if url.scheme() == "file" {
         return Vec::new();
     }
-    url.path().split('/').filter(|part| !part.is_empty()).collect()
+    url.path()
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .collect()
 }
 
 /// The folders of an address that could be secret. On these hosts they name owners and repositories.
 fn private_folders(url: &Url) -> Vec<&str> {
-    let is_a_forge = url.host_str().is_some_and(|host| ["github.com", "huggingface.co"].contains(&host));
-    if is_a_forge { Vec::new() } else { folders_of(url) }
+    let is_a_forge = url
+        .host_str()
+        .is_some_and(|host| ["github.com", "huggingface.co"].contains(&host));
+    if is_a_forge {
+        Vec::new()
+    } else {
+        folders_of(url)
+    }
 }
 
 /// The folders that may be tokens. Some indexes put one before the project's name.
@@ -120,10 +147,13 @@ fn tokens_among<'u>(folders: &[&'u str]) -> Vec<&'u str> {
 fn looks_like_a_token(folder: &str) -> bool {
     const USUAL_WORDS: [&str; 3] = ["repositories", "distribution", "distributions"];
     let has_digit = |word: &str| word.contains(|c: char| c.is_ascii_digit());
-    let has_both_cases = |word: &str| word.contains(char::is_uppercase) && word.contains(char::is_lowercase);
+    let has_both_cases =
+        |word: &str| word.contains(char::is_uppercase) && word.contains(char::is_lowercase);
     let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric());
     let is_random = |word: &str| {
-        is_word(word) && has_digit(word) && (word.len() >= 12 || word.len() >= 8 && has_both_cases(word))
+        is_word(word)
+            && has_digit(word)
+            && (word.len() >= 12 || word.len() >= 8 && has_both_cases(word))
     };
     folder.split(['-', '_']).any(is_random)
         || folder.len() >= 12 && is_word(folder) && !USUAL_WORDS.contains(&folder)
@@ -144,8 +174,15 @@ pub(crate) fn masked(link: &str, url: &Url) -> String {
 /// The reverse of [`masked`].
 pub(crate) fn unmasked(link: &str, url: &Url) -> String {
     let folders = folders_of(url);
-    let folder_for = |part: &str| folders.get(part.strip_prefix(HIDDEN)?.parse::<usize>().ok()?).copied();
-    link.split('/').map(|part| folder_for(part).unwrap_or(part)).collect::<Vec<_>>().join("/")
+    let folder_for = |part: &str| {
+        folders
+            .get(part.strip_prefix(HIDDEN)?.parse::<usize>().ok()?)
+            .copied()
+    };
+    link.split('/')
+        .map(|part| folder_for(part).unwrap_or(part))
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 #[cfg(test)]
@@ -167,10 +204,19 @@ mod tests {
     #[test]
     fn only_secrets_are_taken_out_of_text() {
         for (text, expected) in [
-            (r#"url = "https://me:pw@a.example/simple""#, r#"url = "https://a.example/simple""#),
-            ("a @ git+https://me:pw@a.example/a@v1 ; os_name", "a @ git+https://a.example/a@v1 ; os_name"),
+            (
+                r#"url = "https://me:pw@a.example/simple""#,
+                r#"url = "https://a.example/simple""#,
+            ),
+            (
+                "a @ git+https://me:pw@a.example/a@v1 ; os_name",
+                "a @ git+https://a.example/a@v1 ; os_name",
+            ),
             ("(`http://me:1/pw@a.example/x`).", "(`***@a.example/x`)."),
-            ("see https://a.example/x#y, or not", "see https://a.example/x#y, or not"),
+            (
+                "see https://a.example/x#y, or not",
+                "see https://a.example/x#y, or not",
+            ),
         ] {
             assert_eq!(without_secrets(text), expected);
         }

@@ -8,14 +8,20 @@ use super::platform::Os;
 use super::version::{ComputeCapability, CudaVersion, DriverVersion, PtxVersion};
 
 pub(crate) fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {
-    table.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let cells: Vec<_> = line.split('\t').collect();
-        cells.try_into().unwrap_or_else(|_| panic!("embedded row has the wrong width: {line}"))
-    })
+    table
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(|line| {
+            let cells: Vec<_> = line.split('\t').collect();
+            cells
+                .try_into()
+                .unwrap_or_else(|_| panic!("embedded row has the wrong width: {line}"))
+        })
 }
 
 pub(crate) fn cell<T: FromStr>(text: &str) -> T {
-    text.parse().unwrap_or_else(|_| panic!("embedded table holds a bad value: {text}"))
+    text.parse()
+        .unwrap_or_else(|_| panic!("embedded table holds a bad value: {text}"))
 }
 
 pub(crate) struct Capability {
@@ -31,15 +37,17 @@ pub(crate) struct Capability {
 
 pub(crate) static CAPABILITIES: LazyLock<Vec<Capability>> = LazyLock::new(|| {
     rows(include_str!("../../data/capabilities.tsv"))
-        .map(|[cc, generation, kind, first, last, chips, examples]| Capability {
-            examples: Some(examples).filter(|examples| *examples != "-"),
-            cc: cell(cc),
-            generation,
-            tegra: kind == "tegra",
-            first_driver: first.parse().ok(),
-            last_driver: last.parse().ok(),
-            chips,
-        })
+        .map(
+            |[cc, generation, kind, first, last, chips, examples]| Capability {
+                examples: Some(examples).filter(|examples| *examples != "-"),
+                cc: cell(cc),
+                generation,
+                tegra: kind == "tegra",
+                first_driver: first.parse().ok(),
+                last_driver: last.parse().ok(),
+                chips,
+            },
+        )
         .collect()
 });
 
@@ -49,7 +57,11 @@ pub(crate) fn capability(cc: ComputeCapability) -> Option<&'static Capability> {
 
 /// Thor was 10.1 in CUDA 12 and is 11.0 since.
 pub(crate) fn renamed(cc: ComputeCapability) -> ComputeCapability {
-    if cc.number() == 101 { ComputeCapability::new(11, 0) } else { cc }
+    if cc.number() == 101 {
+        ComputeCapability::new(11, 0)
+    } else {
+        cc
+    }
 }
 
 /// The capabilities that code may meet. A Jetson's matter to Arm code alone.
@@ -64,11 +76,17 @@ pub(crate) fn is_tegra(cc: ComputeCapability) -> bool {
 /// The capability of a chip, named with or without the suffixes that lspci adds (GK110BGL, GP107M).
 pub(crate) fn chip_capability(word: &str) -> Option<ComputeCapability> {
     let word = word.to_ascii_uppercase();
-    let chips = CAPABILITIES.iter().flat_map(|row| row.chips.split(' ').map(|chip| (chip, row.cc)));
+    let chips = CAPABILITIES
+        .iter()
+        .flat_map(|row| row.chips.split(' ').map(|chip| (chip, row.cc)));
     let named = |chip: &str| {
-        word.strip_prefix(chip).is_some_and(|rest| rest.bytes().all(|byte| b"BCGLM".contains(&byte)))
+        word.strip_prefix(chip)
+            .is_some_and(|rest| rest.bytes().all(|byte| b"BCGLM".contains(&byte)))
     };
-    chips.filter(|(chip, _)| named(chip)).max_by_key(|(chip, _)| chip.len()).map(|(_, cc)| cc)
+    chips
+        .filter(|(chip, _)| named(chip))
+        .max_by_key(|(chip, _)| chip.len())
+        .map(|(_, cc)| cc)
 }
 
 pub(crate) fn pci_chip(device: u16) -> Option<&'static str> {
@@ -86,7 +104,11 @@ pub(crate) struct Branch {
 
 pub(crate) static BRANCHES: LazyLock<Vec<Branch>> = LazyLock::new(|| {
     rows(include_str!("../../data/drivers.tsv"))
-        .map(|[number, cuda, ptx]| Branch { number: cell(number), cuda: cell(cuda), ptx: cell(ptx) })
+        .map(|[number, cuda, ptx]| Branch {
+            number: cell(number),
+            cuda: cell(cuda),
+            ptx: cell(ptx),
+        })
         .collect()
 });
 
@@ -96,7 +118,10 @@ pub(crate) fn newest_branch() -> &'static Branch {
 
 /// The newest branch that passes `test`, or else the oldest.
 pub(crate) fn last_branch(test: impl Fn(&Branch) -> bool) -> &'static Branch {
-    BRANCHES.iter().rfind(|branch| test(branch)).unwrap_or(&BRANCHES[0])
+    BRANCHES
+        .iter()
+        .rfind(|branch| test(branch))
+        .unwrap_or(&BRANCHES[0])
 }
 
 /// The branch that a driver belongs to. Windows builds of a branch run past its number: 474 is of branch 470.
@@ -106,7 +131,9 @@ pub(crate) fn branch_of(driver: &DriverVersion) -> &'static Branch {
 
 /// Whether `driver` is too old for the GPU (`Less`), has dropped it (`Greater`), or supports it.
 pub(crate) fn driver_support(cc: ComputeCapability, driver: &DriverVersion) -> Ordering {
-    let Some(row) = capability(cc).filter(|row| !row.tegra) else { return Ordering::Equal };
+    let Some(row) = capability(cc).filter(|row| !row.tegra) else {
+        return Ordering::Equal;
+    };
     match (row.first_driver, row.last_driver) {
         (Some(first), _) if driver.branch() < first => Ordering::Less,
         (_, Some(last)) if branch_of(driver).number > last => Ordering::Greater,
@@ -135,15 +162,20 @@ impl Toolkit {
 
 pub(crate) static TOOLKITS: LazyLock<Vec<Toolkit>> = LazyLock::new(|| {
     rows(include_str!("../../data/toolkits.tsv"))
-        .map(|[version, linux, windows, targets, gcc, msvc, ptx]| Toolkit {
-            ptx: cell(ptx),
-            msvc: cell(&msvc[..4])..=cell(&msvc[5..]),
-            newest_gcc: cell(gcc),
-            version: cell(version),
-            linux_driver: cell(linux),
-            windows_driver: cell(windows),
-            targets: targets.split(' ').map(|number| ComputeCapability::from_number(cell(number))).collect(),
-        })
+        .map(
+            |[version, linux, windows, targets, gcc, msvc, ptx]| Toolkit {
+                ptx: cell(ptx),
+                msvc: cell(&msvc[..4])..=cell(&msvc[5..]),
+                newest_gcc: cell(gcc),
+                version: cell(version),
+                linux_driver: cell(linux),
+                windows_driver: cell(windows),
+                targets: targets
+                    .split(' ')
+                    .map(|number| ComputeCapability::from_number(cell(number)))
+                    .collect(),
+            },
+        )
         .collect()
 });
 
@@ -153,7 +185,9 @@ pub(crate) fn newest_toolkit() -> &'static Toolkit {
 
 /// The toolkit of this version, or the nearest older one of the same major version.
 pub(crate) fn toolkit(version: CudaVersion) -> Option<&'static Toolkit> {
-    TOOLKITS.iter().rfind(|toolkit| toolkit.version <= version && toolkit.version.major == version.major)
+    TOOLKITS
+        .iter()
+        .rfind(|toolkit| toolkit.version <= version && toolkit.version.major == version.major)
 }
 
 #[cfg(test)]
@@ -170,9 +204,17 @@ mod tests {
         assert!(TOOLKITS.is_sorted_by_key(|row| row.version));
         for toolkit in TOOLKITS.iter() {
             let floor = toolkit.oldest_driver(Os::Linux).branch();
-            assert_eq!(last_branch(|branch| branch.number <= floor).cuda.major, toolkit.version.major);
+            assert_eq!(
+                last_branch(|branch| branch.number <= floor).cuda.major,
+                toolkit.version.major
+            );
             // 10.1 is what CUDA 12 called Thor.
-            assert!(toolkit.targets.iter().all(|&cc| capability(cc).is_some() || cc.number() == 101));
+            assert!(
+                toolkit
+                    .targets
+                    .iter()
+                    .all(|&cc| capability(cc).is_some() || cc.number() == 101)
+            );
         }
         for [first, last, chip] in rows(include_str!("../../data/pci.tsv")) {
             assert!(first <= last && chip_capability(chip).is_some(), "{chip}");

@@ -32,14 +32,19 @@ const LINES: [(&str, u32); 14] = [
 const GEFORCE_SERIES: [&str; 3] = ["gtx", "gts", "gt"];
 const OTHER_WORDS: [&str; 2] = ["nvidia", "super"];
 /// Stems without a number. "Orin Nano" is an Orin, so order matters.
-const WORD_STEMS: [&str; 8] = ["titan", "orin", "xavier", "thor", "spark", "nano", "vr", "rubin"];
-const PREFIXES: [&str; 22] = [
-    "a", "b", "c", "h", "k", "l", "m", "n", "p", "t", "v", "x", "ax", "gb", "gh", "gp", "gv", "mx", "pg",
-    "ph", "tk", "tx",
+const WORD_STEMS: [&str; 8] = [
+    "titan", "orin", "xavier", "thor", "spark", "nano", "vr", "rubin",
 ];
-const VARIANTS: [&str; 14] =
-    ["gt", "gtx", "ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra"];
-const OTHER_MAKERS: [&str; 9] = ["amd", "radeon", "rx", "instinct", "vega", "intel", "arc", "apple", "ati"];
+const PREFIXES: [&str; 22] = [
+    "a", "b", "c", "h", "k", "l", "m", "n", "p", "t", "v", "x", "ax", "gb", "gh", "gp", "gv", "mx",
+    "pg", "ph", "tk", "tx",
+];
+const VARIANTS: [&str; 14] = [
+    "gt", "gtx", "ti", "m", "mx", "a", "le", "d", "x", "xp", "v", "z", "black", "ultra",
+];
+const OTHER_MAKERS: [&str; 9] = [
+    "amd", "radeon", "rx", "instinct", "vega", "intel", "arc", "apple", "ati",
+];
 
 /// A whole line of lspci or nvidia-smi is shorter.
 const MAX_NAME_LEN: usize = 400;
@@ -62,31 +67,52 @@ struct Product {
 static PRODUCTS: LazyLock<Vec<Product>> = LazyLock::new(|| {
     let expand = |[cc, line, models]: [&'static str; 3]| {
         models.split(", ").map(move |model| {
-            let title = if line == "-" { model.to_owned() } else { format!("{line} {model}") };
-            Product { name: Name::parse(&title), title, cc: cell(cc) }
+            let title = if line == "-" {
+                model.to_owned()
+            } else {
+                format!("{line} {model}")
+            };
+            Product {
+                name: Name::parse(&title),
+                title,
+                cc: cell(cc),
+            }
         })
     };
-    rows(include_str!("../../data/products.tsv")).flat_map(expand).collect()
+    rows(include_str!("../../data/products.tsv"))
+        .flat_map(expand)
+        .collect()
 });
 
 /// Splits "RTXA6000-48Q" into rtx, a, 6000, 48, q.
 fn tokens(text: &str) -> Vec<String> {
     let text = text.to_ascii_lowercase();
-    let vocabulary =
-        || LINES.iter().map(|(line, _)| line).chain(&GEFORCE_SERIES).chain(&OTHER_WORDS).chain(&["titan"]);
+    let vocabulary = || {
+        LINES
+            .iter()
+            .map(|(line, _)| line)
+            .chain(&GEFORCE_SERIES)
+            .chain(&OTHER_WORDS)
+            .chain(&["titan"])
+    };
     let mut tokens = Vec::new();
     for run in text.as_bytes().chunk_by(|a, b| {
-        (a.is_ascii_digit(), a.is_ascii_alphabetic()) == (b.is_ascii_digit(), b.is_ascii_alphabetic())
+        (a.is_ascii_digit(), a.is_ascii_alphabetic())
+            == (b.is_ascii_digit(), b.is_ascii_alphabetic())
     }) {
-        let Some(mut run) = std::str::from_utf8(run).ok().filter(|_| run[0].is_ascii_alphanumeric()) else {
+        let Some(mut run) = std::str::from_utf8(run)
+            .ok()
+            .filter(|_| run[0].is_ascii_alphanumeric())
+        else {
             continue;
         };
         // "processor" is not "pro", so a split must leave something that can be a token itself.
         let can_follow = |rest: &str| {
             rest.len() <= 2 || rest == "black" || vocabulary().any(|word| rest.starts_with(word))
         };
-        while let Some(word) =
-            vocabulary().chain(&["ti"]).find(|word| run.strip_prefix(**word).is_some_and(can_follow))
+        while let Some(word) = vocabulary()
+            .chain(&["ti"])
+            .find(|word| run.strip_prefix(**word).is_some_and(can_follow))
         {
             tokens.push((*word).to_owned());
             run = &run[word.len()..];
@@ -99,7 +125,11 @@ fn tokens(text: &str) -> Vec<String> {
 impl Name {
     fn parse(text: &str) -> Self {
         let tokens = tokens(text);
-        let at = |index: Option<usize>| index.and_then(|index| tokens.get(index)).map_or("", String::as_str);
+        let at = |index: Option<usize>| {
+            index
+                .and_then(|index| tokens.get(index))
+                .map_or("", String::as_str)
+        };
         let is_number = |token: &str| token.starts_with(|c: char| c.is_ascii_digit());
         let variants_after = |index: usize| {
             // In "GTX 750 v2" the letter belongs to the next number.
@@ -107,29 +137,50 @@ impl Name {
                 let token = at(Some(at_index));
                 VARIANTS.contains(&token) && !(token == "v" && at(Some(at_index + 1)) == "2")
             };
-            (index + 1..).take_while(is_variant).map(|index| tokens[index].clone()).collect()
+            (index + 1..)
+                .take_while(is_variant)
+                .map(|index| tokens[index].clone())
+                .collect()
         };
 
         let mut name = Self::default();
         for (index, token) in tokens.iter().enumerate() {
-            let line = if GEFORCE_SERIES.contains(&token.as_str()) { "geforce" } else { token };
-            name.lines.extend(LINES.iter().map(|(known, _)| *known).find(|known| *known == line));
+            let line = if GEFORCE_SERIES.contains(&token.as_str()) {
+                "geforce"
+            } else {
+                token
+            };
+            name.lines.extend(
+                LINES
+                    .iter()
+                    .map(|(known, _)| *known)
+                    .find(|known| *known == line),
+            );
             let before = at(index.checked_sub(1));
             // In "8xA100" the x counts GPUs, and "24 GB" is memory.
             let follows_number = is_number(at(index.checked_sub(2)));
-            let prefix = before.strip_prefix('x').filter(|_| follows_number).unwrap_or(before);
-            let prefix =
-                if PREFIXES.contains(&prefix) && !(follows_number && prefix == "gb") { prefix } else { "" };
-            let is_memory = prefix.is_empty() && matches!(at(Some(index + 1)), "gb" | "gib" | "mb" | "mib");
+            let prefix = before
+                .strip_prefix('x')
+                .filter(|_| follows_number)
+                .unwrap_or(before);
+            let prefix = if PREFIXES.contains(&prefix) && !(follows_number && prefix == "gb") {
+                prefix
+            } else {
+                ""
+            };
+            let is_memory =
+                prefix.is_empty() && matches!(at(Some(index + 1)), "gb" | "gib" | "mb" | "mib");
             if is_number(token) && !is_memory {
-                name.stems.push((format!("{prefix}{token}"), variants_after(index)));
+                name.stems
+                    .push((format!("{prefix}{token}"), variants_after(index)));
             }
         }
         // A word comes first in "Titan X 12", and last in "GTX 1060 VR Ready".
         for stem in WORD_STEMS {
             if let Some(index) = tokens.iter().position(|token| token == stem) {
                 let place = if stem == "titan" { 0 } else { name.stems.len() };
-                name.stems.insert(place, (stem.to_owned(), variants_after(index)));
+                name.stems
+                    .insert(place, (stem.to_owned(), variants_after(index)));
             }
         }
         name
@@ -154,21 +205,38 @@ fn prefer(products: &mut Vec<&Product>, test: impl Fn(&Product) -> bool) {
 fn products_named(name: &Name) -> Vec<&'static Product> {
     for (stem, variants) in &name.stems {
         let variants_of = |product: &'static Product| {
-            product.name.stems.iter().find(|(known, _)| known == stem).map(|(_, variants)| variants)
+            product
+                .name
+                .stems
+                .iter()
+                .find(|(known, _)| known == stem)
+                .map(|(_, variants)| variants)
         };
-        let is_main_stem = |product: &Product| product.name.stems.iter().any(|(known, _)| known == stem);
-        let mut found: Vec<_> = PRODUCTS.iter().filter(|product| is_main_stem(product)).collect();
-        let Some(weight) = found.iter().map(|product| product.name.shared_weight(name)).max() else {
+        let is_main_stem =
+            |product: &Product| product.name.stems.iter().any(|(known, _)| known == stem);
+        let mut found: Vec<_> = PRODUCTS
+            .iter()
+            .filter(|product| is_main_stem(product))
+            .collect();
+        let Some(weight) = found
+            .iter()
+            .map(|product| product.name.shared_weight(name))
+            .max()
+        else {
             continue;
         };
         let is_bare_number = stem.starts_with(|c: char| c.is_ascii_digit());
         if is_bare_number
-            && (stem.len() < 3 && !name.lines.contains("cmp") || weight == 0 && !name.lines.is_empty())
+            && (stem.len() < 3 && !name.lines.contains("cmp")
+                || weight == 0 && !name.lines.is_empty())
         {
             continue;
         }
         found.retain(|product| product.name.shared_weight(name) == weight);
-        if found.iter().any(|product| variants_of(product) == Some(variants)) {
+        if found
+            .iter()
+            .any(|product| variants_of(product) == Some(variants))
+        {
             found.retain(|product| variants_of(product) == Some(variants));
         }
         prefer(&mut found, |product| product.name.lines == name.lines);
@@ -181,8 +249,14 @@ fn products_named(name: &Name) -> Vec<&'static Product> {
 fn spelled_capability(text: &str) -> Option<ComputeCapability> {
     let text = text.to_ascii_lowercase();
     let labels = ["compute capability", "compute", "sm", "cc"];
-    let rest = labels.iter().find_map(|label| text.strip_prefix(label)).unwrap_or(&text);
-    let rest = rest.trim_start_matches([' ', '_', '-', ':']).trim_end_matches(['a', 'f']).replace(',', ".");
+    let rest = labels
+        .iter()
+        .find_map(|label| text.strip_prefix(label))
+        .unwrap_or(&text);
+    let rest = rest
+        .trim_start_matches([' ', '_', '-', ':'])
+        .trim_end_matches(['a', 'f'])
+        .replace(',', ".");
     if rest.matches('.').count() > 1 {
         return None;
     }
@@ -202,7 +276,10 @@ fn spelled_capability(text: &str) -> Option<ComputeCapability> {
 pub(crate) fn look_up(text: &str) -> Result<Found> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'“”‘’`".contains(c));
     if text.len() > MAX_NAME_LEN {
-        return Err(Error::new(format!("a text of {} bytes is no GPU's name", text.len())));
+        return Err(Error::new(format!(
+            "a text of {} bytes is no GPU's name",
+            text.len()
+        )));
     }
     let text = &text.split_whitespace().collect::<Vec<_>>().join(" ");
     if names_several(text) {
@@ -217,12 +294,16 @@ pub(crate) fn look_up(text: &str) -> Result<Found> {
 fn names_several(text: &str) -> bool {
     // A driver's version and a wattage look like model numbers.
     static ASIDE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u:\((?:rev|uuid)[ -(*-~]*\)|\b\d{3}\.\d[\d.]*|\bdriver:? \d+|\b\d+ ?(?:w|mhz)\b)")
-            .expect("the pattern is constant")
+        Regex::new(
+            r"(?i-u:\((?:rev|uuid)[ -(*-~]*\)|\b\d{3}\.\d[\d.]*|\bdriver:? \d+|\b\d+ ?(?:w|mhz)\b)",
+        )
+        .expect("the pattern is constant")
     });
     // lspci names one chip, and every product that has it.
     if !text.contains([',', ';', ' ', '/'])
-        || text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| facts::chip_capability(word).is_some())
+        || text
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|word| facts::chip_capability(word).is_some())
             && text.contains('[')
     {
         return false;
@@ -230,8 +311,9 @@ fn names_several(text: &str) -> bool {
     let text = &*ASIDE.replace_all(text, "");
     // A bare number after a name may be its memory or its PCIe version, and "Nano" is part of "Orin Nano".
     let is_spelled = |piece: &str| spelled_capability(piece).is_some();
-    let capabilities =
-        |piece: &str| Some(identify(piece).ok()??.1).filter(|_| piece.contains(|c: char| c.is_ascii_digit()));
+    let capabilities = |piece: &str| {
+        Some(identify(piece).ok()??.1).filter(|_| piece.contains(|c: char| c.is_ascii_digit()))
+    };
     let is_two = |at: usize| {
         let (first, rest) = (text[..at].trim(), text[at + 1..].trim());
         let second = rest.split([',', ';']).next().unwrap_or(rest).trim();
@@ -242,7 +324,8 @@ fn names_several(text: &str) -> bool {
         };
         !is_aside && disjoint() == Some(true)
     };
-    text.match_indices([',', ';', ' ', '/']).any(|(at, _)| is_two(at))
+    text.match_indices([',', ';', ' ', '/'])
+        .any(|(at, _)| is_two(at))
 }
 
 fn identify(text: &str) -> Result<Option<Found>> {
@@ -250,9 +333,14 @@ fn identify(text: &str) -> Result<Option<Found>> {
         return match facts::capability(cc) {
             Some(_) => Ok(Some((format!("sm_{}", cc.number()), vec![cc]))),
             None => {
-                let known: Vec<_> = facts::CAPABILITIES.iter().map(|row| row.cc.to_string()).collect();
-                Err(Error::new(format!("no NVIDIA GPU has compute capability {cc}"))
-                    .with_hint(format!("the known ones are {}", known.join(", "))))
+                let known: Vec<_> = facts::CAPABILITIES
+                    .iter()
+                    .map(|row| row.cc.to_string())
+                    .collect();
+                Err(
+                    Error::new(format!("no NVIDIA GPU has compute capability {cc}"))
+                        .with_hint(format!("the known ones are {}", known.join(", "))),
+                )
             }
         };
     }
@@ -264,38 +352,66 @@ fn identify(text: &str) -> Result<Option<Found>> {
     };
     if words().any(is_instinct)
         || words().any(|word| {
-            OTHER_MAKERS.contains(&word.to_ascii_lowercase().trim_end_matches(|c: char| c.is_ascii_digit()))
+            OTHER_MAKERS.contains(
+                &word
+                    .to_ascii_lowercase()
+                    .trim_end_matches(|c: char| c.is_ascii_digit()),
+            )
         })
     {
-        return Err(Error::new(format!("\"{text}\" is not an NVIDIA GPU, and CUDA runs on no other")));
+        return Err(Error::new(format!(
+            "\"{text}\" is not an NVIDIA GPU, and CUDA runs on no other"
+        )));
     }
     if let Some(cc) = words().find_map(facts::chip_capability) {
         return Ok(Some((text.to_owned(), vec![cc])));
     }
     let name = Name::parse(text);
     let products = products_named(&name);
-    let Some(first) = products.first() else { return Ok(None) };
+    let Some(first) = products.first() else {
+        return Ok(None);
+    };
     let capabilities: BTreeSet<_> = products.iter().map(|product| product.cc).collect();
     // "1080ti" reads better as the product's title, but a fuller name than ours is kept as it was given.
     let one_title = products.iter().all(|product| product.title == first.title);
-    let says_no_more = tokens(text).iter().all(|token| tokens(&first.title).contains(token));
-    let name = if one_title && says_no_more { &first.title } else { text };
+    let says_no_more = tokens(text)
+        .iter()
+        .all(|token| tokens(&first.title).contains(token));
+    let name = if one_title && says_no_more {
+        &first.title
+    } else {
+        text
+    };
     Ok(Some((name.to_owned(), capabilities.into_iter().collect())))
 }
 
 fn unknown(text: &str) -> Error {
     let (typed, stems) = (tokens(text), Name::parse(text).stems);
-    let squeezed = typed.iter().filter(|token| *token != "nvidia").take(8).cloned().collect::<String>();
+    let squeezed = typed
+        .iter()
+        .filter(|token| *token != "nvidia")
+        .take(8)
+        .cloned()
+        .collect::<String>();
     let distance = |product: &Product| {
         // The right number under the wrong brand, as in "RTX 1080", is the nearest miss of all.
-        if product.name.stems.first().is_some_and(|stem| stem.0.len() > 2 && stems.contains(stem)) {
+        if product
+            .name
+            .stems
+            .first()
+            .is_some_and(|stem| stem.0.len() > 2 && stems.contains(stem))
+        {
             return Some(0);
         }
         let tokens = tokens(&product.title);
-        (0..tokens.len()).map(|skip| strsim::damerau_levenshtein(&squeezed, &tokens[skip..].concat())).min()
+        (0..tokens.len())
+            .map(|skip| strsim::damerau_levenshtein(&squeezed, &tokens[skip..].concat()))
+            .min()
     };
-    let mut near: Vec<_> =
-        PRODUCTS.iter().filter_map(|product| Some((distance(product)?, &product.title))).collect();
+    let mut near: Vec<_> = PRODUCTS
+        .iter()
+        .filter_map(|product| Some((distance(product)?, &product.title)))
+        .collect();
     near.retain(|&(distance, _)| distance <= (squeezed.len() / 3).min(3));
     near.sort_by_key(|&(distance, title)| (distance, std::cmp::Reverse(title)));
     near.dedup();
@@ -306,8 +422,7 @@ fn unknown(text: &str) -> Error {
         .take(4)
         .map(|(_, title)| title.as_str())
         .collect();
-    let by_number =
-        "give its compute capability, such as --gpu 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)";
+    let by_number = "give its compute capability, such as --gpu 8.6 (nvidia-smi --query-gpu=compute_cap --format=csv)";
     Error::new(format!("no GPU is known by the name \"{text}\"")).with_hint(match titles[..] {
         [] => by_number.to_owned(),
         _ => format!("did you mean {}? Or {by_number}", titles.join(", ")),

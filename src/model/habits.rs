@@ -31,22 +31,37 @@ pub(crate) struct Host {
 impl Host {
     /// Whether a symbol is one of its own, going by its name.
     pub fn has_symbol(&self, symbol: &str) -> bool {
-        if self.symbol_prefixes.iter().any(|prefix| symbol.starts_with(prefix)) {
+        if self
+            .symbol_prefixes
+            .iter()
+            .any(|prefix| symbol.starts_with(prefix))
+        {
             return true;
         }
         // A C++ name gives its outermost namespace first, after its length: `_ZNK3c10...`.
-        let Some(rest) = symbol.strip_prefix("_Z") else { return false };
+        let Some(rest) = symbol.strip_prefix("_Z") else {
+            return false;
+        };
         let rest = rest.trim_start_matches(|c: char| c.is_ascii_uppercase());
-        self.namespaces.iter().any(|name| rest.starts_with(&format!("{}{name}", name.len())))
+        self.namespaces
+            .iter()
+            .any(|name| rest.starts_with(&format!("{}{name}", name.len())))
     }
 
     /// Its release that an extension's local version names, as `cu128torch2.8` and `pt28cu126` do.
     pub fn release_in(&self, local: &str) -> Option<Release> {
         self.local_tags.iter().find_map(|tag| {
             let rest = local.split_once(tag.as_str())?.1;
-            let numbers = &rest[..rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len())];
-            let (major, minor) = numbers.split_once('.').or_else(|| numbers.split_at_checked(1))?;
-            Some(Release::new(major.parse().ok()?, minor.split('.').next()?.parse().ok()?))
+            let numbers = &rest[..rest
+                .find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(rest.len())];
+            let (major, minor) = numbers
+                .split_once('.')
+                .or_else(|| numbers.split_at_checked(1))?;
+            Some(Release::new(
+                major.parse().ok()?,
+                minor.split('.').next()?.parse().ok()?,
+            ))
         })
     }
 }
@@ -128,7 +143,10 @@ impl ReleaseRule {
     fn applies(&self, build: &BuildKey) -> bool {
         self.os.is_none_or(|os| os == build.os)
             && self.channel.is_none_or(|channel| channel == build.channel)
-            && self.variant.as_ref().is_none_or(|word| Variant::parse(word) == Some(build.variant))
+            && self
+                .variant
+                .as_ref()
+                .is_none_or(|word| Variant::parse(word) == Some(build.variant))
             && self
                 .versions
                 .as_ref()
@@ -144,22 +162,34 @@ impl Publishing {
 
     /// Whether the publisher's conda channel has the same build.
     pub fn is_also_on_conda(&self, build: &BuildKey) -> bool {
-        self.releases.iter().any(|rule| rule.also_on_conda && rule.applies(build))
+        self.releases
+            .iter()
+            .any(|rule| rule.also_on_conda && rule.applies(build))
     }
 
     /// The glibc that a build needs, whatever its tag says.
     pub fn glibc(&self, build: &BuildKey) -> Option<Release> {
-        self.releases.iter().rfind(|rule| rule.glibc.is_some() && rule.applies(build))?.glibc
+        self.releases
+            .iter()
+            .rfind(|rule| rule.glibc.is_some() && rule.applies(build))?
+            .glibc
     }
 
     /// The cuDNN that a build is installed with, if it uses one.
     pub fn cudnn(&self, build: &BuildKey) -> Option<Release> {
-        self.releases.iter().rfind(|rule| rule.cudnn.is_some() && rule.applies(build))?.cudnn
+        self.releases
+            .iter()
+            .rfind(|rule| rule.cudnn.is_some() && rule.applies(build))?
+            .cudnn
     }
 
     /// How a build is installed.
     pub fn habits(&self, build: &BuildKey) -> BuildHabits {
-        let cuda = build.variant.cuda().map(|cuda| cuda.to_string()).unwrap_or_default();
+        let cuda = build
+            .variant
+            .cuda()
+            .map(|cuda| cuda.to_string())
+            .unwrap_or_default();
         let fill = |text: &String| {
             text.replace("{index}", self.index.as_deref().unwrap_or_default())
                 .replace("{variant}", &build.variant.to_string())
@@ -172,9 +202,17 @@ impl Publishing {
             habits.pins.extend(rule.pins.iter().map(fill));
             habits.pins_with.extend(rule.pins_with.iter().cloned());
             habits.one_variant.extend(rule.one_variant.iter().cloned());
-            habits.conda_extras.extend(rule.conda_extras.iter().map(fill));
-            habits.conda_channels.extend(rule.conda_channels.iter().cloned());
-            habits.index = rule.index.as_ref().map(|(kind, address)| (*kind, fill(address))).or(habits.index);
+            habits
+                .conda_extras
+                .extend(rule.conda_extras.iter().map(fill));
+            habits
+                .conda_channels
+                .extend(rule.conda_channels.iter().cloned());
+            habits.index = rule
+                .index
+                .as_ref()
+                .map(|(kind, address)| (*kind, fill(address)))
+                .or(habits.index);
             habits.by_address = rule.by_address.as_ref().map(fill).or(habits.by_address);
             habits.conda_spec = rule.conda_spec.as_ref().map(fill).or(habits.conda_spec);
         }

@@ -35,9 +35,15 @@ impl Image {
     pub fn of(image: &kernelfit_fatbin::Image) -> Self {
         let opaque = image.compression == Compression::Unknown && image.kind != ImageKind::Lto;
         Self {
-            kind: if opaque { ImageKind::Other(0) } else { image.kind },
+            kind: if opaque {
+                ImageKind::Other(0)
+            } else {
+                image.kind
+            },
             arch: image.arch,
-            ptx: image.ptx_version.map(|(major, minor)| PtxVersion::new(major, minor)),
+            ptx: image
+                .ptx_version
+                .map(|(major, minor)| PtxVersion::new(major, minor)),
             zstd: image.compression == Compression::Zstd,
             added_by: None,
         }
@@ -48,7 +54,13 @@ impl Image {
     }
 
     pub fn new(kind: ImageKind, arch: Arch) -> Self {
-        Self { kind, arch, ptx: None, zstd: false, added_by: None }
+        Self {
+            kind,
+            arch,
+            ptx: None,
+            zstd: false,
+            added_by: None,
+        }
     }
 
     pub fn cc(self) -> ComputeCapability {
@@ -68,9 +80,20 @@ impl Image {
 
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ptx = self.ptx.map(|version| format!("@{version}")).unwrap_or_default();
-        let added_by = self.added_by.map(|major| format!("~{major}")).unwrap_or_default();
-        write!(f, "{}{ptx}{added_by}{}", self.name(), if self.zstd { "+zstd" } else { "" })
+        let ptx = self
+            .ptx
+            .map(|version| format!("@{version}"))
+            .unwrap_or_default();
+        let added_by = self
+            .added_by
+            .map(|major| format!("~{major}"))
+            .unwrap_or_default();
+        write!(
+            f,
+            "{}{ptx}{added_by}{}",
+            self.name(),
+            if self.zstd { "+zstd" } else { "" }
+        )
     }
 }
 
@@ -79,10 +102,15 @@ impl FromStr for Image {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let bad = || Error::new(format!("\"{text}\" is not an image such as sm_86"));
-        let (rest, zstd) = text.strip_suffix("+zstd").map_or((text, false), |rest| (rest, true));
-        let (rest, added_by) =
-            rest.split_once('~').map_or((rest, None), |(rest, major)| (rest, major.parse().ok()));
-        let (name, ptx) = rest.split_once('@').map_or((rest, None), |(name, ptx)| (name, Some(ptx)));
+        let (rest, zstd) = text
+            .strip_suffix("+zstd")
+            .map_or((text, false), |rest| (rest, true));
+        let (rest, added_by) = rest
+            .split_once('~')
+            .map_or((rest, None), |(rest, major)| (rest, major.parse().ok()));
+        let (name, ptx) = rest
+            .split_once('@')
+            .map_or((rest, None), |(name, ptx)| (name, Some(ptx)));
         let (kind, arch) = name.split_once('_').ok_or_else(bad)?;
         let kind = match kind {
             "sm" => ImageKind::Cubin,
@@ -94,7 +122,13 @@ impl FromStr for Image {
         let arch = Arch::parse(arch)
             .or_else(|| Some(Arch::new(arch.parse().ok()?, Suffix::None)))
             .ok_or_else(bad)?;
-        Ok(Self { kind, arch, ptx: ptx.map(str::parse).transpose()?, zstd, added_by })
+        Ok(Self {
+            kind,
+            arch,
+            ptx: ptx.map(str::parse).transpose()?,
+            zstd,
+            added_by,
+        })
     }
 }
 
@@ -149,22 +183,26 @@ impl Group {
             let section = Section::of(fatbin);
             // Small images are left unpacked, so packing must not split a group.
             let images = |fatbin: &'a Fatbin| {
-                fatbin.images.iter().map(|image| Image { zstd: false, ..Image::of(image) })
+                fatbin.images.iter().map(|image| Image {
+                    zstd: false,
+                    ..Image::of(image)
+                })
             };
             // Neighbours mostly come from the same compiler flags.
-            let alike = previous
-                .filter(|(other, _)| Section::of(other) == section && images(other).eq(images(fatbin)));
+            let alike = previous.filter(|(other, _)| {
+                Section::of(other) == section && images(other).eq(images(fatbin))
+            });
             let place = alike.map(|(_, place)| place).unwrap_or_else(|| {
-                *places.entry((section, images(fatbin).collect::<BTreeSet<_>>())).or_insert_with_key(
-                    |(_, set)| {
+                *places
+                    .entry((section, images(fatbin).collect::<BTreeSet<_>>()))
+                    .or_insert_with_key(|(_, set)| {
                         groups.push(Self {
                             section,
                             images: set.iter().copied().collect(),
                             ..Self::default()
                         });
                         groups.len() - 1
-                    },
-                )
+                    })
             });
             previous = Some((fatbin, place));
             groups[place].add(fatbin, counted);
@@ -175,13 +213,24 @@ impl Group {
     fn add(&mut self, fatbin: &Fatbin, counted: bool) {
         self.fatbins += 1;
         self.bytes += fatbin.len;
-        for packed in fatbin.images.iter().map(Image::of).filter(|image| image.zstd) {
-            let same =
-                self.images.iter_mut().filter(|image| (image.kind, image.arch) == (packed.kind, packed.arch));
+        for packed in fatbin
+            .images
+            .iter()
+            .map(Image::of)
+            .filter(|image| image.zstd)
+        {
+            let same = self
+                .images
+                .iter_mut()
+                .filter(|image| (image.kind, image.arch) == (packed.kind, packed.arch));
             same.for_each(|image| image.zstd = true);
         }
         let Some(sample) = &fatbin.sample else { return };
-        for image in self.images.iter_mut().filter(|image| image.kind == ImageKind::Cubin) {
+        for image in self
+            .images
+            .iter_mut()
+            .filter(|image| image.kind == ImageKind::Cubin)
+        {
             image.added_by = image.added_by.or(sample
                 .added
                 .iter()
@@ -189,9 +238,16 @@ impl Group {
                 .map(|(_, major)| *major));
         }
         self.kernels += if counted { sample.kernels as u64 } else { 0 };
-        self.toolkit = self.toolkit.or(sample.toolkit.map(|(major, minor)| CudaVersion::new(major, minor)));
+        self.toolkit = self.toolkit.or(sample
+            .toolkit
+            .map(|(major, minor)| CudaVersion::new(major, minor)));
         if self.hint.is_empty() {
-            self.hint = sample.kernel_name.iter().flat_map(|name| name.chars()).take(HINT_LEN).collect();
+            self.hint = sample
+                .kernel_name
+                .iter()
+                .flat_map(|name| name.chars())
+                .take(HINT_LEN)
+                .collect();
         }
     }
 }
@@ -240,21 +296,37 @@ impl Library {
                 Format::Object | Format::Archive => Linkage::Static,
                 _ => Linkage::Loose,
             },
-            os: if binary.format == Format::Pe { Os::Windows } else { Os::Linux },
+            os: if binary.format == Format::Pe {
+                Os::Windows
+            } else {
+                Os::Linux
+            },
             cpu: binary.cpu.map(str::to_owned),
-            needed: binary.needed.iter().filter(|name| known::vendor(name).is_some()).cloned().collect(),
+            needed: binary
+                .needed
+                .iter()
+                .filter(|name| known::vendor(name).is_some())
+                .cloned()
+                .collect(),
             names_driver: binary.names_driver,
-            groups: Group::collect(binary.fatbins.iter().filter(|fatbin| fatbin.has_kernels), counted),
+            groups: Group::collect(
+                binary.fatbins.iter().filter(|fatbin| fatbin.has_kernels),
+                counted,
+            ),
         };
-        (library.names_driver || !library.needed.is_empty() || !library.groups.is_empty()).then_some(library)
+        (library.names_driver || !library.needed.is_empty() || !library.groups.is_empty())
+            .then_some(library)
     }
 
     pub fn needed_with_role(&self, role: Role) -> impl Iterator<Item = &String> {
-        self.needed.iter().filter(move |name| known::vendor(name).is_some_and(|vendor| vendor.role == role))
+        self.needed
+            .iter()
+            .filter(move |name| known::vendor(name).is_some_and(|vendor| vendor.role == role))
     }
 
     fn linked_runtime(&self) -> Option<CudaVersion> {
-        self.needed_with_role(Role::Runtime).find_map(|name| runtime_version(name))
+        self.needed_with_role(Role::Runtime)
+            .find_map(|name| runtime_version(name))
     }
 
     /// The same as `cuda`, but for images that a later toolkit has added to it.

@@ -43,12 +43,17 @@ pub(crate) struct Vendor {
 impl Vendor {
     /// The names of the files that this one of its files opens.
     pub fn parts_of(&self, file: &str) -> Vec<String> {
-        let (stem, Some(&major)) = (super::library_names::without_version(file), file_version(file).first())
-        else {
+        let (stem, Some(&major)) = (
+            super::library_names::without_version(file),
+            file_version(file).first(),
+        ) else {
             return Vec::new();
         };
         let is_windows = file.to_ascii_lowercase().ends_with(".dll");
-        let parts = self.parts.iter().filter(|(own, _)| *own == major && self.stems.contains(&stem));
+        let parts = self
+            .parts
+            .iter()
+            .filter(|(own, _)| *own == major && self.stems.contains(&stem));
         let name = |part| match is_windows {
             true => format!("{stem}_{part}64_{major}.dll"),
             false => format!("lib{stem}_{part}.so.{major}"),
@@ -87,7 +92,10 @@ pub(crate) struct KnownPackage {
 
 impl KnownPackage {
     pub fn loads(&self) -> impl Iterator<Item = &'static Vendor> {
-        KNOWN.libraries.iter().filter(|vendor| self.loads.contains(&vendor.name))
+        KNOWN
+            .libraries
+            .iter()
+            .filter(|vendor| self.loads.contains(&vendor.name))
     }
 }
 
@@ -108,7 +116,10 @@ static KNOWN: LazyLock<Known> = LazyLock::new(|| {
 
 /// A package name as PEP 503 compares it.
 pub(crate) fn normalise(name: &str) -> String {
-    let parts: Vec<_> = name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect();
+    let parts: Vec<_> = name
+        .split(['-', '_', '.'])
+        .filter(|part| !part.is_empty())
+        .collect();
     parts.join("-").to_ascii_lowercase()
 }
 
@@ -124,7 +135,10 @@ pub(crate) fn package(name: &str) -> Option<&'static KnownPackage> {
 
 /// The canonical name of a package that has an entry.
 pub(crate) fn package_name(name: &str) -> Option<&'static str> {
-    KNOWN.packages.get_key_value(&canonical(name)).map(|(name, _)| name.as_str())
+    KNOWN
+        .packages
+        .get_key_value(&canonical(name))
+        .map(|(name, _)| name.as_str())
 }
 
 pub(crate) fn package_names() -> impl Iterator<Item = &'static str> {
@@ -138,7 +152,10 @@ pub(crate) fn spellings(name: &str) -> &'static [String] {
 
 /// The packages that others are built against.
 pub(crate) fn hosts() -> impl Iterator<Item = (&'static str, &'static Host)> {
-    KNOWN.packages.iter().filter_map(|(name, package)| Some((name.as_str(), package.host.as_ref()?)))
+    KNOWN
+        .packages
+        .iter()
+        .filter_map(|(name, package)| Some((name.as_str(), package.host.as_ref()?)))
 }
 
 pub(crate) fn host(name: &str) -> Option<&'static Host> {
@@ -153,7 +170,11 @@ pub(crate) fn publishing(name: &str) -> &'static Publishing {
 
 /// Every publisher's own index, or way of being published.
 pub(crate) fn all_publishing() -> impl Iterator<Item = &'static Publishing> {
-    KNOWN.packages.values().map(|package| &package.publishing).filter(|publishing| publishing.index.is_some())
+    KNOWN
+        .packages
+        .values()
+        .map(|package| &package.publishing)
+        .filter(|publishing| publishing.index.is_some())
 }
 
 /// Whether every Linux or Windows has a library of this name.
@@ -169,12 +190,17 @@ pub(crate) fn is_driver_library(name: &str) -> bool {
 /// A stem that ends in `*` stands for all that start like it.
 fn is_among(name: &str, stems: &[String]) -> bool {
     let own = stem(name);
-    stems.iter().any(|stem| stem.strip_suffix('*').map_or(own == *stem, |start| own.starts_with(start)))
+    stems.iter().any(|stem| {
+        stem.strip_suffix('*')
+            .map_or(own == *stem, |start| own.starts_with(start))
+    })
 }
 
 /// The host whose library a file is.
 pub(crate) fn host_with_library(name: &str) -> Option<&'static str> {
-    hosts().find(|(_, host)| is_among(name, &host.libraries)).map(|(name, _)| name)
+    hosts()
+        .find(|(_, host)| is_among(name, &host.libraries))
+        .map(|(name, _)| name)
 }
 
 pub(crate) fn cudnn() -> &'static Vendor {
@@ -197,9 +223,17 @@ pub(crate) fn file_name(path: &str) -> &str {
 /// A library's name without folder, "lib", suffixes and the hash that wheel repair adds.
 pub(crate) fn stem(path: &str) -> String {
     let name = file_name(path).to_ascii_lowercase();
-    let name = name.strip_prefix("lib").unwrap_or(&name).split('.').next().unwrap_or_default();
+    let name = name
+        .strip_prefix("lib")
+        .unwrap_or(&name)
+        .split('.')
+        .next()
+        .unwrap_or_default();
     let is_hash = |text: &str| text.len() >= 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    name.rsplit_once('-').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name).to_owned()
+    name.rsplit_once('-')
+        .filter(|(_, hash)| is_hash(hash))
+        .map_or(name, |(name, _)| name)
+        .to_owned()
 }
 
 /// The NVIDIA library that a file is part of.
@@ -216,7 +250,8 @@ pub(crate) fn vendor(path: &str) -> Option<&'static Vendor> {
     let matched = |vendor: &Vendor| {
         // Any library may be called libcuda_something.
         let fits = |known: &&String| {
-            let could_fit = known.len() <= stem.len() && known.bytes().zip(stem.bytes()).all(|(a, b)| a == b);
+            let could_fit =
+                known.len() <= stem.len() && known.bytes().zip(stem.bytes()).all(|(a, b)| a == b);
             could_fit && (vendor.role != Role::Driver || known.len() == stem.len())
         };
         vendor.stems.iter().filter(fits).map(String::len).max()
@@ -237,14 +272,23 @@ pub(crate) fn vendor_of_wheel(name: &str) -> Option<&'static Vendor> {
         .rsplit_once("-cu")
         .filter(|(_, digits)| is_version(digits))
         .map_or(name.as_str(), |(name, _)| name);
-    KNOWN.libraries.iter().find(|vendor| vendor.wheel.as_deref() == Some(name))
+    KNOWN
+        .libraries
+        .iter()
+        .find(|vendor| vendor.wheel.as_deref() == Some(name))
 }
 
 /// The version numbers in a library's file name: `libcudart.so.10.1`, `cudnn64_9.dll`.
 pub(crate) fn file_version(path: &str) -> Vec<u16> {
     let name = file_name(path).to_ascii_lowercase();
-    let after = name.split_once(".so.").or_else(|| name.split_once("64_")).map_or("", |(_, after)| after);
-    after.split(['.', '_']).map_while(|part| part.parse().ok()).collect()
+    let after = name
+        .split_once(".so.")
+        .or_else(|| name.split_once("64_"))
+        .map_or("", |(_, after)| after);
+    after
+        .split(['.', '_'])
+        .map_while(|part| part.parse().ok())
+        .collect()
 }
 
 #[cfg(test)]
@@ -262,7 +306,11 @@ mod tests {
             ("libcuda_kernels.so", None),
             ("cupy_backends/cublas.cpython-311-x86_64-linux-gnu.so", None),
         ] {
-            assert_eq!(vendor(path).map(|vendor| vendor.name.as_str()), expected, "{path}");
+            assert_eq!(
+                vendor(path).map(|vendor| vendor.name.as_str()),
+                expected,
+                "{path}"
+            );
         }
         assert_eq!(vendor_of_wheel("nvidia_cudnn_cu12").unwrap().name, "cuDNN");
         assert_eq!(vendor_of_wheel("nvidia-cublas").unwrap().name, "cuBLAS");
@@ -271,10 +319,23 @@ mod tests {
 
     #[test]
     fn the_table_refers_only_to_what_it_defines() {
-        assert!(KNOWN.aliases.values().all(|name| KNOWN.packages.contains_key(name)));
-        assert!(KNOWN.packages.values().all(|package| package.loads().count() == package.loads.len()));
         assert!(
-            KNOWN.libraries.iter().all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some())
+            KNOWN
+                .aliases
+                .values()
+                .all(|name| KNOWN.packages.contains_key(name))
+        );
+        assert!(
+            KNOWN
+                .packages
+                .values()
+                .all(|package| package.loads().count() == package.loads.len())
+        );
+        assert!(
+            KNOWN
+                .libraries
+                .iter()
+                .all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some())
         );
     }
 }

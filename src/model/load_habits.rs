@@ -49,7 +49,9 @@ pub(crate) struct LoadHabits {
 impl LoadHabits {
     pub fn of(package: &Package) -> Self {
         let mut all = Self::default();
-        let Some(known) = known::package(&package.name) else { return all };
+        let Some(known) = known::package(&package.name) else {
+            return all;
+        };
         let release = package.release();
         for rule in &known.load {
             let applies = match (&rule.versions, &release) {
@@ -76,7 +78,9 @@ impl LoadHabits {
         self.after = rule.after.or(self.after.take());
         self.executable_stack = rule.executable_stack.or(self.executable_stack.take());
         self.error = rule.error.or(self.error.take());
-        self.error_for_other_release = rule.error_for_other_release.or(self.error_for_other_release.take());
+        self.error_for_other_release = rule
+            .error_for_other_release
+            .or(self.error_for_other_release.take());
     }
 
     /// Whether the entry says all that the package does to find its libraries, so that nothing is assumed.

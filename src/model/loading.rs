@@ -145,15 +145,21 @@ pub(crate) struct Overwritten {
 impl Lack {
     /// The name of the library that was not found.
     pub fn library(&self) -> Option<&str> {
-        if let Self::Library { name, .. } = self { Some(name) } else { None }
+        if let Self::Library { name, .. } = self {
+            Some(name)
+        } else {
+            None
+        }
     }
 
     /// The file that is at fault or should have served, where there is one.
     pub fn provider(&self) -> Option<&Found> {
         match self {
-            Self::Library { whereabouts: Whereabouts::Gone(file), .. } | Self::Damaged { file, .. } => {
-                Some(file)
+            Self::Library {
+                whereabouts: Whereabouts::Gone(file),
+                ..
             }
+            | Self::Damaged { file, .. } => Some(file),
             Self::Library { .. } => None,
             Self::Version { provider, .. } => Some(provider),
             Self::Symbol { provider, .. } => provider.as_ref(),

@@ -26,8 +26,11 @@ impl Gpu {
 
     /// The names of its possible hardware generations, such as "Kepler".
     pub fn generations(&self) -> Vec<&'static str> {
-        let mut names: Vec<_> =
-            self.cc.iter().filter_map(|&cc| Some(facts::capability(cc)?.generation)).collect();
+        let mut names: Vec<_> = self
+            .cc
+            .iter()
+            .filter_map(|&cc| Some(facts::capability(cc)?.generation))
+            .collect();
         names.dedup();
         names
     }
@@ -57,7 +60,10 @@ pub(crate) struct StartFailure {
 impl StartFailure {
     /// As a snapshot stores it, in `driver_problem`.
     pub fn problem(&self) -> String {
-        format!("the CUDA driver does not start (error {}): {}", self.code, self.reason)
+        format!(
+            "the CUDA driver does not start (error {}): {}",
+            self.code, self.reason
+        )
     }
 }
 
@@ -116,26 +122,41 @@ pub struct Machine {
 impl Machine {
     /// A machine with these GPUs and this driver.
     pub fn new(gpus: Vec<Gpu>, driver: Option<DriverVersion>) -> Self {
-        let mut machine = Self { gpus, ..Self::default() };
+        let mut machine = Self {
+            gpus,
+            ..Self::default()
+        };
         machine.set_driver(driver);
         machine
     }
 
     /// Whether the driver serves this GPU at all, whatever the code.
     pub(crate) fn has_working_driver(&self, gpu: &Gpu) -> bool {
-        let supports =
-            |driver| gpu.cc.is_empty() || gpu.cc.iter().any(|&cc| facts::driver_support(cc, driver).is_eq());
+        let supports = |driver| {
+            gpu.cc.is_empty()
+                || gpu
+                    .cc
+                    .iter()
+                    .any(|&cc| facts::driver_support(cc, driver).is_eq())
+        };
         self.driver_problem.is_none() && self.driver.as_ref().is_none_or(supports)
     }
 
     /// The machine as something is made for it: each GPU with its usual chip, and without the faults of its
     /// driver and its shell, which no binary would cure.
     pub(crate) fn as_target(&self) -> Self {
-        let mut machine = Self { jit: Jit::Allowed, ..self.clone() };
+        let mut machine = Self {
+            jit: Jit::Allowed,
+            ..self.clone()
+        };
         for gpu in &mut machine.gpus {
             gpu.cc.drain(..gpu.cc.len().saturating_sub(1));
         }
-        if !machine.gpus.iter().all(|gpu| machine.has_working_driver(gpu)) {
+        if !machine
+            .gpus
+            .iter()
+            .all(|gpu| machine.has_working_driver(gpu))
+        {
             machine.set_driver(None);
         }
         machine
@@ -171,7 +192,12 @@ impl JudgedGpu {
     pub(crate) fn all(machines: &[Machine]) -> Vec<Self> {
         machines
             .iter()
-            .flat_map(|machine| machine.gpus.iter().map(move |gpu| Self::new((machine, gpu))))
+            .flat_map(|machine| {
+                machine
+                    .gpus
+                    .iter()
+                    .map(move |gpu| Self::new((machine, gpu)))
+            })
             .collect()
     }
 
@@ -183,11 +209,16 @@ impl JudgedGpu {
             None if gpus.is_empty() => "no NVIDIA GPU was found".to_owned(),
             None => return Ok(gpus),
         };
-        Err(crate::Error::new(problem).with_hint("name the GPU, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1"))
+        Err(crate::Error::new(problem)
+            .with_hint("name the GPU, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1"))
     }
 
     pub(crate) fn new((machine, gpu): (&Machine, &Gpu)) -> Self {
-        Self { name: gpu.name.clone(), cc: gpu.cc.clone(), driver: machine.driver.clone() }
+        Self {
+            name: gpu.name.clone(),
+            cc: gpu.cc.clone(),
+            driver: machine.driver.clone(),
+        }
     }
 }
 
@@ -196,7 +227,9 @@ impl std::fmt::Display for JudgedGpu {
         let cc: Vec<_> = self.cc.iter().map(ToString::to_string).collect();
         match self.cc[..] {
             [] => f.write_str(&self.name),
-            [only] if self.name == format!("sm_{}", only.number()) => write!(f, "compute capability {only}"),
+            [only] if self.name == format!("sm_{}", only.number()) => {
+                write!(f, "compute capability {only}")
+            }
             _ => write!(f, "{} ({})", self.name, cc.join(" or ")),
         }
     }

@@ -59,11 +59,17 @@ pub(crate) enum Provenance {
     #[default]
     Index,
     /// A wheel or source archive that was named by its path or address, with the hash of each of its files.
-    Archive { url: url::Url, hashes: std::collections::BTreeMap<String, String> },
+    Archive {
+        url: url::Url,
+        hashes: std::collections::BTreeMap<String, String>,
+    },
     /// A repository, as an installer takes it: `git+https://...`.
     Repository(String),
     /// A folder of sources.
-    Folder { path: std::path::PathBuf, is_editable: bool },
+    Folder {
+        path: std::path::PathBuf,
+        is_editable: bool,
+    },
     /// No installer has a list of its files, as after `setup.py install`.
     Unlisted,
 }
@@ -75,7 +81,10 @@ impl Provenance {
             Self::Index | Self::Unlisted => None,
             Self::Archive { url, .. } => Some(vec![url.to_string()]),
             Self::Repository(address) => Some(vec![address.clone()]),
-            Self::Folder { path, is_editable: true } => Some(vec!["-e".into(), path.display().to_string()]),
+            Self::Folder {
+                path,
+                is_editable: true,
+            } => Some(vec!["-e".into(), path.display().to_string()]),
             Self::Folder { path, .. } => Some(vec![path.display().to_string()]),
         }
     }
@@ -148,22 +157,30 @@ impl Package {
 
     /// Its need for the package of this canonical name.
     pub fn dependency_on(&self, name: &str) -> Option<&Dependency> {
-        self.needs().find(|need| known::canonical(need.name()) == name)
+        self.needs()
+            .find(|need| known::canonical(need.name()) == name)
     }
 
     /// The releases of a host that it was built for, going by its local version or else its requirement.
     pub fn wanted_host(&self, name: &str) -> Option<VersionSpecifiers> {
-        let local = self.version.as_ref().and_then(|version| Some(version.split_once('+')?.1));
+        let local = self
+            .version
+            .as_ref()
+            .and_then(|version| Some(version.split_once('+')?.1));
         if let Some(release) = local.and_then(|local| known::host(name)?.release_in(local)) {
             return format!("=={release}.*").parse().ok();
         }
-        Some(self.dependency_on(&known::canonical(name))?.bounds()).filter(|bounds| !bounds.is_empty())
+        Some(self.dependency_on(&known::canonical(name))?.bounds())
+            .filter(|bounds| !bounds.is_empty())
     }
 
     /// The first package that it needs and that others are built against, as extensions are against torch.
     pub fn host_name(&self) -> Option<&'static str> {
         let stated = known::package(&self.name).and_then(|known| known.needs_cuda_of.as_deref());
-        stated
-            .or_else(|| known::hosts().map(|(name, _)| name).find(|name| self.dependency_on(name).is_some()))
+        stated.or_else(|| {
+            known::hosts()
+                .map(|(name, _)| name)
+                .find(|name| self.dependency_on(name).is_some())
+        })
     }
 }

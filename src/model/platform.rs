@@ -34,8 +34,10 @@ impl Platform {
     pub(crate) const ALL: [Self; 3] = [Self::LinuxX86_64, Self::LinuxAarch64, Self::WindowsX86_64];
 
     /// Systems without CUDA, such as macOS, ask on behalf of a Linux server.
-    const COMPILED_FOR: Self = match (cfg!(windows), cfg!(all(target_os = "linux", target_arch = "aarch64")))
-    {
+    const COMPILED_FOR: Self = match (
+        cfg!(windows),
+        cfg!(all(target_os = "linux", target_arch = "aarch64")),
+    ) {
         (true, _) => Self::WindowsX86_64,
         (_, true) => Self::LinuxAarch64,
         _ => Self::LinuxX86_64,
@@ -52,11 +54,19 @@ impl Platform {
     }
 
     pub(crate) fn os(self) -> Os {
-        if self == Self::WindowsX86_64 { Os::Windows } else { Os::Linux }
+        if self == Self::WindowsX86_64 {
+            Os::Windows
+        } else {
+            Os::Linux
+        }
     }
 
     pub(crate) fn cpu(self) -> &'static str {
-        if self == Self::LinuxAarch64 { "aarch64" } else { "x86_64" }
+        if self == Self::LinuxAarch64 {
+            "aarch64"
+        } else {
+            "x86_64"
+        }
     }
 }
 
@@ -68,14 +78,20 @@ impl FromStr for Platform {
             "linux-x86-64" | "linux-64" | "linux" => Ok(Self::LinuxX86_64),
             "linux-aarch64" | "linux-arm64" => Ok(Self::LinuxAarch64),
             "windows-x86-64" | "win-amd64" | "win-64" | "windows" => Ok(Self::WindowsX86_64),
-            _ => Err(Error::new(format!("\"{text}\" is not linux-x86_64, linux-aarch64 or windows-x86_64"))),
+            _ => Err(Error::new(format!(
+                "\"{text}\" is not linux-x86_64, linux-aarch64 or windows-x86_64"
+            ))),
         }
     }
 }
 
 impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let os = if self.os() == Os::Windows { "windows" } else { "linux" };
+        let os = if self.os() == Os::Windows {
+            "windows"
+        } else {
+            "linux"
+        };
         write!(f, "{os}-{}", self.cpu())
     }
 }

@@ -31,7 +31,10 @@ fn is_too_intricate(marker: &str) -> bool {
 /// The parser panics on a package or an extra whose name ends in `-`, `_` or `.`.
 fn has_unfinished_name(text: &str) -> bool {
     const JOINERS: [char; 3] = ['-', '_', '.'];
-    let names = text.split(['@', ';', '<', '>', '=', '!', '~', '(']).next().unwrap_or_default();
+    let names = text
+        .split(['@', ';', '<', '>', '=', '!', '~', '('])
+        .next()
+        .unwrap_or_default();
     let mut words = names.split(|c: char| !c.is_ascii_alphanumeric() && !JOINERS.contains(&c));
     words.any(|word| word.ends_with(JOINERS) && !word.starts_with(JOINERS))
 }
@@ -39,10 +42,17 @@ fn has_unfinished_name(text: &str) -> bool {
 /// The parser panics on `'text' ~= os_name`: the operator is for versions.
 fn compares_text_as_version(marker: &str) -> bool {
     marker.split("~=").skip(1).any(|right| {
-        let variable =
-            right.trim_start().split(|c: char| !c.is_ascii_alphabetic() && !"_.".contains(c)).next();
-        !["", "python_version", "python_full_version", "implementation_version"]
-            .contains(&variable.unwrap_or_default())
+        let variable = right
+            .trim_start()
+            .split(|c: char| !c.is_ascii_alphabetic() && !"_.".contains(c))
+            .next();
+        ![
+            "",
+            "python_version",
+            "python_full_version",
+            "implementation_version",
+        ]
+        .contains(&variable.unwrap_or_default())
     })
 }
 
@@ -55,7 +65,11 @@ fn in_ascii(text: &str) -> String {
 
 pub(crate) fn parse(text: &str) -> Result<Requirement> {
     // The parser's own message quotes the text, which may be an address with a password.
-    let shown = text.rsplit('@').next().and_then(|tail| tail.split('?').next()).unwrap_or_default();
+    let shown = text
+        .rsplit('@')
+        .next()
+        .and_then(|tail| tail.split('?').next())
+        .unwrap_or_default();
     let marker = text.split_once(';').map_or("", |(_, marker)| marker);
     if is_too_intricate(marker) {
         return Err(Error::new(format!(
@@ -64,7 +78,9 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
         )));
     }
     let refuse = |cause: &str| {
-        Error::new(format!("\"{shown}\" is neither a file here nor a requirement such as {EXAMPLE}: {cause}"))
+        Error::new(format!(
+            "\"{shown}\" is neither a file here nor a requirement such as {EXAMPLE}: {cause}"
+        ))
     };
     if has_unfinished_name(text) {
         return Err(refuse("a name must end in a letter or a digit"));
@@ -72,13 +88,16 @@ pub(crate) fn parse(text: &str) -> Result<Requirement> {
     if compares_text_as_version(marker) {
         return Err(refuse("~= compares versions only"));
     }
-    in_ascii(text).trim().parse().map_err(|error: pep508_rs::Pep508Error<url::Url>| {
-        match text.chars().find(|c| !c.is_ascii() && !c.is_whitespace()) {
-            _ if text.contains('@') => refuse("a bad address"),
-            Some(foreign) => refuse(&format!("it holds the character {foreign}")),
-            None => refuse(&error.message.to_string()),
-        }
-    })
+    in_ascii(text)
+        .trim()
+        .parse()
+        .map_err(|error: pep508_rs::Pep508Error<url::Url>| {
+            match text.chars().find(|c| !c.is_ascii() && !c.is_whitespace()) {
+                _ if text.contains('@') => refuse("a bad address"),
+                Some(foreign) => refuse(&format!("it holds the character {foreign}")),
+                None => refuse(&error.message.to_string()),
+            }
+        })
 }
 
 /// A requirement in a package's metadata, in pip's or conda's form. It is stored as written, and parsed on
@@ -100,7 +119,9 @@ impl Dependency {
     /// Whether only an extra asks for it.
     pub fn is_optional(&self) -> bool {
         let marker = self.0.split_once(';').map_or("", |(_, marker)| marker);
-        marker.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == "extra")
+        marker
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .any(|word| word == "extra")
     }
 
     /// Whether it asks for extras of the package, as `cuda-toolkit[cublas]` does.
@@ -115,7 +136,9 @@ impl Dependency {
 
     /// Old packages have bounds such as `>=1.7.*`.
     pub fn parsed(&self) -> Option<Requirement> {
-        parse(&self.0).or_else(|_| parse(&self.0.replace(".*", ""))).ok()
+        parse(&self.0)
+            .or_else(|_| parse(&self.0.replace(".*", "")))
+            .ok()
     }
 
     pub fn bounds(&self) -> VersionSpecifiers {
@@ -125,25 +148,33 @@ impl Dependency {
         // conda writes `NAME BOUNDS BUILD`, where a bare version stands for its series.
         let word = self.0.split_whitespace().nth(1).unwrap_or_default();
         let as_series = || format!("=={}.*", word.trim_end_matches(['*', '.'])).parse();
-        word.parse().or_else(|_| as_series()).unwrap_or_else(|_| VersionSpecifiers::empty())
+        word.parse()
+            .or_else(|_| as_series())
+            .unwrap_or_else(|_| VersionSpecifiers::empty())
     }
 }
 
 /// The name that a requirement such as `nvidia-cudnn-cu12==9.1; extra == "cuda"` starts with.
 pub(crate) fn name_in(requirement: &str) -> &str {
-    let mut words =
-        requirement.trim_start().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let mut words = requirement
+        .trim_start()
+        .split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     words.next().unwrap_or_default()
 }
 
 /// Whether `bounds` name one version.
 pub(crate) fn is_exact(bounds: &VersionSpecifiers) -> bool {
-    bounds.iter().any(|bound| matches!(bound.operator(), Operator::Equal | Operator::ExactEqual))
+    bounds
+        .iter()
+        .any(|bound| matches!(bound.operator(), Operator::Equal | Operator::ExactEqual))
 }
 
 /// The same, or one series, as `==9.1.*` does.
 pub(crate) fn is_pinned(bounds: &VersionSpecifiers) -> bool {
-    is_exact(bounds) || bounds.iter().any(|bound| *bound.operator() == Operator::EqualStar)
+    is_exact(bounds)
+        || bounds
+            .iter()
+            .any(|bound| *bound.operator() == Operator::EqualStar)
 }
 
 /// Whether `version` is within `bounds`, whatever variant either names.
@@ -151,7 +182,8 @@ pub(crate) fn within(bounds: &VersionSpecifiers, version: &Version) -> bool {
     let version = version.clone().without_local();
     bounds.iter().all(|bound| {
         if bound.version().is_local() {
-            (bound.version().clone().without_local() == version) == (*bound.operator() != Operator::NotEqual)
+            (bound.version().clone().without_local() == version)
+                == (*bound.operator() != Operator::NotEqual)
         } else {
             bound.contains(&version)
         }
@@ -174,7 +206,9 @@ pub(crate) fn title(requirement: &Requirement) -> String {
 
 /// Whether a dependency can change the verdict or earn a note.
 pub(crate) fn bears_on_gpus(name: &str) -> bool {
-    name == TOOLKIT_METAPACKAGE || known::vendor_of_wheel(name).is_some() || known::package(name).is_some()
+    name == TOOLKIT_METAPACKAGE
+        || known::vendor_of_wheel(name).is_some()
+        || known::package(name).is_some()
 }
 
 #[cfg(test)]
@@ -188,10 +222,20 @@ mod tests {
         for (text, name, bounds, is_optional) in [
             ("torch (==1.3.1)", "torch", "==1.3.1", false),
             ("torch>=1.7.*", "torch", ">=1.7", false),
-            ("torch-extras<2; python_version > '3'", "torch-extras", "<2", false),
+            (
+                "torch-extras<2; python_version > '3'",
+                "torch-extras",
+                "<2",
+                false,
+            ),
             ("torch; extra == 'gpu'", "torch", "", true),
             ("pytorch 2.5.1 cuda*", "pytorch", "==2.5.1.*", false),
-            ("libcudnn >=9.3.0.75,<10.0a0 *", "libcudnn", ">=9.3.0.75, <10.0a0", false),
+            (
+                "libcudnn >=9.3.0.75,<10.0a0 *",
+                "libcudnn",
+                ">=9.3.0.75, <10.0a0",
+                false,
+            ),
         ] {
             let need = Dependency::new(text);
             assert_eq!(
@@ -203,12 +247,38 @@ mod tests {
 
     #[test]
     fn what_the_parser_would_panic_on_is_an_error() {
-        assert!(parse("a; 'nt' ~= os.name").unwrap_err().to_string().ends_with("versions only"));
-        assert!(parse("a; os_name == 'nt' ßß").unwrap_err().to_string().ends_with("the character ß"));
-        assert_eq!(title(&parse("a\u{a0}@ file:///é.whl").unwrap()), "a @ file:///é.whl");
+        assert!(
+            parse("a; 'nt' ~= os.name")
+                .unwrap_err()
+                .to_string()
+                .ends_with("versions only")
+        );
+        assert!(
+            parse("a; os_name == 'nt' ßß")
+                .unwrap_err()
+                .to_string()
+                .ends_with("the character ß")
+        );
+        assert_eq!(
+            title(&parse("a\u{a0}@ file:///é.whl").unwrap()),
+            "a @ file:///é.whl"
+        );
         assert!(parse("a; '3.1' ~= python_version and python_version ~= '3.1'").is_ok());
-        for text in ["torch-==2.5.1", "cupy-\u{b7}x", "torch_ >1", "jax[cuda.]", "jax[a, b-]==1", "torch.;"] {
-            assert!(parse(text).unwrap_err().to_string().contains("must end in a letter"), "{text}");
+        for text in [
+            "torch-==2.5.1",
+            "cupy-\u{b7}x",
+            "torch_ >1",
+            "jax[cuda.]",
+            "jax[a, b-]==1",
+            "torch.;",
+        ] {
+            assert!(
+                parse(text)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("must end in a letter"),
+                "{text}"
+            );
         }
         assert!(parse("a-b.c[d_e]==1.*; extra == 'f-'").is_ok());
     }

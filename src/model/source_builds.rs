@@ -19,8 +19,8 @@ pub(crate) struct Era {
 
 /// Oldest first. Empty for a package that the table does not know.
 pub(crate) fn eras(package: &str) -> impl Iterator<Item = Era> {
-    let own =
-        rows(include_str!("../../data/source-builds.tsv")).filter(move |row: &[_; 6]| row[0] == package);
+    let own = rows(include_str!("../../data/source-builds.tsv"))
+        .filter(move |row: &[_; 6]| row[0] == package);
     own.map(|[_, last, oldest, newest, oldest_gpu, shown_gpu]| Era {
         last: cell(last),
         toolkits: cell(oldest)..=cell(newest),

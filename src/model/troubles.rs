@@ -19,17 +19,32 @@ pub(crate) struct Trouble {
 }
 
 pub(crate) static TROUBLES: LazyLock<Vec<Trouble>> = LazyLock::new(|| {
-    let bounds = |text: &str| text.trim_start_matches('-').parse().expect("tests parse the embedded table");
+    let bounds = |text: &str| {
+        text.trim_start_matches('-')
+            .parse()
+            .expect("tests parse the embedded table")
+    };
     rows(include_str!("../../data/troubles.tsv"))
-        .map(|[package, versions, cuda, capabilities, effect, error, way_round, _source]| Trouble {
-            package,
-            versions: bounds(versions),
-            cuda: bounds(cuda),
-            capabilities: bounds(capabilities),
-            effect,
-            error: (error != "-").then_some(error),
-            way_round,
-        })
+        .map(
+            |[
+                package,
+                versions,
+                cuda,
+                capabilities,
+                effect,
+                error,
+                way_round,
+                _source,
+            ]| Trouble {
+                package,
+                versions: bounds(versions),
+                cuda: bounds(cuda),
+                capabilities: bounds(capabilities),
+                effect,
+                error: (error != "-").then_some(error),
+                way_round,
+            },
+        )
         .collect()
 });
 
@@ -43,7 +58,12 @@ fn pair(major: u16, minor: u16) -> Version {
 
 impl Trouble {
     /// `cuda` is the release that the package was built with.
-    pub fn strikes(&self, package: &Package, cuda: Option<CudaVersion>, cc: ComputeCapability) -> bool {
+    pub fn strikes(
+        &self,
+        package: &Package,
+        cuda: Option<CudaVersion>,
+        cc: ComputeCapability,
+    ) -> bool {
         package.is(self.package)
             && holds(&self.versions, package.release())
             && holds(&self.cuda, cuda.map(|cuda| pair(cuda.major, cuda.minor)))

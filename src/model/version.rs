@@ -17,7 +17,9 @@ macro_rules! stored_as_text {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
 
@@ -92,8 +94,10 @@ impl Release {
     /// Reads the release of a Python.
     #[doc(hidden)]
     pub fn of_python(text: &str) -> Result<Self, Error> {
-        let python =
-            text.parse().ok().filter(|python: &Self| (2..=3).contains(&python.major) && python.minor < 100);
+        let python = text
+            .parse()
+            .ok()
+            .filter(|python: &Self| (2..=3).contains(&python.major) && python.minor < 100);
         python.ok_or_else(|| Error::new(format!("\"{text}\" is not a Python version such as 3.11")))
     }
 }
@@ -125,7 +129,9 @@ impl CudaVersion {
 }
 
 fn numbers(text: &str) -> Option<Vec<u32>> {
-    text.split('.').map(|part| part.parse().ok().filter(|_| !part.starts_with('+'))).collect()
+    text.split('.')
+        .map(|part| part.parse().ok().filter(|_| !part.starts_with('+')))
+        .collect()
 }
 
 /// An NVIDIA driver's version, such as 535.183.01, or a whole branch, such as 535.
@@ -138,7 +144,10 @@ pub struct DriverVersion {
 
 impl DriverVersion {
     pub(crate) fn of_branch(branch: u32) -> Self {
-        Self { text: branch.to_string(), parts: vec![branch] }
+        Self {
+            text: branch.to_string(),
+            parts: vec![branch],
+        }
     }
 
     pub(crate) fn branch(&self) -> u32 {

@@ -20,14 +20,19 @@ pub(crate) struct WheelName {
 impl WheelName {
     pub fn parse(file_name: &str) -> Option<Self> {
         let parts: Vec<_> = file_name.strip_suffix(".whl")?.split('-').collect();
-        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) = parts[..]
+        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) =
+            parts[..]
         else {
             return None;
         };
         Some(Self {
             name: known::normalise(name),
             version: version.parse().ok()?,
-            build: if parts.len() == 6 { parts[2].to_owned() } else { String::new() },
+            build: if parts.len() == 6 {
+                parts[2].to_owned()
+            } else {
+                String::new()
+            },
             python: python.to_owned(),
             abi: abi.to_owned(),
             platform: platform.to_owned(),
@@ -36,7 +41,9 @@ impl WheelName {
 
     /// A source distribution is listed as a wheel without tags.
     pub fn of_sdist(file_name: &str) -> Option<Self> {
-        let stem = file_name.strip_suffix(".tar.gz").or_else(|| file_name.strip_suffix(".zip"))?;
+        let stem = file_name
+            .strip_suffix(".tar.gz")
+            .or_else(|| file_name.strip_suffix(".zip"))?;
         let (name, version) = stem.rsplit_once('-')?;
         let (build, python, abi, platform) = Default::default();
         Some(Self {
@@ -51,7 +58,9 @@ impl WheelName {
 
     /// A build tag is a number and then any text.
     pub fn build_order(&self) -> (Option<u64>, &str) {
-        let (number, rest) = self.build.split_at(self.build.bytes().take_while(u8::is_ascii_digit).count());
+        let (number, rest) = self
+            .build
+            .split_at(self.build.bytes().take_while(u8::is_ascii_digit).count());
         (number.parse().ok(), rest)
     }
 
@@ -60,8 +69,18 @@ impl WheelName {
     }
 
     pub fn file_name(&self) -> String {
-        let build = if self.build.is_empty() { String::new() } else { format!("-{}", self.build) };
-        format!("{}{build}-{}-{}-{}.whl", self.stem(), self.python, self.abi, self.platform)
+        let build = if self.build.is_empty() {
+            String::new()
+        } else {
+            format!("-{}", self.build)
+        };
+        format!(
+            "{}{build}-{}-{}-{}.whl",
+            self.stem(),
+            self.python,
+            self.abi,
+            self.platform
+        )
     }
 
     /// What its `.dist-info` and `.data` folders are called.
@@ -76,7 +95,9 @@ impl WheelName {
 
     pub fn platform(&self) -> Option<Platform> {
         let is_for = |platform: &Platform| {
-            self.platform.split('.').any(|tag| tag != "any" && glibc_floor(tag, *platform).is_some())
+            self.platform
+                .split('.')
+                .any(|tag| tag != "any" && glibc_floor(tag, *platform).is_some())
         };
         Platform::ALL.into_iter().find(is_for)
     }

@@ -35,14 +35,28 @@ pub(crate) fn glibc_floor(tag: &str, platform: Platform) -> Option<Release> {
         "manylinux1" => Some(Release::new(2, 5)),
         "manylinux2010" => Some(Release::new(2, 12)),
         "manylinux2014" => Some(Release::new(2, 17)),
-        other => other.strip_prefix("manylinux_")?.replace('_', ".").parse().ok(),
+        other => other
+            .strip_prefix("manylinux_")?
+            .replace('_', ".")
+            .parse()
+            .ok(),
     }
 }
 
 /// The release in `cp311` or `py27`. `py3` gives 3.0.
 fn python_of(tag: &str) -> Option<Release> {
-    let (major, minor) = tag.strip_prefix("cp").or_else(|| tag.strip_prefix("py"))?.split_at_checked(1)?;
-    Some(Release::new(major.parse().ok()?, if minor.is_empty() { 0 } else { minor.parse().ok()? }))
+    let (major, minor) = tag
+        .strip_prefix("cp")
+        .or_else(|| tag.strip_prefix("py"))?
+        .split_at_checked(1)?;
+    Some(Release::new(
+        major.parse().ok()?,
+        if minor.is_empty() {
+            0
+        } else {
+            minor.parse().ok()?
+        },
+    ))
 }
 
 /// Where the patch level is not known, the latest is assumed.
@@ -63,7 +77,8 @@ pub(crate) fn python_rank(
     abis.retain(|abi| *abi == "none" || abi.ends_with('t') == build.is_free_threaded);
     let accepts = |(tag, built): &(&str, Release)| {
         python.is_none_or(|python| {
-            let serves_later = tag.starts_with("py") || abis.iter().any(|abi| abi.starts_with("abi3"));
+            let serves_later =
+                tag.starts_with("py") || abis.iter().any(|abi| abi.starts_with("abi3"));
             *built == python || serves_later && built.major == python.major && *built < python
         })
     };
@@ -73,8 +88,9 @@ pub(crate) fn python_rank(
         .filter(accepts)
         .map(|(_, built)| built)
         .max()?;
-    let allowed =
-        python.zip(requires).is_none_or(|(python, bounds)| bounds.contains(&full_version(python, build)));
+    let allowed = python
+        .zip(requires)
+        .is_none_or(|(python, bounds)| bounds.contains(&full_version(python, build)));
     (allowed && !abis.is_empty()).then_some(built)
 }
 
@@ -84,7 +100,9 @@ impl Want {
             .platform
             .or_else(|| machines.iter().find_map(|machine| machine.platform))
             .unwrap_or(Platform::host());
-        let glibc = options.glibc.or_else(|| machines.iter().filter_map(|machine| machine.glibc).min());
+        let glibc = options
+            .glibc
+            .or_else(|| machines.iter().filter_map(|machine| machine.glibc).min());
         Self {
             python: options.python.or(python_here),
             glibc,
@@ -96,9 +114,15 @@ impl Want {
 
     /// For installing into this Python.
     pub fn of(interpreter: &Interpreter, machines: &[Machine]) -> Self {
-        let options =
-            Options { platform: interpreter.platform, glibc: interpreter.glibc, ..Options::default() };
-        Self { build: interpreter.build, ..Self::new(&options, machines, interpreter.release) }
+        let options = Options {
+            platform: interpreter.platform,
+            glibc: interpreter.glibc,
+            ..Options::default()
+        };
+        Self {
+            build: interpreter.build,
+            ..Self::new(&options, machines, interpreter.release)
+        }
     }
 
     /// The glibc that counts on one machine of several.
@@ -108,7 +132,12 @@ impl Want {
 
     /// Without what was only found here: a release's GPU code is the same for every Python.
     pub fn eased(&self) -> Self {
-        Self { python: self.stated.0, glibc: self.stated.1, build: PythonBuild::default(), ..self.clone() }
+        Self {
+            python: self.stated.0,
+            glibc: self.stated.1,
+            build: PythonBuild::default(),
+            ..self.clone()
+        }
     }
 
     /// Whether the Python is within a `Requires-Python`.
@@ -122,12 +151,25 @@ impl Want {
         wheel: &WheelName,
         requires_python: Option<&VersionSpecifiers>,
     ) -> Option<impl Ord + Copy + use<>> {
-        let floors = wheel.platform.split('.').filter_map(|tag| glibc_floor(tag, self.platform));
-        let floor = floors.filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc)).max()?;
-        let python = python_rank(&wheel.python, &wheel.abi, self.python, self.build, requires_python)?;
+        let floors = wheel
+            .platform
+            .split('.')
+            .filter_map(|tag| glibc_floor(tag, self.platform));
+        let floor = floors
+            .filter(|floor| self.glibc.is_none_or(|glibc| *floor <= glibc))
+            .max()?;
+        let python = python_rank(
+            &wheel.python,
+            &wheel.abi,
+            self.python,
+            self.build,
+            requires_python,
+        )?;
         // The narrower the tag, the more pip prefers it. Without a Python, the newest one's wheel stands for
         // all.
-        let abi = self.python.map(|_| (wheel.abi.starts_with("cp"), wheel.abi != "none"));
+        let abi = self
+            .python
+            .map(|_| (wheel.abi.starts_with("cp"), wheel.abi != "none"));
         Some((wheel.platform != "any", abi, python, floor))
     }
 
@@ -146,21 +188,28 @@ impl Want {
             platform_machine,
             platform_python_implementation: "CPython",
             // A current one: few markers ask, and those for "at least".
-            platform_release: if self.platform.os() == Os::Windows { "10" } else { "6.8.0" },
+            platform_release: if self.platform.os() == Os::Windows {
+                "10"
+            } else {
+                "6.8.0"
+            },
             platform_system,
             platform_version: "",
             python_full_version: &full,
             python_version: &short,
             sys_platform,
         };
-        builder.try_into().expect("numbers joined by dots are versions")
+        builder
+            .try_into()
+            .expect("numbers joined by dots are versions")
     }
 }
 
 impl fmt::Display for Want {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.platform)?;
-        self.python.map_or(Ok(()), |python| write!(f, " with Python {python}"))?;
+        self.python
+            .map_or(Ok(()), |python| write!(f, " with Python {python}"))?;
         self.glibc
             .filter(|_| self.platform.os() == Os::Linux)
             .map_or(Ok(()), |glibc| write!(f, " and glibc {glibc}"))
@@ -183,7 +232,10 @@ mod tests {
         for (tags, accepted) in [
             ("cp311-cp311-manylinux1_x86_64", true),
             ("cp311-cp311-manylinux_2_28_x86_64", false),
-            ("cp311-cp311-manylinux_2_17_x86_64.manylinux_2_28_x86_64", true),
+            (
+                "cp311-cp311-manylinux_2_17_x86_64.manylinux_2_28_x86_64",
+                true,
+            ),
             ("cp311-cp311-manylinux2014_aarch64", false),
             ("cp311-cp311-musllinux_1_2_x86_64", false),
             ("cp39-abi3-linux_x86_64", true),
@@ -200,8 +252,18 @@ mod tests {
 
     #[test]
     fn the_patch_level_and_free_threading_decide_too() {
-        let build = PythonBuild { patch: Some(2), is_free_threaded: true };
-        let want = Want::of(&Interpreter { release: "3.13".parse().ok(), build, ..Default::default() }, &[]);
+        let build = PythonBuild {
+            patch: Some(2),
+            is_free_threaded: true,
+        };
+        let want = Want::of(
+            &Interpreter {
+                release: "3.13".parse().ok(),
+                build,
+                ..Default::default()
+            },
+            &[],
+        );
         for (tags, requires, accepted) in [
             ("cp313-cp313t", ">=3.13.2", true),
             ("cp313-cp313t", ">=3.13.3", false),
@@ -210,7 +272,11 @@ mod tests {
             ("py3-none", "<3.13.3", true),
         ] {
             let wheel = WheelName::parse(&format!("a-1.0-{tags}-any.whl")).unwrap();
-            assert_eq!(want.rank(&wheel, requires.parse().ok().as_ref()).is_some(), accepted, "{tags}");
+            assert_eq!(
+                want.rank(&wheel, requires.parse().ok().as_ref()).is_some(),
+                accepted,
+                "{tags}"
+            );
         }
         assert_eq!(want.markers().python_full_version().to_string(), "3.13.2");
     }

@@ -23,22 +23,37 @@ pub(crate) fn advice(wheels: &[PathBuf], options: &Options) -> Result<(String, V
     let environment = sources.environment()?;
     sources.set_destination(&mut destination, environment);
     if let Some(environment) = environment {
-        destination.packages = environment.installed().into_iter().map(|(package, _)| package).collect();
+        destination.packages = environment
+            .installed()
+            .into_iter()
+            .map(|(package, _)| package)
+            .collect();
     }
-    let (installed, markers) = (&destination.packages, Want::of(&destination.interpreter, &[]).markers());
+    let (installed, markers) = (
+        &destination.packages,
+        Want::of(&destination.interpreter, &[]).markers(),
+    );
     let (mut steps, mut notes) = (Vec::new(), Vec::new());
     for wheel in wheels {
         let package = Wheel::at(wheel)?.describe()?;
         // Letting pip resolve a host could replace the very build that runs.
         let mut missing = needs(&package, &markers);
-        missing.retain(|need| known::host(need.name.as_ref()).is_none() && !is_met(need, installed));
+        missing
+            .retain(|need| known::host(need.name.as_ref()).is_none() && !is_met(need, installed));
         missing.extend(unstated_pins(&package, &destination));
         notes.extend(conflicts(&package, &missing, installed, &markers));
         if !missing.is_empty() {
-            let unmarked = missing
-                .into_iter()
-                .map(|need| Requirement { marker: Default::default(), ..need }.to_string());
-            steps.push(Command::Install(Install { requirements: unmarked.collect(), ..Install::default() }));
+            let unmarked = missing.into_iter().map(|need| {
+                Requirement {
+                    marker: Default::default(),
+                    ..need
+                }
+                .to_string()
+            });
+            steps.push(Command::Install(Install {
+                requirements: unmarked.collect(),
+                ..Install::default()
+            }));
         }
         steps.push(Command::Install(Install {
             requirements: vec![path_word(&wheel.to_string_lossy())],
@@ -48,18 +63,40 @@ pub(crate) fn advice(wheels: &[PathBuf], options: &Options) -> Result<(String, V
         }));
     }
     // conda does not install wheels.
-    let installer = if destination.installer.is_conda() { Installer::Pip } else { destination.installer };
-    Ok((Speller::of(&destination).using(installer).spell(&Command::Then(steps)), notes))
+    let installer = if destination.installer.is_conda() {
+        Installer::Pip
+    } else {
+        destination.installer
+    };
+    Ok((
+        Speller::of(&destination)
+            .using(installer)
+            .spell(&Command::Then(steps)),
+        notes,
+    ))
 }
 
 /// What a release needs although its metadata does not say so, as `resolve` adds it, unless that holds already.
 fn unstated_pins(package: &Package, destination: &Installation) -> Vec<Requirement> {
-    let Some(version) = package.release() else { return Vec::new() };
-    let os = destination.interpreter.platform.unwrap_or(crate::Platform::LinuxX86_64).os();
-    let key = BuildKey { version: &version, variant: Variant::Other, os, channel: Channel::Default };
+    let Some(version) = package.release() else {
+        return Vec::new();
+    };
+    let os = destination
+        .interpreter
+        .platform
+        .unwrap_or(crate::Platform::LinuxX86_64)
+        .os();
+    let key = BuildKey {
+        version: &version,
+        variant: Variant::Other,
+        os,
+        channel: Channel::Default,
+    };
     let pins = known::publishing(&package.name).habits(&key).pins;
     let holds = |pin: &Requirement| {
-        let installed = destination.package(pin.name.as_ref()).and_then(Package::parsed_version);
+        let installed = destination
+            .package(pin.name.as_ref())
+            .and_then(Package::parsed_version);
         installed.is_some_and(|version| bounds(pin).contains(&version))
     };
     pins.iter()
@@ -70,7 +107,8 @@ fn unstated_pins(package: &Package, destination: &Installation) -> Vec<Requireme
 
 fn needs(package: &Package, markers: &MarkerEnvironment) -> Vec<Requirement> {
     let all = package.requires.iter().filter_map(|need| need.parsed());
-    all.filter(|need| need.evaluate_markers(markers, &[])).collect()
+    all.filter(|need| need.evaluate_markers(markers, &[]))
+        .collect()
 }
 
 /// The pins that installing `package` and its `missing` dependencies would break.
@@ -92,10 +130,15 @@ fn conflicts(
                     "The wheel needs {}, and {pins}. Give the wheel an environment of its own.",
                     title(need)
                 );
-                notes.push(Finding { severity: Severity::Warning, ..Finding::note(&other.name, message) });
+                notes.push(Finding {
+                    severity: Severity::Warning,
+                    ..Finding::note(&other.name, message)
+                });
             }
             // pip's own test, in which a pin may name a variant.
-            let is_refused = package.parsed_version().is_some_and(|version| !bounds(&pin).contains(&version));
+            let is_refused = package
+                .parsed_version()
+                .is_some_and(|version| !bounds(&pin).contains(&version));
             if is_refused && known::canonical(pin.name.as_ref()) == name {
                 let message = format!(
                     "{pins}. The command leaves it in place, but `pip check` will complain, and installing \
@@ -112,7 +155,9 @@ fn conflicts(
 /// ones.
 fn is_met(need: &Requirement, installed: &[Package]) -> bool {
     let name = known::canonical(need.name.as_ref());
-    let Some(package) = installed.iter().find(|package| package.is(&name)) else { return false };
+    let Some(package) = installed.iter().find(|package| package.is(&name)) else {
+        return false;
+    };
     let version = package.parsed_version();
     !name.starts_with("nvidia-") || version.is_none_or(|version| bounds(need).contains(&version))
 }

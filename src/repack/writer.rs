@@ -30,11 +30,17 @@ impl Packed {
         scratch: impl Read + io::Write + Seek + Send + 'static,
     ) -> io::Result<Self> {
         let mut content = flate2::CrcReader::new(content);
-        let mut encoder = flate2::write::DeflateEncoder::new(scratch, flate2::Compression::default());
+        let mut encoder =
+            flate2::write::DeflateEncoder::new(scratch, flate2::Compression::default());
         let (len, sha256) = digest(&mut content, &mut encoder)?;
         let mut deflated = encoder.finish()?;
         deflated.rewind()?;
-        Ok(Self { deflated: Box::new(deflated), len, crc: content.crc().sum(), sha256 })
+        Ok(Self {
+            deflated: Box::new(deflated),
+            len,
+            crc: content.crc().sum(),
+            sha256,
+        })
     }
 }
 
@@ -47,9 +53,15 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(path: &Path, name: &WheelName) -> io::Result<Self> {
-        let archive =
-            ZipArchiveWriter::new(BufWriter::with_capacity(1 << 17, files::temporary_beside(path)?));
-        Ok(Self { archive, info: format!("{}.dist-info", name.stem()), record: String::new() })
+        let archive = ZipArchiveWriter::new(BufWriter::with_capacity(
+            1 << 17,
+            files::temporary_beside(path)?,
+        ));
+        Ok(Self {
+            archive,
+            info: format!("{}.dist-info", name.stem()),
+            record: String::new(),
+        })
     }
 
     pub fn add(&mut self, path: &str, permissions: u32, content: Packed) -> io::Result<()> {
@@ -59,7 +71,11 @@ impl Writer {
     }
 
     pub fn add_info(&mut self, name: &str, text: &str) -> io::Result<()> {
-        self.add(&format!("{}/{name}", self.info), 0o644, Packed::of_bytes(text.as_bytes())?)
+        self.add(
+            &format!("{}/{name}", self.info),
+            0o644,
+            Packed::of_bytes(text.as_bytes())?,
+        )
     }
 
     /// The member is hashed anew, because published RECORD files are sometimes wrong, and that also checks
@@ -101,9 +117,17 @@ impl Writer {
         if !files::stays_inside(path) {
             return Err(io::Error::other("its path leads out of the wheel"));
         }
-        let mode = REGULAR_FILE | if permissions & 0o111 == 0 { 0o644 } else { 0o755 };
-        let file =
-            self.archive.new_file(path).compression_method(CompressionMethod::DEFLATE).unix_permissions(mode);
+        let mode = REGULAR_FILE
+            | if permissions & 0o111 == 0 {
+                0o644
+            } else {
+                0o755
+            };
+        let file = self
+            .archive
+            .new_file(path)
+            .compression_method(CompressionMethod::DEFLATE)
+            .unix_permissions(mode);
         let (mut entry, _) = file.start().map_err(io::Error::other)?;
         io::copy(&mut stored, &mut entry)?;
         entry.finish(descriptor).map(drop).map_err(io::Error::other)
@@ -111,7 +135,14 @@ impl Writer {
 
     pub fn finish(mut self, provenance: &serde_json::Value) -> io::Result<NamedTempFile> {
         self.add_info(super::RECORD_NAME, &format!("{provenance:#}\n"))?;
-        self.add_info("RECORD", &format!("{}{}/RECORD,,\n", self.record, self.info))?;
-        Ok(self.archive.finish().map_err(io::Error::other)?.into_inner()?)
+        self.add_info(
+            "RECORD",
+            &format!("{}{}/RECORD,,\n", self.record, self.info),
+        )?;
+        Ok(self
+            .archive
+            .finish()
+            .map_err(io::Error::other)?
+            .into_inner()?)
     }
 }

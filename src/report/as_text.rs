@@ -8,15 +8,23 @@ pub(crate) fn path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error>
     path.to_string_lossy().serialize(to)
 }
 
-pub(crate) fn optional_path<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
-    path.as_ref().map(|path| path.to_string_lossy()).serialize(to)
+pub(crate) fn optional_path<S: Serializer>(
+    path: &Option<PathBuf>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    path.as_ref()
+        .map(|path| path.to_string_lossy())
+        .serialize(to)
 }
 
 pub(crate) fn paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
-pub(crate) fn optional_paths<S: Serializer>(list: &Option<Vec<PathBuf>>, to: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn optional_paths<S: Serializer>(
+    list: &Option<Vec<PathBuf>>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
     match list {
         Some(list) => paths(list, to),
         None => to.serialize_none(),

@@ -37,7 +37,10 @@ pub(crate) fn draft(judges: &[Judge], machines: &[Machine]) -> Report {
             report.add_findings(driver::trouble(machine, gpu), None, Some(index));
         }
         if gpus.is_empty() {
-            let speller = judges.first().map(|judge| Speller::of(judge.installation)).unwrap_or_default();
+            let speller = judges
+                .first()
+                .map(|judge| Speller::of(judge.installation))
+                .unwrap_or_default();
             report.add_findings([driver::no_gpu(machines, &speller)], None, None);
         }
     }
@@ -49,8 +52,11 @@ impl Report {
     pub(crate) fn tidy(&mut self) {
         let mut places: HashMap<_, usize> = HashMap::new();
         for finding in std::mem::take(&mut self.findings) {
-            let fixes: Vec<_> =
-                finding.fixes.iter().map(|fix| (fix.summary.clone(), fix.command.clone())).collect();
+            let fixes: Vec<_> = finding
+                .fixes
+                .iter()
+                .map(|fix| (fix.summary.clone(), fix.command.clone()))
+                .collect();
             let place = *places
                 .entry((finding.package, finding.message.clone(), fixes))
                 .or_insert(self.findings.len());
@@ -68,30 +74,46 @@ impl Report {
 
     /// Of a project's extras that exclude each other, one that runs is enough for each GPU.
     fn settle_choices(&mut self, judges: &[Judge]) {
-        if self.gpus.is_empty() || judges.iter().any(|judge| judge.installation.choice.is_none()) {
+        if self.gpus.is_empty()
+            || judges
+                .iter()
+                .any(|judge| judge.installation.choice.is_none())
+        {
             return;
         }
         let mut verdicts = Vec::new();
         for gpu in 0..self.gpus.len() {
             let mut best: HashMap<&str, Verdict> = HashMap::new();
             for (target, own) in self.targets.iter().enumerate() {
-                let packages = self.packages.iter().filter(|package| package.target == target);
-                let verdict =
-                    packages.map(|package| package.results[gpu].verdict).max().unwrap_or(Verdict::NoCuda);
-                best.entry(&own.name).and_modify(|best| *best = verdict.min(*best)).or_insert(verdict);
+                let packages = self
+                    .packages
+                    .iter()
+                    .filter(|package| package.target == target);
+                let verdict = packages
+                    .map(|package| package.results[gpu].verdict)
+                    .max()
+                    .unwrap_or(Verdict::NoCuda);
+                best.entry(&own.name)
+                    .and_modify(|best| *best = verdict.min(*best))
+                    .or_insert(verdict);
             }
             verdicts.extend(best.into_values());
         }
         self.verdict = verdicts.into_iter().max().unwrap_or(self.verdict);
         if self.verdict.runs() {
-            for finding in self.findings.iter_mut().filter(|finding| finding.severity == Severity::Error) {
+            for finding in self
+                .findings
+                .iter_mut()
+                .filter(|finding| finding.severity == Severity::Error)
+            {
                 (finding.severity, finding.cause) = (Severity::Note, None);
             }
         }
     }
 
     fn add_installation(&mut self, judge: &Judge, machines: &[Machine], gpus: &[(&Machine, &Gpu)]) {
-        let (installation, target, first) = (judge.installation, self.targets.len(), self.packages.len());
+        let (installation, target, first) =
+            (judge.installation, self.targets.len(), self.packages.len());
         let speller = Speller::of(installation);
         self.targets.push(CheckedTarget {
             name: installation.name.clone(),
@@ -99,29 +121,61 @@ impl Report {
             choice: installation.choice.clone(),
         });
         for &place in &judge.reported {
-            self.add_package(&Suspect { judge, target, place, speller: &speller }, gpus);
+            self.add_package(
+                &Suspect {
+                    judge,
+                    target,
+                    place,
+                    speller: &speller,
+                },
+                gpus,
+            );
         }
-        let results = self.packages[first..].iter().flat_map(|package| &package.results);
-        self.verdict = self.verdict.max(judge.combine(machines, results.map(|result| result.verdict)));
-        self.add_findings(environment::nothing_judged(installation, judge.reported.is_empty()), None, None);
+        let results = self.packages[first..]
+            .iter()
+            .flat_map(|package| &package.results);
+        self.verdict = self
+            .verdict
+            .max(judge.combine(machines, results.map(|result| result.verdict)));
+        self.add_findings(
+            environment::nothing_judged(installation, judge.reported.is_empty()),
+            None,
+            None,
+        );
 
         // A GPU that fails anyway needs no note about one feature.
-        let fails =
-            |gpu: usize| self.packages[first..].iter().any(|own| own.results[gpu].verdict == Verdict::Fails);
+        let fails = |gpu: usize| {
+            self.packages[first..]
+                .iter()
+                .any(|own| own.results[gpu].verdict == Verdict::Fails)
+        };
         let usable: Vec<_> = (0..gpus.len()).filter(|gpu| !fails(*gpu)).collect();
         let mut is_reported = vec![false; judge.subjects.len()];
         for &place in &judge.reported {
             is_reported[place] = true;
         }
         for place in (0..judge.subjects.len()).filter(|place| !is_reported[*place]) {
-            let suspect = Suspect { judge, target, place, speller: &speller };
+            let suspect = Suspect {
+                judge,
+                target,
+                place,
+                speller: &speller,
+            };
             self.add_findings(suspect.unreadable(Severity::Warning), None, None);
             self.add_findings(side::whatever_the_gpu(&suspect), None, None);
             self.add_findings(side::overwritten(&suspect), None, None);
             for &gpu in &usable {
-                self.add_findings(side::on_gpu(&suspect, gpus[gpu].0, gpus[gpu].1), None, Some(gpu));
+                self.add_findings(
+                    side::on_gpu(&suspect, gpus[gpu].0, gpus[gpu].1),
+                    None,
+                    Some(gpu),
+                );
                 self.add_findings(side::known_troubles(&suspect, gpus[gpu].1), None, Some(gpu));
-                self.add_findings(package::compiler_limit(suspect.package(), gpus[gpu].1), None, Some(gpu));
+                self.add_findings(
+                    package::compiler_limit(suspect.package(), gpus[gpu].1),
+                    None,
+                    Some(gpu),
+                );
             }
         }
         self.add_findings(environment::setup(judge, &speller), None, None);
@@ -144,7 +198,11 @@ impl Report {
             if let Some(entry) = usual.and_then(|chip| chip.container.as_ref()) {
                 self.add_findings(container::finding(suspect, gpu, entry), None, Some(index));
             }
-            let question = Question { suspect, machine, gpu: &self.gpus[index] };
+            let question = Question {
+                suspect,
+                machine,
+                gpu: &self.gpus[index],
+            };
             self.add_findings(question.explain(&outcome.chips), own, Some(index));
 
             self.add_findings(loading::glibc(suspect, machine), own, Some(index));
@@ -152,13 +210,18 @@ impl Report {
                 self.add_findings(side::known_troubles(suspect, gpu), own, Some(index));
             }
             let oldest_driver = gpu.cc.iter().filter_map(|&cc| {
-                oldest_drivers.entry(cc).or_insert_with(|| judge.oldest_driver(suspect.place, cc)).clone()
+                oldest_drivers
+                    .entry(cc)
+                    .or_insert_with(|| judge.oldest_driver(suspect.place, cc))
+                    .clone()
             });
             results.push(PackageResult {
                 gpu: index,
                 verdict: outcome.verdict,
                 oldest_driver: oldest_driver.min(),
-                files: usual.map(|chip| files(&chip.assessment)).unwrap_or_default(),
+                files: usual
+                    .map(|chip| files(&chip.assessment))
+                    .unwrap_or_default(),
             });
         }
 
@@ -189,7 +252,11 @@ impl Report {
         gpu: Option<usize>,
     ) {
         for finding in findings {
-            self.findings.push(Finding { package, gpus: gpu.into_iter().collect(), ..finding });
+            self.findings.push(Finding {
+                package,
+                gpus: gpu.into_iter().collect(),
+                ..finding
+            });
         }
     }
 }

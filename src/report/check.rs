@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use crate::{ComputeCapability, CudaVersion, DriverVersion, Finding, JudgedGpu, TargetKind, Verdict};
+use crate::{
+    ComputeCapability, CudaVersion, DriverVersion, Finding, JudgedGpu, TargetKind, Verdict,
+};
 
 /// The answer of [`check`](crate::check()).
 #[derive(Clone, Debug, Serialize)]

@@ -63,7 +63,10 @@ pub(crate) struct CondaInstall {
 
 impl Install {
     pub fn of(requirement: &str) -> Self {
-        Self { requirements: vec![package_word(requirement)], ..Self::default() }
+        Self {
+            requirements: vec![package_word(requirement)],
+            ..Self::default()
+        }
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &(IndexKind, String)> {
@@ -72,8 +75,9 @@ impl Install {
 
     /// Adds an index, unless it is there or another stands in place of the default one already.
     pub fn add_index(&mut self, kind: IndexKind, address: &str) {
-        let clashes =
-            |own: &(IndexKind, String)| own.1 == address || own.0 == kind && kind == IndexKind::IndexUrl;
+        let clashes = |own: &(IndexKind, String)| {
+            own.1 == address || own.0 == kind && kind == IndexKind::IndexUrl
+        };
         if !self.indexes().any(clashes) {
             self.more_indexes.push((kind, address.to_owned()));
         }
@@ -82,7 +86,10 @@ impl Install {
     /// Its indexes as lines of a requirements file.
     pub fn index_lines(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.no_index.then(|| "--no-index".to_owned()));
-        lines.extend(self.indexes().map(|(kind, address)| format!("{} {}", kind.option(), quote(address))));
+        lines.extend(
+            self.indexes()
+                .map(|(kind, address)| format!("{} {}", kind.option(), quote(address))),
+        );
         lines
     }
 
@@ -90,10 +97,13 @@ impl Install {
     pub fn uv_table(&self) -> String {
         let mut lines = Vec::from_iter(self.no_index.then(|| "no-index = true".to_owned()));
         for key in ["index-url", "extra-index-url", "find-links"] {
-            let own = self.indexes().filter(|(kind, _)| kind.option().trim_start_matches('-') == key);
+            let own = self
+                .indexes()
+                .filter(|(kind, _)| kind.option().trim_start_matches('-') == key);
             // A string of JSON is one of TOML too.
-            let quoted: Vec<_> =
-                own.map(|(_, address)| serde_json::Value::from(address.as_str()).to_string()).collect();
+            let quoted: Vec<_> = own
+                .map(|(_, address)| serde_json::Value::from(address.as_str()).to_string())
+                .collect();
             match &quoted[..] {
                 [] => {}
                 [only, ..] if key == "index-url" => lines.push(format!("{key} = {only}")),
@@ -103,7 +113,11 @@ impl Install {
         if self.pools_indexes {
             lines.push("index-strategy = \"unsafe-best-match\"".to_owned());
         }
-        if lines.is_empty() { String::new() } else { format!("\n\n[tool.uv]\n{}", lines.join("\n")) }
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!("\n\n[tool.uv]\n{}", lines.join("\n"))
+        }
     }
 }
 
@@ -114,7 +128,10 @@ impl Command {
     }
 
     pub fn set(name: &str, value: impl Into<String>) -> Self {
-        Self::Set { values: vec![(name.to_owned(), value.into())], paths: Vec::new() }
+        Self::Set {
+            values: vec![(name.to_owned(), value.into())],
+            paths: Vec::new(),
+        }
     }
 
     /// Adds one argument to a program.
@@ -134,7 +151,11 @@ impl Command {
     }
 
     pub fn with_gpus(mut self, capabilities: impl IntoIterator<Item = ComputeCapability>) -> Self {
-        for cc in capabilities.into_iter().map(renamed).collect::<BTreeSet<_>>() {
+        for cc in capabilities
+            .into_iter()
+            .map(renamed)
+            .collect::<BTreeSet<_>>()
+        {
             self = self.with("--gpu").with(cc.to_string());
         }
         self
@@ -167,5 +188,9 @@ pub(crate) fn package_word(requirement: &str) -> String {
 
 /// A path that starts with a dash would be an option.
 pub(crate) fn path_word(path: &str) -> String {
-    if path.starts_with(starts_an_option) { format!("./{path}") } else { path.to_owned() }
+    if path.starts_with(starts_an_option) {
+        format!("./{path}")
+    } else {
+        path.to_owned()
+    }
 }

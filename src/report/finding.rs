@@ -159,19 +159,32 @@ impl Finding {
     }
 
     pub(crate) fn likely(self) -> Self {
-        Self { likely: true, ..self }
+        Self {
+            likely: true,
+            ..self
+        }
     }
 
     pub(crate) fn symptom(self, symptom: &str) -> Self {
-        Self { symptom: Some(symptom.to_owned()), ..self }
+        Self {
+            symptom: Some(symptom.to_owned()),
+            ..self
+        }
     }
 
     pub(crate) fn caused_by(self, cause: Cause) -> Self {
-        Self { cause: Some(cause), ..self }
+        Self {
+            cause: Some(cause),
+            ..self
+        }
     }
 
     /// Adds a piece of advice.
-    pub(crate) fn fix(self, summary: impl Into<String>, command: impl Into<Option<String>>) -> Self {
+    pub(crate) fn fix(
+        self,
+        summary: impl Into<String>,
+        command: impl Into<Option<String>>,
+    ) -> Self {
         self.with_fix(Fix::new(Action::Advice, summary, command))
     }
 
@@ -187,7 +200,12 @@ impl Fix {
         summary: impl Into<String>,
         command: impl Into<Option<String>>,
     ) -> Self {
-        Self { summary: summary.into(), command: command.into(), breaks: Vec::new(), action }
+        Self {
+            summary: summary.into(),
+            command: command.into(),
+            breaks: Vec::new(),
+            action,
+        }
     }
 }
 
@@ -200,6 +218,9 @@ impl PartialEq for Fix {
 
 impl std::fmt::Debug for Fix {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Fix").field("summary", &self.summary).field("command", &self.command).finish()
+        f.debug_struct("Fix")
+            .field("summary", &self.summary)
+            .field("command", &self.command)
+            .finish()
     }
 }

@@ -17,16 +17,25 @@ pub fn escaped(text: &str) -> String {
 
 /// An indented block, unlike a fence, cannot be closed by what it holds.
 fn code(indent: usize, text: &str) -> String {
-    text.lines().map(|line| format!("{}    {}\n", " ".repeat(indent), plain(line))).collect::<String>() + "\n"
+    text.lines()
+        .map(|line| format!("{}    {}\n", " ".repeat(indent), plain(line)))
+        .collect::<String>()
+        + "\n"
 }
 
 /// `subject` says which package and GPU it is about, or is empty.
 pub fn finding(subject: &str, finding: &Finding) -> String {
-    let mut text = format!("**{}{}:** {}\n\n", finding.label(), escaped(subject), escaped(&finding.message));
+    let mut text = format!(
+        "**{}{}:** {}\n\n",
+        finding.label(),
+        escaped(subject),
+        escaped(&finding.message)
+    );
     for (number, fix) in (1..).zip(&finding.fixes) {
         text += &format!("{number}. {}", escaped(&fix.summary));
-        text +=
-            &fix.command.as_ref().map_or(".\n\n".to_owned(), |command| format!(":\n\n{}", code(3, command)));
+        text += &fix.command.as_ref().map_or(".\n\n".to_owned(), |command| {
+            format!(":\n\n{}", code(3, command))
+        });
     }
     text
 }

@@ -5,13 +5,23 @@ use crate::{JudgedGpu, Verdict};
 
 /// Each part comes with the places that its GPUs have among `gpus`.
 pub(crate) fn merged(parts: Vec<(Report, Vec<usize>)>, gpus: Vec<JudgedGpu>) -> Option<Report> {
-    let mut whole = Report { gpus, packages: Vec::new(), findings: Vec::new(), ..parts.first()?.0.clone() };
+    let mut whole = Report {
+        gpus,
+        packages: Vec::new(),
+        findings: Vec::new(),
+        ..parts.first()?.0.clone()
+    };
     // Where a platform has no such package, the verdict of its other packages stands in.
     let mut blank = Vec::new();
     for gpu in 0..whole.gpus.len() {
         let part = parts.iter().find(|(_, own)| own.contains(&gpu));
         let verdict = part.map_or(Verdict::Unknown, |(part, _)| part.verdict);
-        blank.push(PackageResult { gpu, verdict, oldest_driver: None, files: Vec::new() });
+        blank.push(PackageResult {
+            gpu,
+            verdict,
+            oldest_driver: None,
+            files: Vec::new(),
+        });
     }
     for (part, own) in parts {
         whole.verdict = whole.verdict.max(part.verdict);

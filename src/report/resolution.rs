@@ -117,8 +117,11 @@ impl Choice {
     /// What it needs of the driver, and what its verdict rests on, in sentences.
     #[doc(hidden)]
     pub fn conditions(&self) -> String {
-        let mut text =
-            self.oldest_driver.as_ref().map(|driver| format!("Needs driver {driver}+. ")).unwrap_or_default();
+        let mut text = self
+            .oldest_driver
+            .as_ref()
+            .map(|driver| format!("Needs driver {driver}+. "))
+            .unwrap_or_default();
         if self.verdict == Verdict::RunsJit {
             text += "Its first start is slow, while the driver compiles PTX. ";
         }
@@ -132,7 +135,11 @@ impl Choice {
     /// "3.7", or "3.10 to 3.14".
     #[doc(hidden)]
     pub fn python_range(&self) -> String {
-        let third: Vec<_> = self.pythons.iter().filter(|python| python.major > 2).collect();
+        let third: Vec<_> = self
+            .pythons
+            .iter()
+            .filter(|python| python.major > 2)
+            .collect();
         match third[..] {
             [first, .., last] if third.len() > 2 => format!("{first} to {last}"),
             _ => crate::words::list(&self.pythons, "or"),
@@ -153,9 +160,16 @@ impl Choice {
 
 impl std::fmt::Display for Choice {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let packages =
-            self.order.iter().filter_map(|name| Some(format!("{name} {}", self.packages.get(name)?)));
-        write!(f, "{} ({})", packages.collect::<Vec<_>>().join(", "), self.variant)
+        let packages = self
+            .order
+            .iter()
+            .filter_map(|name| Some(format!("{name} {}", self.packages.get(name)?)));
+        write!(
+            f,
+            "{} ({})",
+            packages.collect::<Vec<_>>().join(", "),
+            self.variant
+        )
     }
 }
 
@@ -230,7 +244,11 @@ pub struct BuildVerdict {
 
 impl std::fmt::Display for SourceBuild {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {} from source, with CUDA {}", self.name, self.torch, self.cuda)?;
+        write!(
+            f,
+            "{} {} from source, with CUDA {}",
+            self.name, self.torch, self.cuda
+        )?;
         match crate::model::known::host(&self.name) {
             Some(host) => write!(f, " and {}=\"{}\"", host.targets_variable, self.arch_list),
             None => Ok(()),

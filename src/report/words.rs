@@ -11,16 +11,23 @@ pub(crate) fn toolkit_range(targets: &[ComputeCapability]) -> Option<String> {
 }
 
 /// "CUDA 10.2 or older", for toolkits in ascending order.
-pub(crate) fn range_in_words<'a>(toolkits: impl IntoIterator<Item = &'a Toolkit>) -> Option<String> {
+pub(crate) fn range_in_words<'a>(
+    toolkits: impl IntoIterator<Item = &'a Toolkit>,
+) -> Option<String> {
     let mut versions = toolkits.into_iter().map(|toolkit| toolkit.version);
     let first = versions.next()?;
     let last = versions.last().unwrap_or(first);
-    Some(match (first == TOOLKITS[0].version, last == newest_toolkit().version) {
-        _ if first == last => format!("CUDA {first}"),
-        (true, _) => format!("CUDA {last} or older"),
-        (_, true) => format!("CUDA {first} or newer"),
-        _ => format!("CUDA {first} to {last}"),
-    })
+    Some(
+        match (
+            first == TOOLKITS[0].version,
+            last == newest_toolkit().version,
+        ) {
+            _ if first == last => format!("CUDA {first}"),
+            (true, _) => format!("CUDA {last} or older"),
+            (_, true) => format!("CUDA {first} or newer"),
+            _ => format!("CUDA {first} to {last}"),
+        },
+    )
 }
 
 /// "relabel its sm_37 code".

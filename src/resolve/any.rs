@@ -26,7 +26,8 @@ use crate::sources::index::Index;
 use crate::sources::index::settings::for_a_command;
 use crate::sources::manifest::Manifest;
 use crate::{
-    Barrier, Channel, Choice, InstallFormat, JudgedGpu, Limit, Machine, Options, Resolution, Verdict,
+    Barrier, Channel, Choice, InstallFormat, JudgedGpu, Limit, Machine, Options, Resolution,
+    Verdict,
 };
 
 pub(super) struct Question<'a> {
@@ -107,12 +108,17 @@ impl Question<'_> {
                 Published::OutOfReach => {}
             }
             let held = solver.held_back(&solution)?;
-            resolution.limits.extend(held.values().map(|(barrier, reason)| limit(*barrier, reason)));
+            resolution.limits.extend(
+                held.values()
+                    .map(|(barrier, reason)| limit(*barrier, reason)),
+            );
             solution.installation.unread.extend_from_slice(&self.unread);
             resolution.notes = solution.installation.notes.clone();
             if !solution.installation.unread.is_empty() {
                 let names = crate::words::list(&solution.installation.unread, "and");
-                resolution.notes.push(format!("There may be GPU code in what was not read: {names}."));
+                resolution.notes.push(format!(
+                    "There may be GPU code in what was not read: {names}."
+                ));
             }
             let verdict = Judge::new(&solution.installation).verdict(&self.targets());
             let is_source = |pick: &&crate::solve::Pick| {
@@ -132,14 +138,29 @@ impl Question<'_> {
                 break;
             }
             let mut pinned: Vec<_> = held.keys().cloned().collect();
-            pinned.extend(solution.picks.iter().flat_map(|pick| solver.further_needs(pick)));
+            pinned.extend(
+                solution
+                    .picks
+                    .iter()
+                    .flat_map(|pick| solver.further_needs(pick)),
+            );
             // A build that only the catalog knows brings its own run-time compiler, whose version is not known.
             let mut noted = solution.installation.clone();
-            if solution.picks.iter().any(|pick| matches!(pick.offer.source, Source::Build(_))) {
-                noted.packages.retain(|package| !only_compiles(&package.name));
+            if solution
+                .picks
+                .iter()
+                .any(|pick| matches!(pick.offer.source, Source::Build(_)))
+            {
+                noted
+                    .packages
+                    .retain(|package| !only_compiles(&package.name));
             }
-            resolution.notes.extend(super::notes_of_check(&noted, self.machines));
-            resolution.notes.extend(search_path_notes(&solver, &solution));
+            resolution
+                .notes
+                .extend(super::notes_of_check(&noted, self.machines));
+            resolution
+                .notes
+                .extend(search_path_notes(&solver, &solution));
             resolution.choice =
                 Some(self.choice(&solver, &solution, &pinned, &offered, &mut resolution.notes));
             break;
@@ -161,33 +182,66 @@ impl Question<'_> {
         notes: &mut Vec<String>,
     ) -> Choice {
         let (judge, machines) = (Judge::new(&solution.installation), self.targets());
-        let judged: Vec<_> = judge.reported.iter().map(|&place| judge.subjects[place].package).collect();
-        let (mut install, mut packages, mut order) = (Install::default(), BTreeMap::new(), Vec::new());
+        let judged: Vec<_> = judge
+            .reported
+            .iter()
+            .map(|&place| judge.subjects[place].package)
+            .collect();
+        let (mut install, mut packages, mut order) =
+            (Install::default(), BTreeMap::new(), Vec::new());
         let mut channel = Channel::Default;
-        let has_a_declared_build =
-            solution.picks.iter().any(|pick| matches!(pick.offer.source, Source::Build(_)));
+        let has_a_declared_build = solution
+            .picks
+            .iter()
+            .any(|pick| matches!(pick.offer.source, Source::Build(_)));
         for pick in &solution.picks {
             let (name, version) = (&pick.name, &pick.offer.version);
-            let is_judged = judged.iter().any(|package| known::normalise(&package.name) == *name);
-            if !solver.is_root(name) && !is_judged && !pinned.contains(name) && !pick.offer.is_yanked() {
+            let is_judged = judged
+                .iter()
+                .any(|package| known::normalise(&package.name) == *name);
+            if !solver.is_root(name)
+                && !is_judged
+                && !pinned.contains(name)
+                && !pick.offer.is_yanked()
+            {
                 continue;
             }
             // A build that only the catalog knows pins NVIDIA's libraries itself, to versions that are not known.
-            if has_a_declared_build && known::vendor_of_wheel(name).is_some() && !solver.is_root(name) {
-                let mut needs = solution.picks.iter().flat_map(|user| solver.further_requirements(user));
+            if has_a_declared_build
+                && known::vendor_of_wheel(name).is_some()
+                && !solver.is_root(name)
+            {
+                let mut needs = solution
+                    .picks
+                    .iter()
+                    .flat_map(|user| solver.further_requirements(user));
                 install.requirements.extend(
-                    needs.find(|need| need.name.as_ref() == name).map(|need| requirement::title(&need)),
+                    needs
+                        .find(|need| need.name.as_ref() == name)
+                        .map(|need| requirement::title(&need)),
                 );
                 continue;
             }
-            let extras =
-                solver.roots.iter().filter(|root| root.name.as_ref() == name).flat_map(|root| &root.extras);
+            let extras = solver
+                .roots
+                .iter()
+                .filter(|root| root.name.as_ref() == name)
+                .flat_map(|root| &root.extras);
             let extras: Vec<_> = extras.map(ToString::to_string).collect();
-            let extras = if extras.is_empty() { String::new() } else { format!("[{}]", extras.join(",")) };
-            install.requirements.push(match solver.shelf.addresses.get(name) {
-                Some(file) => format!("{name}{extras} @ {}", crate::model::address::shown(&file.link.url)),
-                None => format!("{name}{extras}=={version}"),
-            });
+            let extras = if extras.is_empty() {
+                String::new()
+            } else {
+                format!("[{}]", extras.join(","))
+            };
+            install
+                .requirements
+                .push(match solver.shelf.addresses.get(name) {
+                    Some(file) => format!(
+                        "{name}{extras} @ {}",
+                        crate::model::address::shown(&file.link.url)
+                    ),
+                    None => format!("{name}{extras}=={version}"),
+                });
             if let Source::Build(build) = &pick.offer.source {
                 channel = build.channel;
                 install.index = build
@@ -203,7 +257,8 @@ impl Question<'_> {
                 known::normalise(&own.name) == *name
                     && !version.is_local()
                     && own.parsed_version().is_some_and(|own| {
-                        own.clone().without_local() == *version && (own.is_local() || is_without_cuda)
+                        own.clone().without_local() == *version
+                            && (own.is_local() || is_without_cuda)
                     })
             };
             if self.installed.iter().any(is_another_build) {
@@ -220,7 +275,11 @@ impl Question<'_> {
             .or(judged.first())
             .and_then(|package| cuda_of(package));
         let mut verdict = judge.verdict(&machines);
-        let mut evidence = judged.iter().map(|package| package.evidence).max().unwrap_or_default();
+        let mut evidence = judged
+            .iter()
+            .map(|package| package.evidence)
+            .max()
+            .unwrap_or_default();
         for wanted in offered {
             notes.push(wanted.add_to(&mut install, solution, &solver.shelf.want, &machines));
             packages.insert(wanted.name.clone(), wanted.version.clone());
@@ -240,55 +299,81 @@ impl Question<'_> {
         };
         let settings = &solver.shelf.index.settings;
         for pick in &solution.picks {
-            let (Source::Wheel(file) | Source::Sdist(file)) = &pick.offer.source else { continue };
-            let Some(place) = &file.link.found_at else { continue };
+            let (Source::Wheel(file) | Source::Sdist(file)) = &pick.offer.source else {
+                continue;
+            };
+            let Some(place) = &file.link.found_at else {
+                continue;
+            };
             if settings.must_be_named(place, speller.installer) {
                 install.add_index(settings.kind_of(place), &for_a_command(place));
             }
         }
         let mut install = speller.with_indexes(&install);
-        let has_further_index = install.indexes().any(|(kind, _)| *kind == IndexKind::ExtraIndexUrl);
+        let has_further_index = install
+            .indexes()
+            .any(|(kind, _)| *kind == IndexKind::ExtraIndexUrl);
         install.pools_indexes |= has_further_index && !settings.first_index_wins;
-        let is_named =
-            |place: &&url::Url| install.indexes().any(|(_, address)| *address == for_a_command(place));
-        if settings.usual_places().iter().filter(is_named).any(has_secret) {
+        let is_named = |place: &&url::Url| {
+            install
+                .indexes()
+                .any(|(_, address)| *address == for_a_command(place))
+        };
+        if settings
+            .usual_places()
+            .iter()
+            .filter(is_named)
+            .any(has_secret)
+        {
             notes.push(
                 "The command leaves out the password or token of its index. Put that back before you run it."
                     .into(),
             );
         }
         let (command, program) = match self.format {
-            Some(InstallFormat::Requirements) => {
-                ([install.index_lines(), install.requirements].concat().join("\n"), Vec::new())
-            }
+            Some(InstallFormat::Requirements) => (
+                [install.index_lines(), install.requirements]
+                    .concat()
+                    .join("\n"),
+                Vec::new(),
+            ),
             Some(InstallFormat::Pyproject) => (pyproject(&install), Vec::new()),
             _ => (
                 speller.spell(&Command::Install(install.clone())),
                 speller.program(&Command::Install(install)),
             ),
         };
-        let capabilities: Vec<_> =
-            machines.iter().flat_map(|machine| &machine.gpus).flat_map(|gpu| &gpu.cc).collect();
-        let drivers =
-            judge.reported.iter().flat_map(|&place| capabilities.iter().map(move |cc| (place, **cc)));
+        let capabilities: Vec<_> = machines
+            .iter()
+            .flat_map(|machine| &machine.gpus)
+            .flat_map(|gpu| &gpu.cc)
+            .collect();
+        let drivers = judge
+            .reported
+            .iter()
+            .flat_map(|&place| capabilities.iter().map(move |cc| (place, **cc)));
         Choice {
             packages,
-            variant: cuda
-                .map_or_else(|| "default".to_owned(), |cuda| Variant::built_with(Some(cuda)).to_string()),
+            variant: cuda.map_or_else(
+                || "default".to_owned(),
+                |cuda| Variant::built_with(Some(cuda)).to_string(),
+            ),
             command,
             channel,
             third_party: false,
             verdict,
             evidence,
-            oldest_driver: drivers.filter_map(|(place, cc)| judge.oldest_driver(place, cc)).max(),
+            oldest_driver: drivers
+                .filter_map(|(place, cc)| judge.oldest_driver(place, cc))
+                .max(),
             pythons: solver.shelf.want.python.into_iter().collect(),
             glibc: None,
             program,
             order,
-            release: solution
-                .picks
-                .first()
-                .map_or_else(|| pep440_rs::Version::new([0]), |pick| pick.offer.version.clone()),
+            release: solution.picks.first().map_or_else(
+                || pep440_rs::Version::new([0]),
+                |pick| pick.offer.version.clone(),
+            ),
             action: Action::Require,
             install: offered.is_empty().then_some(asked),
             conda: None,
@@ -297,16 +382,35 @@ impl Question<'_> {
 }
 
 fn pyproject(install: &Install) -> String {
-    let quoted: Vec<_> = install.requirements.iter().map(|need| format!("\"{need}\"")).collect();
-    format!("[project]\ndependencies = [{}]{}", quoted.join(", "), install.uv_table())
+    let quoted: Vec<_> = install
+        .requirements
+        .iter()
+        .map(|need| format!("\"{need}\""))
+        .collect();
+    format!(
+        "[project]\ndependencies = [{}]{}",
+        quoted.join(", "),
+        install.uv_table()
+    )
 }
 
 /// The ways to ask for the same thing, the newest CUDA first: `cupy` is one of several packages.
 pub(super) fn spellings(roots: &[Requirement]) -> Result<Vec<Vec<Requirement>>> {
-    let own =
-        |root: &Requirement| if root.extras.is_empty() { known::spellings(root.name.as_ref()) } else { &[] };
+    let own = |root: &Requirement| {
+        if root.extras.is_empty() {
+            known::spellings(root.name.as_ref())
+        } else {
+            &[]
+        }
+    };
     let mut all = Vec::new();
-    for round in 0..roots.iter().map(|root| own(root).len()).max().unwrap_or(0).max(1) {
+    for round in 0..roots
+        .iter()
+        .map(|root| own(root).len())
+        .max()
+        .unwrap_or(0)
+        .max(1)
+    {
         let mut set = Vec::new();
         for root in roots {
             set.push(match own(root).get(round).or(own(root).last()) {
@@ -332,9 +436,14 @@ fn search_path_notes(solver: &Solver, solution: &Solution) -> Vec<String> {
     for pick in &solution.picks {
         let mut wheels = solver.further_needs(pick);
         wheels.retain(|name| name.starts_with("nvidia-"));
-        let Some(package) = solution.package(&pick.name).filter(|_| !wheels.is_empty()) else { continue };
+        let Some(package) = solution.package(&pick.name).filter(|_| !wheels.is_empty()) else {
+            continue;
+        };
         if let Some(call) = LoadHabits::of(package).request {
-            notes.push(format!("Call {call} first, so that {} finds NVIDIA's libraries.", pick.name));
+            notes.push(format!(
+                "Call {call} first, so that {} finds NVIDIA's libraries.",
+                pick.name
+            ));
         } else if !finds_wheels(package) {
             notes.push(format!(
                 "{} does not look for NVIDIA's libraries in their wheels. After installing, `kernelfit` prints the line that \
@@ -347,7 +456,10 @@ fn search_path_notes(solver: &Solver, solution: &Solution) -> Vec<String> {
 }
 
 fn unknown(name: &str) -> Error {
-    let error = Error::of_kind(ErrorKind::NotFound, format!("the index has no package {name}"));
+    let error = Error::of_kind(
+        ErrorKind::NotFound,
+        format!("the index has no package {name}"),
+    );
     match known::package_names().find(|known| strsim::damerau_levenshtein(known, name) <= 2) {
         Some(known) => error.with_hint(format!("did you mean {known}?")),
         None => error,

@@ -35,12 +35,17 @@ impl Question<'_> {
             }
         }
         if !is_known {
-            return Err(Error::new("the catalog cannot answer for that on this Python and platform")
-                .with_hint(ELSEWHERE));
+            return Err(Error::new(
+                "the catalog cannot answer for that on this Python and platform",
+            )
+            .with_hint(ELSEWHERE));
         }
         // Another variant of a host, or a release that was not measured, may still run.
         if resolution.choice.is_none() {
-            return Err(Error::new("the catalog alone shows no release that runs there").with_hint(ELSEWHERE));
+            return Err(
+                Error::new("the catalog alone shows no release that runs there")
+                    .with_hint(ELSEWHERE),
+            );
         }
         resolution.notes.push(NOTE.to_owned());
         Ok(resolution)
@@ -52,18 +57,24 @@ impl Question<'_> {
             newest_that_runs(&name, &bounds(root), self.destination, self.machines)?;
         let (judge, package) = (Judge::new(&installation), &installation.packages[0]);
         let targets: Vec<_> = self.machines.iter().map(Machine::as_target).collect();
-        let capabilities = targets.iter().flat_map(|machine| &machine.gpus).flat_map(|gpu| &gpu.cc);
+        let capabilities = targets
+            .iter()
+            .flat_map(|machine| &machine.gpus)
+            .flat_map(|gpu| &gpu.cc);
         let install = Command::Install(Install::of(&format!("{name}=={version}")));
         Some(Choice {
             packages: [(name.clone(), version.to_string())].into(),
-            variant: cuda_of(package)
-                .map_or("default".to_owned(), |cuda| Variant::built_with(Some(cuda)).to_string()),
+            variant: cuda_of(package).map_or("default".to_owned(), |cuda| {
+                Variant::built_with(Some(cuda)).to_string()
+            }),
             command: Speller::of(self.destination).spell(&install),
             channel: Channel::Default,
             third_party: false,
             verdict: judge.verdict(&targets),
             evidence: package.evidence,
-            oldest_driver: capabilities.filter_map(|&cc| judge.oldest_driver(0, cc)).max(),
+            oldest_driver: capabilities
+                .filter_map(|&cc| judge.oldest_driver(0, cc))
+                .max(),
             pythons: self.destination.interpreter.release.into_iter().collect(),
             glibc: None,
             program: Vec::new(),

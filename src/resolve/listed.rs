@@ -19,7 +19,11 @@ pub(super) struct Asked {
     pub unread: Vec<String>,
 }
 
-pub(super) fn read(words: &[impl AsRef<str>], machines: &[Machine], options: &Options) -> Result<Asked> {
+pub(super) fn read(
+    words: &[impl AsRef<str>],
+    machines: &[Machine],
+    options: &Options,
+) -> Result<Asked> {
     let mut asked = Asked {
         roots: Vec::new(),
         options: options.clone(),
@@ -58,7 +62,10 @@ impl Asked {
         }
         let want = Sources::new(&self.options, machines).want_for(&path)?;
         let mut manifests = Manifest::read(&path, &self.options, &want)?;
-        let choices = crate::words::list(manifests.iter().filter_map(|own| own.choice.as_ref()), "and");
+        let choices = crate::words::list(
+            manifests.iter().filter_map(|own| own.choice.as_ref()),
+            "and",
+        );
         let refuse = |cause: String, hint: &str| {
             Err(Error::new(format!("{}: {cause}", path.display())).with_hint(hint))
         };
@@ -74,10 +81,21 @@ impl Asked {
                 "`kernelfit check` judges a lock file or a conda file as it is",
             );
         }
-        let local =
-            Sources::new(&self.options, machines).environment()?.and_then(|environment| environment.python);
-        let given: HashSet<&str> = manifest.roots.iter().map(|root| root.name.as_ref()).collect();
-        self.unread.extend(manifest.unread.iter().filter(|name| !given.contains(name.as_str())).cloned());
+        let local = Sources::new(&self.options, machines)
+            .environment()?
+            .and_then(|environment| environment.python);
+        let given: HashSet<&str> = manifest
+            .roots
+            .iter()
+            .map(|root| root.name.as_ref())
+            .collect();
+        self.unread.extend(
+            manifest
+                .unread
+                .iter()
+                .filter(|name| !given.contains(name.as_str()))
+                .cloned(),
+        );
         self.options = manifest.options;
         if want.python != local {
             self.options.python = want.python;

@@ -58,7 +58,9 @@ pub(super) struct Wanted {
 /// Why no build of one of the roots can serve these GPUs.
 pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<String> {
     for root in roots {
-        let Some(row) = row_of(root.name.as_ref()) else { continue };
+        let Some(row) = row_of(root.name.as_ref()) else {
+            continue;
+        };
         let mut gpus = machines.iter().flat_map(|machine| &machine.gpus);
         if let Some(gpu) = gpus.find(|gpu| gpu.cc.last() < Some(&row.floor)) {
             return Some(format!(
@@ -71,23 +73,41 @@ pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<Str
 }
 
 /// Takes out the roots of which the index has only the source, and puts the host that they need in their place.
-pub(super) fn set_aside(shelf: &Shelf, roots: Vec<Requirement>) -> Result<(Vec<Requirement>, Vec<Wanted>)> {
+pub(super) fn set_aside(
+    shelf: &Shelf,
+    roots: Vec<Requirement>,
+) -> Result<(Vec<Requirement>, Vec<Wanted>)> {
     let (mut rest, mut wanted) = (Vec::new(), Vec::new());
-    let system = if shelf.want.platform.os() == Os::Windows { "windows" } else { "linux" };
+    let system = if shelf.want.platform.os() == Os::Windows {
+        "windows"
+    } else {
+        "linux"
+    };
     for root in roots {
         let name = root.name.to_string();
         let Some(row) = row_of(&name).filter(|row| row.systems.contains(system)) else {
             rest.push(root);
             continue;
         };
-        let (offers, served) = (shelf.offers(&name)?, cell::<VersionSpecifiers>(row.releases));
+        let (offers, served) = (
+            shelf.offers(&name)?,
+            cell::<VersionSpecifiers>(row.releases),
+        );
         let fits = |version: &Version| bounds(&root).contains(version) && served.contains(version);
-        match offers.iter().find(|offer| offer.is_final() && fits(&offer.version)) {
+        match offers
+            .iter()
+            .find(|offer| offer.is_final() && fits(&offer.version))
+        {
             Some(offer) if matches!(offer.source, Source::Sdist(_)) => {
                 if let Some((host, (name, _))) = row.host.zip(known::hosts().next()) {
                     rest.push(requirement::parse(&format!("{name}{host}"))?);
                 }
-                wanted.push(Wanted { name, version: offer.version.to_string(), bounds: bounds(&root), row });
+                wanted.push(Wanted {
+                    name,
+                    version: offer.version.to_string(),
+                    bounds: bounds(&root),
+                    row,
+                });
             }
             _ => rest.push(root),
         }
@@ -119,7 +139,12 @@ pub(super) fn look_up(
             Ok(Some(url)) => {
                 roots.retain(|root| root.name.as_ref() != name);
                 roots.push(requirement::parse(&format!("{name} @ {url}"))?);
-                if let Some(Package { name, version: Some(version), .. }) = host {
+                if let Some(Package {
+                    name,
+                    version: Some(version),
+                    ..
+                }) = host
+                {
                     roots.push(requirement::parse(&format!("{name}=={version}"))?);
                 }
                 is_any_found = true;
@@ -133,7 +158,11 @@ pub(super) fn look_up(
             Err(error) => log::debug!("{error}"),
         }
     }
-    Ok(if is_any_found { Published::Roots(roots) } else { Published::OutOfReach })
+    Ok(if is_any_found {
+        Published::Roots(roots)
+    } else {
+        Published::OutOfReach
+    })
 }
 
 impl Wanted {
@@ -151,7 +180,11 @@ impl Wanted {
         // These makers keep their wheels on object stores.
         index.settings.refusing.push(url.clone());
         index.settings.bound.clear();
-        let places = if self.row.kind == "index" { (vec![url], vec![]) } else { (vec![], vec![url]) };
+        let places = if self.row.kind == "index" {
+            (vec![url], vec![])
+        } else {
+            (vec![], vec![url])
+        };
         (index.settings.indexes, index.settings.find_links) = places;
         match index.choose(&self.name, &self.bounds, &shelf.want) {
             Ok(chosen) => Ok(chosen.misfit.is_none().then_some(chosen.wheel.link.url)),
@@ -161,7 +194,11 @@ impl Wanted {
     }
 
     fn host<'s>(&self, solution: &'s Solution) -> Option<&'s Package> {
-        let host = solution.installation.packages.iter().find(|package| known::host(&package.name).is_some());
+        let host = solution
+            .installation
+            .packages
+            .iter()
+            .find(|package| known::host(&package.name).is_some());
         host.filter(|_| self.row.host.is_some())
     }
 
@@ -169,10 +206,15 @@ impl Wanted {
     fn cuda(&self, host: Option<&Package>, machines: &[Machine]) -> CudaVersion {
         let devices = Device::all(machines);
         let serves = |cuda: &&CudaVersion| {
-            let oldest = facts::toolkit(**cuda).and_then(|toolkit| toolkit.targets.first().copied());
-            devices.iter().all(|device| device.cuda >= **cuda && oldest <= Some(device.cc))
+            let oldest =
+                facts::toolkit(**cuda).and_then(|toolkit| toolkit.targets.first().copied());
+            devices
+                .iter()
+                .all(|device| device.cuda >= **cuda && oldest <= Some(device.cc))
         };
-        host.and_then(cuda_of).or(self.row.cudas.iter().rfind(serves).copied()).unwrap_or(self.row.cudas[0])
+        host.and_then(cuda_of)
+            .or(self.row.cudas.iter().rfind(serves).copied())
+            .unwrap_or(self.row.cudas[0])
     }
 
     /// Adds it to the command unread, and returns a note on where it comes from.
@@ -190,7 +232,11 @@ impl Wanted {
         if self.row.kind == "file" {
             install.requirements.push(format!("{name} @ {address}"));
         } else {
-            let kind = if self.row.kind == "index" { IndexKind::ExtraIndexUrl } else { IndexKind::FindLinks };
+            let kind = if self.row.kind == "index" {
+                IndexKind::ExtraIndexUrl
+            } else {
+                IndexKind::FindLinks
+            };
             // Without this, an installer that finds no wheel there compiles for the CPU.
             install.only_wheels.push(name.clone());
             install.requirements.push(if kind == IndexKind::FindLinks {
@@ -201,7 +247,11 @@ impl Wanted {
             install.more_indexes.push((kind, address));
             install.pools_indexes = true;
         }
-        let doubt = if self.row.cudas.contains(&cuda) { "" } else { " They name no build for this CUDA." };
+        let doubt = if self.row.cudas.contains(&cuda) {
+            ""
+        } else {
+            " They name no build for this CUDA."
+        };
         format!(
             "{name} comes from its makers' own address, by their word: it did not answer, so that wheel was not read.{doubt} If it is not there, \
              `kernelfit build {name}` compiles one."
@@ -209,9 +259,16 @@ impl Wanted {
     }
 
     fn address(&self, host: Option<&Package>, cuda: CudaVersion, want: &Want) -> String {
-        let release =
-            host.and_then(Package::release).map(|release| release.release().to_vec()).unwrap_or_default();
-        let minor = release.iter().take(2).map(u64::to_string).collect::<Vec<_>>().join(".");
+        let release = host
+            .and_then(Package::release)
+            .map(|release| release.release().to_vec())
+            .unwrap_or_default();
+        let minor = release
+            .iter()
+            .take(2)
+            .map(u64::to_string)
+            .collect::<Vec<_>>()
+            .join(".");
         // The new C++ ABI came with 2.7, and with the CUDA 12.6 build of 2.6.
         let has_new_abi = release[..] >= [2, 7][..] || cuda >= CudaVersion::new(12, 6);
         let python = want.python.unwrap_or(Release::new(3, 12));
@@ -222,9 +279,16 @@ impl Wanted {
             ("{cuda}", Variant::built_with(Some(cuda)).to_string()),
             ("{cuda_major}", cuda.major.to_string()),
             ("{python}", format!("cp{}{}", python.major, python.minor)),
-            ("{abi}", if has_new_abi { "TRUE" } else { "FALSE" }.to_owned()),
+            (
+                "{abi}",
+                if has_new_abi { "TRUE" } else { "FALSE" }.to_owned(),
+            ),
             ("{cpu}", want.platform.cpu().to_owned()),
         ];
-        values.iter().fold(self.row.address.to_owned(), |address, (name, value)| address.replace(name, value))
+        values
+            .iter()
+            .fold(self.row.address.to_owned(), |address, (name, value)| {
+                address.replace(name, value)
+            })
     }
 }

@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use super::resolve;
 use crate::model::facts::{BRANCHES, CAPABILITIES};
 use crate::{
-    Channel, Choice, DriverVersion, Evidence, Gpu, InstallFormat, Machine, Options, Platform, Release,
-    Resolution, ResolveRequest, Verdict,
+    Channel, Choice, DriverVersion, Evidence, Gpu, InstallFormat, Machine, Options, Platform,
+    Release, Resolution, ResolveRequest, Verdict,
 };
 
 fn offline(platform: Platform, python: Option<Release>) -> Options {
@@ -22,14 +22,24 @@ fn offline(platform: Platform, python: Option<Release>) -> Options {
 }
 
 fn request(all: bool) -> ResolveRequest {
-    ResolveRequest { format: Some(InstallFormat::Pip), all }
+    ResolveRequest {
+        format: Some(InstallFormat::Pip),
+        all,
+    }
 }
 
 /// What the printed command asks the installer for.
 fn requirements(choice: &Choice) -> Vec<String> {
-    let local =
-        if choice.channel == Channel::Default { String::new() } else { format!("+{}", choice.variant) };
-    choice.packages.iter().map(|(name, version)| format!("{name}=={version}{local}")).collect()
+    let local = if choice.channel == Channel::Default {
+        String::new()
+    } else {
+        format!("+{}", choice.variant)
+    };
+    choice
+        .packages
+        .iter()
+        .map(|(name, version)| format!("{name}=={version}{local}"))
+        .collect()
 }
 
 proptest! {
@@ -65,21 +75,37 @@ fn page_row(cc: &str, examples: &str, resolution: &Resolution) -> String {
             .flatten()
             .filter(|build| build.verdict == Verdict::Runs && build.channel.is_official_wheel())
     };
-    let plain =
-        running().find(|build| build.channel == Channel::Default).map_or("none", |build| &build.version);
-    let oldest =
-        running().next_back().map_or("none".into(), |build| format!("{} {}", build.version, build.variant));
-    let cells = resolution.choice.as_ref().map_or("none | | ".into(), |choice| {
-        let mark = if choice.evidence == Evidence::CatalogDeclared { " †" } else { "" };
-        let jit = if choice.verdict == Verdict::RunsJit { ", by JIT" } else { "" };
-        let driver = choice.oldest_driver.as_ref().map_or("JetPack".into(), ToString::to_string);
-        format!(
-            "**{} {}**{mark}{jit} | {} | {driver}",
-            choice.packages["torch"],
-            choice.variant,
-            choice.python_range()
-        )
+    let plain = running()
+        .find(|build| build.channel == Channel::Default)
+        .map_or("none", |build| &build.version);
+    let oldest = running().next_back().map_or("none".into(), |build| {
+        format!("{} {}", build.version, build.variant)
     });
+    let cells = resolution
+        .choice
+        .as_ref()
+        .map_or("none | | ".into(), |choice| {
+            let mark = if choice.evidence == Evidence::CatalogDeclared {
+                " †"
+            } else {
+                ""
+            };
+            let jit = if choice.verdict == Verdict::RunsJit {
+                ", by JIT"
+            } else {
+                ""
+            };
+            let driver = choice
+                .oldest_driver
+                .as_ref()
+                .map_or("JetPack".into(), ToString::to_string);
+            format!(
+                "**{} {}**{mark}{jit} | {} | {driver}",
+                choice.packages["torch"],
+                choice.variant,
+                choice.python_range()
+            )
+        });
     format!("| {cc} | {examples} | {cells} | {plain} | {oldest} |")
 }
 
@@ -90,16 +116,35 @@ fn the_page_of_gpus_is_the_catalog_s() {
         `kernelfit resolve torch --gpu NAME` gives the command, for your Python and driver, and names newer builds from\n\
         elsewhere. † marks a build that is [declared, not measured](catalog.md). This page is generated from the catalog.\n"
         .to_owned();
-    for platform in [Platform::LinuxX86_64, Platform::WindowsX86_64, Platform::LinuxAarch64] {
+    for platform in [
+        Platform::LinuxX86_64,
+        Platform::WindowsX86_64,
+        Platform::LinuxAarch64,
+    ] {
         let heading = "| Capability | For example | Newest that runs | Its Pythons | Its oldest driver | Newest from plain `pip install` | Oldest that runs |";
-        writeln!(page, "\n## {platform}\n\n{heading}\n|---|---|---|---|---|---|---|").unwrap();
-        for (cc, examples) in CAPABILITIES.iter().filter_map(|row| Some((row.cc.to_string(), row.examples?)))
+        writeln!(
+            page,
+            "\n## {platform}\n\n{heading}\n|---|---|---|---|---|---|---|"
+        )
+        .unwrap();
+        for (cc, examples) in CAPABILITIES
+            .iter()
+            .filter_map(|row| Some((row.cc.to_string(), row.examples?)))
         {
-            let gpus: Vec<_> = examples.split(", ").map(|name| Gpu::named(name).unwrap()).collect();
-            assert!(gpus.iter().all(|gpu| gpu.cc == [cc.parse().unwrap()]), "{examples}");
+            let gpus: Vec<_> = examples
+                .split(", ")
+                .map(|name| Gpu::named(name).unwrap())
+                .collect();
+            assert!(
+                gpus.iter().all(|gpu| gpu.cc == [cc.parse().unwrap()]),
+                "{examples}"
+            );
             let is_arm_only = examples.starts_with("Jetson") || cc == "12.1";
-            let belongs =
-                if platform == Platform::LinuxAarch64 { gpus[0].cc[0].major >= 8 } else { !is_arm_only };
+            let belongs = if platform == Platform::LinuxAarch64 {
+                gpus[0].cc[0].major >= 8
+            } else {
+                !is_arm_only
+            };
             if belongs && gpus[0].cc[0].major >= 3 {
                 let resolution = resolve(
                     &["torch"],

@@ -54,9 +54,15 @@ pub(super) fn unused(
 ) -> Vec<Image> {
     let mut used = Vec::new();
     for device in devices {
-        let inputs = library.groups.iter().filter(|group| group.section == Section::Relocatable);
-        let may_link =
-            || inputs.into_iter().any(|group| image::load(&group.images, toolkit, device) == Load::Jit);
+        let inputs = library
+            .groups
+            .iter()
+            .filter(|group| group.section == Section::Relocatable);
+        let may_link = || {
+            inputs
+                .into_iter()
+                .any(|group| image::load(&group.images, toolkit, device) == Load::Jit)
+        };
         match image::choose(images, toolkit, device) {
             (Load::Native | Load::Jit, chosen) => used.extend(chosen),
             // What the driver makes of such a fatbin is not documented, so it stays whole.
@@ -67,7 +73,9 @@ pub(super) fn unused(
     images
         .iter()
         .copied()
-        .filter(|image| matches!(image.kind, ImageKind::Cubin | ImageKind::Ptx) && !used.contains(image))
+        .filter(|image| {
+            matches!(image.kind, ImageKind::Cubin | ImageKind::Ptx) && !used.contains(image)
+        })
         .collect()
 }
 
@@ -98,7 +106,10 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn keep(&self, entry: &[u8]) -> Result<Range<u64>> {
-        let mut scratch = self.scratch.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let mut scratch = self
+            .scratch
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner);
         let start = scratch
             .seek(std::io::SeekFrom::End(0))
             .and_then(|start| scratch.write_all(entry).map(|()| start))
@@ -109,11 +120,20 @@ impl Job<'_> {
     /// Whether the library picks this fatbin for one generation of GPUs, so that others never ask for it.
     fn is_dispatched(&self, fatbin: &Fatbin) -> bool {
         let generations = |fatbin: &Fatbin| {
-            fatbin.images.iter().map(|image| image.arch.number / 10).collect::<BTreeSet<_>>().len()
+            fatbin
+                .images
+                .iter()
+                .map(|image| image.arch.number / 10)
+                .collect::<BTreeSet<_>>()
+                .len()
         };
         known::vendor(&self.library.path).is_some()
             && generations(fatbin) == 1
-            && self.binary.fatbins.iter().any(|other| generations(other) > 1)
+            && self
+                .binary
+                .fatbins
+                .iter()
+                .any(|other| generations(other) > 1)
     }
 
     fn entries<'e>(
@@ -127,9 +147,18 @@ impl Job<'_> {
                 Ok(range) => Entry::new(scratch, range.clone()),
                 Err(index) => Entry::new(self.source, fatbin.images[*index].entry.clone()),
             };
-            parts.iter().filter(|part| !without(part)).map(entry).collect()
+            parts
+                .iter()
+                .filter(|part| !without(part))
+                .map(entry)
+                .collect()
         };
-        self.binary.fatbins.iter().zip(parts).map(of_fatbin).collect()
+        self.binary
+            .fatbins
+            .iter()
+            .zip(parts)
+            .map(of_fatbin)
+            .collect()
     }
 
     fn compress(
@@ -139,10 +168,16 @@ impl Job<'_> {
     ) -> Result<bool, Stop> {
         let compress = |(fatbin, parts): (&Fatbin, &mut Vec<Part>)| -> Result<bool, Stop> {
             let mut has_changed = false;
-            for part in
-                parts.iter_mut().filter(|part| is_wanted(part) && fatbin.placement != Placement::Relocatable)
+            for part in parts
+                .iter_mut()
+                .filter(|part| is_wanted(part) && fatbin.placement != Placement::Relocatable)
             {
-                let Some(image) = part.origin.as_ref().err().map(|&index| &fatbin.images[index]) else {
+                let Some(image) = part
+                    .origin
+                    .as_ref()
+                    .err()
+                    .map(|&index| &fatbin.images[index])
+                else {
                     continue;
                 };
                 if image.compression == Compression::None && image.is_readable() {
@@ -154,12 +189,22 @@ impl Job<'_> {
             }
             Ok(has_changed)
         };
-        self.binary.fatbins.par_iter().zip(parts).map(compress).try_reduce(|| false, |a, b| Ok(a || b))
+        self.binary
+            .fatbins
+            .par_iter()
+            .zip(parts)
+            .map(compress)
+            .try_reduce(|| false, |a, b| Ok(a || b))
     }
 }
 
 impl Rewriter<'_> {
-    fn entry(&self, job: &Job, image: &kernelfit_fatbin::Image, remedy: &Remedy) -> Result<Vec<u8>, Stop> {
+    fn entry(
+        &self,
+        job: &Job,
+        image: &kernelfit_fatbin::Image,
+        remedy: &Remedy,
+    ) -> Result<Vec<u8>, Stop> {
         let Some((toolkit, arch)) = remedy.ptxas else {
             return Ok(if remedy.method == Method::Relabel {
                 write::relabelled(image, job.source)
@@ -179,18 +224,34 @@ impl Rewriter<'_> {
     }
 
     fn parts(&self, job: &Job, fatbin: &Fatbin, remedies: &[Remedy]) -> Result<Vec<Part>, Stop> {
-        let part = |(index, image)| Part { image: Image::of(image), origin: Err(index), is_unused: false };
+        let part = |(index, image)| Part {
+            image: Image::of(image),
+            origin: Err(index),
+            is_unused: false,
+        };
         let mut parts: Vec<_> = fatbin.images.iter().enumerate().map(part).collect();
         for remedy in remedies {
-            let Some(index) = fatbin.images.iter().position(|image| Image::of(image) == remedy.from) else {
+            let Some(index) = fatbin
+                .images
+                .iter()
+                .position(|image| Image::of(image) == remedy.from)
+            else {
                 continue;
             };
             let entry = match self.entry(job, &fatbin.images[index], remedy) {
                 Err(Stop::Refused(_)) if job.is_dispatched(fatbin) => continue,
                 entry => entry?,
             };
-            let new = Part { image: remedy.to, origin: Ok(job.keep(&entry)?), is_unused: false };
-            if remedy.method == Method::Assemble { parts.push(new) } else { parts[index] = new }
+            let new = Part {
+                image: remedy.to,
+                origin: Ok(job.keep(&entry)?),
+                is_unused: false,
+            };
+            if remedy.method == Method::Assemble {
+                parts.push(new)
+            } else {
+                parts[index] = new
+            }
         }
         if fatbin.placement != Placement::Relocatable {
             let images: Vec<_> = parts.iter().map(|part| part.image).collect();
@@ -207,7 +268,11 @@ impl Rewriter<'_> {
     pub fn remedies(means: Means, binary: &Binary, library: &Library) -> Vec<Vec<Remedy>> {
         let of = |fatbin: &Fatbin| match fatbin.placement {
             Placement::Relocatable => Vec::new(),
-            _ => means.apply(&mut fatbin.images.iter().map(Image::of).collect(), library.cuda(), library.os),
+            _ => means.apply(
+                &mut fatbin.images.iter().map(Image::of).collect(),
+                library.cuda(),
+                library.os,
+            ),
         };
         binary.fatbins.iter().map(of).collect()
     }
@@ -238,14 +303,19 @@ impl Rewriter<'_> {
             grown: false,
         };
         for (remedies, parts) in remedies.iter().zip(&parts) {
-            let made = remedies.iter().filter(|remedy| parts.iter().any(|part| part.image == remedy.to));
+            let made = remedies
+                .iter()
+                .filter(|remedy| parts.iter().any(|part| part.image == remedy.to));
             made.for_each(|remedy| count(&mut done.changes, Change::of(remedy, 1)));
-            let dropped = parts.iter().filter(|part| part.is_unused && self.request.slim);
+            let dropped = parts
+                .iter()
+                .filter(|part| part.is_unused && self.request.slim);
             dropped.for_each(|part| count(&mut done.changes, Change::dropping(part.image, 1)));
         }
         done.changes.sort_by_key(|change| change.method);
 
-        self.options.report_step(&format!("Write {}", known::file_name(&library.path)), 0, 0);
+        self.options
+            .report_step(&format!("Write {}", known::file_name(&library.path)), 0, 0);
         let host = Host::new(source, &job.binary)?;
         let scratch = job
             .scratch
@@ -271,15 +341,22 @@ impl Rewriter<'_> {
             .map(|part| (part.image.kind, part.image.arch, part.image.name()))
             .collect();
         let spare: Vec<_> = spare.into_iter().map(|(.., name)| name).collect();
-        let limit = if self.request.keep_all { Room::ByGrowing } else { Room::Enough };
-        let fewest = |limit| (0..=spare.len()).find(|&number| room(&parts, &spare[..number]) <= limit);
+        let limit = if self.request.keep_all {
+            Room::ByGrowing
+        } else {
+            Room::Enough
+        };
+        let fewest =
+            |limit| (0..=spare.len()).find(|&number| room(&parts, &spare[..number]) <= limit);
         let Some(number) = fewest(limit).or_else(|| fewest(Room::ByGrowing)) else {
             return Err(Stop::Refused(
                 "it has no room for the new images, and its fatbins cannot move".into(),
             ));
         };
-        (done.dropped, done.grown) =
-            (spare[..number].to_vec(), room(&parts, &spare[..number]) == Room::ByGrowing);
+        (done.dropped, done.grown) = (
+            spare[..number].to_vec(),
+            room(&parts, &spare[..number]) == Room::ByGrowing,
+        );
         let mut output = BufWriter::new(new_file()?);
         host.write(
             &job.entries(&parts, &scratch, &|part| is_dropped(part, &done.dropped)),
@@ -294,7 +371,10 @@ impl Rewriter<'_> {
     }
 
     fn all_parts(&self, job: &Job, remedies: &[Vec<Remedy>]) -> Result<Vec<Vec<Part>>, Stop> {
-        let assembles = remedies.iter().flatten().any(|remedy| remedy.method == Method::Assemble);
+        let assembles = remedies
+            .iter()
+            .flatten()
+            .any(|remedy| remedy.method == Method::Assemble);
         let title = format!(
             "{} {}",
             if assembles { "Assemble" } else { "Rewrite" },
@@ -311,7 +391,10 @@ impl Rewriter<'_> {
         // The largest start first, so that no core is left alone with one at the end.
         let mut order: Vec<_> = (0..remedies.len()).collect();
         order.sort_by_cached_key(|&index| std::cmp::Reverse(weight(index)));
-        let (total, done) = (order.iter().map(|&index| weight(index)).sum::<u64>(), AtomicU64::new(0));
+        let (total, done) = (
+            order.iter().map(|&index| weight(index)).sum::<u64>(),
+            AtomicU64::new(0),
+        );
         self.options.report_step(&title, 0, total >> 10);
         let one = |index: usize| {
             let parts = self.parts(job, &job.binary.fatbins[index], &remedies[index])?;
@@ -322,7 +405,11 @@ impl Rewriter<'_> {
             );
             Ok((index, parts))
         };
-        let mut parts = order.into_iter().par_bridge().map(one).collect::<Result<Vec<_>, Stop>>()?;
+        let mut parts = order
+            .into_iter()
+            .par_bridge()
+            .map(one)
+            .collect::<Result<Vec<_>, Stop>>()?;
         parts.sort_by_key(|(index, _)| *index);
         Ok(parts.into_iter().map(|(_, parts)| parts).collect())
     }

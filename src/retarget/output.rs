@@ -55,23 +55,37 @@ impl RetargetPlan {
         let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
         let mut run = Run {
             plan: self,
-            means: Means { devices: &devices, installed: &versions },
+            means: Means {
+                devices: &devices,
+                installed: &versions,
+            },
             options,
             output,
             done: Retargeted::default(),
         };
-        let results = match self.inputs.iter().map(|input| run.input(input)).collect::<Result<Vec<_>, Stop>>()
+        let results = match self
+            .inputs
+            .iter()
+            .map(|input| run.input(input))
+            .collect::<Result<Vec<_>, Stop>>()
         {
             Ok(results) => results,
             Err(Stop::Failed(error)) => return Err(error),
             Err(Stop::Refused(why)) => {
-                let finding =
-                    Finding::new(Code::ArchMissing, Severity::Error, &self.title, format!("{why}."));
+                let finding = Finding::new(
+                    Code::ArchMissing,
+                    Severity::Error,
+                    &self.title,
+                    format!("{why}."),
+                );
                 let finding = finding.fix(
                     "Choose another build with `kernelfit resolve`, or compile it with `kernelfit build`",
                     None,
                 );
-                return Ok(Retargeted { findings: vec![finding], ..Retargeted::default() });
+                return Ok(Retargeted {
+                    findings: vec![finding],
+                    ..Retargeted::default()
+                });
             }
         };
         let (mut done, mut wheels) = (run.done, Vec::new());
@@ -102,41 +116,63 @@ impl Run<'_> {
     }
 
     fn input(&mut self, input: &Input) -> Result<Unchecked, Stop> {
-        let source = Sources::new(self.options, &[]).index()?.fetcher.keep(&input.link)?;
-        let result = if input.is_wheel { self.wheel(input, &source) } else { self.library(input, &source) }?;
+        let source = Sources::new(self.options, &[])
+            .index()?
+            .fetcher
+            .keep(&input.link)?;
+        let result = if input.is_wheel {
+            self.wheel(input, &source)
+        } else {
+            self.library(input, &source)
+        }?;
         if result
             .path
             .canonicalize()
             .is_ok_and(|path| source.canonicalize().is_ok_and(|source| source == path))
         {
-            return Err(Error::new(format!("{}: the result would replace it", source.display()))
-                .with_hint("name another folder with -o")
-                .into());
+            return Err(
+                Error::new(format!("{}: the result would replace it", source.display()))
+                    .with_hint("name another folder with -o")
+                    .into(),
+            );
         }
-        self.options.report_step(&format!("Check {}", files::name_of(&result.path)), 0, 0);
+        self.options
+            .report_step(&format!("Check {}", files::name_of(&result.path)), 0, 0);
         let mut package = match input.is_wheel {
-            true => crate::sources::bundle::Bundle::Wheel(Wheel::at(result.file.path())?).inventory(false)?,
+            true => crate::sources::bundle::Bundle::Wheel(Wheel::at(result.file.path())?)
+                .inventory(false)?,
             false => {
                 let files = vec![(input.paths[0].clone(), result.file.path().to_owned())];
-                crate::sources::bundle::Bundle::Files { package: Default::default(), files }
-                    .inventory(false)?
+                crate::sources::bundle::Bundle::Files {
+                    package: Default::default(),
+                    files,
+                }
+                .inventory(false)?
             }
         };
         package.name.clone_from(&input.package.name);
         let report = crate::fixes::advise_alone(package, &self.plan.machines);
-        match report.findings.iter().find(|finding| finding.severity == Severity::Error) {
-            Some(cause) if !input.is_dependency || cause.code == Code::UnreadableFile => Err(Stop::Refused(
-                format!("The result did not pass its check. {}", cause.message.trim_end_matches('.')),
-            )),
+        match report
+            .findings
+            .iter()
+            .find(|finding| finding.severity == Severity::Error)
+        {
+            Some(cause) if !input.is_dependency || cause.code == Code::UnreadableFile => {
+                Err(Stop::Refused(format!(
+                    "The result did not pass its check. {}",
+                    cause.message.trim_end_matches('.')
+                )))
+            }
             _ => Ok(result),
         }
     }
 
     fn rewrite(&mut self, input: &Input, path: &str, source: &File) -> Result<File, Stop> {
         let name = |stop| match stop {
-            Stop::Refused(why) => {
-                Stop::Refused(format!("{} has no sound method: {why}", known::file_name(path)))
-            }
+            Stop::Refused(why) => Stop::Refused(format!(
+                "{} has no sound method: {why}",
+                known::file_name(path)
+            )),
             Stop::Failed(error) => Stop::Failed(Error::new(format!("{path}: {error}"))),
         };
         let library = input
@@ -145,8 +181,8 @@ impl Run<'_> {
             .iter()
             .find(|library| library.path == path)
             .expect("the plan took its paths from these");
-        let binary =
-            kernelfit_fatbin::scan(source, Default::default()).map_err(|error| name(error.into()))?;
+        let binary = kernelfit_fatbin::scan(source, Default::default())
+            .map_err(|error| name(error.into()))?;
         let wanted = Rewriter::remedies(self.means, &binary, library)
             .into_iter()
             .flatten()
@@ -170,20 +206,30 @@ impl Run<'_> {
 
         let file = files::temporary_beside(&path).and_then(|mut file| {
             io::copy(&mut rewritten, file.as_file_mut())?;
-            file.as_file().set_permissions(original.metadata()?.permissions()).map(|()| file)
+            file.as_file()
+                .set_permissions(original.metadata()?.permissions())
+                .map(|()| file)
         });
-        Ok(Unchecked { file: file.about(path.display())?, path })
+        Ok(Unchecked {
+            file: file.about(path.display())?,
+            path,
+        })
     }
 
     fn wheel(&mut self, input: &Input, source: &Path) -> Result<Unchecked, Stop> {
         let (wheel, first) = (Wheel::at(source)?, self.done.files.len());
         let name = self.renamed(repack::name_of(&wheel)?);
         let mut replaced = HashMap::new();
-        for member in wheel.members.iter().filter(|member| input.paths.contains(&member.path)) {
-            self.options.report_step(&format!("Unpack {}", known::file_name(&member.path)), 0, 0);
-            let unpacked = self
-                .scratch()
-                .and_then(|mut file| io::copy(&mut member.open(&*wheel.blob)?, &mut file).map(|_| file));
+        for member in wheel
+            .members
+            .iter()
+            .filter(|member| input.paths.contains(&member.path))
+        {
+            self.options
+                .report_step(&format!("Unpack {}", known::file_name(&member.path)), 0, 0);
+            let unpacked = self.scratch().and_then(|mut file| {
+                io::copy(&mut member.open(&*wheel.blob)?, &mut file).map(|_| file)
+            });
             let rewritten = self.rewrite(
                 input,
                 &member.path,
@@ -201,18 +247,23 @@ impl Run<'_> {
                     .about(self.scratch_name())?,
             );
         }
-        self.options.report_step(&format!("Write {}", name.file_name()), 0, 0);
+        self.options
+            .report_step(&format!("Write {}", name.file_name()), 0, 0);
         let methods: Vec<_> = self.done.files[first..]
             .iter()
             .flat_map(|file| &file.changes)
             .map(|change| change.method)
             .collect();
         if known::host(&input.package.name).is_some() {
-            self.mend_target_list(&wheel, &methods, &mut replaced).about(&wheel.label)?;
+            self.mend_target_list(&wheel, &methods, &mut replaced)
+                .about(&wheel.label)?;
         }
-        let earlier = wheel.info(RECORD_NAME)?.and_then(|text| serde_json::from_str::<Value>(&text).ok());
-        let mut record =
-            earlier.filter(Value::is_object).unwrap_or_else(|| json!({"schema": RECORD_VERSION}));
+        let earlier = wheel
+            .info(RECORD_NAME)?
+            .and_then(|text| serde_json::from_str::<Value>(&text).ok());
+        let mut record = earlier
+            .filter(Value::is_object)
+            .unwrap_or_else(|| json!({"schema": RECORD_VERSION}));
         let mut runs = record["retarget"].as_array().cloned().unwrap_or_default();
         let gpus: Vec<_> = self.means.devices.iter().map(|device| device.cc).collect();
         runs.push(json!({
@@ -223,20 +274,33 @@ impl Run<'_> {
         }));
         record["retarget"] = runs.into();
         let path = self.output.join(name.file_name());
-        Ok(Unchecked { file: repack::relabel(&wheel, &name, replaced, &record, &path)?, path })
+        Ok(Unchecked {
+            file: repack::relabel(&wheel, &name, replaced, &record, &path)?,
+            path,
+        })
     }
 
     /// A pin such as `==1.13.1` is met by any local version, and one such as `==1.13.1+cu117` by no other.
     fn renamed(&self, name: WheelName) -> WheelName {
-        let numbers: std::collections::BTreeSet<_> =
-            self.means.devices.iter().map(|device| device.cc.number()).collect();
+        let numbers: std::collections::BTreeSet<_> = self
+            .means
+            .devices
+            .iter()
+            .map(|device| device.cc.number())
+            .collect();
         let mut words: Vec<_> = numbers.iter().map(|number| format!("sm{number}")).collect();
         words.extend(self.plan.request.slim.then(|| "slim".to_owned()));
         if !name.version.is_local() {
-            return WheelName { version: with_local(&name.version, &words.join(".")), ..name };
+            return WheelName {
+                version: with_local(&name.version, &words.join(".")),
+                ..name
+            };
         }
         let number = name.build_order().0.unwrap_or(0).saturating_add(1);
-        WheelName { build: format!("{number}{}", words.join("_")), ..name }
+        WheelName {
+            build: format!("{number}{}", words.join("_")),
+            ..name
+        }
     }
 
     /// A host warns of a GPU that its built-in list of targets leaves out, whatever its libraries hold.
@@ -246,13 +310,26 @@ impl Run<'_> {
         methods: &[Method],
         replaced: &mut HashMap<String, Packed>,
     ) -> io::Result<()> {
-        let mut lists = known::hosts().filter_map(|(name, host)| Some((name, host.target_list.as_ref()?)));
+        let mut lists =
+            known::hosts().filter_map(|(name, host)| Some((name, host.target_list.as_ref()?)));
         let found = lists.find_map(|(name, list)| {
-            Some((name, list, wheel.members.iter().find(|member| list.files.contains(&member.path))?))
+            Some((
+                name,
+                list,
+                wheel
+                    .members
+                    .iter()
+                    .find(|member| list.files.contains(&member.path))?,
+            ))
         });
-        let Some((name, list, member)) = found else { return Ok(()) };
+        let Some((name, list, member)) = found else {
+            return Ok(());
+        };
         let mut bytes = Vec::new();
-        member.open(&*wheel.blob)?.take(files::MAX_TEXT_LEN + 1).read_to_end(&mut bytes)?;
+        member
+            .open(&*wheel.blob)?
+            .take(files::MAX_TEXT_LEN + 1)
+            .read_to_end(&mut bytes)?;
         let starts: Vec<_> = memchr::memmem::find_iter(&bytes, K80_LIST).collect();
         let has_list = memchr::memmem::find(&bytes, list.sign.as_bytes()).is_some();
         let is_patched = matches!(starts[..], [_])
@@ -264,8 +341,8 @@ impl Run<'_> {
             bytes[starts[0] + b"\0sm_3".len()] = b'5';
             replaced.insert(member.path.clone(), Packed::of_bytes(&bytes)?);
         }
-        let is_outdated =
-            methods.contains(&Method::Assemble) || methods.contains(&Method::Relabel) && !is_patched;
+        let is_outdated = methods.contains(&Method::Assemble)
+            || methods.contains(&Method::Relabel) && !is_patched;
         if has_list && is_outdated {
             let message = format!(
                 "{} does not show the new target, so {name} may still warn at its start that the GPU is \
@@ -286,10 +363,16 @@ fn caveats(files: &[RewrittenFile]) -> Vec<Finding> {
             known::file_name(&file.path),
             list(&file.dropped, "and")
         );
-        notes.push(Finding::new(Code::Caveat, Severity::Warning, &file.path, message));
+        notes.push(Finding::new(
+            Code::Caveat,
+            Severity::Warning,
+            &file.path,
+            message,
+        ));
     }
     let changes = || files.iter().flat_map(|file| &file.changes);
-    if changes().any(|change| change.to.as_deref() == Some("sm_35") && change.from.ends_with("_37")) {
+    if changes().any(|change| change.to.as_deref() == Some("sm_35") && change.from.ends_with("_37"))
+    {
         let message = "Kernels that were tuned for the K80 may hold more registers than a build for 3.5 \
                        would, and so be slower. A K80 runs the new machine code too.";
         notes.push(Finding::note("relabel", message));

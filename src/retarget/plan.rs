@@ -62,8 +62,14 @@ pub fn plan_retarget(
     let (link, is_wheel, package) = read(target, &sources)?;
     let (devices, installed) = (Device::all(&machines), ptxas::installed(options));
     let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
-    let planner =
-        Planner { means: Means { devices: &devices, installed: &versions }, machines: &machines, request };
+    let planner = Planner {
+        means: Means {
+            devices: &devices,
+            installed: &versions,
+        },
+        machines: &machines,
+        request,
+    };
 
     let (predicted, _) = planner.means.predict(&package);
     let alone = advise_alone(predicted.clone().into_owned(), &machines);
@@ -85,9 +91,20 @@ pub fn plan_retarget(
         return Ok(plan);
     }
     let mut installation = Installation::new("", TargetKind::Archive, vec![predicted.into_owned()]);
-    planner.add(&mut plan, Input { link, is_wheel, package, paths: Vec::new(), is_dependency: false });
+    planner.add(
+        &mut plan,
+        Input {
+            link,
+            is_wheel,
+            package,
+            paths: Vec::new(),
+            is_dependency: false,
+        },
+    );
     if is_wheel && !options.no_deps {
-        sources.expander()?.add_dependencies(&mut installation, Vec::new());
+        sources
+            .expander()?
+            .add_dependencies(&mut installation, Vec::new());
         planner.add_dependencies(&mut plan, installation, &sources, target)?;
     }
     plan.seconds = plan.files.iter().map(|file| file.seconds).sum();
@@ -96,7 +113,10 @@ pub fn plan_retarget(
 
 fn read(word: &OsStr, sources: &Sources) -> Result<(Link, bool, Package)> {
     let local = |path: &PathBuf| {
-        std::path::absolute(path).ok().and_then(|path| http::file_address(&path)).map(Link::new)
+        std::path::absolute(path)
+            .ok()
+            .and_then(|path| http::file_address(&path))
+            .map(Link::new)
     };
     let target = Target::parse(word)?;
     let link = match &target {
@@ -105,8 +125,10 @@ fn read(word: &OsStr, sources: &Sources) -> Result<(Link, bool, Package)> {
         Target::Requirements(requirements) => {
             let (link, misfit) = sources.expander()?.locate(&requirements[0])?;
             if let Some(misfit) = misfit {
-                let error =
-                    Error::new(format!("no wheel of {} installs on {}", misfit.requirement, misfit.system));
+                let error = Error::new(format!(
+                    "no wheel of {} installs on {}",
+                    misfit.requirement, misfit.system
+                ));
                 return Err(error.with_hint("name the Python that it is for, with --python"));
             }
             Some(link)
@@ -115,7 +137,10 @@ fn read(word: &OsStr, sources: &Sources) -> Result<(Link, bool, Package)> {
     };
     let link = link.filter(|link| !is_conda_name(&link.file_name()));
     let link = link.ok_or_else(|| {
-        Error::new(format!("{}: retarget takes a wheel, a requirement or one library", word.display()))
+        Error::new(format!(
+            "{}: retarget takes a wheel, a requirement or one library",
+            word.display()
+        ))
     })?;
     let package = match &target {
         Target::File(_) => sources
@@ -127,7 +152,12 @@ fn read(word: &OsStr, sources: &Sources) -> Result<(Link, bool, Package)> {
         _ => sources.index()?.fetcher.inventory(&link)?,
     };
     match package.unreadable.first() {
-        Some(file) => Err(Error::new(format!("{}: {}: {}", link.file_name(), file.path, file.cause))),
+        Some(file) => Err(Error::new(format!(
+            "{}: {}: {}",
+            link.file_name(),
+            file.path,
+            file.cause
+        ))),
         None => Ok((link, !matches!(target, Target::File(_)), package)),
     }
 }
@@ -142,8 +172,15 @@ impl Planner<'_> {
     fn file(&self, package: &Package, library: &Library) -> Option<PlannedFile> {
         let (mut changes, mut seconds) = (Vec::new(), 0.0);
         let cores = rayon::current_num_threads() as f64;
-        for group in library.groups.iter().filter(|group| group.section != Section::Relocatable) {
-            let (mut images, toolkit) = (group.images.clone(), group.toolkit.or_else(|| library.cuda()));
+        for group in library
+            .groups
+            .iter()
+            .filter(|group| group.section != Section::Relocatable)
+        {
+            let (mut images, toolkit) = (
+                group.images.clone(),
+                group.toolkit.or_else(|| library.cuda()),
+            );
             for remedy in self.means.apply(&mut images, toolkit, library.os) {
                 count(&mut changes, Change::of(&remedy, group.fatbins));
                 // Its PTX is taken for an equal share of a fatbin's bytes.
@@ -155,18 +192,31 @@ impl Planner<'_> {
                 seconds += share / ASSEMBLING / cores.min(group.fatbins as f64);
             }
             let unused = library::unused(&images, toolkit, library, self.means.devices);
-            let dropped = unused.into_iter().filter(|_| self.request.slim && group.section == Section::Main);
+            let dropped = unused
+                .into_iter()
+                .filter(|_| self.request.slim && group.section == Section::Main);
             dropped.for_each(|image| count(&mut changes, Change::dropping(image, group.fatbins)));
             seconds += group.bytes as f64 / REWRITING;
         }
         changes.sort_by_key(|change| change.method);
         let (package, path) = (package.name.clone(), library.path.clone());
-        (!changes.is_empty()).then(|| PlannedFile { package, path, changes, seconds: seconds.ceil() as u64 })
+        (!changes.is_empty()).then(|| PlannedFile {
+            package,
+            path,
+            changes,
+            seconds: seconds.ceil() as u64,
+        })
     }
 
     fn add(&self, plan: &mut RetargetPlan, mut input: Input) {
-        let libraries = input.package.libraries.iter().filter(|library| can_be_rewritten(library));
-        let files: Vec<_> = libraries.filter_map(|library| self.file(&input.package, library)).collect();
+        let libraries = input
+            .package
+            .libraries
+            .iter()
+            .filter(|library| can_be_rewritten(library));
+        let files: Vec<_> = libraries
+            .filter_map(|library| self.file(&input.package, library))
+            .collect();
         input.paths = files.iter().map(|file| file.path.clone()).collect();
         plan.inputs.extend((!files.is_empty()).then_some(input));
         plan.files.extend(files);
@@ -178,9 +228,12 @@ impl Planner<'_> {
 
     fn other_ways(&self, mut finding: Finding, package: &Package) -> Finding {
         if Family::of(&package.name).is_some() {
-            let resolve =
-                Command::run("kernelfit resolve").with(crate::model::known::canonical(&package.name));
-            finding = finding.fix("Install a build that runs", self.for_these_gpus(resolve).to_string());
+            let resolve = Command::run("kernelfit resolve")
+                .with(crate::model::known::canonical(&package.name));
+            finding = finding.fix(
+                "Install a build that runs",
+                self.for_these_gpus(resolve).to_string(),
+            );
         }
         let source = match package.parsed_version() {
             Some(version) => format!("{}=={}", package.name, version.without_local()),
@@ -200,7 +253,9 @@ impl Planner<'_> {
             .flat_map(|group| &group.images)
             .any(|image| image.kind == ImageKind::Ptx);
         let reason = |code| match code {
-            _ if !package.libraries.iter().any(can_be_rewritten) && !package.libraries.is_empty() => {
+            _ if !package.libraries.iter().any(can_be_rewritten)
+                && !package.libraries.is_empty() =>
+            {
                 " Only libraries, programs and fatbins can be rewritten."
             }
             Code::GpuTooOld if has_ptx => {
@@ -218,8 +273,17 @@ impl Planner<'_> {
         };
         let explain = |mut finding: Finding| {
             finding.message += reason(finding.code);
-            finding.fixes.retain(|fix| matches!(fix.action, Action::UpdateDriver(_)));
-            self.other_ways(Finding { symptom: None, package: None, ..finding }, package)
+            finding
+                .fixes
+                .retain(|fix| matches!(fix.action, Action::UpdateDriver(_)));
+            self.other_ways(
+                Finding {
+                    symptom: None,
+                    package: None,
+                    ..finding
+                },
+                package,
+            )
         };
         causes.into_iter().map(explain).collect()
     }
@@ -237,27 +301,46 @@ impl Planner<'_> {
                 "Whether its dependency {} has code for the GPU is not known: {}.",
                 unread.path, unread.cause
             );
-            plan.findings.push(Finding::new(Code::Caveat, Severity::Warning, &plan.title, message));
+            plan.findings.push(Finding::new(
+                Code::Caveat,
+                Severity::Warning,
+                &plan.title,
+                message,
+            ));
         }
         let lacking = |packages: &[Package], limit: Verdict| {
             let subject = Subject::new(&packages[0], packages);
-            let files = self.means.devices.iter().flat_map(|device| subject.assess(device).files);
-            let owners =
-                files.filter(|file| file.part.counts() && file.fit.verdict > limit).map(|file| file.owner);
+            let files = self
+                .means
+                .devices
+                .iter()
+                .flat_map(|device| subject.assess(device).files);
+            let owners = files
+                .filter(|file| file.part.counts() && file.fit.verdict > limit)
+                .map(|file| file.owner);
             let mut places: Vec<_> = owners
-                .filter_map(|owner| packages.iter().position(|package| std::ptr::eq(package, owner)))
+                .filter_map(|owner| {
+                    packages
+                        .iter()
+                        .position(|package| std::ptr::eq(package, owner))
+                })
                 .filter(|place| *place > 0)
                 .collect();
             places.sort();
             places.dedup();
             places
         };
-        let predicted: Vec<_> =
-            installation.packages.iter().map(|package| self.means.predict(package).0.into_owned()).collect();
+        let predicted: Vec<_> = installation
+            .packages
+            .iter()
+            .map(|package| self.means.predict(package).0.into_owned())
+            .collect();
         let hopeless = lacking(&predicted, Verdict::RunsJit);
         for place in lacking(&installation.packages, Verdict::Runs) {
             let dependency = &installation.packages[place];
-            if self.request.with_dependencies && predicted[place] != *dependency && !hopeless.contains(&place)
+            if self.request.with_dependencies
+                && predicted[place] != *dependency
+                && !hopeless.contains(&place)
             {
                 let pin = requirement::parse(&format!(
                     "{}=={}",
@@ -268,32 +351,53 @@ impl Planner<'_> {
                 let package = sources.index()?.fetcher.inventory(&link)?;
                 self.add(
                     plan,
-                    Input { link, is_wheel: true, package, paths: Vec::new(), is_dependency: true },
+                    Input {
+                        link,
+                        is_wheel: true,
+                        package,
+                        paths: Vec::new(),
+                        is_dependency: true,
+                    },
                 );
                 installation.packages[place] = predicted[place].clone();
                 continue;
             }
             let gpus = list(&plan.gpus, "or");
-            let error = |message| Finding::new(Code::ArchMissing, Severity::Error, &dependency.name, message);
+            let error = |message| {
+                Finding::new(
+                    Code::ArchMissing,
+                    Severity::Error,
+                    &dependency.name,
+                    message,
+                )
+            };
             let message = format!("Its dependency {} lacks {gpus} too", dependency.title());
             let again = Command::run("kernelfit retarget").with_path(&target.to_string_lossy());
             let again = self.for_these_gpus(again).with("--with-deps").to_string();
             if hopeless.contains(&place) {
                 let finding = error(format!("{message}, and no method serves it."));
-                plan.findings.push(self.other_ways(finding, &installation.packages[0]));
-            } else if lacking(&installation.packages, Verdict::RunsJit).contains(&place) {
-                plan.findings.push(error(format!("{message}.")).fix("Retarget that as well", again));
-            } else if predicted[place] != *dependency {
-                let message = format!("The driver will still compile the PTX of {}.", dependency.title());
                 plan.findings
-                    .push(Finding::note(&dependency.name, message).fix("Assemble that as well", again));
+                    .push(self.other_ways(finding, &installation.packages[0]));
+            } else if lacking(&installation.packages, Verdict::RunsJit).contains(&place) {
+                plan.findings
+                    .push(error(format!("{message}.")).fix("Retarget that as well", again));
+            } else if predicted[place] != *dependency {
+                let message = format!(
+                    "The driver will still compile the PTX of {}.",
+                    dependency.title()
+                );
+                plan.findings.push(
+                    Finding::note(&dependency.name, message).fix("Assemble that as well", again),
+                );
             }
         }
         // Which build of its host it will meet is the user's choice.
         installation.packages.retain(|package| {
             crate::model::known::host(&package.name).is_none() || package.title() == plan.title
         });
-        plan.verdict = Judge::new(&installation).verdict_of(0, self.machines).unwrap_or(plan.verdict);
+        plan.verdict = Judge::new(&installation)
+            .verdict_of(0, self.machines)
+            .unwrap_or(plan.verdict);
         Ok(())
     }
 }

@@ -34,7 +34,8 @@ const IGNORED: &str = "v verbose w disable-warnings Werror warning-as-error warn
                        suppress-double-demote-warning";
 
 fn program_in(root: &Path) -> PathBuf {
-    root.join("bin").join(format!("ptxas{}", std::env::consts::EXE_SUFFIX))
+    root.join("bin")
+        .join(format!("ptxas{}", std::env::consts::EXE_SUFFIX))
 }
 
 /// The toolkits of this machine, and those that `build` has fetched.
@@ -62,7 +63,11 @@ pub(super) fn installed(options: &Options) -> Vec<(CudaVersion, PathBuf)> {
 
 /// ptxas alone comes in NVIDIA's wheels, for every system.
 fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
-    let program = program_in(&Cache::new(options).room(TOOLCHAINS)?.join(format!("ptxas-{cuda}")));
+    let program = program_in(
+        &Cache::new(options)
+            .room(TOOLCHAINS)?
+            .join(format!("ptxas-{cuda}")),
+    );
     // A program cannot start while the run that fetched it still has it open.
     let _lock = files::lock(&program.with_extension("lock"));
     if program.is_file() {
@@ -74,21 +79,32 @@ fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
     } else {
         format!("nvidia-cuda-nvcc-cu{}", cuda.major)
     };
-    let (index, want) = (Index::new(options)?, Want::new(&Options::default(), &[], None));
+    let (index, want) = (
+        Index::new(options)?,
+        Want::new(&Options::default(), &[], None),
+    );
     let chosen = index.choose(
         &name,
         &requirement::bounds(&requirement::parse(&format!("{name}=={cuda}.*"))?),
         &want,
     )?;
     let wheel = Wheel::at(&index.fetcher.keep(&chosen.wheel.link)?)?;
-    let member =
-        wheel.members.iter().find(|member| member.path.ends_with(&format!("/bin/{}", name_of(&program))));
-    let member =
-        member.ok_or_else(|| Error::new(format!("{}: it has no ptxas", chosen.wheel.link.file_name())))?;
+    let member = wheel.members.iter().find(|member| {
+        member
+            .path
+            .ends_with(&format!("/bin/{}", name_of(&program)))
+    });
+    let member = member.ok_or_else(|| {
+        Error::new(format!(
+            "{}: it has no ptxas",
+            chosen.wheel.link.file_name()
+        ))
+    })?;
     let unpacked = files::temporary_beside(&program).and_then(|mut file| {
         std::io::copy(&mut member.open(&*wheel.blob)?, file.as_file_mut())?;
         #[cfg(unix)]
-        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        file.as_file()
+            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         files::keep_as(file, &program)
     });
     unpacked.about(program.display()).map(|()| program)
@@ -97,11 +113,14 @@ fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
 fn arguments(options: &str) -> Result<Vec<String>, String> {
     let (mut words, mut arguments) = (options.split_whitespace(), Vec::new());
     while let Some(word) = words.next() {
-        let (option, value) =
-            word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
+        let (option, value) = word
+            .split_once('=')
+            .map_or((word, None), |(option, value)| (option, Some(value)));
         let is_in = |list: &str| {
             option.starts_with('-')
-                && list.split_whitespace().any(|known| known == option.trim_start_matches('-'))
+                && list
+                    .split_whitespace()
+                    .any(|known| known == option.trim_start_matches('-'))
         };
         let is_plain = |value: &&str| value.chars().all(|c| c.is_ascii_alphanumeric() || c == ',');
         if is_in(IGNORED) {
@@ -114,7 +133,9 @@ fn arguments(options: &str) -> Result<Vec<String>, String> {
         {
             arguments.push(format!("{option}={value}"));
         } else {
-            return Err(format!("its PTX asks for the option {word}, whose effect is not known"));
+            return Err(format!(
+                "its PTX asks for the option {word}, whose effect is not known"
+            ));
         }
     }
     Ok(arguments)
@@ -130,15 +151,28 @@ impl Assembler {
     pub fn new(wanted: impl Iterator<Item = CudaVersion>, options: &Options) -> Result<Self> {
         let (at_hand, mut programs) = (installed(options), BTreeMap::new());
         for cuda in wanted.collect::<std::collections::BTreeSet<_>>() {
-            let found =
-                at_hand.iter().find(|(version, _)| *version == cuda).map(|(_, program)| Ok(program.clone()));
-            let program = found
-                .unwrap_or_else(|| fetch(cuda, options).about(format_args!("ptxas {cuda} is needed")))?;
-            let identity =
-                command::run(Command::new(&program).arg("--version")).about(program.display())?.text;
-            programs.insert(cuda, (std::path::absolute(&program).about(program.display())?, identity));
+            let found = at_hand
+                .iter()
+                .find(|(version, _)| *version == cuda)
+                .map(|(_, program)| Ok(program.clone()));
+            let program = found.unwrap_or_else(|| {
+                fetch(cuda, options).about(format_args!("ptxas {cuda} is needed"))
+            })?;
+            let identity = command::run(Command::new(&program).arg("--version"))
+                .about(program.display())?
+                .text;
+            programs.insert(
+                cuda,
+                (
+                    std::path::absolute(&program).about(program.display())?,
+                    identity,
+                ),
+            );
         }
-        Ok(Self { programs, results: Cache::new(options).room("cubins-v1")? })
+        Ok(Self {
+            programs,
+            results: Cache::new(options).room("cubins-v1")?,
+        })
     }
 
     /// The inner `Err` says why this PTX cannot be assembled. The outer one is a failure of this machine.
@@ -154,7 +188,11 @@ impl Assembler {
             .get(&cuda)
             .ok_or_else(|| Error::new(format!("ptxas {cuda} was not planned for")))?;
         let arguments = match arguments(options) {
-            Ok(arguments) => [vec![format!("-arch=sm_{arch}"), "-m64".to_owned()], arguments].concat(),
+            Ok(arguments) => [
+                vec![format!("-arch=sm_{arch}"), "-m64".to_owned()],
+                arguments,
+            ]
+            .concat(),
             Err(why) => return Ok(Err(why)),
         };
         let key = hex(&Sha256::new()
@@ -188,10 +226,15 @@ impl Assembler {
                 .unwrap_or_default();
             match output.status.code() {
                 Some(0) => std::fs::read(folder.path().join("module.cubin")).map(Ok),
-                Some(_) if !complaint.contains("file") && !complaint.contains("emory allocation") => {
+                Some(_)
+                    if !complaint.contains("file") && !complaint.contains("emory allocation") =>
+                {
                     Ok(Err(format!("ptxas {cuda} refuses its PTX: {complaint}")))
                 }
-                _ => Err(std::io::Error::other(format!("{} {complaint}", output.status))),
+                _ => Err(std::io::Error::other(format!(
+                    "{} {complaint}",
+                    output.status
+                ))),
             }
         };
         let result = run().about(format_args!(
@@ -202,8 +245,11 @@ impl Assembler {
         if let Ok(cubin) = &result {
             // The checksum makes a damaged entry a missing one. A cache that cannot be written costs only
             // time.
-            let packed = zstd::bulk::Compressor::new(1)
-                .and_then(|mut packer| packer.include_checksum(true).and_then(|()| packer.compress(cubin)));
+            let packed = zstd::bulk::Compressor::new(1).and_then(|mut packer| {
+                packer
+                    .include_checksum(true)
+                    .and_then(|()| packer.compress(cubin))
+            });
             let _ = packed.and_then(|packed| files::write_atomically(&path, &packed));
         }
         Ok(result)
@@ -217,10 +263,26 @@ mod tests {
     #[test]
     fn only_known_options_reach_ptxas() {
         let passed =
-            arguments(" -dlcm=ca -v --fmad false -maxrregcount=40 --generate-line-info -O3 ").unwrap();
-        assert_eq!(passed, ["-dlcm=ca", "--fmad=false", "-maxrregcount=40", "--generate-line-info", "-O3"]);
-        for options in ["-o /tmp/x", "--options-file x", "--compile-only", "--fmad ../x", "other.ptx", "-g=1"]
-        {
+            arguments(" -dlcm=ca -v --fmad false -maxrregcount=40 --generate-line-info -O3 ")
+                .unwrap();
+        assert_eq!(
+            passed,
+            [
+                "-dlcm=ca",
+                "--fmad=false",
+                "-maxrregcount=40",
+                "--generate-line-info",
+                "-O3"
+            ]
+        );
+        for options in [
+            "-o /tmp/x",
+            "--options-file x",
+            "--compile-only",
+            "--fmad ../x",
+            "other.ptx",
+            "-g=1",
+        ] {
             assert!(arguments(options).is_err(), "{options}");
         }
     }

@@ -37,24 +37,36 @@ impl Blame {
 }
 
 pub(crate) fn of(subject: &Subject, installation: &Installation, fault: &LoadFault) -> Blame {
-    let cure = subject.package.loading.as_ref().and_then(|loading| loading.path_cure.as_ref());
+    let cure = subject
+        .package
+        .loading
+        .as_ref()
+        .and_then(|loading| loading.path_cure.as_ref());
     if let Some(PathCure::Remove { .. }) = cure {
         return Blame::SearchPath;
     }
     match &fault.lack {
-        Lack::Library { whereabouts: Whereabouts::Gone(file), .. } | Lack::Damaged { file, .. } => {
-            file.owner.clone().map_or_else(|| system(file), Blame::Damaged)
+        Lack::Library {
+            whereabouts: Whereabouts::Gone(file),
+            ..
         }
-        Lack::Library { name, whereabouts, .. } => {
-            match missing_library(subject, installation, name, whereabouts) {
-                Blame::Absent { required: None } if cure.is_some() => Blame::SearchPath,
-                blame => blame,
-            }
-        }
-        Lack::Version { provider, .. } => mismatch(subject, installation, &fault.wanted_by, provider),
-        Lack::Symbol { provider: Some(provider), .. } => {
+        | Lack::Damaged { file, .. } => file
+            .owner
+            .clone()
+            .map_or_else(|| system(file), Blame::Damaged),
+        Lack::Library {
+            name, whereabouts, ..
+        } => match missing_library(subject, installation, name, whereabouts) {
+            Blame::Absent { required: None } if cure.is_some() => Blame::SearchPath,
+            blame => blame,
+        },
+        Lack::Version { provider, .. } => {
             mismatch(subject, installation, &fault.wanted_by, provider)
         }
+        Lack::Symbol {
+            provider: Some(provider),
+            ..
+        } => mismatch(subject, installation, &fault.wanted_by, provider),
         Lack::Symbol { name, .. } => match known::hosts().find(|(_, host)| host.has_symbol(name)) {
             Some((host, _)) => host_blame(installation, host),
             // The host that it was built for may also have lent it a symbol of the C++ library.
@@ -77,7 +89,12 @@ fn host_blame(installation: &Installation, name: &str) -> Blame {
     }
 }
 
-fn missing_library(subject: &Subject, installation: &Installation, name: &str, there: &Whereabouts) -> Blame {
+fn missing_library(
+    subject: &Subject,
+    installation: &Installation,
+    name: &str,
+    there: &Whereabouts,
+) -> Blame {
     let package = subject.package;
     if let Some(host) = known::host_with_library(name).filter(|host| !package.is(host)) {
         return host_blame(installation, host);
@@ -85,9 +102,16 @@ fn missing_library(subject: &Subject, installation: &Installation, name: &str, t
     let Some(row) = library_names::of_file(name, cuda_of(package)) else {
         return Blame::Absent { required: None };
     };
-    if let Some(wheel) = row.wheel.filter(|wheel| !installation.pins_on(wheel).is_empty()) {
+    if let Some(wheel) = row
+        .wheel
+        .filter(|wheel| !installation.pins_on(wheel).is_empty())
+    {
         match installation.package(wheel) {
-            None => return Blame::Absent { required: Some(wheel.to_owned()) },
+            None => {
+                return Blame::Absent {
+                    required: Some(wheel.to_owned()),
+                };
+            }
             Some(owner) if matches!(there, Whereabouts::OffPath(_)) => {
                 log::debug!("{} is off the path", owner.name)
             }
@@ -97,7 +121,9 @@ fn missing_library(subject: &Subject, installation: &Installation, name: &str, t
             Some(_) => {}
         }
     }
-    let of_host = package.host_name().and_then(|host| cuda_of(installation.package(host)?));
+    let of_host = package
+        .host_name()
+        .and_then(|host| cuda_of(installation.package(host)?));
     match (cuda_of(package), of_host) {
         (Some(ours), Some(theirs)) if !suits_host(ours, theirs) => Blame::OtherCuda,
         _ => Blame::Absent { required: None },
@@ -105,15 +131,23 @@ fn missing_library(subject: &Subject, installation: &Installation, name: &str, t
 }
 
 /// `provider` lacks a symbol or a symbol version that `wanting` needs.
-fn mismatch(subject: &Subject, installation: &Installation, wanting: &Found, provider: &Found) -> Blame {
+fn mismatch(
+    subject: &Subject,
+    installation: &Installation,
+    wanting: &Found,
+    provider: &Found,
+) -> Blame {
     let owner_of = |file: &Found| installation.named(file.owner.as_ref()?);
-    let Some(owner) = owner_of(provider) else { return system(provider) };
+    let Some(owner) = owner_of(provider) else {
+        return system(provider);
+    };
     if known::host_with_library(&provider.path).is_some() && wanting.owner != provider.owner {
         return Blame::OtherHost(owner.name.clone());
     }
     // The one that has strayed from what was asked for is at fault, whichever side it is.
     for package in [Some(owner), owner_of(wanting)].into_iter().flatten() {
-        if !std::ptr::eq(package, subject.package) && installation.broken_pin_on(package).is_some() {
+        if !std::ptr::eq(package, subject.package) && installation.broken_pin_on(package).is_some()
+        {
             return Blame::Version(package.name.clone());
         }
     }

@@ -20,11 +20,22 @@ impl CompileTargets {
         let devices = machines
             .iter()
             .flat_map(|machine| {
-                machine.gpus.iter().filter_map(|gpu| Some(Device::on(machine, *gpu.cc.last()?)))
+                machine
+                    .gpus
+                    .iter()
+                    .filter_map(|gpu| Some(Device::on(machine, *gpu.cc.last()?)))
             })
             .collect();
-        let platform = machines.iter().find_map(|machine| machine.platform).unwrap_or(Platform::host());
-        Ok(Self { gpus, devices, platform, ptx })
+        let platform = machines
+            .iter()
+            .find_map(|machine| machine.platform)
+            .unwrap_or(Platform::host());
+        Ok(Self {
+            gpus,
+            devices,
+            platform,
+            ptx,
+        })
     }
 
     pub fn capabilities(&self) -> Vec<ComputeCapability> {
@@ -39,31 +50,44 @@ impl CompileTargets {
     }
 
     pub fn targets_among(&self, known: &[ComputeCapability]) -> Option<Targets> {
-        Targets::choose(&self.gpus.iter().map(|gpu| &gpu.cc[..]).collect::<Vec<_>>(), known, self.ptx)
+        Targets::choose(
+            &self.gpus.iter().map(|gpu| &gpu.cc[..]).collect::<Vec<_>>(),
+            known,
+            self.ptx,
+        )
     }
 
     pub fn is_exact(&self, toolkit: &Toolkit) -> bool {
-        self.targets(toolkit).is_some_and(|targets| targets.inexact == 0)
+        self.targets(toolkit)
+            .is_some_and(|targets| targets.inexact == 0)
     }
 
     pub fn driver_accepts(&self, toolkit: &Toolkit) -> bool {
-        self.devices.iter().all(|device| device.accepts_runtime(toolkit.version, self.platform.os()))
+        self.devices
+            .iter()
+            .all(|device| device.accepts_runtime(toolkit.version, self.platform.os()))
     }
 
     /// The toolkits that compile for all the GPUs, oldest first.
     pub fn compiling(&self) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
-        TOOLKITS.iter().filter(|toolkit| self.targets(toolkit).is_some())
+        TOOLKITS
+            .iter()
+            .filter(|toolkit| self.targets(toolkit).is_some())
     }
 
     /// Those of them whose programs the drivers accept.
     pub fn serving(&self) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
-        self.compiling().filter(|toolkit| self.driver_accepts(toolkit))
+        self.compiling()
+            .filter(|toolkit| self.driver_accepts(toolkit))
     }
 
     /// Ranks a toolkit, and greater is better. `host` is the CUDA of the package that the code must load
     /// beside.
     pub fn preference(&self, toolkit: &Toolkit, host: Option<CudaVersion>) -> impl Ord + use<> {
-        let has_every_target = self.devices.iter().all(|device| toolkit.targets.contains(&device.cc));
+        let has_every_target = self
+            .devices
+            .iter()
+            .all(|device| toolkit.targets.contains(&device.cc));
         (
             host == Some(toolkit.version),
             self.is_exact(toolkit),

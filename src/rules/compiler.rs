@@ -8,10 +8,18 @@ use crate::{ComputeCapability, Release};
 /// The oldest capability that it supports, and the newest that it knows if that is on record.
 pub(crate) fn range(package: &Package) -> Option<(ComputeCapability, Option<ComputeCapability>)> {
     let known = known::package(&package.name).filter(|known| known.compiles.is_some())?;
-    let numbers: Vec<_> = package.version.as_deref()?.split(['.', '+']).take(2).collect();
+    let numbers: Vec<_> = package
+        .version
+        .as_deref()?
+        .split(['.', '+'])
+        .take(2)
+        .collect();
     let version: Release = numbers.join(".").parse().ok()?;
     let in_force = |steps: &[(Release, ComputeCapability)]| {
-        steps.iter().rfind(|(since, _)| *since <= version).map(|(_, cc)| *cc)
+        steps
+            .iter()
+            .rfind(|(since, _)| *since <= version)
+            .map(|(_, cc)| *cc)
     };
     Some((in_force(&known.floors)?, in_force(&known.ceilings)))
 }

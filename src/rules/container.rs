@@ -67,7 +67,10 @@ fn holds(condition: &str, device: &Device, brand: &str) -> Option<bool> {
     let (key, rest) = condition.split_at(condition.find(['<', '>', '=', '!'])?);
     let (operator, wanted) = rest.split_at(rest.find(|c| !"<>=!".contains(c))?);
     let numbers = |text: &str| {
-        let mut parts = text.split('.').map(|part| part.parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
+        let mut parts = text
+            .split('.')
+            .map(|part| part.parse::<u32>().ok())
+            .collect::<Option<Vec<_>>>()?;
         parts.resize(3, 0);
         Some(parts)
     };
@@ -79,7 +82,11 @@ fn holds(condition: &str, device: &Device, brand: &str) -> Option<bool> {
         "driver" => numbers(&format!(
             "{}{}",
             device.version.as_ref()?,
-            if device.version.as_ref()?.to_string().contains('.') { "" } else { ".9999" }
+            if device.version.as_ref()?.to_string().contains('.') {
+                ""
+            } else {
+                ".9999"
+            }
         ))?
         .cmp(&numbers(wanted)?),
         _ => return None,
@@ -105,16 +112,27 @@ fn is_met(requirement: &str, device: &Device, brand: &str) -> Option<bool> {
         }
     };
     let alternative = |conditions: &str| {
-        any(conditions.split(',').map(|condition| holds(condition, device, brand)).collect(), false)
+        any(
+            conditions
+                .split(',')
+                .map(|condition| holds(condition, device, brand))
+                .collect(),
+            false,
+        )
     };
-    any(requirement.split_whitespace().map(alternative).collect(), true)
+    any(
+        requirement.split_whitespace().map(alternative).collect(),
+        true,
+    )
 }
 
 impl Container {
     /// The oldest driver from which on it starts, whatever the GPU's brand.
     pub fn oldest_driver(&self, cc: crate::ComputeCapability) -> Option<DriverVersion> {
         let starts = |device: &Device| {
-            self.requirements.iter().all(|(_, value)| is_met(value, device, "") != Some(false))
+            self.requirements
+                .iter()
+                .all(|(_, value)| is_met(value, device, "") != Some(false))
         };
         driver::oldest(cc, crate::model::platform::Os::Linux, starts)
             .filter(|_| !self.requirements.is_empty())
@@ -144,8 +162,11 @@ impl Container {
     }
 
     fn start(&self, host: &Device, brand: &str) -> Start<'_> {
-        let with =
-            |outcome| self.requirements.iter().find(|(_, value)| is_met(value, host, brand) == outcome);
+        let with = |outcome| {
+            self.requirements
+                .iter()
+                .find(|(_, value)| is_met(value, host, brand) == outcome)
+        };
         let refusal = with(Some(false))
             .map(|variable| (variable, Certainty::Sure))
             .or_else(|| Some((with(None)?, Certainty::Doubt)));
@@ -157,12 +178,17 @@ impl Container {
         let branch = host.version.as_ref().map(DriverVersion::branch);
         let is_listed = |branch: u32| {
             LONG_TERM_BRANCHES.contains(&branch)
-                || self.requirements.iter().any(|(_, value)| value.contains(&format!("driver>={branch},")))
+                || self
+                    .requirements
+                    .iter()
+                    .any(|(_, value)| value.contains(&format!("driver>={branch},")))
         };
         let compat_misleads = newer.is_some() && !DATA_CENTRE.contains(&brand);
         // It cannot bring back a GPU that its own branch has dropped.
         let compat = newer.filter(|(compat, _)| {
-            !compat_misleads && branch.is_some_and(is_listed) && driver_support(host.cc, compat).is_eq()
+            !compat_misleads
+                && branch.is_some_and(is_listed)
+                && driver_support(host.cc, compat).is_eq()
         });
         Start {
             refusal,
@@ -182,9 +208,14 @@ mod tests {
     #[test]
     fn requirements_follow_the_runtime_s_grammar() {
         let met = |requirement, driver: &str, brand| {
-            is_met(requirement, &Device::with_driver("7.5".parse().unwrap(), &driver.parse().unwrap()), brand)
+            is_met(
+                requirement,
+                &Device::with_driver("7.5".parse().unwrap(), &driver.parse().unwrap()),
+                brand,
+            )
         };
-        let usual = "cuda>=12.4 brand=tesla,driver>=470,driver<471 brand=unknown,driver>=535,driver<536";
+        let usual =
+            "cuda>=12.4 brand=tesla,driver>=470,driver<471 brand=unknown,driver>=535,driver<536";
         assert_eq!(met(usual, "550.54.14", "geforce"), Some(true));
         assert_eq!(met(usual, "470.223.02", "tesla"), Some(true));
         assert_eq!(met(usual, "470", "tesla"), Some(true));

@@ -71,7 +71,12 @@ pub(crate) fn choose(
     toolkit: Option<CudaVersion>,
     device: &Device,
 ) -> (Load, Option<Image>) {
-    let of_kind = |kind| images.iter().copied().filter(move |image| image.kind == kind);
+    let of_kind = |kind| {
+        images
+            .iter()
+            .copied()
+            .filter(move |image| image.kind == kind)
+    };
     let orin_may_use = |image: Image| {
         device.cc == ORIN
             && toolkit.is_some_and(|toolkit| toolkit.major >= 13)
@@ -79,11 +84,18 @@ pub(crate) fn choose(
     };
     let orin_uses = |image| orin_may_use(image) && toolkit >= Some(ORIN_JOINS_SERVERS);
     // The driver takes the closest image. That it would try another after a failure is not documented.
-    let cubin = of_kind(ImageKind::Cubin).filter(|&image| fits(image, device.cc) || orin_uses(image)).max();
-    let ptx = of_kind(ImageKind::Ptx).filter(|&image| fits(image, device.cc)).max();
+    let cubin = of_kind(ImageKind::Cubin)
+        .filter(|&image| fits(image, device.cc) || orin_uses(image))
+        .max();
+    let ptx = of_kind(ImageKind::Ptx)
+        .filter(|&image| fits(image, device.cc))
+        .max();
 
     let too_new = |image: Image| image.ptx.filter(|&version| version > device.ptx);
-    let allowed = (cubin.filter(|_| device.jit != Jit::Forced), ptx.filter(|_| device.jit != Jit::Disabled));
+    let allowed = (
+        cubin.filter(|_| device.jit != Jit::Forced),
+        ptx.filter(|_| device.jit != Jit::Disabled),
+    );
     let load = match allowed {
         (None, Some(image)) if let Some(version) = too_new(image) => {
             Load::Blocked(Obstacle::PtxTooNew(version))
@@ -91,13 +103,17 @@ pub(crate) fn choose(
         (Some(image), _) | (None, Some(image)) if image.zstd && !device.unpacks_zstd() => {
             Load::Blocked(Obstacle::Zstd)
         }
-        (Some(image), _) if let Some(major) = image.added_by.filter(|major| *major > device.cuda.major) => {
+        (Some(image), _)
+            if let Some(major) = image.added_by.filter(|major| *major > device.cuda.major) =>
+        {
             Load::Blocked(Obstacle::AddedBy(major))
         }
         (Some(_), _) => Load::Native,
         (None, Some(_)) => Load::Jit,
         _ if cubin.or(ptx).is_some() => Load::Blocked(Obstacle::JitSetting),
-        _ if of_kind(ImageKind::Cubin).any(orin_may_use) || may_serve_otherwise(images, device.cc) => {
+        _ if of_kind(ImageKind::Cubin).any(orin_may_use)
+            || may_serve_otherwise(images, device.cc) =>
+        {
             Load::Unknown
         }
         _ => Load::Blocked(Obstacle::NoImage),
@@ -108,5 +124,7 @@ pub(crate) fn choose(
 /// LTO IR may be linked at run time, and entries of unknown kinds may be anything.
 fn may_serve_otherwise(images: &[Image], gpu: ComputeCapability) -> bool {
     let only_lto = images.iter().all(|image| image.kind == ImageKind::Lto);
-    images.iter().any(|&image| (matches!(image.kind, ImageKind::Other(_)) || only_lto) && fits(image, gpu))
+    images
+        .iter()
+        .any(|&image| (matches!(image.kind, ImageKind::Other(_)) || only_lto) && fits(image, gpu))
 }

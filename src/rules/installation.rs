@@ -45,50 +45,86 @@ impl<'a> Judge<'a> {
     pub fn new(installation: &'a Installation) -> Self {
         let subjects = Subject::all(&installation.packages);
         let mismatches = subjects.iter().map(pairing::mismatch).collect();
-        let obstacles: Vec<_> =
-            subjects.iter().map(|subject| loading::obstacles(subject, installation)).collect();
+        let obstacles: Vec<_> = subjects
+            .iter()
+            .map(|subject| loading::obstacles(subject, installation))
+            .collect();
         let standings = standing::of_all(&subjects, &obstacles, installation.named);
-        let reported = (0..subjects.len()).filter(|place| standings[*place] == Standing::Reported).collect();
-        Self { installation, subjects, mismatches, obstacles, standings, reported }
+        let reported = (0..subjects.len())
+            .filter(|place| standings[*place] == Standing::Reported)
+            .collect();
+        Self {
+            installation,
+            subjects,
+            mismatches,
+            obstacles,
+            standings,
+            reported,
+        }
     }
 
     /// Whether a package gets loaded, whatever the machine.
     pub fn load_verdict(&self, place: usize) -> Verdict {
-        self.obstacles[place].first().map_or(Weight::Optional, |obstacle| obstacle.weight).verdict()
+        self.obstacles[place]
+            .first()
+            .map_or(Weight::Optional, |obstacle| obstacle.weight)
+            .verdict()
     }
 
     pub fn glibc_obstacle(&self, place: usize, machine: &Machine) -> Option<GlibcObstacle> {
         // A container brings its own glibc.
         let is_contained = self.installation.container.is_some();
-        loading::of_glibc(&self.subjects[place], machine.glibc.filter(|_| !is_contained))
+        loading::of_glibc(
+            &self.subjects[place],
+            machine.glibc.filter(|_| !is_contained),
+        )
     }
 
     pub fn outcome(&self, place: usize, machine: &Machine, gpu: &Gpu) -> Outcome<'_, 'a> {
         let (subject, has_driver) = (&self.subjects[place], machine.has_working_driver(gpu));
         let mut chips = Vec::new();
         for &cc in &gpu.cc {
-            let host = if has_driver { Device::on(machine, cc) } else { Device::newest(cc) };
+            let host = if has_driver {
+                Device::on(machine, cc)
+            } else {
+                Device::newest(cc)
+            };
             let container = match &self.installation.container {
                 Some(container) if has_driver => Some(container.enter(subject, gpu, host.clone())),
                 _ => None,
             };
-            let device = container.as_ref().map_or(host, |entry| entry.start.device.clone());
-            chips.push(Chip { assessment: subject.assess(&device), device, container });
+            let device = container
+                .as_ref()
+                .map_or(host, |entry| entry.start.device.clone());
+            chips.push(Chip {
+                assessment: subject.assess(&device),
+                device,
+                container,
+            });
         }
-        let of_chip =
-            |chip: &Chip| chip.container.as_ref().map_or(chip.assessment.verdict, |entry| entry.verdict);
+        let of_chip = |chip: &Chip| {
+            chip.container
+                .as_ref()
+                .map_or(chip.assessment.verdict, |entry| entry.verdict)
+        };
         let of_code = Verdict::either(chips.iter().map(of_chip));
         let verdict = if self.is_without_cuda(place) {
             Verdict::NoCuda
         } else if !has_driver
-            || self.mismatches[place].as_ref().is_some_and(Mismatch::refuses_to_load)
+            || self.mismatches[place]
+                .as_ref()
+                .is_some_and(Mismatch::refuses_to_load)
             || self.glibc_obstacle(place, machine).is_some()
         {
             Verdict::Fails
         } else {
             of_code.max(self.load_verdict(place))
         };
-        Outcome { verdict, of_code, chips }
+        Outcome {
+            verdict,
+            of_code,
+            chips,
+        }
     }
 
     /// The worst verdict of one package over all GPUs. `None` without a GPU.
@@ -107,15 +143,27 @@ impl<'a> Judge<'a> {
 
     /// The verdict of the whole installation.
     pub fn verdict(&self, machines: &[Machine]) -> Verdict {
-        self.combine(machines, self.reported.iter().filter_map(|&place| self.verdict_of(place, machines)))
+        self.combine(
+            machines,
+            self.reported
+                .iter()
+                .filter_map(|&place| self.verdict_of(place, machines)),
+        )
     }
 
     /// The same, from the verdicts of the reported packages.
-    pub fn combine(&self, machines: &[Machine], verdicts: impl Iterator<Item = Verdict>) -> Verdict {
+    pub fn combine(
+        &self,
+        machines: &[Machine],
+        verdicts: impl Iterator<Item = Verdict>,
+    ) -> Verdict {
         let has_gpu = machines.iter().any(|machine| !machine.gpus.is_empty());
         let is_all_read = self.installation.unread.is_empty();
         let has_no_cuda = self.reported.is_empty() && is_all_read
-            || self.reported.iter().any(|&place| self.is_without_cuda(place));
+            || self
+                .reported
+                .iter()
+                .any(|&place| self.is_without_cuda(place));
         let best_possible = if has_no_cuda {
             Verdict::NoCuda
         } else if has_gpu && is_all_read {
@@ -140,13 +188,21 @@ impl<'a> Judge<'a> {
     /// The oldest driver that serves a package, and starts its container.
     pub fn oldest_driver(&self, place: usize, cc: ComputeCapability) -> Option<DriverVersion> {
         let own = self.subjects[place].oldest_driver(cc)?;
-        self.installation.container.as_ref().and_then(|container| container.oldest_driver(cc)).max(Some(own))
+        self.installation
+            .container
+            .as_ref()
+            .and_then(|container| container.oldest_driver(cc))
+            .max(Some(own))
     }
 
     /// A copy of the installation with only what bears on one package, which comes first.
     pub fn around(&self, place: usize) -> Installation {
         let subject = &self.subjects[place];
-        let packages = [subject.package].into_iter().chain(subject.neighbours()).cloned().collect();
+        let packages = [subject.package]
+            .into_iter()
+            .chain(subject.neighbours())
+            .cloned()
+            .collect();
         Installation {
             named: 1,
             container: self.installation.container.clone(),
@@ -162,9 +218,12 @@ pub(crate) fn damage_matters(package: &Package, damage: Damage, is_named_like_co
     if !package.libraries.is_empty() || known::package(&package.name).is_some() {
         return true;
     }
-    let needs_cuda = package.needs().any(|need| known::vendor_of_wheel(need.name()).is_some());
-    let is_about_gpus =
-        needs_cuda || package.host_name().is_some() || known::vendor_of_wheel(&package.name).is_some();
+    let needs_cuda = package
+        .needs()
+        .any(|need| known::vendor_of_wheel(need.name()).is_some());
+    let is_about_gpus = needs_cuda
+        || package.host_name().is_some()
+        || known::vendor_of_wheel(&package.name).is_some();
     // With no compiled code left, nothing shows what the file was for.
     is_named_like_code
         && (is_about_gpus || !package.native || !matches!(damage, Damage::Missing | Damage::Other))

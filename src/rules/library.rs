@@ -19,8 +19,9 @@ use crate::model::version::{ComputeCapability, CudaVersion};
 /// With this many narrower sets of images beside a broad one, a library builds per GPU on purpose.
 const SETS_THAT_SHOW_DISPATCH: usize = 3;
 /// Parts of kernel names that show NVIDIA's or MAGMA's statically linked code.
-const VENDOR_NAMES: [&str; 9] =
-    ["cublas", "cudnn", "cusparse", "cusolver", "curand", "cufft", "nccl", "magma", "nvjpeg"];
+const VENDOR_NAMES: [&str; 9] = [
+    "cublas", "cudnn", "cusparse", "cusolver", "curand", "cufft", "nccl", "magma", "nvjpeg",
+];
 
 /// A group with the images that the driver can choose from.
 pub(crate) struct Code<'a> {
@@ -36,7 +37,12 @@ impl<'a> Code<'a> {
         let mut images = group.images.clone();
         images.extend(linkable_ptx(group, library));
         let toolkit = group.toolkit.or_else(|| library.cuda());
-        Self { group, toolkit, generations: images.iter().map(|image| image.cc().major).collect(), images }
+        Self {
+            group,
+            toolkit,
+            generations: images.iter().map(|image| image.cc().major).collect(),
+            images,
+        }
     }
 
     fn load(&self, device: &Device) -> Load {
@@ -52,22 +58,35 @@ impl<'a> Code<'a> {
     }
 
     fn is_suffixed(&self) -> bool {
-        self.images.iter().all(|image| image.arch.suffix != Suffix::None)
+        self.images
+            .iter()
+            .all(|image| image.arch.suffix != Suffix::None)
     }
 
     /// Whether its kernel's name says that it was written for one generation: `volta_sgemm`, `Sm90`.
     fn names_an_architecture(&self) -> bool {
         let name = self.group.hint.to_ascii_lowercase();
         let numbered = name.match_indices("sm").any(|(at, _)| {
-            let digits =
-                name[at + 2..].trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();
+            let digits = name[at + 2..]
+                .trim_start_matches('_')
+                .bytes()
+                .take_while(u8::is_ascii_digit)
+                .count();
             // CUB and Thrust put their version and every target into a namespace: _V_300200_SM_750_800.
-            let is_namespace = name[..at].bytes().rev().skip(1).take_while(u8::is_ascii_digit).count() >= 6;
+            let is_namespace = name[..at]
+                .bytes()
+                .rev()
+                .skip(1)
+                .take_while(u8::is_ascii_digit)
+                .count()
+                >= 6;
             digits >= 2 && !is_namespace && !name[..at].ends_with(|c: char| c.is_ascii_alphabetic())
         });
         // "Ada" and "Tesla" are too common as words.
-        let mut generations =
-            CAPABILITIES.iter().map(|row| row.generation).filter(|name| !["Ada", "Tesla"].contains(name));
+        let mut generations = CAPABILITIES
+            .iter()
+            .map(|row| row.generation)
+            .filter(|name| !["Ada", "Tesla"].contains(name));
         numbered || generations.any(|generation| name.contains(&generation.to_ascii_lowercase()))
     }
 
@@ -89,20 +108,40 @@ pub(crate) fn load(group: &Group, library: &Library, device: &Device) -> Load {
 /// Separately compiled code keeps its PTX in the relocatable section, from which the driver can link it.
 fn linkable_ptx(group: &Group, library: &Library) -> Vec<Image> {
     let of_kind = |group: &Group, kind| {
-        group.images.iter().copied().filter(|image| image.kind == kind).collect::<Vec<_>>()
+        group
+            .images
+            .iter()
+            .copied()
+            .filter(|image| image.kind == kind)
+            .collect::<Vec<_>>()
     };
-    let cubins =
-        |group: &Group| of_kind(group, ImageKind::Cubin).iter().map(|image| image.arch).collect::<Vec<_>>();
+    let cubins = |group: &Group| {
+        of_kind(group, ImageKind::Cubin)
+            .iter()
+            .map(|image| image.arch)
+            .collect::<Vec<_>>()
+    };
     if group.section != Section::Main || !of_kind(group, ImageKind::Ptx).is_empty() {
         return Vec::new();
     }
-    let relocatable = library.groups.iter().filter(|input| input.section == Section::Relocatable);
-    let inputs: Vec<_> = relocatable.filter(|input| cubins(input) == cubins(group)).collect();
+    let relocatable = library
+        .groups
+        .iter()
+        .filter(|input| input.section == Section::Relocatable);
+    let inputs: Vec<_> = relocatable
+        .filter(|input| cubins(input) == cubins(group))
+        .collect();
     // Linking merges fatbins, so more outputs than inputs are not all linked ones.
     let accounts_for_all = inputs.iter().map(|input| input.fatbins).sum::<u64>() >= group.fatbins;
-    let ptx = inputs.iter().map(|input| of_kind(input, ImageKind::Ptx)).filter(|_| accounts_for_all);
+    let ptx = inputs
+        .iter()
+        .map(|input| of_kind(input, ImageKind::Ptx))
+        .filter(|_| accounts_for_all);
     ptx.reduce(|common, next| {
-        common.into_iter().filter(|image| next.iter().any(|other| other.arch == image.arch)).collect()
+        common
+            .into_iter()
+            .filter(|image| next.iter().any(|other| other.arch == image.arch))
+            .collect()
     })
     .unwrap_or_default()
 }
@@ -147,7 +186,10 @@ impl<'a> Plan<'a> {
         let section = [Section::Main, Section::Relocatable, Section::Embedded]
             .into_iter()
             .find(|&section| library.groups.iter().any(|group| group.section == section))?;
-        let groups = library.groups.iter().filter(|group| group.section == section);
+        let groups = library
+            .groups
+            .iter()
+            .filter(|group| group.section == section);
         let codes: Vec<_> = groups.map(|group| Code::new(group, library)).collect();
         let stem = known::stem(&library.path);
         let known = dispatches || known::package_with_main(&stem).is_some();
@@ -157,13 +199,14 @@ impl<'a> Plan<'a> {
             .rev()
             .max_by_key(|&index| (codes[index].breadth(), codes[index].group.fatbins))?;
         let breadth = codes[broadest].breadth();
-        let all_generations: BTreeSet<_> = codes.iter().flat_map(|code| &code.generations).collect();
+        let all_generations: BTreeSet<_> =
+            codes.iter().flat_map(|code| &code.generations).collect();
         let narrower_sets = codes.iter().filter(|code| code.breadth() < breadth).count();
         let only_alternatives = section == Section::Embedded
             || is_vendor && 2 * breadth <= all_generations.len()
-            || codes
-                .iter()
-                .all(|code| code.is_for_one_architecture() && code.breadth() < all_generations.len());
+            || codes.iter().all(|code| {
+                code.is_for_one_architecture() && code.breadth() < all_generations.len()
+            });
         let others = if only_alternatives {
             Others::Pool
         } else if is_vendor {
@@ -175,8 +218,9 @@ impl<'a> Plan<'a> {
         };
 
         // Linkers put a project's own objects before those of static libraries.
-        let first =
-            codes.iter().position(|code| !code.is_for_one_architecture() || code.breadth() == breadth)?;
+        let first = codes
+            .iter()
+            .position(|code| !code.is_for_one_architecture() || code.breadth() == breadth)?;
         let outnumbers = codes
             .iter()
             .enumerate()
@@ -191,7 +235,15 @@ impl<'a> Plan<'a> {
             () if codes[first].breadth() == breadth => (first, false),
             () => (broadest, false),
         };
-        Some(Self { library, stem, cuda: library.cuda(), codes, principal, decisive, others })
+        Some(Self {
+            library,
+            stem,
+            cuda: library.cuda(),
+            codes,
+            principal,
+            decisive,
+            others,
+        })
     }
 
     pub fn principal(&self) -> &Code<'a> {
@@ -204,7 +256,10 @@ impl<'a> Plan<'a> {
 
     /// How many generations its general code spans.
     pub fn breadth(&self) -> usize {
-        self.general().flat_map(|code| &code.generations).collect::<BTreeSet<_>>().len()
+        self.general()
+            .flat_map(|code| &code.generations)
+            .collect::<BTreeSet<_>>()
+            .len()
     }
 
     pub fn is_for_one_architecture(&self) -> bool {
@@ -221,22 +276,35 @@ impl<'a> Plan<'a> {
 
     /// What would become of each group.
     pub fn loads(&self, device: &Device) -> Vec<(&Code<'a>, Load)> {
-        self.codes.iter().map(|code| (code, code.load(device))).collect()
+        self.codes
+            .iter()
+            .map(|code| (code, code.load(device)))
+            .collect()
     }
 
     pub fn fit(&self, device: &Device) -> Fit<'_, 'a> {
         let loads = self.loads(device);
         let principal = loads[self.principal].1;
-        let best = loads.iter().map(|&(_, load)| load).min().unwrap_or(principal);
+        let best = loads
+            .iter()
+            .map(|&(_, load)| load)
+            .min()
+            .unwrap_or(principal);
         let counted: Vec<_> = match self.others {
             Others::Pool => loads.iter().filter(|(_, load)| *load == best).collect(),
-            _ if principal.verdict() == Verdict::Fails && self.decisive => vec![&loads[self.principal]],
+            _ if principal.verdict() == Verdict::Fails && self.decisive => {
+                vec![&loads[self.principal]]
+            }
             _ => (0..loads.len())
                 .filter(|&index| !self.is_excused(index, &loads, device))
                 .map(|index| &loads[index])
                 .collect(),
         };
-        let load = counted.iter().map(|(_, load)| *load).max().unwrap_or(principal);
+        let load = counted
+            .iter()
+            .map(|(_, load)| *load)
+            .max()
+            .unwrap_or(principal);
         let something_loads = counted.iter().any(|(_, load)| load.verdict().runs());
         let verdict = match load.verdict() {
             Verdict::Fails if something_loads => Verdict::Partial,
@@ -245,14 +313,21 @@ impl<'a> Plan<'a> {
         Fit {
             verdict,
             load,
-            codes: counted.iter().filter(|(_, other)| *other == load).map(|(code, _)| *code).collect(),
+            codes: counted
+                .iter()
+                .filter(|(_, other)| *other == load)
+                .map(|(code, _)| *code)
+                .collect(),
         }
     }
 
     /// Whether this GPU never asks for the group at `index`.
     fn is_excused(&self, index: usize, loads: &[(&Code, Load)], device: &Device) -> bool {
         let (code, principal) = (&self.codes[index], self.principal());
-        let narrower = self.codes.iter().any(|other| code.breadth() < other.breadth());
+        let narrower = self
+            .codes
+            .iter()
+            .any(|other| code.breadth() < other.breadth());
         match self.others {
             _ if index == self.principal => false,
             Others::Pool | Others::AllDispatched => true,
@@ -264,7 +339,8 @@ impl<'a> Plan<'a> {
             Others::Needed => false,
             Others::SomeDispatched => {
                 let for_few = narrower && code.breadth() <= 2;
-                let for_newer_gpus = code.oldest() > Some(device.cc) && code.oldest() > principal.oldest();
+                let for_newer_gpus =
+                    code.oldest() > Some(device.cc) && code.oldest() > principal.oldest();
                 // Its maker also built a group for all the same GPUs and this one.
                 let superseded = loads.iter().enumerate().any(|(other, (successor, load))| {
                     other != self.principal

@@ -16,12 +16,22 @@ pub(crate) struct Loaded<'a> {
 
 impl<'a> Loaded<'a> {
     pub fn new(vendor: &'static Vendor, owner: &'a Package, major: Option<u16>) -> Self {
-        let mut plans: Vec<_> =
-            files(vendor, owner, major).filter_map(|library| Plan::new(library, true)).collect();
+        let mut plans: Vec<_> = files(vendor, owner, major)
+            .filter_map(|library| Plan::new(library, true))
+            .collect();
         let broadest = plans.iter().map(Plan::breadth).max();
-        let is_general = |plan: &Plan| vendor.general_parts.iter().any(|part| plan.stem.starts_with(part));
+        let is_general = |plan: &Plan| {
+            vendor
+                .general_parts
+                .iter()
+                .any(|part| plan.stem.starts_with(part))
+        };
         plans.retain(|plan| Some(plan.breadth()) == broadest || is_general(plan));
-        Self { vendor, owner, plans }
+        Self {
+            vendor,
+            owner,
+            plans,
+        }
     }
 }
 
@@ -37,12 +47,17 @@ fn files<'a>(
     owner.libraries.iter().filter(move |library| {
         library.linkage == Linkage::Loaded
             && known::vendor(&library.path).is_some_and(|other| other.name == vendor.name)
-            && major.zip(major_version(&library.path)).is_none_or(|(wanted, found)| wanted == found)
+            && major
+                .zip(major_version(&library.path))
+                .is_none_or(|(wanted, found)| wanted == found)
     })
 }
 
 fn wants(library: &Library) -> impl Iterator<Item = (&'static Vendor, Option<u16>)> {
-    library.needed.iter().filter_map(|name| Some((known::vendor(name)?, major_version(name))))
+    library
+        .needed
+        .iter()
+        .filter_map(|name| Some((known::vendor(name)?, major_version(name))))
 }
 
 /// Everything that `own`, the files of `package`, load directly or through another library.
@@ -56,13 +71,23 @@ pub(crate) fn loaded_by<'a>(
     let mut wanted: Vec<_> = own.iter().flat_map(|library| wants(library)).collect();
     // A library that is opened by name leaves no trace in the binary, but the package still requires it.
     let required: Vec<_> = package.needs().map(Dependency::name).collect();
-    wanted
-        .extend(required.iter().filter_map(|name| known::vendor_of_wheel(name)).map(|vendor| (vendor, None)));
     wanted.extend(
-        known::package(&package.name).iter().flat_map(|known| known.loads()).map(|vendor| (vendor, None)),
+        required
+            .iter()
+            .filter_map(|name| known::vendor_of_wheel(name))
+            .map(|vendor| (vendor, None)),
+    );
+    wanted.extend(
+        known::package(&package.name)
+            .iter()
+            .flat_map(|known| known.loads())
+            .map(|vendor| (vendor, None)),
     );
 
-    let cuda_major = own.iter().find_map(|library| library.cuda()).map(|cuda| cuda.major);
+    let cuda_major = own
+        .iter()
+        .find_map(|library| library.cuda())
+        .map(|cuda| cuda.major);
     let mut loaded: Vec<Loaded> = Vec::new();
     let mut next = 0;
     while let Some(&(vendor, major)) = wanted.get(next) {
@@ -71,13 +96,21 @@ pub(crate) fn loaded_by<'a>(
             continue;
         }
         let distance = |owner: &&Package| {
-            let is_required =
-                required.iter().any(|name| known::normalise(name) == known::normalise(&owner.name));
+            let is_required = required
+                .iter()
+                .any(|name| known::normalise(name) == known::normalise(&owner.name));
             let other_cuda = files(vendor, owner, major)
                 .any(|library| library.cuda().map(|cuda| cuda.major) != cuda_major);
-            let was_found =
-                package.loading.as_ref().is_some_and(|loading| loading.lenders.contains(&owner.name));
-            (!was_found, !std::ptr::eq(*owner, package), !is_required, other_cuda)
+            let was_found = package
+                .loading
+                .as_ref()
+                .is_some_and(|loading| loading.lenders.contains(&owner.name));
+            (
+                !was_found,
+                !std::ptr::eq(*owner, package),
+                !is_required,
+                other_cuda,
+            )
         };
         let owners = [package].into_iter().chain(lenders.iter().copied());
         let owners = owners.filter(|owner| files(vendor, owner, major).next().is_some());
@@ -98,7 +131,11 @@ pub(crate) fn lends_libraries(package: &Package) -> bool {
 /// Whether a package is nothing but NVIDIA's libraries, such as `nvidia-cublas-cu12` or conda's
 /// `cudatoolkit`.
 pub(crate) fn is_library_package(package: &Package) -> bool {
-    let mut loaded = package.libraries.iter().filter(|library| library.linkage == Linkage::Loaded).peekable();
+    let mut loaded = package
+        .libraries
+        .iter()
+        .filter(|library| library.linkage == Linkage::Loaded)
+        .peekable();
     known::vendor_of_wheel(&package.name).is_some()
         || known::normalise(&package.name).starts_with("nvidia-cuda-")
         || known::package(&package.name).is_none()

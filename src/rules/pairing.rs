@@ -10,14 +10,24 @@ use crate::model::requirement::within;
 /// How a package and its host disagree.
 pub(crate) enum Mismatch {
     /// They were built with CUDA releases whose runtimes differ.
-    Cuda { ours: CudaVersion, theirs: CudaVersion, refuses_to_load: bool },
+    Cuda {
+        ours: CudaVersion,
+        theirs: CudaVersion,
+        refuses_to_load: bool,
+    },
     /// It asks for another release of the host.
     Pin { wanted: VersionSpecifiers },
 }
 
 impl Mismatch {
     pub fn refuses_to_load(&self) -> bool {
-        matches!(self, Self::Cuda { refuses_to_load: true, .. })
+        matches!(
+            self,
+            Self::Cuda {
+                refuses_to_load: true,
+                ..
+            }
+        )
     }
 }
 
@@ -37,9 +47,15 @@ pub(crate) fn mismatch(subject: &Subject) -> Option<Mismatch> {
     {
         let refuses_to_load =
             known::package(&package.name).is_some_and(|known| known.needs_cuda_of.is_some());
-        return Some(Mismatch::Cuda { ours, theirs, refuses_to_load });
+        return Some(Mismatch::Cuda {
+            ours,
+            theirs,
+            refuses_to_load,
+        });
     }
-    let wanted = package.dependency_on(&known::canonical(&host.name))?.bounds();
+    let wanted = package
+        .dependency_on(&known::canonical(&host.name))?
+        .bounds();
     // A source build calls itself 2.7.0a0, and is that release all the same.
     if within(&wanted, &host.parsed_version()?) || within(&wanted, &host.release()?) {
         return None;

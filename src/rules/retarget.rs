@@ -66,7 +66,11 @@ pub(crate) struct Means<'a> {
 
 impl Means<'_> {
     fn assemble(&self, ptx: Image, device: &Device, os: Os) -> Option<Remedy> {
-        let gpu = if device.cc == K40 && ptx.cc() == K80 { K80 } else { device.cc };
+        let gpu = if device.cc == K40 && ptx.cc() == K80 {
+            K80
+        } else {
+            device.cc
+        };
         let target = |toolkit: &Toolkit| match ptx.arch.suffix {
             Suffix::None => closest(gpu, &toolkit.targets)
                 .filter(|cc| *cc >= ptx.cc())
@@ -74,14 +78,17 @@ impl Means<'_> {
             _ => toolkit.targets.contains(&ptx.cc()).then_some(ptx.arch),
         };
         let usable = TOOLKITS.iter().filter(|toolkit| {
-            let is_at_hand =
-                toolkit.version >= OLDEST_FETCHED_PTXAS || self.installed.contains(&toolkit.version);
-            is_at_hand && Some(toolkit.ptx) >= ptx.ptx && device.accepts_runtime(toolkit.version, os)
+            let is_at_hand = toolkit.version >= OLDEST_FETCHED_PTXAS
+                || self.installed.contains(&toolkit.version);
+            is_at_hand
+                && Some(toolkit.ptx) >= ptx.ptx
+                && device.accepts_runtime(toolkit.version, os)
         });
         // The oldest major version asks the least of the driver. Within it, the newest that the driver itself
         // knows.
-        let (toolkit, arch) = usable.filter_map(|toolkit| Some((toolkit, target(toolkit)?))).max_by_key(
-            |(toolkit, arch)| {
+        let (toolkit, arch) = usable
+            .filter_map(|toolkit| Some((toolkit, target(toolkit)?)))
+            .max_by_key(|(toolkit, arch)| {
                 let (version, is_known) = (toolkit.version, toolkit.version <= device.cuda);
                 (
                     self.installed.contains(&version),
@@ -90,13 +97,21 @@ impl Means<'_> {
                     is_known,
                     i32::from(version.minor) * if is_known { 1 } else { -1 },
                 )
-            },
-        )?;
+            })?;
         let to = Image::new(
             ImageKind::Cubin,
-            if gpu == device.cc { arch } else { Arch::new(K40.number(), Suffix::None) },
+            if gpu == device.cc {
+                arch
+            } else {
+                Arch::new(K40.number(), Suffix::None)
+            },
         );
-        Some(Remedy { method: Method::Assemble, from: ptx, to, ptxas: Some((toolkit, arch)) })
+        Some(Remedy {
+            method: Method::Assemble,
+            from: ptx,
+            to,
+            ptxas: Some((toolkit, arch)),
+        })
     }
 
     fn remedy(
@@ -106,11 +121,20 @@ impl Means<'_> {
         device: &Device,
         os: Os,
     ) -> Option<Remedy> {
-        let of_kind = |kind| images.iter().copied().filter(move |image| image.kind == kind);
+        let of_kind = |kind| {
+            images
+                .iter()
+                .copied()
+                .filter(move |image| image.kind == kind)
+        };
         let in_place = |method, from: Image, cc| Remedy {
             method,
             from,
-            to: Image { zstd: false, arch: Arch::new(cc, from.arch.suffix), ..from },
+            to: Image {
+                zstd: false,
+                arch: Arch::new(cc, from.arch.suffix),
+                ..from
+            },
             ptxas: None,
         };
         let (load, chosen) = image::choose(images, toolkit, device);
@@ -125,14 +149,20 @@ impl Means<'_> {
                 Some(in_place(Method::Relabel, cubin, K40.number()))
             }
             _ => {
-                let serves = |ptx: &Image| fits(*ptx, device.cc) || device.cc == K40 && ptx.cc() == K80;
+                let serves =
+                    |ptx: &Image| fits(*ptx, device.cc) || device.cc == K40 && ptx.cc() == K80;
                 self.assemble(of_kind(ImageKind::Ptx).filter(serves).max()?, device, os)
             }
         }
     }
 
     /// The remedies for one fatbin, which `images` becomes.
-    pub fn apply(&self, images: &mut Vec<Image>, toolkit: Option<CudaVersion>, os: Os) -> Vec<Remedy> {
+    pub fn apply(
+        &self,
+        images: &mut Vec<Image>,
+        toolkit: Option<CudaVersion>,
+        os: Os,
+    ) -> Vec<Remedy> {
         let mut devices: Vec<_> = self.devices.iter().collect();
         // Machine code for the oldest of a generation serves its later members too.
         devices.sort_by_key(|device| (device.cc, device.cuda));
@@ -148,14 +178,24 @@ impl Means<'_> {
     /// The package as it would be, and the methods that it takes.
     pub fn predict<'p>(&self, package: &'p Package) -> (Cow<'p, Package>, Vec<Method>) {
         let (mut predicted, mut methods) = (Cow::Borrowed(package), Vec::new());
-        for (place, library) in
-            package.libraries.iter().enumerate().filter(|(_, library)| can_be_rewritten(library))
+        for (place, library) in package
+            .libraries
+            .iter()
+            .enumerate()
+            .filter(|(_, library)| can_be_rewritten(library))
         {
-            for (index, group) in
-                library.groups.iter().enumerate().filter(|(_, group)| group.section != Section::Relocatable)
+            for (index, group) in library
+                .groups
+                .iter()
+                .enumerate()
+                .filter(|(_, group)| group.section != Section::Relocatable)
             {
                 let mut images = group.images.clone();
-                let remedies = self.apply(&mut images, group.toolkit.or_else(|| library.cuda()), library.os);
+                let remedies = self.apply(
+                    &mut images,
+                    group.toolkit.or_else(|| library.cuda()),
+                    library.os,
+                );
                 if !remedies.is_empty() {
                     images.sort();
                     predicted.to_mut().libraries[place].groups[index].images = images;

@@ -24,7 +24,11 @@ pub(crate) enum Standing {
 }
 
 /// One for each subject. The first `named` were asked for by name.
-pub(crate) fn of_all(subjects: &[Subject], obstacles: &[Vec<Obstacle>], named: usize) -> Vec<Standing> {
+pub(crate) fn of_all(
+    subjects: &[Subject],
+    obstacles: &[Vec<Obstacle>],
+    named: usize,
+) -> Vec<Standing> {
     let of_applications = needed_by_applications(subjects);
     let mut standings = Vec::new();
     for (place, subject) in subjects.iter().enumerate() {
@@ -73,7 +77,14 @@ pub(crate) fn of_all(subjects: &[Subject], obstacles: &[Vec<Obstacle>], named: u
 }
 
 fn is_damage(obstacle: &Obstacle) -> bool {
-    obstacle.weight == Weight::Fatal && matches!(obstacle.kind, Kind::Loader { blame: Blame::Damaged(_), .. })
+    obstacle.weight == Weight::Fatal
+        && matches!(
+            obstacle.kind,
+            Kind::Loader {
+                blame: Blame::Damaged(_),
+                ..
+            }
+        )
 }
 
 fn is_certain(obstacle: &Obstacle) -> bool {
@@ -87,8 +98,9 @@ fn is_certain(obstacle: &Obstacle) -> bool {
 
 fn twin_standing(package: &Package, subjects: &[Subject]) -> Standing {
     let twins = known::package(&package.name).map_or(&[][..], |known| &known.gpu_twins);
-    let mut installed =
-        subjects.iter().filter(|other| twins.contains(&known::canonical(&other.package.name)));
+    let mut installed = subjects
+        .iter()
+        .filter(|other| twins.contains(&known::canonical(&other.package.name)));
     match installed.next() {
         None => Standing::CpuTwin,
         Some(twin) if overwritten_by_twin(twin.package).is_some() => Standing::Reported,
@@ -121,14 +133,28 @@ fn needed_by_applications(subjects: &[Subject]) -> HashSet<usize> {
     while let Some(next) = pending.pop() {
         let package = subjects[next].package;
         // An application's extras are the user's own choice. Those of its dependencies mostly are not.
-        for need in package.requires.iter().filter(|need| !need.is_optional() || !is_application(&next)) {
-            pending.extend(places.get(&known::normalise(need.name())).filter(|place| needed.insert(**place)));
+        for need in package
+            .requires
+            .iter()
+            .filter(|need| !need.is_optional() || !is_application(&next))
+        {
+            pending.extend(
+                places
+                    .get(&known::normalise(need.name()))
+                    .filter(|place| needed.insert(**place)),
+            );
         }
     }
     needed
 }
 
 /// The GPU package whose files this CPU twin has replaced.
-pub(crate) fn overwritten_twin<'a>(installation: &'a Installation, package: &Package) -> Option<&'a Package> {
-    installation.packages.iter().find(|other| overwritten_by_twin(other) == Some(&package.name))
+pub(crate) fn overwritten_twin<'a>(
+    installation: &'a Installation,
+    package: &Package,
+) -> Option<&'a Package> {
+    installation
+        .packages
+        .iter()
+        .find(|other| overwritten_by_twin(other) == Some(&package.name))
 }

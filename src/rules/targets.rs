@@ -8,10 +8,15 @@ use crate::model::facts::renamed;
 use crate::model::inventory::Image;
 
 /// The closest of `known` whose machine code runs on `gpu`.
-pub(crate) fn closest(gpu: ComputeCapability, known: &[ComputeCapability]) -> Option<ComputeCapability> {
+pub(crate) fn closest(
+    gpu: ComputeCapability,
+    known: &[ComputeCapability],
+) -> Option<ComputeCapability> {
     // sm_21 has no virtual architecture of its own, and runs sm_20.
     let usable = known.iter().copied().filter(|target| target.number() != 21);
-    usable.filter(|&target| fits(Image::plain(ImageKind::Cubin, target), gpu)).max()
+    usable
+        .filter(|&target| fits(Image::plain(ImageKind::Cubin, target), gpu))
+        .max()
 }
 
 /// What a compiler is asked for.
@@ -27,7 +32,11 @@ pub(crate) struct Targets {
 
 impl Targets {
     /// Each GPU is given by every capability that it may have. The last is the usual one and must be served.
-    pub fn choose(gpus: &[&[ComputeCapability]], known: &[ComputeCapability], ptx: bool) -> Option<Self> {
+    pub fn choose(
+        gpus: &[&[ComputeCapability]],
+        known: &[ComputeCapability],
+        ptx: bool,
+    ) -> Option<Self> {
         let (mut real, mut inexact) = (Vec::new(), 0);
         for capabilities in gpus {
             let usual = *capabilities.last()?;
@@ -40,36 +49,58 @@ impl Targets {
     }
 
     fn each(&self) -> impl Iterator<Item = (ComputeCapability, bool)> {
-        self.real.iter().map(|cc| (*cc, self.ptx && Some(cc) == self.real.last()))
+        self.real
+            .iter()
+            .map(|cc| (*cc, self.ptx && Some(cc) == self.real.last()))
     }
 
     /// `3.5;8.6+PTX`.
     pub fn dotted(&self) -> String {
-        let items = self.each().map(|(cc, ptx)| format!("{cc}{}", if ptx { "+PTX" } else { "" }));
+        let items = self
+            .each()
+            .map(|(cc, ptx)| format!("{cc}{}", if ptx { "+PTX" } else { "" }));
         items.collect::<Vec<_>>().join(";")
     }
 
     /// `35-real;86`.
     pub fn cmake(&self) -> String {
-        let items = self.each().map(|(cc, ptx)| format!("{}{}", cc.number(), if ptx { "" } else { "-real" }));
+        let items = self
+            .each()
+            .map(|(cc, ptx)| format!("{}{}", cc.number(), if ptx { "" } else { "-real" }));
         items.collect::<Vec<_>>().join(";")
     }
 
     pub fn nvcc(&self) -> Vec<String> {
         let flag = |cc: ComputeCapability, kind| ["-gencode".to_owned(), gencode(cc, kind)];
-        let kinds = |ptx| if ptx { &[ImageKind::Cubin, ImageKind::Ptx][..] } else { &[ImageKind::Cubin] };
-        self.each().flat_map(|(cc, ptx)| kinds(ptx).iter().flat_map(move |&kind| flag(cc, kind))).collect()
+        let kinds = |ptx| {
+            if ptx {
+                &[ImageKind::Cubin, ImageKind::Ptx][..]
+            } else {
+                &[ImageKind::Cubin]
+            }
+        };
+        self.each()
+            .flat_map(|(cc, ptx)| kinds(ptx).iter().flat_map(move |&kind| flag(cc, kind)))
+            .collect()
     }
 
     /// `sm35.sm86`, for a local version.
     pub fn label(&self) -> String {
-        self.real.iter().map(|cc| format!("sm{}", cc.number())).collect::<Vec<_>>().join(".")
+        self.real
+            .iter()
+            .map(|cc| format!("sm{}", cc.number()))
+            .collect::<Vec<_>>()
+            .join(".")
     }
 }
 
 /// The value of one `-gencode` flag.
 pub(crate) fn gencode(cc: ComputeCapability, kind: ImageKind) -> String {
-    format!("arch=compute_{},code={}", cc.number(), Image::plain(kind, cc).name())
+    format!(
+        "arch=compute_{},code={}",
+        cc.number(),
+        Image::plain(kind, cc).name()
+    )
 }
 
 #[cfg(test)]

@@ -9,8 +9,12 @@ use crate::model::source_builds::{self, Era};
 use crate::{ComputeCapability, CudaVersion};
 
 /// The toolkits that have a target for each of `targets`, oldest first.
-pub(crate) fn knowing(targets: &[ComputeCapability]) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
-    TOOLKITS.iter().filter(|toolkit| targets.iter().all(|cc| toolkit.targets.contains(cc)))
+pub(crate) fn knowing(
+    targets: &[ComputeCapability],
+) -> impl DoubleEndedIterator<Item = &'static Toolkit> {
+    TOOLKITS
+        .iter()
+        .filter(|toolkit| targets.iter().all(|cc| toolkit.targets.contains(cc)))
 }
 
 /// Whether a toolkit knows targets such as `sm_90a` or `sm_100f`.
@@ -23,9 +27,14 @@ pub(crate) fn knows_suffix(toolkit: &Toolkit, suffix: Suffix) -> bool {
 }
 
 fn compiling_era(era: &Era, gpus: &[ComputeCapability]) -> Vec<&'static Toolkit> {
-    let serves = |toolkit: &Toolkit, cc| cc >= era.oldest_gpu && closest(cc, &toolkit.targets).is_some();
-    let accepted = TOOLKITS.iter().filter(|toolkit| era.toolkits.contains(&toolkit.version));
-    accepted.filter(|toolkit| gpus.iter().all(|&cc| serves(toolkit, cc))).collect()
+    let serves =
+        |toolkit: &Toolkit, cc| cc >= era.oldest_gpu && closest(cc, &toolkit.targets).is_some();
+    let accepted = TOOLKITS
+        .iter()
+        .filter(|toolkit| era.toolkits.contains(&toolkit.version));
+    accepted
+        .filter(|toolkit| gpus.iter().all(|&cc| serves(toolkit, cc)))
+        .collect()
 }
 
 /// The toolkits that compile this release of a package for all of `gpus`, oldest first.
@@ -34,16 +43,29 @@ pub(crate) fn compiling(
     release: &Version,
     gpus: &[ComputeCapability],
 ) -> Vec<&'static Toolkit> {
-    source_builds::era(package, release).map(|era| compiling_era(&era, gpus)).unwrap_or_default()
+    source_builds::era(package, release)
+        .map(|era| compiling_era(&era, gpus))
+        .unwrap_or_default()
 }
 
 /// Whether someone has shown how to build this release for GPUs as old as these.
-pub(crate) fn is_known_to_build(package: &str, release: &Version, gpus: &[ComputeCapability]) -> bool {
-    source_builds::era(package, release).is_some_and(|era| gpus.iter().all(|cc| *cc >= era.shown_gpu))
+pub(crate) fn is_known_to_build(
+    package: &str,
+    release: &Version,
+    gpus: &[ComputeCapability],
+) -> bool {
+    source_builds::era(package, release)
+        .is_some_and(|era| gpus.iter().all(|cc| *cc >= era.shown_gpu))
 }
 
 /// The newest release that is known to compile for all of `gpus`, with the newest toolkit for that.
-pub(crate) fn newest_buildable(package: &str, gpus: &[ComputeCapability]) -> Option<(Version, CudaVersion)> {
-    let shown = source_builds::eras(package).filter(|era| gpus.iter().all(|cc| *cc >= era.shown_gpu));
-    shown.filter_map(|era| Some((era.last.clone(), compiling_era(&era, gpus).last()?.version))).last()
+pub(crate) fn newest_buildable(
+    package: &str,
+    gpus: &[ComputeCapability],
+) -> Option<(Version, CudaVersion)> {
+    let shown =
+        source_builds::eras(package).filter(|era| gpus.iter().all(|cc| *cc >= era.shown_gpu));
+    shown
+        .filter_map(|era| Some((era.last.clone(), compiling_era(&era, gpus).last()?.version)))
+        .last()
 }

@@ -48,12 +48,25 @@ impl Listing<'_> {
 }
 
 pub(super) fn render(listings: &[Listing], address: Option<&str>) -> String {
-    let has_arm = listings.iter().any(|listing| listing.name.platform.contains("aarch64"));
+    let has_arm = listings
+        .iter()
+        .any(|listing| listing.name.platform.contains("aarch64"));
     let mut columns: Vec<_> = capabilities(has_arm).collect();
-    columns.retain(|column| listings.iter().any(|listing| listing.runs_on().any(|cc| cc == column.cc)));
+    columns.retain(|column| {
+        listings
+            .iter()
+            .any(|listing| listing.runs_on().any(|cc| cc == column.cc))
+    });
     let address = address.unwrap_or(UNKNOWN_ADDRESS);
-    let mut installs: Vec<_> =
-        listings.iter().map(|listing| (&listing.name, listing.commands(listings, address))).collect();
+    let mut installs: Vec<_> = listings
+        .iter()
+        .map(|listing| (&listing.name, listing.commands(listings, address)))
+        .collect();
     installs.dedup_by(|a, b| a.1 == b.1);
-    FrontPage { listings, columns, installs }.to_string()
+    FrontPage {
+        listings,
+        columns,
+        installs,
+    }
+    .to_string()
 }

@@ -31,7 +31,11 @@ struct Link<'a> {
 impl Listing<'_> {
     /// Its address from a page that lies `depth` folders below the site's root.
     pub(super) fn href(&self, depth: usize) -> String {
-        let up = if self.address.contains("://") { String::new() } else { "../".repeat(depth) };
+        let up = if self.address.contains("://") {
+            String::new()
+        } else {
+            "../".repeat(depth)
+        };
         format!("{up}{}#sha256={}", self.address, self.entry.sha256)
     }
 
@@ -40,21 +44,40 @@ impl Listing<'_> {
         Link {
             href: self.href(depth),
             text: self.file,
-            requires_python: bounds.map(|bounds| html_escape::encode_quoted_attribute(bounds).into_owned()),
-            metadata_hash: self.has_metadata.then(|| hex(&Sha256::digest(&self.entry.metadata))),
+            requires_python: bounds
+                .map(|bounds| html_escape::encode_quoted_attribute(bounds).into_owned()),
+            metadata_hash: self
+                .has_metadata
+                .then(|| hex(&Sha256::digest(&self.entry.metadata))),
         }
     }
 }
 
 /// `listings` are sorted by name.
-pub(super) fn all(listings: &[Listing], capabilities: &[ComputeCapability]) -> BTreeMap<String, String> {
+pub(super) fn all(
+    listings: &[Listing],
+    capabilities: &[ComputeCapability],
+) -> BTreeMap<String, String> {
     let mut pages = BTreeMap::new();
     let links = listings.iter().map(|listing| listing.link(0)).collect();
-    pages.insert("links.html".to_owned(), Page { title: "All wheels", links }.to_string());
+    pages.insert(
+        "links.html".to_owned(),
+        Page {
+            title: "All wheels",
+            links,
+        }
+        .to_string(),
+    );
     add_index(&mut pages, "simple", &Vec::from_iter(listings));
     for cc in capabilities {
-        let running = listings.iter().filter(|listing| listing.verdicts.get(cc).is_none_or(|own| own.runs()));
-        add_index(&mut pages, &format!("sm_{}/simple", cc.number()), &Vec::from_iter(running));
+        let running = listings
+            .iter()
+            .filter(|listing| listing.verdicts.get(cc).is_none_or(|own| own.runs()));
+        add_index(
+            &mut pages,
+            &format!("sm_{}/simple", cc.number()),
+            &Vec::from_iter(running),
+        );
     }
     pages
 }
@@ -64,10 +87,27 @@ fn add_index(pages: &mut BTreeMap<String, String>, folder: &str, listings: &[&Li
     let mut projects = Vec::new();
     for wheels in listings.chunk_by(|a, b| a.name.name == b.name.name) {
         let name = &wheels[0].name.name;
-        let links = wheels.iter().map(|listing| listing.link(folder.matches('/').count() + 2)).collect();
-        let page = Page { title: &format!("Links for {name}"), links };
+        let links = wheels
+            .iter()
+            .map(|listing| listing.link(folder.matches('/').count() + 2))
+            .collect();
+        let page = Page {
+            title: &format!("Links for {name}"),
+            links,
+        };
         pages.insert(format!("{folder}/{name}/index.html"), page.to_string());
-        projects.push(Link { href: format!("{name}/"), text: name, ..Link::default() });
+        projects.push(Link {
+            href: format!("{name}/"),
+            text: name,
+            ..Link::default()
+        });
     }
-    pages.insert(format!("{folder}/index.html"), Page { title: "Simple index", links: projects }.to_string());
+    pages.insert(
+        format!("{folder}/index.html"),
+        Page {
+            title: "Simple index",
+            links: projects,
+        }
+        .to_string(),
+    );
 }

@@ -52,14 +52,21 @@ impl Entry {
     fn read(path: &Path, len: u64, modified: Option<SystemTime>) -> Result<Self> {
         let name = WheelName::parse(&files::name_of(path))
             .ok_or_else(|| Error::new("it is not named like a wheel"))?;
-        if !name.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') || name.name.is_empty()
+        if !name
+            .name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            || name.name.is_empty()
         {
             return Err(Error::new("its name is not a package's"));
         }
         let wheel = Wheel::at(path)?;
         wheel.verify()?;
         // PEP 658 asks for the very bytes, line endings and all.
-        let member = wheel.members.iter().find(|member| info_name(&member.path) == Some("METADATA"));
+        let member = wheel
+            .members
+            .iter()
+            .find(|member| info_name(&member.path) == Some("METADATA"));
         let bytes = member
             .ok_or_else(|| Error::new("it has no METADATA"))?
             .open(&*wheel.blob)
@@ -70,8 +77,16 @@ impl Entry {
         if let Some(file) = package.unreadable.first() {
             return Err(Error::new(format!("{}: {}", file.path, file.cause)));
         }
-        let (_, sha256) = File::open(path).and_then(|file| digest(file, io::sink())).about(path.display())?;
-        Ok(Self { len, modified, sha256: hex(&sha256), metadata, package })
+        let (_, sha256) = File::open(path)
+            .and_then(|file| digest(file, io::sink()))
+            .about(path.display())?;
+        Ok(Self {
+            len,
+            modified,
+            sha256: hex(&sha256),
+            metadata,
+            package,
+        })
     }
 }
 
@@ -93,10 +108,18 @@ impl State {
             };
         };
         let document: serde_json::Value = serde_json::from_str(&text).about(path.display())?;
-        Error::if_newer(format_args!("{}: a site", site.display()), document["schema"].as_u64(), VERSION)?;
+        Error::if_newer(
+            format_args!("{}: a site", site.display()),
+            document["schema"].as_u64(),
+            VERSION,
+        )?;
         let mut state = Self::deserialize(document).about(path.display())?;
         state.files.retain(|name| files::stays_inside(name));
-        state.listed = state.wheels.keys().map(|name| file_name(name).to_owned()).collect();
+        state.listed = state
+            .wheels
+            .keys()
+            .map(|name| file_name(name).to_owned())
+            .collect();
         state.wheels.retain(|_, entry| {
             state.scanner == cache::VERSION
                 && entry.sha256.len() == 64
@@ -107,25 +130,37 @@ impl State {
 
     /// Reads the wheels that are new or have changed. Returns their number, and a finding for each broken
     /// one.
-    pub fn update(&mut self, found: &[(String, PathBuf)], options: &Options) -> (usize, Vec<Finding>) {
+    pub fn update(
+        &mut self,
+        found: &[(String, PathBuf)],
+        options: &Options,
+    ) -> (usize, Vec<Finding>) {
         let (mut known, mut read, mut findings) = (std::mem::take(&mut self.wheels), 0, Vec::new());
         for (done, (name, path)) in (0..).zip(found) {
-            let entry = path.metadata().about("it cannot be opened").and_then(|data| {
-                let (len, modified) = (data.len(), data.modified().ok());
-                match known.remove(name).filter(|entry| (entry.len, entry.modified) == (len, modified)) {
-                    Some(entry) => Ok(entry),
-                    None if !data.is_file() => Err(Error::new("not a regular file")),
-                    None => {
-                        options.report_step("Read the wheels", done, found.len() as u64);
-                        Entry::read(path, len, modified).inspect(|_| read += 1)
+            let entry = path
+                .metadata()
+                .about("it cannot be opened")
+                .and_then(|data| {
+                    let (len, modified) = (data.len(), data.modified().ok());
+                    match known
+                        .remove(name)
+                        .filter(|entry| (entry.len, entry.modified) == (len, modified))
+                    {
+                        Some(entry) => Ok(entry),
+                        None if !data.is_file() => Err(Error::new("not a regular file")),
+                        None => {
+                            options.report_step("Read the wheels", done, found.len() as u64);
+                            Entry::read(path, len, modified).inspect(|_| read += 1)
+                        }
                     }
-                }
-            });
+                });
             match entry {
                 Ok(entry) => drop(self.wheels.insert(name.clone(), entry)),
                 Err(error) => findings.push(skipped(
                     name,
-                    error.to_string().trim_start_matches(&format!("{}: ", path.display())),
+                    error
+                        .to_string()
+                        .trim_start_matches(&format!("{}: ", path.display())),
                 )),
             }
         }
@@ -133,7 +168,12 @@ impl State {
     }
 
     fn save(&self, site: &Path, files: BTreeSet<String>) -> Result<()> {
-        let state = Self { schema: VERSION, scanner: cache::VERSION.into(), files, ..self.clone() };
+        let state = Self {
+            schema: VERSION,
+            scanner: cache::VERSION.into(),
+            files,
+            ..self.clone()
+        };
         write_if_changed(&site.join(NAME), &serde_json::to_vec(&state).about(NAME)?)
     }
 
@@ -147,8 +187,11 @@ impl State {
         let wanted: BTreeSet<_> = copies.keys().chain(pages.keys()).cloned().collect();
         // If the run is killed, the next one still knows every file that may be there.
         self.save(site, &self.files | &wanted)?;
-        let folders: BTreeSet<_> =
-            self.files.union(&wanted).filter_map(|name| Some(site.join(name).parent()?.to_owned())).collect();
+        let folders: BTreeSet<_> = self
+            .files
+            .union(&wanted)
+            .filter_map(|name| Some(site.join(name).parent()?.to_owned()))
+            .collect();
         folders.iter().for_each(|folder| files::sweep(folder));
         for (name, (source, sha256)) in copies {
             let path = site.join(name);
@@ -159,14 +202,24 @@ impl State {
                     false => Err(io::Error::other("it changed while it was read")),
                 }
             };
-            if path.metadata().map(|data| data.len()).ok() != source.metadata().map(|data| data.len()).ok() {
-                copy().about(format_args!("copying {} to {}", source.display(), site.display()))?;
+            if path.metadata().map(|data| data.len()).ok()
+                != source.metadata().map(|data| data.len()).ok()
+            {
+                copy().about(format_args!(
+                    "copying {} to {}",
+                    source.display(),
+                    site.display()
+                ))?;
             }
         }
         // What a page links to lies deeper than the page, or is a wheel's metadata.
         let mut ordered: Vec<_> = pages.iter().collect();
-        ordered
-            .sort_by_key(|(name, _)| (name.ends_with(".html"), std::cmp::Reverse(name.matches('/').count())));
+        ordered.sort_by_key(|(name, _)| {
+            (
+                name.ends_with(".html"),
+                std::cmp::Reverse(name.matches('/').count()),
+            )
+        });
         ordered
             .into_iter()
             .try_for_each(|(name, text)| write_if_changed(&site.join(name), text.as_bytes()))?;

@@ -28,15 +28,20 @@ pub(crate) fn installation(
     let mut index = Index::new(options)?;
     let variants = index.drop_unreachable();
     let mut shelf = Shelf::new(&index, want.clone(), None);
-    (shelf.variants, shelf.sdists, shelf.prefers_variants) = (Some(variants), Sdists::AsAnyOther, true);
+    (shelf.variants, shelf.sdists, shelf.prefers_variants) =
+        (Some(variants), Sdists::AsAnyOther, true);
     add_addresses(&mut shelf, list.roots.iter().chain(list.constraints));
     let mut solver = Solver::new(shelf, Goal::AsInstaller, list.roots.to_vec(), &[]);
     solver.constraints = list.constraints.to_vec();
     solver.overridden = list.overridden.clone();
     solver.reads_all_roots = list.are_named || options.measure;
 
-    let is_listed =
-        |root: &Requirement| solver.shelf.offers(root.name.as_ref()).is_ok_and(|offers| !offers.is_empty());
+    let is_listed = |root: &Requirement| {
+        solver
+            .shelf
+            .offers(root.name.as_ref())
+            .is_ok_and(|offers| !offers.is_empty())
+    };
     let solution = match solver.solve() {
         Ok(Ok(solution)) => solution,
         Ok(Err(reason)) if list.roots.len() > 1 && list.roots.iter().all(is_listed) => {
@@ -53,7 +58,8 @@ pub(crate) fn installation(
         }
     };
     let mut installation = solution.installation;
-    let is_source = |pick: &Pick| matches!(pick.offer.source, Source::Sdist(_)) && solver.is_root(&pick.name);
+    let is_source =
+        |pick: &Pick| matches!(pick.offer.source, Source::Sdist(_)) && solver.is_root(&pick.name);
     if list.are_named && solution.picks.iter().any(is_source) {
         return Ok(Err(String::new()));
     }
@@ -65,9 +71,14 @@ pub(crate) fn installation(
 }
 
 /// Makes each wheel that is named by its address the only release of its package.
-pub(crate) fn add_addresses<'r>(shelf: &mut Shelf, requirements: impl Iterator<Item = &'r Requirement>) {
+pub(crate) fn add_addresses<'r>(
+    shelf: &mut Shelf,
+    requirements: impl Iterator<Item = &'r Requirement>,
+) {
     for requirement in requirements {
-        let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url else { continue };
+        let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url else {
+            continue;
+        };
         let link = Link::new(url.clone());
         if let Some(name) = WheelName::parse(&link.file_name()) {
             let file = Candidate {

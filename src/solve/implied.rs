@@ -16,22 +16,44 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
     let (name, mut needs) = (known::canonical(&package.name), Vec::new());
     if Family::of(&name).is_some() {
         let is_it = |build: &&builds::Build| {
-            let variant =
-                package.variant().map_or(build.channel == Channel::Default, |own| own == build.variant);
-            variant && build.platform == platform && Some(build.version.clone()) == package.release()
+            let variant = package
+                .variant()
+                .map_or(build.channel == Channel::Default, |own| {
+                    own == build.variant
+                });
+            variant
+                && build.platform == platform
+                && Some(build.version.clone()) == package.release()
         };
-        return builds::of(&name).find(is_it).map(|build| build.habits().pins).unwrap_or_default();
+        return builds::of(&name)
+            .find(is_it)
+            .map(|build| build.habits().pins)
+            .unwrap_or_default();
     }
     // A wheel such as 2.8.3+cu12torch2.8 names its host.
-    for (host, _) in
-        known::hosts().filter(|_| package.version.as_ref().is_some_and(|version| version.contains('+')))
-    {
-        needs.extend(package.wanted_host(host).map(|bounds| format!("{host}{bounds}")));
+    for (host, _) in known::hosts().filter(|_| {
+        package
+            .version
+            .as_ref()
+            .is_some_and(|version| version.contains('+'))
+    }) {
+        needs.extend(
+            package
+                .wanted_host(host)
+                .map(|bounds| format!("{host}{bounds}")),
+        );
     }
     let habits = LoadHabits::of(package);
-    for other in others.iter().filter(|other| habits.same_release_as.contains(&known::canonical(&other.name)))
-    {
-        needs.extend(package.release().map(|release| format!("{}=={release}", other.name)));
+    for other in others.iter().filter(|other| {
+        habits
+            .same_release_as
+            .contains(&known::canonical(&other.name))
+    }) {
+        needs.extend(
+            package
+                .release()
+                .map(|release| format!("{}=={release}", other.name)),
+        );
     }
     // A host lends its extensions the libraries that they need.
     if package.host_name().is_none() && !is_library_package(package) {
@@ -50,7 +72,9 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
 
 /// NVIDIA's libraries that it is linked against or opens, and does not hold itself.
 fn libraries(package: &Package, habits: &LoadHabits) -> Vec<&'static LibraryName> {
-    let (subject, Some(cuda)) = (Subject::new(package, &[]), cuda_of(package)) else { return Vec::new() };
+    let (subject, Some(cuda)) = (Subject::new(package, &[]), cuda_of(package)) else {
+        return Vec::new();
+    };
     if subject.builds.len() != 1 {
         return Vec::new();
     }
@@ -67,13 +91,16 @@ fn libraries(package: &Package, habits: &LoadHabits) -> Vec<&'static LibraryName
         .libraries
         .iter()
         .filter(|library| library.linkage == Linkage::Loaded && !library.groups.is_empty());
-    for library in own.filter(|library| main.is_empty() || main.contains(&known::stem(&library.path))) {
+    for library in
+        own.filter(|library| main.is_empty() || main.contains(&known::stem(&library.path)))
+    {
         for name in &library.needed {
-            let Some(vendor) = known::vendor(name) else { continue };
-            let mut copies = package
-                .libraries
-                .iter()
-                .filter(|own| known::vendor(&own.path).is_some_and(|other| other.name == vendor.name));
+            let Some(vendor) = known::vendor(name) else {
+                continue;
+            };
+            let mut copies = package.libraries.iter().filter(|own| {
+                known::vendor(&own.path).is_some_and(|other| other.name == vendor.name)
+            });
             // A renamed copy of cuDNN's first file still opens its parts under their own names.
             let is_held = if vendor.general_parts.is_empty() {
                 name.contains('-') || copies.next().is_some()

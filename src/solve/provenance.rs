@@ -64,12 +64,19 @@ pub(super) fn replacements(
 ) -> Result<Result<Vec<Candidate>, Refusal>> {
     let name = known::normalise(&installed.name);
     let own = |source: String| Ok(Err(Refusal::Own(installed.title(), source)));
-    let Some(version) = installed.parsed_version() else { return Ok(Ok(Vec::new())) };
+    let Some(version) = installed.parsed_version() else {
+        return Ok(Ok(Vec::new()));
+    };
     match &installed.provenance {
-        Provenance::Folder { path, is_editable: true } => {
+        Provenance::Folder {
+            path,
+            is_editable: true,
+        } => {
             return own(format!("is an editable install of {}", path.display()));
         }
-        Provenance::Folder { path, .. } => return own(format!("was built from {}", path.display())),
+        Provenance::Folder { path, .. } => {
+            return own(format!("was built from {}", path.display()));
+        }
         Provenance::Repository(address) => return own(format!("was built from {address}")),
         Provenance::Unlisted => return own("was not put there by an installer".to_owned()),
         Provenance::Index | Provenance::Archive { .. } => {}
@@ -80,14 +87,20 @@ pub(super) fn replacements(
     let is_a_build = is_a_build(&version) || !installed.retargeted.is_empty();
     if is_a_build && holds_one_variant(&name, &version, &files) {
         let mut others = index.settings.usual_places();
-        others.retain(|place| files.iter().all(|file| file.link.found_at.as_ref() != Some(place)));
+        others.retain(|place| {
+            files
+                .iter()
+                .all(|file| file.link.found_at.as_ref() != Some(place))
+        });
         files.extend(index.published_in(&others, &name)?);
     }
     if let Provenance::Archive { url, hashes } = &installed.provenance
         && on_publishers_index(url.as_str()).is_none()
         && !is_among(index, url, hashes, &files)?
     {
-        return own(format!("was installed from {url}, and no index has that file"));
+        return own(format!(
+            "was installed from {url}, and no index has that file"
+        ));
     }
     if !is_a_build || !is_its_publisher_s(&name, &version) {
         let is_installed = |file: &&Candidate| {
@@ -95,13 +108,17 @@ pub(super) fn replacements(
             *listed == version
                 || is_a_build && listed.clone().without_local() == version.clone().without_local()
         };
-        let homes: Vec<_> =
-            files.iter().filter(is_installed).filter_map(|file| file.link.found_at.clone()).collect();
+        let homes: Vec<_> = files
+            .iter()
+            .filter(is_installed)
+            .filter_map(|file| file.link.found_at.clone())
+            .collect();
         if homes.is_empty() {
             return Ok(Err(Refusal::NeverPublished(installed.title(), places)));
         }
         // A page of links holds files that the user has picked.
-        let counts = |place: &Url| homes.contains(place) || index.settings.find_links.contains(place);
+        let counts =
+            |place: &Url| homes.contains(place) || index.settings.find_links.contains(place);
         files.retain(|file| file.link.found_at.as_ref().is_some_and(counts));
     }
     if let Some(publishers) = publishers {
@@ -123,10 +140,14 @@ fn holds_one_variant(name: &str, installed: &Version, files: &[Candidate]) -> bo
 
 /// Whether the catalog vouches for the installed build, whichever of its publisher's indexes it came from.
 fn is_its_publisher_s(name: &str, installed: &Version) -> bool {
-    let Some(family) = Family::of(name) else { return false };
+    let Some(family) = Family::of(name) else {
+        return false;
+    };
     let release = installed.clone().without_local();
-    matches!(Variant::of(installed), Some(Variant::Cpu | Variant::Cuda(_)))
-        || builds::of(family.lead()).any(|build| build.version_of(name).as_ref() == Some(&release))
+    matches!(
+        Variant::of(installed),
+        Some(Variant::Cpu | Variant::Cuda(_))
+    ) || builds::of(family.lead()).any(|build| build.version_of(name).as_ref() == Some(&release))
 }
 
 /// Whether a version is a build of its release, as `2+cpu` and `2+cu118.sm35` are. A label such as `+corp` marks a
@@ -137,7 +158,9 @@ fn is_a_build(version: &Version) -> bool {
             .expect("the pattern is constant")
     });
     let text = version.to_string();
-    let Some((_, label)) = text.split_once('+') else { return true };
+    let Some((_, label)) = text.split_once('+') else {
+        return true;
+    };
     let is_about_the_build =
         |part: &str| PART.is_match(part) || known::hosts().any(|(host, _)| part.starts_with(host));
     !label.starts_with(|c: char| c.is_ascii_digit()) && label.split('.').all(is_about_the_build)
@@ -151,12 +174,20 @@ fn is_among(
     files: &[Candidate],
 ) -> Result<bool> {
     let name = Link::new(url.clone()).file_name();
-    for file in files.iter().filter(|file| file.link.file_name() == name && !file.name.is_sdist()) {
-        let Bundle::Wheel(wheel) = index.fetcher.bundle(&file.link)? else { continue };
+    for file in files
+        .iter()
+        .filter(|file| file.link.file_name() == name && !file.name.is_sdist())
+    {
+        let Bundle::Wheel(wheel) = index.fetcher.bundle(&file.link)? else {
+            continue;
+        };
         let listed = recorded_hashes(&wheel.info("RECORD")?.unwrap_or_default());
         // An installer moves and rewrites what lies in the .data folder.
         let is_alike = |(path, hash): (&String, &String)| {
-            path.contains(".data/") || hashes.get(path).is_some_and(|own| own == hash || hash.is_empty())
+            path.contains(".data/")
+                || hashes
+                    .get(path)
+                    .is_some_and(|own| own == hash || hash.is_empty())
         };
         if listed.iter().all(is_alike) {
             return Ok(true);
@@ -178,10 +209,22 @@ mod tests {
             "+rocm6.2",
             "+cpu.cxx11.abi",
         ] {
-            assert!(super::is_a_build(&format!("2{label}").parse().unwrap()), "{label}");
+            assert!(
+                super::is_a_build(&format!("2{label}").parse().unwrap()),
+                "{label}"
+            );
         }
-        for label in ["+corp", "+cu126.corp", "+custom", "+872d972e41.nv24.08", "+git1234"] {
-            assert!(!super::is_a_build(&format!("2{label}").parse().unwrap()), "{label}");
+        for label in [
+            "+corp",
+            "+cu126.corp",
+            "+custom",
+            "+872d972e41.nv24.08",
+            "+git1234",
+        ] {
+            assert!(
+                !super::is_a_build(&format!("2{label}").parse().unwrap()),
+                "{label}"
+            );
         }
     }
 }

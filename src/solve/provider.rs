@@ -6,7 +6,9 @@ use std::fmt;
 
 use pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment, VersionOrUrl};
-use pubgrub::{Dependencies, DependencyProvider, PackageResolutionStatistics, PubGrubError, Ranges};
+use pubgrub::{
+    Dependencies, DependencyProvider, PackageResolutionStatistics, PubGrubError, Ranges,
+};
 
 use super::{Goal, Offer, Pick, Sdists, Solver, Source, reason};
 use crate::error::{Error, Result};
@@ -26,7 +28,11 @@ pub(super) enum Node {
 
 impl Node {
     pub fn name(&self) -> &str {
-        if let Self::Package(name, _) = self { name } else { "" }
+        if let Self::Package(name, _) = self {
+            name
+        } else {
+            ""
+        }
     }
 }
 
@@ -58,7 +64,10 @@ struct Provider<'s> {
 
 impl Solver<'_> {
     /// A set whose requirements all hold, or the reason why there is none.
-    pub(super) fn consistent_set(&self, roots: &[Requirement]) -> Result<Result<Vec<Pick>, String>> {
+    pub(super) fn consistent_set(
+        &self,
+        roots: &[Requirement],
+    ) -> Result<Result<Vec<Pick>, String>> {
         loop {
             let provider = Provider {
                 solver: self,
@@ -78,7 +87,10 @@ impl Solver<'_> {
                     let mut picks = Vec::new();
                     for (node, version) in chosen.iter() {
                         if let Node::Package(name, None) = node {
-                            picks.push(Pick { name: name.clone(), offer: provider.offer(name, version)? });
+                            picks.push(Pick {
+                                name: name.clone(),
+                                offer: provider.offer(name, version)?,
+                            });
                         }
                     }
                     picks.sort_by_key(|pick| provider.order.borrow().get(&pick.name).copied());
@@ -113,18 +125,25 @@ impl Solver<'_> {
 fn by_name(requirements: &[Requirement]) -> HashMap<&str, Vec<&Requirement>> {
     let mut all: HashMap<_, Vec<_>> = HashMap::new();
     for requirement in requirements {
-        all.entry(requirement.name.as_ref()).or_default().push(requirement);
+        all.entry(requirement.name.as_ref())
+            .or_default()
+            .push(requirement);
     }
     all
 }
 
 /// The offers that pass `test`, as runs of neighbours. PEP 440's own rules on local versions stay in `test`.
 fn range_of(offers: &[Offer], test: impl Fn(&Offer) -> bool) -> Ranges<Version> {
-    let mut sorted: Vec<_> = offers.iter().map(|offer| (&offer.version, test(offer))).collect();
+    let mut sorted: Vec<_> = offers
+        .iter()
+        .map(|offer| (&offer.version, test(offer)))
+        .collect();
     sorted.sort();
     let mut range = Ranges::empty();
     for run in sorted.chunk_by(|a, b| a.1 == b.1).filter(|run| run[0].1) {
-        range = range.union(&Ranges::from_range_bounds(run[0].0.clone()..=run[run.len() - 1].0.clone()));
+        range = range.union(&Ranges::from_range_bounds(
+            run[0].0.clone()..=run[run.len() - 1].0.clone(),
+        ));
     }
     range
 }
@@ -132,7 +151,10 @@ fn range_of(offers: &[Offer], test: impl Fn(&Offer) -> bool) -> Ranges<Version> 
 impl Provider<'_> {
     fn offer(&self, name: &str, version: &Version) -> Result<Offer> {
         let offers = self.solver.shelf.offers(name)?;
-        let offer = offers.iter().find(|offer| offer.version == *version).cloned();
+        let offer = offers
+            .iter()
+            .find(|offer| offer.version == *version)
+            .cloned();
         offer.ok_or_else(|| Error::new(format!("{name} {version} is no longer listed")))
     }
 
@@ -159,18 +181,29 @@ impl Provider<'_> {
         }
         let extras: Vec<_> = extra.into_iter().cloned().collect();
         let mut needs = Vec::new();
-        for need in requires.needs.iter().filter(|need| extra.is_some() == need.is_optional()) {
-            needs.extend(need.parsed().filter(|need| need.evaluate_markers(&self.markers, &extras)));
+        for need in requires
+            .needs
+            .iter()
+            .filter(|need| extra.is_some() == need.is_optional())
+        {
+            needs.extend(
+                need.parsed()
+                    .filter(|need| need.evaluate_markers(&self.markers, &extras)),
+            );
         }
         for need in &mut needs {
             let other = need.name.to_string();
             let is_by_address = matches!(need.version_or_url, Some(VersionOrUrl::Url(_)));
             // An index would give a namesake of what the address holds.
             if is_by_address && solver.shelf.installed.is_some() && !offer.is_installed() {
-                return Ok(Err(format!("{name} {version} needs {other} from an address of its own")));
+                return Ok(Err(format!(
+                    "{name} {version} needs {other} from an address of its own"
+                )));
             }
-            let is_edited =
-                offer.is_installed() && solver.editable_bounds.contains(&(name.to_owned(), other.clone()));
+            let is_edited = offer.is_installed()
+                && solver
+                    .editable_bounds
+                    .contains(&(name.to_owned(), other.clone()));
             if is_edited || solver.overridden.contains(&other) {
                 need.version_or_url = None;
             }
@@ -186,13 +219,18 @@ impl Provider<'_> {
         is_as_installed: bool,
     ) -> Result<()> {
         let (solver, name) = (self.solver, need.name.as_ref());
-        let installed = solver.shelf.installed(name).and_then(|package| package.parsed_version());
+        let installed = solver
+            .shelf
+            .installed(name)
+            .and_then(|package| package.parsed_version());
         if is_as_installed && installed.is_none() {
             return Ok(());
         }
         let constraints = self.constraints.get(name).into_iter().flatten().copied();
-        let wanted: VersionSpecifiers =
-            bounds(need).into_iter().chain(constraints.clone().flat_map(bounds)).collect();
+        let wanted: VersionSpecifiers = bounds(need)
+            .into_iter()
+            .chain(constraints.clone().flat_map(bounds))
+            .collect();
         if !is_as_installed
             && installed.is_some_and(|version| !wanted.contains(&version))
             && solver.shelf.open(name)
@@ -216,17 +254,27 @@ impl Provider<'_> {
             ));
             return Ok(());
         }
-        let names_a_prerelease =
-            wanted.iter().any(|bound| bound.any_prerelease() && *bound.operator() != Operator::NotEqual);
+        let names_a_prerelease = wanted
+            .iter()
+            .any(|bound| bound.any_prerelease() && *bound.operator() != Operator::NotEqual);
         // pip takes a yanked release on any package's word, and uv only on the user's.
         let is_the_user_s = |own: &Requirement| is_exact(&bounds(own));
         if is_exact(&wanted)
             && (solver.shelf.index.settings.installer != Installer::Uv
-                || self.asked.get(name).into_iter().flatten().copied().chain(constraints).any(is_the_user_s))
+                || self
+                    .asked
+                    .get(name)
+                    .into_iter()
+                    .flatten()
+                    .copied()
+                    .chain(constraints)
+                    .any(is_the_user_s))
         {
             self.pinned.borrow_mut().insert(name.to_owned());
         }
-        let has_final = offers.iter().any(|offer| offer.is_final() && range.contains(&offer.version));
+        let has_final = offers
+            .iter()
+            .any(|offer| offer.is_final() && range.contains(&offer.version));
         if is_exact(&wanted)
             || names_a_prerelease
             || !has_final
@@ -235,9 +283,17 @@ impl Provider<'_> {
             self.unlocked.borrow_mut().insert(name.to_owned());
         }
         let count = self.order.borrow().len();
-        self.order.borrow_mut().entry(name.to_owned()).or_insert(count);
-        for extra in [None].into_iter().chain(need.extras.iter().cloned().map(Some)) {
-            let own = to.entry(Node::Package(name.to_owned(), extra)).or_insert_with(Ranges::full);
+        self.order
+            .borrow_mut()
+            .entry(name.to_owned())
+            .or_insert(count);
+        for extra in [None]
+            .into_iter()
+            .chain(need.extras.iter().cloned().map(Some))
+        {
+            let own = to
+                .entry(Node::Package(name.to_owned(), extra))
+                .or_insert_with(Ranges::full);
             *own = own.intersection(&range);
         }
         Ok(())
@@ -261,23 +317,40 @@ impl DependencyProvider for Provider<'_> {
         statistics: &PackageResolutionStatistics,
     ) -> Self::Priority {
         let (solver, name) = (self.solver, node.name());
-        let installed = solver.shelf.installed(name).and_then(|package| package.parsed_version());
-        let can_stay = installed
-            .is_some_and(|version| range.contains(&version) && solver.banned(name, &version).is_none());
+        let installed = solver
+            .shelf
+            .installed(name)
+            .and_then(|package| package.parsed_version());
+        let can_stay = installed.is_some_and(|version| {
+            range.contains(&version) && solver.banned(name, &version).is_none()
+        });
         let leads = solver.shelf.installed.is_some() && known::host(name).is_some();
         let is_contested = solver.goal == Goal::AsInstaller && statistics.conflict_count() > 50;
         let order = self.order.borrow().get(name).copied().unwrap_or(0);
-        (range.as_singleton().is_some(), leads, can_stay, is_contested, std::cmp::Reverse(order))
+        (
+            range.as_singleton().is_some(),
+            leads,
+            can_stay,
+            is_contested,
+            std::cmp::Reverse(order),
+        )
     }
 
     fn choose_version(&self, node: &Node, range: &Self::VS) -> Result<Option<Version>> {
-        let Node::Package(name, _) = node else { return Ok(Some(Version::new([0]))) };
-        let (offers, is_unlocked) = (self.solver.shelf.offers(name)?, self.unlocked.borrow().contains(name));
-        let installed = offers.iter().enumerate().find(|(_, offer)| offer.is_installed());
-        let fitting = offers
+        let Node::Package(name, _) = node else {
+            return Ok(Some(Version::new([0])));
+        };
+        let (offers, is_unlocked) = (
+            self.solver.shelf.offers(name)?,
+            self.unlocked.borrow().contains(name),
+        );
+        let installed = offers
             .iter()
             .enumerate()
-            .filter(|(_, offer)| range.contains(&offer.version) && (is_unlocked || offer.is_final()));
+            .find(|(_, offer)| offer.is_installed());
+        let fitting = offers.iter().enumerate().filter(|(_, offer)| {
+            range.contains(&offer.version) && (is_unlocked || offer.is_final())
+        });
         let best = fitting.min_by_key(|(place, offer)| match installed {
             _ if offer.is_installed() => (0, 0, 0),
             _ if offer.is_yanked() => (3, 0, *place),
@@ -289,9 +362,15 @@ impl DependencyProvider for Provider<'_> {
                     .windows(2)
                     .filter(|pair| pair[0].version.release() != pair[1].version.release())
                     .count();
-                (1 + usize::from(release(offer) != release(installed)), steps, *place)
+                (
+                    1 + usize::from(release(offer) != release(installed)),
+                    steps,
+                    *place,
+                )
             }
-            _ if matches!(offer.source, Source::Sdist(_)) && self.solver.shelf.sdists == Sdists::Last => {
+            _ if matches!(offer.source, Source::Sdist(_))
+                && self.solver.shelf.sdists == Sdists::Last =>
+            {
                 (2, 0, *place)
             }
             _ => (1, 0, *place),
@@ -305,7 +384,11 @@ impl DependencyProvider for Provider<'_> {
         version: &Version,
     ) -> Result<Dependencies<Node, Self::VS, String>> {
         let (solver, mut ranges) = (self.solver, HashMap::new());
-        let mut needs = if *node == Node::Root { self.roots.to_vec() } else { Vec::new() };
+        let mut needs = if *node == Node::Root {
+            self.roots.to_vec()
+        } else {
+            Vec::new()
+        };
         let mut further = Vec::new();
         let mut is_as_installed = false;
         if let Node::Package(name, extra) = node {
@@ -315,11 +398,18 @@ impl DependencyProvider for Provider<'_> {
                 Err(reason) => return Ok(Dependencies::Unavailable(reason)),
             };
             let is_asked_for = |extra| {
-                self.asked.get(name.as_str()).into_iter().flatten().any(|root| root.extras.contains(extra))
+                self.asked
+                    .get(name.as_str())
+                    .into_iter()
+                    .flatten()
+                    .any(|root| root.extras.contains(extra))
             };
             is_as_installed = offer.is_installed() && !extra.as_ref().is_some_and(is_asked_for);
             if extra.is_some() {
-                ranges.insert(Node::Package(name.clone(), None), Ranges::singleton(version.clone()));
+                ranges.insert(
+                    Node::Package(name.clone(), None),
+                    Ranges::singleton(version.clone()),
+                );
             } else {
                 further = solver
                     .further
@@ -329,8 +419,11 @@ impl DependencyProvider for Provider<'_> {
                     .unwrap_or_default();
             }
         }
-        let wanted: Vec<_> =
-            needs.iter().chain(&further).map(|need| (need.name.as_ref(), bounds(need))).collect();
+        let wanted: Vec<_> = needs
+            .iter()
+            .chain(&further)
+            .map(|need| (need.name.as_ref(), bounds(need)))
+            .collect();
         if !is_as_installed {
             solver.shelf.prefetch(&wanted);
         }
@@ -342,7 +435,10 @@ impl DependencyProvider for Provider<'_> {
             self.add(&mut ranges, need, is_as_installed && place < needs.len())?;
         }
         // An extra may ask for another of its own package.
-        if ranges.remove(node).is_some_and(|own| !own.contains(version)) {
+        if ranges
+            .remove(node)
+            .is_some_and(|own| !own.contains(version))
+        {
             return Ok(Dependencies::Unavailable(format!(
                 "{node} {version} needs another release of itself"
             )));
@@ -355,8 +451,10 @@ impl DependencyProvider for Provider<'_> {
     fn should_cancel(&self) -> Result<()> {
         self.steps.set(self.steps.get() + 1);
         if self.steps.get() > MAX_STEPS {
-            return Err(Error::new(format!("no consistent set was found in {MAX_STEPS} steps"))
-                .with_hint("narrow the bounds"));
+            return Err(
+                Error::new(format!("no consistent set was found in {MAX_STEPS} steps"))
+                    .with_hint("narrow the bounds"),
+            );
         }
         Ok(())
     }

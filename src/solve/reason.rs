@@ -20,13 +20,19 @@ pub(super) struct Wording(HashMap<(String, String), Vec<(Version, Requirement)>>
 impl Wording {
     pub fn add(&mut self, from: &Node, version: &Version, need: &Requirement) {
         let pair = (from.name().to_owned(), need.name.to_string());
-        self.0.entry(pair).or_default().push((version.clone(), need.clone()));
+        self.0
+            .entry(pair)
+            .or_default()
+            .push((version.clone(), need.clone()));
     }
 
     fn sentence(&self, from: &Node, versions: &Ranges<Version>, to: &Node) -> Option<String> {
-        let all = self.0.get(&(from.name().to_owned(), to.name().to_owned()))?;
+        let all = self
+            .0
+            .get(&(from.name().to_owned(), to.name().to_owned()))?;
         let own = all.iter().filter(|(version, _)| versions.contains(version));
-        let (version, need) = own.max_by_key(|(version, need)| (version, !bounds(need).is_empty()))?;
+        let (version, need) =
+            own.max_by_key(|(version, need)| (version, !bounds(need).is_empty()))?;
         match from {
             Node::Root if bounds(need).is_empty() => None,
             Node::Root => Some(format!("{} is asked for", title(need))),
@@ -63,5 +69,9 @@ pub(super) fn in_words(tree: &Tree, wording: &Wording, want: &Want) -> String {
     needs.truncate(MAX_SENTENCES - causes.len().min(MAX_SENTENCES / 2));
     needs.extend(causes);
     needs.truncate(MAX_SENTENCES);
-    if needs.is_empty() { "no release is left".to_owned() } else { needs.join("; ") }
+    if needs.is_empty() {
+        "no release is left".to_owned()
+    } else {
+        needs.join("; ")
+    }
 }

@@ -36,17 +36,21 @@ enum Fit {
 impl Solver<'_> {
     /// The installation that the picks make. `None` if it does not run, which has added constraints.
     pub(super) fn screen(&self, picks: &[Pick]) -> Result<Option<Installation>> {
-        let has_application =
-            picks.iter().any(|pick| known::package(&pick.name).is_some_and(|known| known.is_application));
+        let has_application = picks
+            .iter()
+            .any(|pick| known::package(&pick.name).is_some_and(|known| known.is_application));
         let mut installation = Installation::of(Vec::new());
-        self.notes.borrow_mut().retain(|_| self.goal == Goal::AsInstaller);
+        self.notes
+            .borrow_mut()
+            .retain(|_| self.goal == Goal::AsInstaller);
         // Unknown wheels are small and many, so they are read side by side.
         let is_unknown = |pick: &&Pick| {
             pick.offer.link().is_some()
                 && !bears_on_gpus(&pick.name)
                 && self.is_worth_reading(pick, has_application)
         };
-        self.shelf.prefetch_inventories(picks.iter().filter(is_unknown).collect());
+        self.shelf
+            .prefetch_inventories(picks.iter().filter(is_unknown).collect());
         for pick in picks {
             if pick.offer.is_yanked() {
                 self.note(format!(
@@ -58,7 +62,9 @@ impl Solver<'_> {
                 let (name, version) = (&pick.name, &pick.offer.version);
                 let requires = self.shelf.requires(name, &pick.offer)?;
                 // Beside an application, its GPU code could only earn a note.
-                if !requires.is_plain_source && !is_ordinary(name) && (!has_application || self.is_root(name))
+                if !requires.is_plain_source
+                    && !is_ordinary(name)
+                    && (!has_application || self.is_root(name))
                 {
                     installation.unread.push(format!("the source of {name}"));
                 }
@@ -76,7 +82,8 @@ impl Solver<'_> {
                 continue;
             }
             let is_named = self.shelf.installed.is_none() && self.is_root(&pick.name);
-            let cuda = known::vendor_of_wheel(&pick.name).and_then(|_| toolkit_of(picks, &pick.name));
+            let cuda =
+                known::vendor_of_wheel(&pick.name).and_then(|_| toolkit_of(picks, &pick.name));
             let package = match self.shelf.inventory(&pick.name, &pick.offer, cuda) {
                 Ok(package) => package,
                 Err(error) if is_named || self.goal != Goal::AsInstaller => return Err(error),
@@ -88,14 +95,20 @@ impl Solver<'_> {
             // What fails by itself is dropped before its dependencies cost a download.
             let is_new_root = self.is_root(&pick.name) && !pick.offer.is_installed();
             let stands_alone = is_named || is_new_root && has_lost_its_kernels(&package);
-            if stands_alone && self.goal != Goal::AsInstaller && self.search_by_halves(pick, &package)? {
+            if stands_alone
+                && self.goal != Goal::AsInstaller
+                && self.search_by_halves(pick, &package)?
+            {
                 return Ok(None);
             }
             installation.named += usize::from(is_named);
             installation.packages.push(package);
         }
         if let Some(installed) = self.shelf.installed {
-            let others = installed.packages.iter().filter(|package| package.parsed_version().is_none());
+            let others = installed
+                .packages
+                .iter()
+                .filter(|package| package.parsed_version().is_none());
             installation.packages.extend(others.cloned());
             installation.interpreter = installed.interpreter.clone();
         }
@@ -119,11 +132,15 @@ impl Solver<'_> {
     fn leave_out(&self, installation: &mut Installation, pick: &Pick, cause: &str) {
         let path = format!("{}=={}", pick.name, pick.offer.version);
         let matters = known::vendor_of_wheel(&pick.name)
-            .map_or(known::package(&pick.name).is_some(), |vendor| vendor.role == Role::Core);
+            .map_or(known::package(&pick.name).is_some(), |vendor| {
+                vendor.role == Role::Core
+            });
         match installation.packages.first_mut() {
-            Some(user) if matters => {
-                user.unreadable.push(Unreadable { path, cause: cause.to_owned(), damage: Damage::NotFetched })
-            }
+            Some(user) if matters => user.unreadable.push(Unreadable {
+                path,
+                cause: cause.to_owned(),
+                damage: Damage::NotFetched,
+            }),
             _ => {
                 self.note(format!("{path} was left out: {cause}."));
                 if !bears_on_gpus(&pick.name) {
@@ -147,7 +164,10 @@ impl Solver<'_> {
         if is_root && (is_named || self.shelf.addresses.contains_key(name)) {
             return true;
         }
-        let has_gpu_code = self.shelf.installed(name).is_some_and(|own| !own.libraries.is_empty());
+        let has_gpu_code = self
+            .shelf
+            .installed(name)
+            .is_some_and(|own| !own.libraries.is_empty());
         if has_gpu_code && !name.starts_with("nvidia-") {
             return true;
         }
@@ -179,13 +199,20 @@ impl Solver<'_> {
                 if !subject.assess(&Device::on(machine, cc)).verdict.is_no() {
                     continue;
                 }
-                if let Some(driver) =
-                    subject.oldest_driver(cc).filter(|_| subject.assess(&Device::newest(cc)).verdict.runs())
+                if let Some(driver) = subject
+                    .oldest_driver(cc)
+                    .filter(|_| subject.assess(&Device::newest(cc)).verdict.runs())
                 {
-                    return Fit::TooNew(Barrier::Driver, format!("{title} needs driver {driver} or newer"));
+                    return Fit::TooNew(
+                        Barrier::Driver,
+                        format!("{title} needs driver {driver} or newer"),
+                    );
                 }
-                let oldest =
-                    subject.survey().into_iter().find(|(_, verdict)| verdict.runs()).map(|(cc, _)| cc);
+                let oldest = subject
+                    .survey()
+                    .into_iter()
+                    .find(|(_, verdict)| verdict.runs())
+                    .map(|(cc, _)| cc);
                 return match oldest {
                     Some(oldest) if oldest > cc => {
                         let reason = format!(
@@ -223,10 +250,17 @@ impl Solver<'_> {
 
     /// Rules out the releases of an NVIDIA library that are known to start above a GPU, if this is one of them.
     fn ban_by_floor(&self, name: &str, version: &Version) -> bool {
-        let oldest = self.machines.iter().flat_map(|machine| &machine.gpus).min_by_key(|gpu| gpu.cc.last());
-        for (release, floor) in known::vendor_of_wheel(name).map_or(&[][..], |vendor| &vendor.floors) {
+        let oldest = self
+            .machines
+            .iter()
+            .flat_map(|machine| &machine.gpus)
+            .min_by_key(|gpu| gpu.cc.last());
+        for (release, floor) in
+            known::vendor_of_wheel(name).map_or(&[][..], |vendor| &vendor.floors)
+        {
             let since = Version::new([u64::from(release.major), u64::from(release.minor)]);
-            if let Some(gpu) = oldest.filter(|gpu| gpu.cc.last() < Some(floor) && *version >= since) {
+            if let Some(gpu) = oldest.filter(|gpu| gpu.cc.last() < Some(floor) && *version >= since)
+            {
                 let reason = format!(
                     "{name} {release} and later start at compute capability {floor}, which is above {}",
                     gpu.name
@@ -263,7 +297,11 @@ impl Solver<'_> {
             let gives_up = *count >= MAX_STRIKES && self.shelf.installed(name).is_none();
             self.ban(
                 name,
-                if gives_up { Ranges::lower_than(version.clone()) } else { only_this },
+                if gives_up {
+                    Ranges::lower_than(version.clone())
+                } else {
+                    only_this
+                },
                 barrier,
                 reason,
             );
@@ -274,14 +312,18 @@ impl Solver<'_> {
         self.shelf.open(name);
         let offers = self.shelf.offers(name)?;
         let is_asked = |offer: &Offer| {
-            self.roots.iter().all(|root| root.name.as_ref() != name || bounds(root).contains(&offer.version))
+            self.roots
+                .iter()
+                .all(|root| root.name.as_ref() != name || bounds(root).contains(&offer.version))
         };
         let mut line: Vec<_> = offers
             .iter()
             .filter(|offer| offer.is_final() && offer.link().is_some() && is_asked(offer))
             .collect();
         line.retain(|offer| {
-            !offer.version.is_local() && (offer.version < *version) == is_too_new && offer.version != *version
+            !offer.version.is_local()
+                && (offer.version < *version) == is_too_new
+                && offer.version != *version
         });
         if !is_too_new {
             line.reverse();
@@ -290,17 +332,32 @@ impl Solver<'_> {
         while failing < beyond {
             // What is known already costs nothing, and narrows the search first.
             let middle = (failing + beyond) / 2;
-            let known =
-                (failing..beyond).filter(|place| self.shelf.known_inventory(name, line[*place]).is_some());
-            let place = known.min_by_key(|place| place.abs_diff(middle)).unwrap_or(middle);
-            match (self.fit(&self.shelf.inventory(name, line[place], None)?), is_too_new) {
-                (Fit::TooNew(own, text), true) => (failing, barrier, reason) = (place + 1, own, text),
+            let known = (failing..beyond)
+                .filter(|place| self.shelf.known_inventory(name, line[*place]).is_some());
+            let place = known
+                .min_by_key(|place| place.abs_diff(middle))
+                .unwrap_or(middle);
+            match (
+                self.fit(&self.shelf.inventory(name, line[place], None)?),
+                is_too_new,
+            ) {
+                (Fit::TooNew(own, text), true) => {
+                    (failing, barrier, reason) = (place + 1, own, text)
+                }
                 (Fit::TooOld(text), false) => (failing, reason) = (place + 1, text),
                 _ => beyond = place,
             }
         }
-        let last = if failing == 0 { version.clone() } else { line[failing - 1].version.clone() };
-        let versions = if is_too_new { Ranges::higher_than(last) } else { Ranges::lower_than(last) };
+        let last = if failing == 0 {
+            version.clone()
+        } else {
+            line[failing - 1].version.clone()
+        };
+        let versions = if is_too_new {
+            Ranges::higher_than(last)
+        } else {
+            Ranges::lower_than(last)
+        };
         self.ban(name, versions, barrier, reason);
         Ok(true)
     }
@@ -308,10 +365,15 @@ impl Solver<'_> {
     /// Returns whether anything was added.
     fn add_implied(&self, picks: &[Pick], installation: &Installation) -> Result<bool> {
         let mut is_new = false;
-        let new: HashMap<_, _> =
-            picks.iter().filter(|pick| !pick.offer.is_installed()).map(|pick| (&pick.name, pick)).collect();
+        let new: HashMap<_, _> = picks
+            .iter()
+            .filter(|pick| !pick.offer.is_installed())
+            .map(|pick| (&pick.name, pick))
+            .collect();
         for package in &installation.packages {
-            let Some(pick) = new.get(&known::normalise(&package.name)) else { continue };
+            let Some(pick) = new.get(&known::normalise(&package.name)) else {
+                continue;
+            };
             for need in implied::needs(package, &installation.packages, self.shelf.want.platform) {
                 let need = requirement::parse(&need)?;
                 // Windows has wheels of only some of NVIDIA's libraries.
@@ -331,28 +393,41 @@ impl Solver<'_> {
         places.sort_by_key(|place| known::host(&installation.packages[*place].name).is_none());
         for place in places {
             let (subject, package) = (&judge.subjects[place], &installation.packages[place]);
-            let Some(pick) = pick_of(picks, package) else { continue };
+            let Some(pick) = pick_of(picks, package) else {
+                continue;
+            };
             let host = subject.host.and_then(|host| pick_of(picks, host));
-            let is_untouched = pick.offer.is_installed() && host.is_none_or(|host| host.offer.is_installed());
+            let is_untouched =
+                pick.offer.is_installed() && host.is_none_or(|host| host.offer.is_installed());
             let has_other_cuda =
                 !is_untouched && matches!(judge.mismatches[place], Some(Mismatch::Cuda { .. }));
-            let verdict = judge.verdict_of(place, &self.machines).unwrap_or(Verdict::Runs);
-            let has_code = subject.has_verdict() && !subject.is_cpu_twin() && package.unreadable.is_empty();
+            let verdict = judge
+                .verdict_of(place, &self.machines)
+                .unwrap_or(Verdict::Runs);
+            let has_code =
+                subject.has_verdict() && !subject.is_cpu_twin() && package.unreadable.is_empty();
             let is_left_in_doubt =
                 verdict == Verdict::Unknown && (is_untouched || subject.has_only_loose_images());
             if !has_other_cuda && (verdict.runs() || !has_code || is_left_in_doubt) {
                 continue;
             }
-            if self.search_by_halves(pick, package)? || self.blame_a_neighbour(picks, &judge, place)? {
+            if self.search_by_halves(pick, package)?
+                || self.blame_a_neighbour(picks, &judge, place)?
+            {
                 return Ok(true);
             }
             // It may do better beside another build of its host.
-            if let Some(host) = host
-                .filter(|_| has_other_cuda || subject.selector.is_some() || judge.mismatches[place].is_some())
-            {
+            if let Some(host) = host.filter(|_| {
+                has_other_cuda || subject.selector.is_some() || judge.mismatches[place].is_some()
+            }) {
                 let mut others = vec![format!("!={}", host.offer.version)];
                 let cuda = cuda_of(subject.host.unwrap_or(package));
-                for offer in self.shelf.offers(&host.name)?.iter().filter(|offer| offer.version.is_local()) {
+                for offer in self
+                    .shelf
+                    .offers(&host.name)?
+                    .iter()
+                    .filter(|offer| offer.version.is_local())
+                {
                     if crate::model::variant::Variant::cuda_in(&offer.version) == cuda {
                         others.push(format!("!={}", offer.version));
                     }
@@ -362,8 +437,16 @@ impl Solver<'_> {
                     return Ok(true);
                 }
             }
-            let reason = format!("{} is not seen to run with the libraries that it needs", package.title());
-            self.ban(&pick.name, Ranges::singleton(pick.offer.version.clone()), Barrier::Gpu, reason);
+            let reason = format!(
+                "{} is not seen to run with the libraries that it needs",
+                package.title()
+            );
+            self.ban(
+                &pick.name,
+                Ranges::singleton(pick.offer.version.clone()),
+                Barrier::Gpu,
+                reason,
+            );
             return Ok(true);
         }
         Ok(false)
@@ -372,8 +455,13 @@ impl Solver<'_> {
     /// Rules out a library or a partner that keeps the package at `place` from running.
     fn blame_a_neighbour(&self, picks: &[Pick], judge: &Judge, place: usize) -> Result<bool> {
         let subject = &judge.subjects[place];
-        let Some(pick) = pick_of(picks, subject.package) else { return Ok(false) };
-        for obstacle in judge.obstacles[place].iter().filter(|obstacle| obstacle.weight == Weight::Fatal) {
+        let Some(pick) = pick_of(picks, subject.package) else {
+            return Ok(false);
+        };
+        for obstacle in judge.obstacles[place]
+            .iter()
+            .filter(|obstacle| obstacle.weight == Weight::Fatal)
+        {
             let need = match (&obstacle.kind, subject.package.release()) {
                 (Kind::OldCudnn { wanted, owner }, _) => format!("{}>={wanted}", owner.name),
                 (Kind::Partner { name, .. }, Some(release)) => format!("{name}=={release}"),
@@ -390,7 +478,9 @@ impl Solver<'_> {
                 .iter()
                 .filter(|file| file.part.counts() && file.fit.verdict.is_no())
             {
-                let Some(owner) = pick_of(picks, file.owner).filter(|owner| owner.name != pick.name) else {
+                let Some(owner) =
+                    pick_of(picks, file.owner).filter(|owner| owner.name != pick.name)
+                else {
                     continue;
                 };
                 if self.ban_by_floor(&owner.name, &owner.offer.version)
@@ -418,14 +508,19 @@ fn pick_of<'p>(picks: &'p [Pick], package: &Package) -> Option<&'p Pick> {
 
 /// The CUDA release of one of NVIDIA's wheels: that of the cuBLAS beside it, whose version is the toolkit's.
 fn toolkit_of(picks: &[Pick], name: &str) -> Option<CudaVersion> {
-    let major: Option<u16> = name.rsplit_once("-cu").and_then(|(_, digits)| digits.parse().ok());
+    let major: Option<u16> = name
+        .rsplit_once("-cu")
+        .and_then(|(_, digits)| digits.parse().ok());
     let mut versions = picks
         .iter()
         .filter(|pick| pick.name.starts_with("nvidia-cublas"))
         .map(|pick| pick.offer.version.release());
-    let own = versions.find(|numbers| major.map_or(numbers[0] >= 13, |major| u64::from(major) == numbers[0]));
+    let own = versions
+        .find(|numbers| major.map_or(numbers[0] >= 13, |major| u64::from(major) == numbers[0]));
     let major = major.map(u64::from).or(own.map(|numbers| numbers[0]))?;
-    let minor = own.and_then(|numbers| numbers.get(1).copied()).unwrap_or(u64::MAX);
+    let minor = own
+        .and_then(|numbers| numbers.get(1).copied())
+        .unwrap_or(u64::MAX);
     let mut known = TOOLKITS.iter().map(|toolkit| toolkit.version);
     known.rfind(|cuda| u64::from(cuda.major) == major && u64::from(cuda.minor) <= minor)
 }

@@ -58,7 +58,11 @@ impl Offer {
     }
 
     pub fn link(&self) -> Option<&Link> {
-        if let Source::Wheel(file) = &self.source { Some(&file.link) } else { None }
+        if let Source::Wheel(file) = &self.source {
+            Some(&file.link)
+        } else {
+            None
+        }
     }
 
     pub fn is_installed(&self) -> bool {
@@ -123,7 +127,9 @@ fn side_by_side<T: Send>(items: Vec<T>, work: impl Fn(T) + Sync) {
 
 impl<'a> Shelf<'a> {
     pub fn new(index: &'a Index<'a>, want: Want, installed: Option<&'a Installation>) -> Self {
-        let packages = installed.into_iter().flat_map(|installation| &installation.packages);
+        let packages = installed
+            .into_iter()
+            .flat_map(|installation| &installation.packages);
         let by_name = packages
             .filter(|own| own.parsed_version().is_some())
             .map(|own| (known::normalise(&own.name), own));
@@ -131,7 +137,11 @@ impl<'a> Shelf<'a> {
             trusts_catalog: index.mirrors_the_default(),
             index,
             want,
-            variants: if index.mirrors_the_default() { None } else { Some(Vec::new()) },
+            variants: if index.mirrors_the_default() {
+                None
+            } else {
+                Some(Vec::new())
+            },
             sdists: Sdists::Last,
             prefers_variants: false,
             addresses: HashMap::new(),
@@ -183,10 +193,18 @@ impl<'a> Shelf<'a> {
         }
         sources.extend(installed.map(|version| (version, Source::Installed)));
 
-        let mut offers: Vec<_> =
-            sources.into_iter().rev().map(|(version, source)| Offer { version, source }).collect();
+        let mut offers: Vec<_> = sources
+            .into_iter()
+            .rev()
+            .map(|(version, source)| Offer { version, source })
+            .collect();
         if !self.prefers_variants {
-            let order = |offer: &Offer| (offer.version.clone().without_local(), !offer.version.is_local());
+            let order = |offer: &Offer| {
+                (
+                    offer.version.clone().without_local(),
+                    !offer.version.is_local(),
+                )
+            };
             offers.sort_by_cached_key(|offer| std::cmp::Reverse(order(offer)));
         }
         let offers: Arc<[Offer]> = offers.into();
@@ -196,13 +214,21 @@ impl<'a> Shelf<'a> {
 
     /// The files of this very package. Where the name is another's, there are none, and a refusal is noted.
     fn files(&self, name: &str) -> Result<Vec<Candidate>> {
-        let publishers = self.publishers_index.as_ref().filter(|_| Family::of(name).is_some());
+        let publishers = self
+            .publishers_index
+            .as_ref()
+            .filter(|_| Family::of(name).is_some());
         let found = match (self.withheld.get(name), self.installed(name)) {
             (Some(refusal), _) => Err(refusal.clone()),
             (None, Some(installed)) => provenance::replacements(self.index, installed, publishers)?,
             (None, None) => {
-                let mut files = self.index.published_in(&self.index.settings.places(name), name)?;
-                files.extend(self.index.published_in(&Vec::from_iter(publishers.cloned()), name)?);
+                let mut files = self
+                    .index
+                    .published_in(&self.index.settings.places(name), name)?;
+                files.extend(
+                    self.index
+                        .published_in(&Vec::from_iter(publishers.cloned()), name)?,
+                );
                 Ok(files)
             }
         };
@@ -214,7 +240,10 @@ impl<'a> Shelf<'a> {
         for link in files.iter().map(|file| &file.link) {
             if let Some(place) = &link.found_at
                 && (is_default(place.as_str())
-                    || link.sha256.as_deref().is_some_and(|hash| measured.contains(hash)))
+                    || link
+                        .sha256
+                        .as_deref()
+                        .is_some_and(|hash| measured.contains(hash)))
             {
                 locked(&self.mirrored).insert((name.to_owned(), place.clone()));
             }
@@ -236,7 +265,8 @@ impl<'a> Shelf<'a> {
 
     /// Whether the catalog speaks for a file. What is going to be installed needs proof that its index is a mirror.
     fn is_catalogued(&self, name: &str, link: &Link) -> bool {
-        let is_mirrored = |place: &Url| locked(&self.mirrored).contains(&(name.to_owned(), place.clone()));
+        let is_mirrored =
+            |place: &Url| locked(&self.mirrored).contains(&(name.to_owned(), place.clone()));
         self.trusts_catalog
             && link.url.scheme() != "file"
             && (self.installed.is_none() || link.found_at.as_ref().is_some_and(is_mirrored))
@@ -259,7 +289,11 @@ impl<'a> Shelf<'a> {
         }
         sdists.retain(|file| self.want.meets(file.requires_python.as_ref()));
         wheels.sort_by(|(a, first), (b, second)| {
-            (!first.yanked, a, first.name.build_order()).cmp(&(!second.yanked, b, second.name.build_order()))
+            (!first.yanked, a, first.name.build_order()).cmp(&(
+                !second.yanked,
+                b,
+                second.name.build_order(),
+            ))
         });
         // What comes later takes the place of what came before.
         let mut sources = BTreeMap::new();
@@ -278,12 +312,22 @@ impl<'a> Shelf<'a> {
         };
         let mut found = Vec::new();
         for build in builds::of(family.lead()) {
-            let is_wanted = self.variants.as_ref().is_none_or(|variants| variants.contains(&build.variant));
+            let is_wanted = self
+                .variants
+                .as_ref()
+                .is_none_or(|variants| variants.contains(&build.variant));
             let installs = build.platform == self.want.platform
-                && self.want.python.is_none_or(|python| build.serves_python(name, python))
-                && self.want.glibc.is_none_or(|glibc| build.glibc() <= Some(glibc));
-            let is_tagged =
-                build.channel == Channel::OWN_INDEX && build.is_tagged() && build.variant.cuda().is_some();
+                && self
+                    .want
+                    .python
+                    .is_none_or(|python| build.serves_python(name, python))
+                && self
+                    .want
+                    .glibc
+                    .is_none_or(|glibc| build.glibc() <= Some(glibc));
+            let is_tagged = build.channel == Channel::OWN_INDEX
+                && build.is_tagged()
+                && build.variant.cuda().is_some();
             if is_tagged
                 && is_wanted
                 && installs
@@ -301,11 +345,16 @@ impl<'a> Shelf<'a> {
     /// Fetches side by side what the solver is about to ask for. It meets any error again by itself.
     pub fn prefetch(&self, wanted: &[(&str, pep440_rs::VersionSpecifiers)]) {
         let mut pending: Vec<_> = wanted.iter().collect();
-        pending
-            .retain(|(name, _)| self.installed(name).is_none() && !locked(&self.offers).contains_key(*name));
+        pending.retain(|(name, _)| {
+            self.installed(name).is_none() && !locked(&self.offers).contains_key(*name)
+        });
         side_by_side(pending, |(name, bounds)| {
-            let Ok(offers) = self.offers(name) else { return };
-            let best = offers.iter().find(|offer| offer.is_final() && bounds.contains(&offer.version));
+            let Ok(offers) = self.offers(name) else {
+                return;
+            };
+            let best = offers
+                .iter()
+                .find(|offer| offer.is_final() && bounds.contains(&offer.version));
             let _ = best.map(|offer| self.requires(name, offer));
         });
     }
@@ -313,16 +362,28 @@ impl<'a> Shelf<'a> {
     /// The same for the wheels that are about to be judged.
     pub fn prefetch_inventories(&self, mut picks: Vec<&Pick>) {
         picks.retain(|pick| {
-            !locked(&self.inventories).contains_key(&(pick.name.clone(), pick.offer.version.clone()))
+            !locked(&self.inventories)
+                .contains_key(&(pick.name.clone(), pick.offer.version.clone()))
         });
-        side_by_side(picks, |pick| drop(self.inventory(&pick.name, &pick.offer, None)));
+        side_by_side(picks, |pick| {
+            drop(self.inventory(&pick.name, &pick.offer, None))
+        });
     }
 
     /// Has an installed release judged by its published wheel, which is about to take the place of damaged files.
     pub fn judge_as_published(&self, name: &str) -> Result<()> {
-        let Some(version) = self.installed(name).and_then(Package::parsed_version) else { return Ok(()) };
+        let Some(version) = self.installed(name).and_then(Package::parsed_version) else {
+            return Ok(());
+        };
         if let Some(source) = self.listed(name)?.remove(&version) {
-            let package = self.inventory(name, &Offer { version: version.clone(), source }, None)?;
+            let package = self.inventory(
+                name,
+                &Offer {
+                    version: version.clone(),
+                    source,
+                },
+                None,
+            )?;
             locked(&self.inventories).insert((name.to_owned(), version), package);
         }
         Ok(())
@@ -335,18 +396,23 @@ impl<'a> Shelf<'a> {
         }
         let requires = Arc::new(match &offer.source {
             Source::Wheel(file) | Source::Sdist(file) => requires::read(&self.index.fetcher, file)?,
-            Source::Installed => {
-                Requires::of(self.installed(name).map(|own| own.requires.clone()).unwrap_or_default())
-            }
+            Source::Installed => Requires::of(
+                self.installed(name)
+                    .map(|own| own.requires.clone())
+                    .unwrap_or_default(),
+            ),
             // It holds NVIDIA's libraries on paper, and its other needs are left to the installer.
             Source::Build(build) if name == build.name() => Requires::of(Vec::new()),
             Source::Build(build) => {
                 // One release of a companion may go with several of its lead.
                 let is_same = |other: &&Build| {
-                    other.variant == build.variant && other.version_of(name) == build.version_of(name)
+                    other.variant == build.variant
+                        && other.version_of(name) == build.version_of(name)
                 };
-                let leads: Vec<_> =
-                    builds::of(build.name()).filter(is_same).map(|other| &other.version).collect();
+                let leads: Vec<_> = builds::of(build.name())
+                    .filter(is_same)
+                    .map(|other| &other.version)
+                    .collect();
                 let bounds = match leads[..] {
                     [newest, .., oldest] if newest != oldest => format!(">={oldest},<={newest}"),
                     _ => format!("=={}+{}", build.version, build.variant),
@@ -360,7 +426,9 @@ impl<'a> Shelf<'a> {
 
     /// The inventory of a release, if that costs nothing.
     pub fn known_inventory(&self, name: &str, offer: &Offer) -> Option<Package> {
-        if let Some(package) = locked(&self.inventories).get(&(name.to_owned(), offer.version.clone())) {
+        if let Some(package) =
+            locked(&self.inventories).get(&(name.to_owned(), offer.version.clone()))
+        {
             return Some(package.clone());
         }
         let bare = || Package {
@@ -370,17 +438,22 @@ impl<'a> Shelf<'a> {
             ..Package::default()
         };
         match &offer.source {
-            Source::Installed => {
-                Some(Package { loading: None, overwritten: Vec::new(), ..self.installed(name)?.clone() })
-            }
+            Source::Installed => Some(Package {
+                loading: None,
+                overwritten: Vec::new(),
+                ..self.installed(name)?.clone()
+            }),
             // The solver has held it against its lead already.
-            Source::Build(build) if name != build.name() => {
-                Some(Package { requires: Vec::new(), ..build.package(name)? })
-            }
+            Source::Build(build) if name != build.name() => Some(Package {
+                requires: Vec::new(),
+                ..build.package(name)?
+            }),
             Source::Build(build) => build.package(name),
             Source::Sdist(_) => None,
             Source::Wheel(_) if only_compiles(name) => Some(bare()),
-            Source::Wheel(file) if !offer.version.is_local() && self.is_catalogued(name, &file.link) => {
+            Source::Wheel(file)
+                if !offer.version.is_local() && self.is_catalogued(name, &file.link) =>
+            {
                 let bounds = VersionSpecifier::equals_version(offer.version.clone()).into();
                 lookup::find(name, &bounds, &self.want.eased(), &Indexes::DEFAULT)
             }
@@ -389,13 +462,22 @@ impl<'a> Shelf<'a> {
     }
 
     /// `cuda` is the release of the toolkit that the set holds, which stands for most of NVIDIA's libraries.
-    pub fn inventory(&self, name: &str, offer: &Offer, cuda: Option<CudaVersion>) -> Result<Package> {
+    pub fn inventory(
+        &self,
+        name: &str,
+        offer: &Offer,
+        cuda: Option<CudaVersion>,
+    ) -> Result<Package> {
         if let Some(package) = self.known_inventory(name, offer) {
             return Ok(package);
         }
         let version = Some(offer.version.to_string());
         let Some(link) = offer.link() else {
-            return Ok(Package { name: name.into(), version, ..Package::default() });
+            return Ok(Package {
+                name: name.into(),
+                version,
+                ..Package::default()
+            });
         };
         if self.trusts_catalog
             && link.url.scheme() == "https"
@@ -410,7 +492,10 @@ impl<'a> Shelf<'a> {
             return Ok(Package { version, ..package });
         }
         log::debug!("{} is read", link.file_name());
-        let package = Package { published: true, ..self.index.fetcher.inventory(link)? };
+        let package = Package {
+            published: true,
+            ..self.index.fetcher.inventory(link)?
+        };
         locked(&self.inventories).insert((name.to_owned(), offer.version.clone()), package.clone());
         Ok(package)
     }

@@ -20,21 +20,29 @@ const MIN_CODE_LEN: u64 = 40;
 /// Source files are passed over unopened only below this size.
 pub(crate) const LARGE_SOURCE_LEN: u64 = 256 << 10;
 const SOURCE_SUFFIXES: [&str; 17] = [
-    "py", "pyc", "pyi", "pyx", "pxd", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "c", "cc", "cpp", "cu",
-    "cmake",
+    "py", "pyc", "pyi", "pyx", "pxd", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "c", "cc",
+    "cpp", "cu", "cmake",
 ];
 
 /// A package has thousands of source files, and each costs a request or a system call to look into.
 pub(crate) fn worth_opening(path: &str, len: Option<u64>) -> bool {
-    let is_source = path.rsplit_once('.').is_some_and(|(_, suffix)| SOURCE_SUFFIXES.contains(&suffix));
-    let floor = if is_source { LARGE_SOURCE_LEN } else { MIN_CODE_LEN };
+    let is_source = path
+        .rsplit_once('.')
+        .is_some_and(|(_, suffix)| SOURCE_SUFFIXES.contains(&suffix));
+    let floor = if is_source {
+        LARGE_SOURCE_LEN
+    } else {
+        MIN_CODE_LEN
+    };
     len.map_or(!is_source, |len| len >= floor) || is_named_like_code(path)
 }
 
 pub(crate) fn is_named_like_code(path: &str) -> bool {
     let name = known::file_name(path).to_ascii_lowercase();
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    [".so", ".dll", ".pyd", ".cubin", ".fatbin"].iter().any(|suffix| name.ends_with(suffix))
+    [".so", ".dll", ".pyd", ".cubin", ".fatbin"]
+        .iter()
+        .any(|suffix| name.ends_with(suffix))
 }
 
 pub(crate) fn is_shared_library(path: &str) -> bool {
@@ -51,15 +59,20 @@ pub(crate) fn read_head(reader: impl Read) -> io::Result<Vec<u8>> {
 /// data.
 pub(crate) fn recognise(path: &str, head: &[u8]) -> Result<bool, ScanError> {
     // Linker scripts and links stored as text are named like libraries too, and so are those of macOS.
-    let is_text =
-        head.len() > 4 && head.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
-    let is_mach_o = matches!(head, [0xcf | 0xce, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..]);
+    let is_text = head.len() > 4
+        && head
+            .iter()
+            .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    let is_mach_o = matches!(
+        head,
+        [0xcf | 0xce, 0xfa, 0xed, 0xfe, ..] | [0xca, 0xfe, 0xba, 0xbe, ..]
+    );
     // NVIDIA's intermediate code for its linker, which nothing can load as it is.
     let is_lto_ir = head.starts_with(&[0xed, 0x43, 0x4e, 0x7f]);
     match kernelfit_fatbin::sniff(head) {
-        None if is_named_like_code(path) && head.starts_with(b"version https://git-lfs") => {
-            Err(ScanError::Corrupt("it is a Git LFS pointer, not the file itself".into()))
-        }
+        None if is_named_like_code(path) && head.starts_with(b"version https://git-lfs") => Err(
+            ScanError::Corrupt("it is a Git LFS pointer, not the file itself".into()),
+        ),
         None if is_named_like_code(path) && !is_text && !is_mach_o && !is_lto_ir => {
             Err(ScanError::Corrupt(super::file_tree::NOT_A_LIBRARY.into()))
         }
@@ -70,7 +83,10 @@ pub(crate) fn recognise(path: &str, head: &[u8]) -> Result<bool, ScanError> {
 /// The bytes of one recognised file.
 pub(crate) enum Content<'a> {
     File(File),
-    Stream { open: &'a dyn Fn() -> io::Result<Box<dyn Read + 'a>>, len: u64 },
+    Stream {
+        open: &'a dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+        len: u64,
+    },
 }
 
 impl Content<'_> {
@@ -119,7 +135,14 @@ impl Bundle<'_> {
                 let visit = |(name, path): &(String, PathBuf)| {
                     Some((name.clone(), visit_file(name, path, visitor).transpose()?))
                 };
-                Ok((package.clone(), files.par_iter().with_max_len(16).filter_map(visit).collect()))
+                Ok((
+                    package.clone(),
+                    files
+                        .par_iter()
+                        .with_max_len(16)
+                        .filter_map(visit)
+                        .collect(),
+                ))
             }
             Self::Wheel(wheel) => Ok((wheel.describe()?, wheel.visit(visitor)?)),
             Self::Conda(conda) => conda.visit(visitor),
@@ -128,7 +151,8 @@ impl Bundle<'_> {
 
     /// With `count_kernels`, one image of every fatbin is unpacked.
     pub fn inventory(&self, count_kernels: bool) -> Result<Package> {
-        let (mut package, files) = self.visit(&|path, content| scan(path, &content, count_kernels))?;
+        let (mut package, files) =
+            self.visit(&|path, content| scan(path, &content, count_kernels))?;
         for (path, scanned) in files {
             match scanned {
                 Ok((native, library)) => {
@@ -158,31 +182,52 @@ pub(crate) fn unreadable(path: String, error: &ScanError) -> Unreadable {
         },
         _ => Damage::Other,
     };
-    Unreadable { path, cause: error.to_string(), damage }
+    Unreadable {
+        path,
+        cause: error.to_string(),
+        damage,
+    }
 }
 
 /// Whether a file has compiled host code, and what it has to do with CUDA.
 pub(crate) type Scanned = (bool, Option<Library>);
 
-pub(crate) fn scan(path: &str, content: &Content, count_kernels: bool) -> Result<Scanned, ScanError> {
+pub(crate) fn scan(
+    path: &str,
+    content: &Content,
+    count_kernels: bool,
+) -> Result<Scanned, ScanError> {
     let mut options = ScanOptions::default();
-    options.sampling = if count_kernels { Sampling::All } else { Sampling::EachSet };
+    options.sampling = if count_kernels {
+        Sampling::All
+    } else {
+        Sampling::EachSet
+    };
     let binary = content.scan(options)?;
-    Ok((binary.cpu.is_some(), Library::of(path, &binary, count_kernels)))
+    Ok((
+        binary.cpu.is_some(),
+        Library::of(path, &binary, count_kernels),
+    ))
 }
 
 fn visit_file<T>(name: &str, path: &Path, visitor: &Visitor<T>) -> Result<Option<T>, ScanError> {
     // Opening a named pipe would wait for ever.
-    let opened =
-        path.metadata().and_then(|metadata| metadata.is_file().then(|| File::open(path)).transpose());
+    let opened = path
+        .metadata()
+        .and_then(|metadata| metadata.is_file().then(|| File::open(path)).transpose());
     let file = match opened {
         Ok(Some(file)) => file,
         Err(error) if is_named_like_code(name) => return Err(error.into()),
         Err(error) => {
-            log::debug!("{} is passed over: it is not named like a library, and {error}", path.display());
+            log::debug!(
+                "{} is passed over: it is not named like a library, and {error}",
+                path.display()
+            );
             return Ok(None);
         }
         Ok(None) => return Ok(None),
     };
-    recognise(name, &read_head(&file)?)?.then(|| visitor(name, Content::File(file))).transpose()
+    recognise(name, &read_head(&file)?)?
+        .then(|| visitor(name, Content::File(file)))
+        .transpose()
 }

@@ -43,23 +43,42 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(options: &Options) -> Self {
-        let chosen =
-            options.cache_dir.clone().or_else(|| files::variable("KERNELFIT_CACHE_DIR").map(PathBuf::from));
-        let folder =
-            chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("kernelfit")));
-        Self { folder: folder.map(|folder| folder.join(VERSION)) }
+        let chosen = options
+            .cache_dir
+            .clone()
+            .or_else(|| files::variable("KERNELFIT_CACHE_DIR").map(PathBuf::from));
+        let folder = chosen.or_else(|| {
+            Some(
+                etcetera::choose_base_strategy()
+                    .ok()?
+                    .cache_dir()
+                    .join("kernelfit"),
+            )
+        });
+        Self {
+            folder: folder.map(|folder| folder.join(VERSION)),
+        }
     }
 
     /// A folder for things too large to do without, such as toolchains. `name` carries its own version.
     pub fn room(&self, name: &str) -> crate::error::Result<PathBuf> {
-        let root = self.folder.as_ref().and_then(|folder| std::path::absolute(folder.parent()?).ok());
+        let root = self
+            .folder
+            .as_ref()
+            .and_then(|folder| std::path::absolute(folder.parent()?).ok());
         root.map(|root| root.join(name)).ok_or_else(|| {
-            crate::Error::new("there is no cache folder").with_hint("name one with KERNELFIT_CACHE_DIR")
+            crate::Error::new("there is no cache folder")
+                .with_hint("name one with KERNELFIT_CACHE_DIR")
         })
     }
 
     fn path(&self, shelf: &str, key: &[u8]) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join(shelf).join(format!("{}.json", hex(&Sha256::digest(key)))))
+        Some(
+            self.folder
+                .as_ref()?
+                .join(shelf)
+                .join(format!("{}.json", hex(&Sha256::digest(key)))),
+        )
     }
 
     /// A damaged entry is a missing one.
@@ -81,14 +100,20 @@ impl Cache {
 
     /// What to call a scratch file in an error, which is mostly that its disk is full.
     pub fn scratch_name(&self) -> String {
-        let folder = self.folder.clone().filter(|folder| folder.is_dir()).unwrap_or_else(std::env::temp_dir);
+        let folder = self
+            .folder
+            .clone()
+            .filter(|folder| folder.is_dir())
+            .unwrap_or_else(std::env::temp_dir);
         format!("a temporary file in {}", folder.display())
     }
 
     /// A nameless file for a download. The system's temporary folder is often too small for a wheel.
     pub fn scratch_file(&self) -> std::io::Result<std::fs::File> {
         let in_cache = self.folder.as_ref().and_then(|folder| {
-            std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).ok()
+            std::fs::create_dir_all(folder)
+                .and_then(|()| tempfile::tempfile_in(folder))
+                .ok()
         });
         in_cache.map_or_else(tempfile::tempfile, Ok)
     }

@@ -29,7 +29,9 @@ impl Record {
     /// Its libraries outside site-packages.
     pub fn libraries(&self) -> impl Iterator<Item = &String> {
         self.files.iter().filter(|file| {
-            bundle::is_named_like_code(file) && !file.contains("site-packages") && !file.contains("/stubs/")
+            bundle::is_named_like_code(file)
+                && !file.contains("site-packages")
+                && !file.contains("/stubs/")
         })
     }
 
@@ -38,7 +40,10 @@ impl Record {
         let name = known::canonical(self.name.strip_prefix("lib").unwrap_or(&self.name));
         // RAPIDS writes 25.08.00 here and 25.8.0 there.
         let release = |version: &str| {
-            version.parse::<pep440_rs::Version>().ok().map(|version| version.release().to_vec())
+            version
+                .parse::<pep440_rs::Version>()
+                .ok()
+                .map(|version| version.release().to_vec())
         };
         let is_same = |version: &String| {
             version.starts_with(&self.version)
@@ -53,15 +58,24 @@ impl Record {
         let is_cuda = |need: &Dependency| {
             ["__cuda", "cuda-version", "cuda-cudart", "cudatoolkit"].contains(&need.name())
         };
-        let is_toolkit = ["cuda", "nsight", "libnvvm"].iter().any(|start| self.name.starts_with(start))
+        let is_toolkit = ["cuda", "nsight", "libnvvm"]
+            .iter()
+            .any(|start| self.name.starts_with(start))
             || self.libraries().any(|name| known::vendor(name).is_some());
         let is_program = !is_toolkit && self.depends.iter().any(is_cuda);
-        self.libraries().filter(move |name| is_program || known::vendor(name).is_some())
+        self.libraries()
+            .filter(move |name| is_program || known::vendor(name).is_some())
     }
 
     pub fn package(&self) -> Package {
         let (name, version) = (self.name.clone(), Some(self.version.clone()));
-        Package { name, version, published: true, requires: self.depends.clone(), ..Package::default() }
+        Package {
+            name,
+            version,
+            published: true,
+            requires: self.depends.clone(),
+            ..Package::default()
+        }
     }
 }
 
@@ -82,11 +96,18 @@ struct Contents<T> {
 
 impl CondaPackage {
     pub fn open(label: String, file: File) -> Result<Self> {
-        Ok(Self { file: LocalFile::new(file).about(&label)?, label })
+        Ok(Self {
+            file: LocalFile::new(file).about(&label)?,
+            label,
+        })
     }
 
     pub fn visit<T: Send>(&self, visitor: &Visitor<T>) -> Result<(Package, Visited<T>)> {
-        let mut contents = Contents { record: None, version_file: String::new(), visited: Vec::new() };
+        let mut contents = Contents {
+            record: None,
+            version_file: String::new(),
+            visited: Vec::new(),
+        };
         self.read(visitor, &mut contents).about(&self.label)?;
         let Some(record) = contents.record else {
             return Err(Error::new(format!(
@@ -113,8 +134,16 @@ impl CondaPackage {
                 contents,
             );
         }
-        for member in zip::members(&self.file)?.iter().filter(|member| member.path.ends_with(".tar.zst")) {
-            read_tar(zstd::Decoder::new(member.open(&self.file)?)?, &budget, visitor, contents)?;
+        for member in zip::members(&self.file)?
+            .iter()
+            .filter(|member| member.path.ends_with(".tar.zst"))
+        {
+            read_tar(
+                zstd::Decoder::new(member.open(&self.file)?)?,
+                &budget,
+                visitor,
+                contents,
+            )?;
         }
         Ok(())
     }
@@ -127,7 +156,9 @@ fn read_tar<T>(
     contents: &mut Contents<T>,
 ) -> io::Result<()> {
     each_in_tar(reader, budget, |entry| {
-        let path = String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned();
+        let path = String::from_utf8_lossy(&entry.path_bytes())
+            .trim_start_matches("./")
+            .to_owned();
         if path == "info/index.json" {
             contents.record = Some(serde_json::from_slice(&files::read_limited(entry)?)?);
         } else if path.contains("site-packages/") && metadata::is_version_file(&path) {
@@ -140,7 +171,10 @@ fn read_tar<T>(
             // A tar stream cannot be started again in the middle, so the file goes to disk for its scan.
             let result = match bundle::recognise(&path, &head) {
                 Ok(false) => return Ok(()),
-                Ok(true) => visitor(&path, Content::File(bundle::spool(head.as_slice().chain(entry))?)),
+                Ok(true) => visitor(
+                    &path,
+                    Content::File(bundle::spool(head.as_slice().chain(entry))?),
+                ),
                 Err(error) => Err(error),
             };
             contents.visited.push((path, result));

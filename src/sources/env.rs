@@ -51,10 +51,16 @@ impl Environment {
         let exact = self.python.map(|python| format!("bin/python{python}"));
         let names = exact.iter().map(String::as_str).chain([
             "bin/python",
-            if cfg!(windows) { r"Scripts\python.exe" } else { "Scripts/python.exe" },
+            if cfg!(windows) {
+                r"Scripts\python.exe"
+            } else {
+                "Scripts/python.exe"
+            },
             "python.exe",
         ]);
-        names.map(|name| self.root.join(name)).find(|path| self.tree.is_file(path))
+        names
+            .map(|name| self.root.join(name))
+            .find(|path| self.tree.is_file(path))
     }
 
     /// For an environment on this machine.
@@ -93,7 +99,11 @@ impl Environment {
     fn distributions(&self) -> Vec<Distribution> {
         let mut all = Vec::new();
         for folder in self.import_path() {
-            all.extend(distribution::all_in(&*self.tree, &folder, self.sites.contains(&folder)));
+            all.extend(distribution::all_in(
+                &*self.tree,
+                &folder,
+                self.sites.contains(&folder),
+            ));
         }
         all
     }
@@ -124,13 +134,19 @@ impl Environment {
                 }
                 Some(seen) => {
                     let name = found.package.name.clone();
-                    shadows.push(Shadow { name, seen: copy_of(seen), hidden: copy_of(&found) });
+                    shadows.push(Shadow {
+                        name,
+                        seen: copy_of(seen),
+                        hidden: copy_of(&found),
+                    });
                 }
             }
         }
         distribution::settle_ownership(tree, &mut visible);
-        let mut listed: Vec<_> =
-            visible.into_par_iter().map(|distribution| distribution.list(tree)).collect();
+        let mut listed: Vec<_> = visible
+            .into_par_iter()
+            .map(|distribution| distribution.list(tree))
+            .collect();
         native::add_conda_libraries(tree, &self.root, &mut listed);
         (listed, shadows)
     }
@@ -138,8 +154,15 @@ impl Environment {
     /// The folders of the copies that other copies hide.
     pub fn hidden_folders(&self) -> Vec<PathBuf> {
         let (mut seen, mut folders) = (std::collections::HashSet::new(), Vec::new());
-        for found in self.distributions().into_iter().filter(|found| !seen.insert(found.key.clone())) {
-            folders.extend(self.tree.real(&found.folder.join(found.key.replace('-', "_"))));
+        for found in self
+            .distributions()
+            .into_iter()
+            .filter(|found| !seen.insert(found.key.clone()))
+        {
+            folders.extend(
+                self.tree
+                    .real(&found.folder.join(found.key.replace('-', "_"))),
+            );
         }
         folders
     }
@@ -161,11 +184,22 @@ impl Environment {
         let (tree, (listed, shadows)) = (&*self.tree, self.list());
         let libraries: Vec<NamedFiles> = listed
             .iter()
-            .map(|(_, files)| files.iter().filter(|(name, _)| is_shared_library(name)).cloned().collect())
+            .map(|(_, files)| {
+                files
+                    .iter()
+                    .filter(|(name, _)| is_shared_library(name))
+                    .cloned()
+                    .collect()
+            })
             .collect();
         let mut packages = self.inventories(listed)?;
-        let loaded =
-            loader::follow_all(&Surroundings::new(tree, &self.root, self.program(), &packages, &libraries));
+        let loaded = loader::follow_all(&Surroundings::new(
+            tree,
+            &self.root,
+            self.program(),
+            &packages,
+            &libraries,
+        ));
         for (package, loading) in packages.iter_mut().zip(loaded.loadings) {
             package.loading = loading;
         }
@@ -179,7 +213,8 @@ impl Environment {
 
     /// The same on this machine, whose toolkits count too.
     pub fn installation(&self) -> Result<Installation> {
-        let mut installation = self.read(self.root.display().to_string(), TargetKind::Environment)?;
+        let mut installation =
+            self.read(self.root.display().to_string(), TargetKind::Environment)?;
         installation.interpreter = self.interpreter();
         if journals::latest_is_unfinished(&self.root) {
             installation.notes.push(journals::CUT_SHORT.to_owned());
@@ -191,7 +226,11 @@ impl Environment {
     }
 
     fn inventories(&self, listed: Vec<Listed>) -> Result<Vec<Package>> {
-        listed.into_par_iter().with_max_len(1).map(|listed| inventory(&*self.tree, listed)).collect()
+        listed
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|listed| inventory(&*self.tree, listed))
+            .collect()
     }
 }
 

@@ -25,14 +25,19 @@ fn is_address(requirement: &Requirement) -> bool {
 /// Whether it rules out the newest releases.
 fn is_capped(requirement: &Requirement) -> bool {
     let is_open = |bound: &VersionSpecifier| {
-        matches!(bound.operator(), Operator::GreaterThan | Operator::GreaterThanEqual | Operator::NotEqual)
+        matches!(
+            bound.operator(),
+            Operator::GreaterThan | Operator::GreaterThanEqual | Operator::NotEqual
+        )
     };
     is_address(requirement) || !bounds(requirement).iter().all(is_open)
 }
 
 /// Whether a companion goes with this release of its lead. The variant is the index's matter.
 fn accepts(companion: &Package, lead: &str, version: &Version) -> bool {
-    companion.dependency_on(lead).is_none_or(|need| within(&need.bounds(), version))
+    companion
+        .dependency_on(lead)
+        .is_none_or(|need| within(&need.bounds(), version))
 }
 
 /// A package, and a note if it is not quite the one that was asked for.
@@ -61,8 +66,15 @@ impl Expander<'_> {
             return None;
         }
         let is_tagged = Variant::pinned_by(&bounds(requirement)).is_some();
-        for address in options.index_url.iter().chain(&options.extra_index_urls).chain(&options.find_links) {
-            let is_of_a_variant = address.parse().is_ok_and(|url| lookup::variant_at(&url).is_some());
+        for address in options
+            .index_url
+            .iter()
+            .chain(&options.extra_index_urls)
+            .chain(&options.find_links)
+        {
+            let is_of_a_variant = address
+                .parse()
+                .is_ok_and(|url| lookup::variant_at(&url).is_some());
             let is_publishers =
                 on_publishers_index(address).is_some_and(|rest| is_tagged || rest.contains("rocm"));
             if !is_of_a_variant && !is_publishers && !settings::is_default(address) {
@@ -71,7 +83,11 @@ impl Expander<'_> {
         }
         let first_decides =
             self.index.settings.first_index_wins && Family::of(requirement.name.as_ref()).is_some();
-        let asked = if first_decides { &indexes[..1] } else { indexes };
+        let asked = if first_decides {
+            &indexes[..1]
+        } else {
+            indexes
+        };
         Some(Indexes {
             // The default build stands in for one without CUDA, until `apply_cpu_index` replaces it.
             default: asked.iter().any(|index| {
@@ -87,13 +103,18 @@ impl Expander<'_> {
         if let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url {
             return Ok((Link::new(url.clone()), None));
         }
-        let chosen = self.index.choose(requirement.name.as_ref(), &bounds(requirement), &self.want)?;
+        let chosen =
+            self.index
+                .choose(requirement.name.as_ref(), &bounds(requirement), &self.want)?;
         Ok((chosen.wheel.link, chosen.misfit))
     }
 
     fn measure(&self, requirement: &Requirement) -> Result<Reading> {
         let (link, misfit) = self.locate(requirement)?;
-        let package = Package { published: true, ..self.index.fetcher.inventory(&link)? };
+        let package = Package {
+            published: true,
+            ..self.index.fetcher.inventory(&link)?
+        };
         Ok((package, misfit.map(|misfit| misfit.to_string())))
     }
 
@@ -116,15 +137,18 @@ impl Expander<'_> {
     }
 
     fn read(&self, requirement: &Requirement) -> Result<Reading> {
-        let Some(catalogued) = self.catalogued(requirement) else { return self.measure(requirement) };
+        let Some(catalogued) = self.catalogued(requirement) else {
+            return self.measure(requirement);
+        };
         let (name, bounds) = (requirement.name.as_ref(), bounds(requirement));
         if !is_exact(&bounds)
             && let Some(newer) = freshness::newer_release(self.index, name)
             && bounds.contains(&newer)
         {
             return self.measure(requirement).or_else(|error| {
-                let note =
-                    format!("{name} {newer} is newer than the catalog and could not be read: {error}.");
+                let note = format!(
+                    "{name} {newer} is newer than the catalog and could not be read: {error}."
+                );
                 Ok((catalogued.0, Some(note)))
             });
         }
@@ -135,9 +159,14 @@ impl Expander<'_> {
     pub fn read_dependency(&self, need: &Requirement) -> Result<Package> {
         let name = need.name.as_ref();
         if only_compiles(name) {
-            let version =
-                WheelName::parse(&self.locate(need)?.0.file_name()).map(|wheel| wheel.version.to_string());
-            return Ok(Package { name: name.into(), version, published: true, ..Package::default() });
+            let version = WheelName::parse(&self.locate(need)?.0.file_name())
+                .map(|wheel| wheel.version.to_string());
+            return Ok(Package {
+                name: name.into(),
+                version,
+                published: true,
+                ..Package::default()
+            });
         }
         Ok(self.read(need)?.0)
     }
@@ -147,22 +176,37 @@ impl Expander<'_> {
         let mut readings = Vec::new();
         for requirement in requirements {
             let is_lead = led_by(requirement).is_some();
-            readings.push(if is_lead { None } else { Some(self.read(requirement)?) });
+            readings.push(if is_lead {
+                None
+            } else {
+                Some(self.read(requirement)?)
+            });
         }
         for (place, requirement) in requirements.iter().enumerate() {
-            let Some(family) = led_by(requirement) else { continue };
-            let is_companion =
-                |other: &usize| family.companions().contains(&requirements[*other].name.as_ref());
+            let Some(family) = led_by(requirement) else {
+                continue;
+            };
+            let is_companion = |other: &usize| {
+                family
+                    .companions()
+                    .contains(&requirements[*other].name.as_ref())
+            };
             let companions: Vec<_> = (0..requirements.len()).filter(is_companion).collect();
 
             // A companion that is held back holds its lead back.
             let mut pins = Vec::new();
-            for &other in companions.iter().filter(|other| is_capped(&requirements[**other])) {
-                let need =
-                    readings[other].as_ref().and_then(|(package, _)| package.dependency_on(family.lead()));
+            for &other in companions
+                .iter()
+                .filter(|other| is_capped(&requirements[**other]))
+            {
+                let need = readings[other]
+                    .as_ref()
+                    .and_then(|(package, _)| package.dependency_on(family.lead()));
                 pins.extend(need.into_iter().flat_map(|need| need.bounds()));
             }
-            let lead = self.read_within(requirement, pins).map_or_else(|| self.read(requirement), Ok)?;
+            let lead = self
+                .read_within(requirement, pins)
+                .map_or_else(|| self.read(requirement), Ok)?;
 
             // The others follow the lead.
             if let Some(version) = lead.0.parsed_version() {
@@ -171,7 +215,8 @@ impl Expander<'_> {
                         .as_ref()
                         .is_some_and(|(own, _)| !accepts(own, family.lead(), &version));
                     if refuses
-                        && let Some(older) = self.read_companion(family, &version, &requirements[other])
+                        && let Some(older) =
+                            self.read_companion(family, &version, &requirements[other])
                     {
                         readings[other] = Some(older);
                     }
@@ -183,8 +228,14 @@ impl Expander<'_> {
     }
 
     /// The newest release of a companion that accepts this release of its lead.
-    fn read_companion(&self, family: &Family, lead: &Version, requirement: &Requirement) -> Option<Reading> {
-        let releases = lookup::companions_since(family, requirement.name.as_ref(), lead).into_iter();
+    fn read_companion(
+        &self,
+        family: &Family,
+        lead: &Version,
+        requirement: &Requirement,
+    ) -> Option<Reading> {
+        let releases =
+            lookup::companions_since(family, requirement.name.as_ref(), lead).into_iter();
         let mut accepting = releases.filter(|(_, package)| accepts(package, family.lead(), lead));
         accepting.find_map(|(version, _)| {
             self.read_within(requirement, vec![VersionSpecifier::equals_version(version)])
@@ -192,23 +243,36 @@ impl Expander<'_> {
     }
 
     /// `None` if the further bounds cannot change the choice, or leave none.
-    fn read_within(&self, requirement: &Requirement, further: Vec<VersionSpecifier>) -> Option<Reading> {
+    fn read_within(
+        &self,
+        requirement: &Requirement,
+        further: Vec<VersionSpecifier>,
+    ) -> Option<Reading> {
         let own = bounds(requirement);
         if is_exact(&own) || is_address(requirement) || further.is_empty() {
             return None;
         }
         let all = VersionOrUrl::VersionSpecifier(own.into_iter().chain(further).collect());
-        self.read(&Requirement { version_or_url: Some(all), ..requirement.clone() }).ok()
+        self.read(&Requirement {
+            version_or_url: Some(all),
+            ..requirement.clone()
+        })
+        .ok()
     }
 
     /// The requirements as one installation.
     pub fn installation(&self, requirements: &[Requirement]) -> Result<Installation> {
-        let (packages, notes): (Vec<_>, Vec<_>) = self.read_together(requirements)?.into_iter().unzip();
+        let (packages, notes): (Vec<_>, Vec<_>) =
+            self.read_together(requirements)?.into_iter().unzip();
         let titles: Vec<_> = requirements.iter().map(title).collect();
-        let mut installation = Installation::new(titles.join(" "), TargetKind::Requirements, packages);
+        let mut installation =
+            Installation::new(titles.join(" "), TargetKind::Requirements, packages);
         installation.notes.extend(notes.into_iter().flatten());
         if !self.options().no_deps {
-            let extras = requirements.iter().map(|requirement| requirement.extras.clone()).collect();
+            let extras = requirements
+                .iter()
+                .map(|requirement| requirement.extras.clone())
+                .collect();
             self.add_dependencies(&mut installation, extras);
         }
         Ok(installation)
@@ -216,16 +280,26 @@ impl Expander<'_> {
 
     /// A publisher's index for CPUs or for ROCm has each release with a label, and a label wins over none.
     pub fn apply_cpu_index(&self, installation: &mut Installation, roots: &[Requirement]) {
-        let labels =
-            self.index.settings.indexes.iter().filter_map(|index| on_publishers_index(index.as_str()));
-        let Some(label) = labels.map(|rest| rest.trim_matches('/')).max() else { return };
-        if !["cpu", "rocm", "xpu"].iter().any(|start| label.starts_with(start)) {
+        let labels = self
+            .index
+            .settings
+            .indexes
+            .iter()
+            .filter_map(|index| on_publishers_index(index.as_str()));
+        let Some(label) = labels.map(|rest| rest.trim_matches('/')).max() else {
+            return;
+        };
+        if !["cpu", "rocm", "xpu"]
+            .iter()
+            .any(|start| label.starts_with(start))
+        {
             return;
         }
         for package in &mut installation.packages {
             let own = roots.iter().find(|root| package.is(root.name.as_ref()));
-            let is_fixed =
-                own.is_some_and(|root| is_address(root) || Variant::pinned_by(&bounds(root)).is_some());
+            let is_fixed = own.is_some_and(|root| {
+                is_address(root) || Variant::pinned_by(&bounds(root)).is_some()
+            });
             if Family::of(&package.name).is_some()
                 && !is_fixed
                 && let Some(release) = package.release()
@@ -245,11 +319,17 @@ impl Expander<'_> {
     /// `extras` holds those of each package so far.
     pub fn add_dependencies(&self, installation: &mut Installation, extras: Vec<Vec<ExtraName>>) {
         let read = |need: &Requirement| self.read_dependency(need);
-        Dependencies { want: &self.want, pins: &self.pins, read: &read }.add_to(installation, extras);
+        Dependencies {
+            want: &self.want,
+            pins: &self.pins,
+            read: &read,
+        }
+        .add_to(installation, extras);
     }
 }
 
 /// The family whose lead a requirement names.
 fn led_by(requirement: &Requirement) -> Option<&'static Family> {
-    Family::of(requirement.name.as_ref()).filter(|family| family.lead() == requirement.name.as_ref())
+    Family::of(requirement.name.as_ref())
+        .filter(|family| family.lead() == requirement.name.as_ref())
 }

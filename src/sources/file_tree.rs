@@ -42,7 +42,9 @@ pub(crate) fn read_links(source: &dyn kernelfit_fatbin::ReadAt) -> FileLinks {
         Ok(links) => Ok(Arc::new(links)),
         Err(Error::Unsupported(_)) => Err(Unlinked::Foreign),
         Err(Error::TooLarge(_)) => Err(Unlinked::Unread),
-        Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotSeekable => Err(Unlinked::Unread),
+        Err(Error::Io(error)) if error.kind() == std::io::ErrorKind::NotSeekable => {
+            Err(Unlinked::Unread)
+        }
         Err(Error::Unrecognised) => Err(Unlinked::Damaged(NOT_A_LIBRARY.into())),
         Err(error) => Err(Unlinked::Damaged(error.to_string())),
     }
@@ -81,13 +83,17 @@ pub(crate) trait FileTree: Send + Sync {
 
 /// Drops links to files that are listed themselves, as `libx.so.1` is for `libx.so.1.2`.
 pub(crate) fn drop_aliases(tree: &dyn FileTree, files: &mut NamedFiles) {
-    let links: Vec<_> =
-        files.extract_if(.., |(name, path)| is_named_like_code(name) && tree.is_link(path)).collect();
+    let links: Vec<_> = files
+        .extract_if(.., |(name, path)| {
+            is_named_like_code(name) && tree.is_link(path)
+        })
+        .collect();
     if links.is_empty() {
         return;
     }
     let libraries = files.iter().filter(|(name, _)| is_named_like_code(name));
-    let mut seen: std::collections::HashSet<_> = libraries.filter_map(|(_, path)| tree.real(path)).collect();
+    let mut seen: std::collections::HashSet<_> =
+        libraries.filter_map(|(_, path)| tree.real(path)).collect();
     for (name, path) in links {
         // A link that leads nowhere stays, to be reported as a missing file.
         if tree.real(&path).is_none_or(|target| seen.insert(target)) {
@@ -142,7 +148,11 @@ impl FileTree for Disk {
 
     fn walk(&self, root: &Path, base: &Path, skip: &dyn Fn(&Entry) -> bool) -> Result<NamedFiles> {
         folder::walk(root, base, |entry| {
-            skip(&Entry { path: entry.path(), is_dir: entry.file_type().is_dir(), depth: entry.depth() })
+            skip(&Entry {
+                path: entry.path(),
+                is_dir: entry.file_type().is_dir(),
+                depth: entry.depth(),
+            })
         })
     }
 

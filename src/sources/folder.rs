@@ -16,17 +16,25 @@ pub(crate) fn walk(
 ) -> Result<Vec<(String, PathBuf)>> {
     let mut files = Vec::new();
     let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter();
-    for entry in
-        entries.filter_entry(|entry| entry.depth() == 0 || entry.file_name() != ".git" && !skip(entry))
+    for entry in entries
+        .filter_entry(|entry| entry.depth() == 0 || entry.file_name() != ".git" && !skip(entry))
     {
         let entry = entry.about(root.display())?;
         if files.len() == MAX_FILES || entry.depth() > MAX_DEPTH {
-            let limits = format!("more than {MAX_FILES} files, or folders more than {MAX_DEPTH} deep");
-            return Err(Error::new(format!("{}: past a size limit: {limits}", root.display())));
+            let limits =
+                format!("more than {MAX_FILES} files, or folders more than {MAX_DEPTH} deep");
+            return Err(Error::new(format!(
+                "{}: past a size limit: {limits}",
+                root.display()
+            )));
         }
         if !entry.file_type().is_dir() {
-            let name =
-                entry.path().strip_prefix(base).unwrap_or(entry.path()).to_string_lossy().replace('\\', "/");
+            let name = entry
+                .path()
+                .strip_prefix(base)
+                .unwrap_or(entry.path())
+                .to_string_lossy()
+                .replace('\\', "/");
             files.push((name, entry.into_path()));
         }
     }

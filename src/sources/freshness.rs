@@ -29,10 +29,15 @@ pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
         .iter()
         .map(cache_key)
         .fold(name.to_owned(), |key, page| key + " " + &page);
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+    let now = || {
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |time| time.as_secs())
+    };
     let last: Option<Look> = index.fetcher.cache.get(SHELF, key.as_bytes());
-    let is_recent =
-        |look: &Look| index.fetcher.client.offline || now().abs_diff(look.at) < SECONDS_BETWEEN_LOOKS;
+    let is_recent = |look: &Look| {
+        index.fetcher.client.offline || now().abs_diff(look.at) < SECONDS_BETWEEN_LOOKS
+    };
     let newest = match last {
         Some(look) if is_recent(&look) => look.newest,
         _ if index.fetcher.client.offline => None,
@@ -40,10 +45,15 @@ pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
             let (asked, wheels) = (now(), index.impatient().wheels(name));
             // A failure is remembered only if it cost a wait, as it does on a machine without a way out.
             let wheels = wheels.ok().or_else(|| (now() > asked + 1).then(Vec::new))?;
-            let releases =
-                wheels.into_iter().filter(|wheel| !wheel.yanked && !wheel.name.version.any_prerelease());
-            let look =
-                Look { at: now(), newest: releases.map(|wheel| wheel.name.version.without_local()).max() };
+            let releases = wheels
+                .into_iter()
+                .filter(|wheel| !wheel.yanked && !wheel.name.version.any_prerelease());
+            let look = Look {
+                at: now(),
+                newest: releases
+                    .map(|wheel| wheel.name.version.without_local())
+                    .max(),
+            };
             index.fetcher.cache.put(SHELF, key.as_bytes(), &look);
             look.newest
         }
@@ -52,9 +62,19 @@ pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
 }
 
 /// What one release offers on one platform.
-pub(crate) fn listed(wheels: &[Candidate], version: &Version, platform: Platform) -> Option<Listed> {
-    let floor =
-        |wheel: &Candidate| wheel.name.platform.split('.').filter_map(|tag| glibc_floor(tag, platform)).min();
+pub(crate) fn listed(
+    wheels: &[Candidate],
+    version: &Version,
+    platform: Platform,
+) -> Option<Listed> {
+    let floor = |wheel: &Candidate| {
+        wheel
+            .name
+            .platform
+            .split('.')
+            .filter_map(|tag| glibc_floor(tag, platform))
+            .min()
+    };
     let ours: Vec<_> = wheels
         .iter()
         .filter(|wheel| wheel.name.version == *version && !wheel.yanked && floor(wheel).is_some())
@@ -66,8 +86,11 @@ pub(crate) fn listed(wheels: &[Candidate], version: &Version, platform: Platform
         .collect();
     tags.sort();
     tags.dedup();
-    let glibc =
-        ours.iter().filter_map(|wheel| floor(wheel)).min().filter(|glibc| *glibc > Release::new(0, 0));
+    let glibc = ours
+        .iter()
+        .filter_map(|wheel| floor(wheel))
+        .min()
+        .filter(|glibc| *glibc > Release::new(0, 0));
     let first = ours.first()?;
     Some(Listed {
         name: first.name.name.clone(),

@@ -7,7 +7,9 @@ use sha2::digest::DynDigest;
 use super::cache::hex;
 
 /// The functions that pip or uv knows.
-pub(crate) const FUNCTIONS: [&str; 7] = ["blake2b", "sha512", "sha384", "sha256", "sha224", "sha1", "md5"];
+pub(crate) const FUNCTIONS: [&str; 7] = [
+    "blake2b", "sha512", "sha384", "sha256", "sha224", "sha1", "md5",
+];
 
 /// The hash of what `reader` yields, in hexadecimal. `function` is one of [`FUNCTIONS`].
 pub(crate) fn of(function: &str, mut reader: impl Read) -> io::Result<String> {
@@ -26,6 +28,8 @@ pub(crate) fn of(function: &str, mut reader: impl Read) -> io::Result<String> {
         digest.update(&buffer[..len]);
     }
     let mut sum = vec![0; digest.output_size()];
-    digest.finalize_into_reset(&mut sum).map_err(io::Error::other)?;
+    digest
+        .finalize_into_reset(&mut sum)
+        .map_err(io::Error::other)?;
     Ok(hex(&sum))
 }

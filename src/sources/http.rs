@@ -28,17 +28,27 @@ const SHORT_WAIT: Duration = Duration::from_secs(3);
 /// Reads an address or a local path.
 pub(crate) fn parse_location(text: &str) -> Result<Url> {
     let is_address = text.contains("://") || text.starts_with("file:/");
-    let at_home = text.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    let at_home = text
+        .strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map(|(rest, home)| home.join(rest));
     let path = at_home.unwrap_or_else(|| text.into());
     // USER:PASSWORD@HOST is an address without its scheme.
-    let has_password =
-        text.split_once('@').is_some_and(|(before, _)| before.contains(':') && !before.contains(['/', '\\']));
+    let has_password = text
+        .split_once('@')
+        .is_some_and(|(before, _)| before.contains(':') && !before.contains(['/', '\\']));
     if !is_address && (!has_password || path.exists()) {
         let path = std::path::absolute(path).about(text)?;
         return file_address(&path).ok_or_else(|| Error::new(format!("{text}: not a usable path")));
     }
     // What does not parse cannot be split reliably, so everything up to the last @ is withheld.
-    let tail = text.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+    let tail = text
+        .rsplit('@')
+        .next()
+        .unwrap_or_default()
+        .split('?')
+        .next()
+        .unwrap_or_default();
     let url = Url::parse(text).about(format_args!("the address ending in {tail}"))?;
     match url.scheme() {
         // A slash in a password moves it into the path.
@@ -61,7 +71,11 @@ pub(crate) fn parse_location(text: &str) -> Result<Url> {
 /// The address without credentials, query and fragment. A token in its path stays, so this is never shown.
 pub(crate) fn cache_key(url: &Url) -> String {
     let origin = &url[url::Position::BeforeHost..url::Position::AfterPath];
-    format!("{}://{}", url.scheme(), percent_decode_str(origin).decode_utf8_lossy())
+    format!(
+        "{}://{}",
+        url.scheme(),
+        percent_decode_str(origin).decode_utf8_lossy()
+    )
 }
 
 pub(crate) fn pause(attempt: u32) {
@@ -98,7 +112,10 @@ impl Client {
 
     /// Tries once, for a few seconds.
     pub fn impatient(self) -> Self {
-        Self { attempts: 1, ..self }
+        Self {
+            attempts: 1,
+            ..self
+        }
     }
 
     #[cfg(target_family = "wasm")]
@@ -113,12 +130,21 @@ impl Client {
             Some(path) => {
                 let pem = std::fs::read(path).about(path.display())?;
                 let certificate = |item| {
-                    if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None }
+                    if let Ok(PemItem::Certificate(certificate)) = item {
+                        Some(certificate)
+                    } else {
+                        None
+                    }
                 };
                 let system = rustls_native_certs::load_native_certs().certs;
-                let system = system.iter().map(|der| Certificate::from_der(der).to_owned());
+                let system = system
+                    .iter()
+                    .map(|der| Certificate::from_der(der).to_owned());
                 RootCerts::new_with_certs(
-                    &ureq::tls::parse_pem(&pem).filter_map(certificate).chain(system).collect::<Vec<_>>(),
+                    &ureq::tls::parse_pem(&pem)
+                        .filter_map(certificate)
+                        .chain(system)
+                        .collect::<Vec<_>>(),
                 )
             }
             None => RootCerts::PlatformVerifier,
@@ -130,7 +156,10 @@ impl Client {
         let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
             .tls_config(
-                TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build(),
+                TlsConfig::builder()
+                    .root_certs(roots)
+                    .unversioned_rustls_crypto_provider(provider)
+                    .build(),
             )
             .http_status_as_error(false)
             .max_redirects(0)
@@ -149,8 +178,16 @@ impl Client {
     }
 
     /// One request, and those that it is redirected to. Credentials go to the first server alone.
-    fn request(&self, first: &Url, headers: &[(&str, &str)]) -> Result<Result<Response, ureq::Error>> {
-        let in_address = format!("{}:{}", first.username(), first.password().unwrap_or_default());
+    fn request(
+        &self,
+        first: &Url,
+        headers: &[(&str, &str)],
+    ) -> Result<Result<Response, ureq::Error>> {
+        let in_address = format!(
+            "{}:{}",
+            first.username(),
+            first.password().unwrap_or_default()
+        );
         let mut credentials = percent_decode_str(&in_address).collect::<Vec<_>>();
         if in_address == ":"
             && let Some(own) = self
@@ -180,7 +217,9 @@ impl Client {
             };
             let mut request = headers
                 .iter()
-                .fold(agent.get(url.as_str()), |request, (name, value)| request.header(*name, *value));
+                .fold(agent.get(url.as_str()), |request, (name, value)| {
+                    request.header(*name, *value)
+                });
             let is_upgrade = url.scheme() == "https"
                 && url.host() == first.host()
                 && url.port().or(first.port()).is_none();
@@ -188,13 +227,19 @@ impl Client {
                 request = request.header("Authorization", format!("Basic {encoded}"));
             }
             let response = request.call();
-            let redirection = response.as_ref().ok().filter(|response| response.status().is_redirection());
+            let redirection = response
+                .as_ref()
+                .ok()
+                .filter(|response| response.status().is_redirection());
             match redirection.and_then(|response| url.join(header(response, "location")?).ok()) {
                 Some(next) => url = next,
                 None => return Ok(response),
             }
         }
-        Err(Error::new(format!("{}: more than {MAX_REDIRECTS} redirects", shown(first))))
+        Err(Error::new(format!(
+            "{}: more than {MAX_REDIRECTS} redirects",
+            shown(first)
+        )))
     }
 
     /// Retries what may pass. A status that will not change, such as 404, is returned as it is.
@@ -202,7 +247,10 @@ impl Client {
         if self.offline {
             return Err(Error::of_kind(
                 ErrorKind::Offline,
-                format!("{}: not in the cache, and --offline forbids the network", shown(url)),
+                format!(
+                    "{}: not in the cache, and --offline forbids the network",
+                    shown(url)
+                ),
             ));
         }
         let mut cause = String::new();
@@ -213,9 +261,13 @@ impl Client {
             match self.request(url, headers)? {
                 Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 500..) => {
                     cause = format!("the server answered {}", response.status());
-                    let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                    let asked =
+                        header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
                     std::thread::sleep(Duration::from_secs(
-                        asked.filter(|_| attempt + 1 < self.attempts).unwrap_or(0).min(10),
+                        asked
+                            .filter(|_| attempt + 1 < self.attempts)
+                            .unwrap_or(0)
+                            .min(10),
                     ));
                 }
                 Ok(response) => return Ok(response),

@@ -52,7 +52,11 @@ fn unpacked<'a>(mut reader: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     })
 }
 
-fn after<'a>(mut reader: Box<dyn Read + 'a>, skipped: u64, len: u64) -> io::Result<Box<dyn Read + 'a>> {
+fn after<'a>(
+    mut reader: Box<dyn Read + 'a>,
+    skipped: u64,
+    len: u64,
+) -> io::Result<Box<dyn Read + 'a>> {
     io::copy(&mut (&mut reader).take(skipped), &mut io::sink())?;
     Ok(Box::new(reader.take(len)))
 }
@@ -69,7 +73,10 @@ impl Image {
                 || files::read_text(&path.join("manifest.json")).is_ok_and(lists_layers);
             return is_image.then(|| Self::Layout(path.to_owned()));
         }
-        let head = File::open(path).and_then(unpacked).and_then(bundle::read_head).ok()?;
+        let head = File::open(path)
+            .and_then(unpacked)
+            .and_then(bundle::read_head)
+            .ok()?;
         (head.get(257..262)? == b"ustar").then(|| Self::Archive(path.to_owned()))
     }
 
@@ -82,23 +89,38 @@ impl Image {
 
     /// One for each Python environment of each image, and one for its other programs.
     pub fn installations(&self, options: &Options) -> Result<Vec<Installation>> {
-        let trees = self.read(&|path, content| bundle::scan(path, &content, false), options)?;
+        let trees = self.read(
+            &|path, content| bundle::scan(path, &content, false),
+            options,
+        )?;
         let (are_several, mut all) = (trees.len() > 1, Vec::new());
         for (manifest, tree) in trees {
-            let label =
-                if are_several { format!("{} ({})", self.label(), manifest.name) } else { self.label() };
+            let label = if are_several {
+                format!("{} ({})", self.label(), manifest.name)
+            } else {
+                self.label()
+            };
             all.extend(packages::installations(tree, &manifest, &label)?);
         }
         Ok(all)
     }
 
     /// What `visitor` made of each file that is there once the layers are stacked.
-    pub fn visit<T: Send + Clone>(&self, visitor: &Visitor<T>, options: &Options) -> Result<Visited<T>> {
+    pub fn visit<T: Send + Clone>(
+        &self,
+        visitor: &Visitor<T>,
+        options: &Options,
+    ) -> Result<Visited<T>> {
         let trees = self.read(visitor, options)?;
         let scanned = trees.iter().flat_map(|(_, tree)| tree.scanned());
         Ok(scanned
             .map(|(path, result)| {
-                (format!("/{path}"), result.clone().map_err(|file| io::Error::other(file.cause).into()))
+                (
+                    format!("/{path}"),
+                    result
+                        .clone()
+                        .map_err(|file| io::Error::other(file.cause).into()),
+                )
             })
             .collect())
     }
@@ -118,7 +140,12 @@ impl Image {
             Self::Layout(folder) => read_layout(folder, budget, visitor, platform),
             Self::Archive(path) => {
                 budget.earn(path.metadata().about(self.label())?.len());
-                read_archive(&|| File::open(path).and_then(unpacked), budget, visitor, platform)
+                read_archive(
+                    &|| File::open(path).and_then(unpacked),
+                    budget,
+                    visitor,
+                    platform,
+                )
             }
             Self::Piped => {
                 let is_spent = std::cell::Cell::new(false);
@@ -140,17 +167,21 @@ impl Image {
             let mut tree = Tree::default();
             for (number, (name, digest)) in (1..).zip(&manifest.layers) {
                 // docker stores a repeated layer once, so a layer is found by what it holds.
-                let cause =
-                    match (layers.values().flatten().find(|layer| layer.digest == *digest), layers.get(name))
-                    {
-                        (Some(layer), _) => {
-                            tree.add(layer);
-                            continue;
-                        }
-                        (_, Some(Err(error))) => format!("is {}", damage(error)),
-                        (_, Some(Ok(_))) => "is corrupt: it does not match its digest".to_owned(),
-                        (_, None) => "is missing".to_owned(),
-                    };
+                let cause = match (
+                    layers
+                        .values()
+                        .flatten()
+                        .find(|layer| layer.digest == *digest),
+                    layers.get(name),
+                ) {
+                    (Some(layer), _) => {
+                        tree.add(layer);
+                        continue;
+                    }
+                    (_, Some(Err(error))) => format!("is {}", damage(error)),
+                    (_, Some(Ok(_))) => "is corrupt: it does not match its digest".to_owned(),
+                    (_, None) => "is missing".to_owned(),
+                };
                 return Err(Error::new(format!(
                     "{}: layer {number} of {} ({name}) {cause}",
                     self.label(),
@@ -172,23 +203,43 @@ fn read_layout<T: Send>(
     platform: Platform,
 ) -> Result<Parts<T>> {
     let open = |name: &str| {
-        Some(folder.join(name)).filter(|path| files::stays_inside(name) && path.is_file()).map(File::open)
+        Some(folder.join(name))
+            .filter(|path| files::stays_inside(name) && path.is_file())
+            .map(File::open)
     };
-    let document =
-        |name: &str| open(name)?.and_then(|file| files::read_limited(file.take(MAX_DOCUMENT_LEN))).ok();
+    let document = |name: &str| {
+        open(name)?
+            .and_then(|file| files::read_limited(file.take(MAX_DOCUMENT_LEN)))
+            .ok()
+    };
     let manifests = manifest::all(&document, platform)?;
-    let names: std::collections::BTreeSet<_> =
-        manifests.iter().flat_map(|manifest| &manifest.layers).map(|(name, _)| name.clone()).collect();
+    let names: std::collections::BTreeSet<_> = manifests
+        .iter()
+        .flat_map(|manifest| &manifest.layers)
+        .map(|(name, _)| name.clone())
+        .collect();
     names
         .iter()
         .filter_map(|name| open(name)?.ok()?.metadata().ok())
         .for_each(|data| budget.earn(data.len()));
     let layer = |name: String| {
-        let again = || open(&name).unwrap_or_else(|| Err(io::ErrorKind::NotFound.into())).and_then(unpacked);
-        let layer = open(&name)?.and_then(|file| Layer::read(unpacked(file)?, budget, &again, visitor));
+        let again = || {
+            open(&name)
+                .unwrap_or_else(|| Err(io::ErrorKind::NotFound.into()))
+                .and_then(unpacked)
+        };
+        let layer =
+            open(&name)?.and_then(|file| Layer::read(unpacked(file)?, budget, &again, visitor));
         Some((name.clone(), layer))
     };
-    Ok((manifests, Vec::from_iter(names).into_par_iter().with_max_len(1).filter_map(layer).collect()))
+    Ok((
+        manifests,
+        Vec::from_iter(names)
+            .into_par_iter()
+            .with_max_len(1)
+            .filter_map(layer)
+            .collect(),
+    ))
 }
 
 fn damage(error: &io::Error) -> String {
@@ -208,8 +259,11 @@ fn read_archive<'a, T: Send>(
     let (mut documents, mut layers, mut documents_len) = (HashMap::new(), HashMap::new(), 0);
     let read = open().and_then(|reader| {
         each_in_tar(reader, budget, |entry| {
-            let (name, start, len) =
-                (layer::normalised(&entry.path_bytes()), entry.raw_file_position(), entry.size());
+            let (name, start, len) = (
+                layer::normalised(&entry.path_bytes()),
+                entry.raw_file_position(),
+                entry.size(),
+            );
             let mut head = bundle::read_head(&mut *entry)?;
             let is_document = matches!(head.trim_ascii_start(), [b'{' | b'[', ..]);
             if is_document && len <= MAX_DOCUMENT_LEN && head.get(257..262) != Some(b"ustar") {
@@ -221,15 +275,22 @@ fn read_archive<'a, T: Send>(
             {
                 let again = || unpacked(after(open()?, start, len)?);
                 let content = unpacked(head.as_slice().chain(entry));
-                layers
-                    .insert(name, content.and_then(|content| Layer::read(content, budget, &again, visitor)));
+                layers.insert(
+                    name,
+                    content.and_then(|content| Layer::read(content, budget, &again, visitor)),
+                );
             }
             if documents.len() + layers.len() > MAX_BLOBS || documents_len > files::MAX_TEXT_LEN {
-                return Err(exceeded(format_args!("more than {MAX_BLOBS} parts, or 128 MiB of manifests")));
+                return Err(exceeded(format_args!(
+                    "more than {MAX_BLOBS} parts, or 128 MiB of manifests"
+                )));
             }
             Ok(())
         })
     });
     read.map_err(|error| Error::new(format!("the image's archive is {}", damage(&error))))?;
-    Ok((manifest::all(&|name| documents.get(name).cloned(), platform)?, layers))
+    Ok((
+        manifest::all(&|name| documents.get(name).cloned(), platform)?,
+        layers,
+    ))
 }

@@ -56,14 +56,28 @@ impl<'a> Index<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         let settings = Settings::load(options)?;
         let client = Client::new(options.offline, settings.network.clone());
-        Ok(Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings })
+        Ok(Self {
+            fetcher: Fetcher {
+                options,
+                client,
+                cache: Cache::new(options),
+            },
+            settings,
+        })
     }
 
     /// The same index, for a question that is not worth waiting for.
     pub fn impatient(&self) -> Self {
         let (options, settings) = (self.fetcher.options, self.settings.clone());
         let client = Client::new(options.offline, settings.network.clone()).impatient();
-        Self { fetcher: Fetcher { options, client, cache: Cache::new(options) }, settings }
+        Self {
+            fetcher: Fetcher {
+                options,
+                client,
+                cache: Cache::new(options),
+            },
+            settings,
+        }
     }
 
     /// Every file of a project, from all indexes and link pages, and whether an index knows the project.
@@ -84,11 +98,17 @@ impl<'a> Index<'a> {
             }
             let request = listing::Request {
                 address: &settings.page(place, name),
-                project: if settings.is_one_page(place) { None } else { Some(name) },
+                project: if settings.is_one_page(place) {
+                    None
+                } else {
+                    Some(name)
+                },
                 max_age,
                 refuses_what_it_lacks: settings.refuses_what_it_lacks(place),
             };
-            let Some(mut found) = listing::read(&self.fetcher, &request)? else { continue };
+            let Some(mut found) = listing::read(&self.fetcher, &request)? else {
+                continue;
+            };
             found.retain(|file| file.name.name == name);
             is_listed |= is_index && (request.project.is_some() || !found.is_empty());
             for mut file in found {
@@ -112,7 +132,10 @@ impl<'a> Index<'a> {
     /// Applies uv's `exclude-newer` or pip's `uploaded-prior-to`.
     pub fn leave_out_the_newer(&self, name: &str, files: &mut Vec<Candidate>) -> Result<()> {
         let policy = &self.settings.policy;
-        if let Some(text) = policy.exclude_newer_by_name.get(name).unwrap_or(&policy.exclude_newer)
+        if let Some(text) = policy
+            .exclude_newer_by_name
+            .get(name)
+            .unwrap_or(&policy.exclude_newer)
             && let Some(cutoff) = cutoff::parse(text)?
         {
             files.retain(|file| file.uploaded.is_none_or(|uploaded| uploaded < cutoff));
@@ -126,7 +149,9 @@ impl<'a> Index<'a> {
         let mut named = options.index_url.iter().chain(&options.extra_index_urls);
         !options.measure
             && !self.settings.indexes.is_empty()
-            && named.all(|address| settings::is_default(address) || on_publishers_index(address).is_some())
+            && named.all(|address| {
+                settings::is_default(address) || on_publishers_index(address).is_some()
+            })
     }
 
     /// Leaves out a publisher's own index if it does not answer. Returns the variants that were on it.
@@ -144,23 +169,35 @@ impl<'a> Index<'a> {
         self.settings.indexes.retain(&mut is_there);
         self.settings.find_links.retain(&mut is_there);
         let mut answers = std::collections::HashMap::new();
-        self.settings
-            .bound
-            .retain(|_, index| *answers.entry(index.clone()).or_insert_with(|| is_there(index)));
+        self.settings.bound.retain(|_, index| {
+            *answers
+                .entry(index.clone())
+                .or_insert_with(|| is_there(index))
+        });
         variants
     }
 
     /// The newest source distribution within `bounds`.
     pub fn sdist(&self, name: &str, bounds: &VersionSpecifiers) -> Result<Candidate> {
         let usable = |file: &Candidate| file.name.is_sdist() && bounds.contains(&file.name.version);
-        let preference =
-            |file: &Candidate| (!file.yanked, !file.name.version.any_prerelease(), file.name.version.clone());
-        self.files(name, 0)?.0.into_iter().filter(usable).max_by_key(preference).ok_or_else(|| {
-            Error::new(format!(
-                "{name}{bounds} is no file here, and the index has no source distribution of it"
-            ))
-            .with_hint("name its folder, or its repository as git+https://HOST/PATH@TAG")
-        })
+        let preference = |file: &Candidate| {
+            (
+                !file.yanked,
+                !file.name.version.any_prerelease(),
+                file.name.version.clone(),
+            )
+        };
+        self.files(name, 0)?
+            .0
+            .into_iter()
+            .filter(usable)
+            .max_by_key(preference)
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "{name}{bounds} is no file here, and the index has no source distribution of it"
+                ))
+                .with_hint("name its folder, or its repository as git+https://HOST/PATH@TAG")
+            })
     }
 
     /// Every wheel of a project.
@@ -200,17 +237,28 @@ impl<'a> Index<'a> {
             )
             .with_hint(format!("its wheels run from {oldest} to {newest}")));
         }
-        let names_a_prerelease =
-            |bound: &VersionSpecifier| bound.any_prerelease() && *bound.operator() != Operator::NotEqual;
-        let takes_prereleases = self.fetcher.options.prereleases || bounds.iter().any(names_a_prerelease);
+        let names_a_prerelease = |bound: &VersionSpecifier| {
+            bound.any_prerelease() && *bound.operator() != Operator::NotEqual
+        };
+        let takes_prereleases =
+            self.fetcher.options.prereleases || bounds.iter().any(names_a_prerelease);
         let best = |want: &Want| {
-            let ranked = wheels
-                .iter()
-                .filter_map(|wheel| Some((want.rank(&wheel.name, wheel.requires_python.as_ref())?, *wheel)));
+            let ranked = wheels.iter().filter_map(|wheel| {
+                Some((
+                    want.rank(&wheel.name, wheel.requires_python.as_ref())?,
+                    *wheel,
+                ))
+            });
             ranked
                 .max_by_key(|(rank, wheel)| {
                     let is_final = takes_prereleases || !wheel.name.version.any_prerelease();
-                    (!wheel.yanked, is_final, &wheel.name.version, *rank, wheel.name.build_order())
+                    (
+                        !wheel.yanked,
+                        is_final,
+                        &wheel.name.version,
+                        *rank,
+                        wheel.name.build_order(),
+                    )
                 })
                 .map(|(_, wheel)| wheel.clone())
         };
@@ -226,22 +274,46 @@ impl<'a> Index<'a> {
                     );
                 }
             }
-            return Ok(Chosen { wheel, misfit: None });
+            return Ok(Chosen {
+                wheel,
+                misfit: None,
+            });
         }
         if let Some(wheel) = best(&want.eased()) {
             let (requirement, system) = (format!("{name}{bounds}"), want.to_string());
-            let misfit = Misfit { requirement, system, file_read: wheel.link.file_name() };
-            return Ok(Chosen { wheel, misfit: Some(misfit) });
+            let misfit = Misfit {
+                requirement,
+                system,
+                file_read: wheel.link.file_name(),
+            };
+            return Ok(Chosen {
+                wheel,
+                misfit: Some(misfit),
+            });
         }
         let newest = wheels.iter().map(|wheel| &wheel.name.version).max();
-        let of_newest = wheels.iter().filter(|wheel| Some(&wheel.name.version) == newest);
+        let of_newest = wheels
+            .iter()
+            .filter(|wheel| Some(&wheel.name.version) == newest);
         let sorted = |mut tags: Vec<&str>| {
             tags.sort_by_key(|tag| (tag.len(), *tag));
             list(tags, "and")
         };
-        let pythons = sorted(of_newest.clone().map(|wheel| wheel.name.python.as_str()).collect());
-        let platforms = sorted(of_newest.map(|wheel| wheel.name.platform.as_str()).collect());
-        Err(Error::of_kind(ErrorKind::NotFound, format!("no wheel of {name}{bounds} is for {want}"))
-            .with_hint(format!("there are wheels for {pythons}, on {platforms}")))
+        let pythons = sorted(
+            of_newest
+                .clone()
+                .map(|wheel| wheel.name.python.as_str())
+                .collect(),
+        );
+        let platforms = sorted(
+            of_newest
+                .map(|wheel| wheel.name.platform.as_str())
+                .collect(),
+        );
+        Err(Error::of_kind(
+            ErrorKind::NotFound,
+            format!("no wheel of {name}{bounds} is for {want}"),
+        )
+        .with_hint(format!("there are wheels for {pythons}, on {platforms}")))
     }
 }

@@ -15,7 +15,10 @@ const RATIO_FROM_LEN: u64 = 256 << 20;
 const MAX_TAR_HEADER_LEN: u64 = 4 << 20;
 
 pub(crate) fn exceeded(what: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::FileTooLarge, format!("past a size limit: {what}"))
+    io::Error::new(
+        io::ErrorKind::FileTooLarge,
+        format!("past a size limit: {what}"),
+    )
 }
 
 /// What an archive and the archives in it may still unpack to.
@@ -28,12 +31,20 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(packed: u64, ceiling: u64) -> Self {
-        Self { packed: packed.into(), spent: 0.into(), ceiling, is_piped: false }
+        Self {
+            packed: packed.into(),
+            spent: 0.into(),
+            ceiling,
+            is_piped: false,
+        }
     }
 
     /// For a pipe, whose bytes are counted as they come.
     pub fn piped(ceiling: u64) -> Self {
-        Self { is_piped: true, ..Self::new(0, ceiling) }
+        Self {
+            is_piped: true,
+            ..Self::new(0, ceiling)
+        }
     }
 
     pub fn earn(&self, packed: u64) {
@@ -41,7 +52,11 @@ impl Budget {
     }
 
     fn allows(&self, len: u64) -> io::Result<()> {
-        let allowed = self.packed.load(Relaxed).saturating_mul(MAX_RATIO).clamp(RATIO_FROM_LEN, self.ceiling);
+        let allowed = self
+            .packed
+            .load(Relaxed)
+            .saturating_mul(MAX_RATIO)
+            .clamp(RATIO_FROM_LEN, self.ceiling);
         match self.spent.load(Relaxed).saturating_add(len) <= allowed {
             true => Ok(()),
             false => Err(exceeded(format_args!(
@@ -105,14 +120,19 @@ mod tests {
         let (len, mut header) = (2 * RATIO_FROM_LEN, tar::Header::new_gnu());
         header.set_size(len);
         header.set_cksum();
-        let archive = || header.as_bytes().chain(std::fs::File::open("/dev/zero").unwrap().take(len + 1024));
+        let archive = || {
+            header
+                .as_bytes()
+                .chain(std::fs::File::open("/dev/zero").unwrap().take(len + 1024))
+        };
         let budget = Budget::piped(MAX_TOTAL_LEN);
         let pipe = Watched(archive(), |bytes: &[u8]| {
             budget.earn(bytes.len() as u64);
             Ok(())
         });
         each_in_tar(pipe, &budget, |_| Ok(())).unwrap();
-        let refusal = each_in_tar(archive(), &Budget::new(1000, MAX_TOTAL_LEN), |_| Ok(())).unwrap_err();
+        let refusal =
+            each_in_tar(archive(), &Budget::new(1000, MAX_TOTAL_LEN), |_| Ok(())).unwrap_err();
         assert_eq!(refusal.kind(), io::ErrorKind::FileTooLarge);
     }
 }

@@ -21,12 +21,20 @@ use crate::model::package::Package;
 use crate::rules::loads::is_library_package;
 
 /// Words with which Python code loads a library itself, or says where to look for one.
-const LOADING_SIGNS: [&str; 6] =
-    ["CDLL", "LoadLibrary", "load_library", "add_dll_directory", "load_nvidia_dynamic_lib", "dlopen"];
+const LOADING_SIGNS: [&str; 6] = [
+    "CDLL",
+    "LoadLibrary",
+    "load_library",
+    "add_dll_directory",
+    "load_nvidia_dynamic_lib",
+    "dlopen",
+];
 
 /// The first such word in a Python file.
 pub(crate) fn loading_sign(source: &[u8]) -> Option<&'static str> {
-    LOADING_SIGNS.into_iter().find(|sign| memchr::memmem::find(source, sign.as_bytes()).is_some())
+    LOADING_SIGNS
+        .into_iter()
+        .find(|sign| memchr::memmem::find(source, sign.as_bytes()).is_some())
 }
 
 /// What the loader does in one environment.
@@ -40,7 +48,10 @@ pub(crate) struct Outcome {
 pub(crate) fn follow_all(surroundings: &Surroundings) -> Outcome {
     let mut follower = Follower::new(surroundings, surroundings.library_path.clone());
     let mut others = HashMap::new();
-    let mut outcome = Outcome { loadings: Vec::new(), system_files: BTreeSet::new() };
+    let mut outcome = Outcome {
+        loadings: Vec::new(),
+        system_files: BTreeSet::new(),
+    };
     for (place, package) in surroundings.packages.iter().enumerate() {
         if !is_followed(package) {
             outcome.loadings.push(None);
@@ -57,12 +68,18 @@ pub(crate) fn follow_all(surroundings: &Surroundings) -> Outcome {
 }
 
 fn is_followed(package: &Package) -> bool {
-    let has_own_code = package.libraries.iter().any(|library| known::vendor(&library.path).is_none());
+    let has_own_code = package
+        .libraries
+        .iter()
+        .any(|library| known::vendor(&library.path).is_none());
     has_own_code && !is_library_package(package) || LoadHabits::of(package).are_complete()
 }
 
 fn shown(folders: &[PathBuf]) -> Vec<String> {
-    folders.iter().map(|folder| folder.display().to_string()).collect()
+    folders
+        .iter()
+        .map(|folder| folder.display().to_string())
+        .collect()
 }
 
 /// Tries the package again with another search path. `others` keeps the followers for paths tried so far.
@@ -74,13 +91,21 @@ fn path_cure<'a>(
 ) -> Option<PathCure> {
     const MAX_ROUNDS: usize = 4;
     let mut follow_with = |path: Vec<PathBuf>| {
-        others.entry(path.clone()).or_insert_with(|| Follower::new(surroundings, path)).follow(place)
+        others
+            .entry(path.clone())
+            .or_insert_with(|| Follower::new(surroundings, path))
+            .follow(place)
     };
-    let is_cured =
-        |after: &Followed| after.fault_count() < before.fault_count() && !after.lacks_what_is_required();
+    let is_cured = |after: &Followed| {
+        after.fault_count() < before.fault_count() && !after.lacks_what_is_required()
+    };
 
     // First leave out each folder that supplied a library, and then all of them.
-    let suppliers: BTreeSet<_> = before.from_library_path.iter().filter_map(|file| file.parent()).collect();
+    let suppliers: BTreeSet<_> = before
+        .from_library_path
+        .iter()
+        .filter_map(|file| file.parent())
+        .collect();
     let mut trials: Vec<Vec<&Path>> = suppliers.iter().map(|folder| vec![*folder]).collect();
     if suppliers.len() > 1 {
         trials.push(suppliers.iter().copied().collect());
@@ -97,8 +122,14 @@ fn path_cure<'a>(
                 .from_library_path
                 .iter()
                 .filter(|file| folders.iter().any(|folder| file.starts_with(folder)));
-            let winner = winners.clone().find(|file| before.is_at_fault(file)).or_else(|| winners.next())?;
-            let hidden = after.loaded.iter().find(|file| file.file_name() == winner.file_name());
+            let winner = winners
+                .clone()
+                .find(|file| before.is_at_fault(file))
+                .or_else(|| winners.next())?;
+            let hidden = after
+                .loaded
+                .iter()
+                .find(|file| file.file_name() == winner.file_name());
             return Some(PathCure::Remove {
                 folders: shown(&folders),
                 rest: shown(&rest),
@@ -127,8 +158,17 @@ fn path_cure<'a>(
 
 fn folders_off_path(followed: &Followed) -> BTreeSet<PathBuf> {
     let mut folders = BTreeSet::new();
-    for fault in followed.loading.attempts.iter().flat_map(|attempt| &attempt.faults) {
-        if let Lack::Library { whereabouts: Whereabouts::OffPath(file), .. } = &fault.lack {
+    for fault in followed
+        .loading
+        .attempts
+        .iter()
+        .flat_map(|attempt| &attempt.faults)
+    {
+        if let Lack::Library {
+            whereabouts: Whereabouts::OffPath(file),
+            ..
+        } = &fault.lack
+        {
             folders.extend(Path::new(&file.path).parent().map(Path::to_owned));
         }
     }

@@ -42,27 +42,42 @@ pub(crate) struct Manifest {
 }
 
 /// The files that say what a project needs, the most exact first.
-const PROJECT_FILES: [&str; 6] =
-    ["uv.lock", "pylock.toml", "requirements.txt", "pyproject.toml", "environment.yml", "environment.yaml"];
+const PROJECT_FILES: [&str; 6] = [
+    "uv.lock",
+    "pylock.toml",
+    "requirements.txt",
+    "pyproject.toml",
+    "environment.yml",
+    "environment.yaml",
+];
 
 /// The Python that a project is installed with, unless `local`, the one at hand, will do.
 pub(crate) fn python_of(path: &Path, local: Option<Release>) -> Option<Release> {
     let text = files::read_text(path).ok()?;
-    if path.extension().is_some_and(|suffix| suffix == "yml" || suffix == "yaml") {
+    if path
+        .extension()
+        .is_some_and(|suffix| suffix == "yml" || suffix == "yaml")
+    {
         return conda::python_in(&text, local);
     }
     let beside = |name: &str| files::read_text(&path.with_file_name(name)).unwrap_or_default();
     // It holds a request such as 3.8, 3.8.10 or cpython@3.8.
     let request = beside(".python-version");
-    let line = request.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
-    let numbers = line.unwrap_or_default().trim_start_matches(|c: char| !c.is_ascii_digit());
+    let line = request
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#'));
+    let numbers = line
+        .unwrap_or_default()
+        .trim_start_matches(|c: char| !c.is_ascii_digit());
     if let Some(python) =
         super::env::release_in(&format!("python{numbers}")).filter(|python| python.major < 4)
     {
         return Some(python);
     }
     let is_the_project_s = path.ends_with("pyproject.toml") || path.ends_with("uv.lock");
-    let bounds = pyproject::python_bounds(&beside("pyproject.toml")).filter(|_| is_the_project_s)?;
+    let bounds =
+        pyproject::python_bounds(&beside("pyproject.toml")).filter(|_| is_the_project_s)?;
     python_within(local, |version| bounds.contains(version))
 }
 
@@ -75,10 +90,16 @@ fn python_within(local: Option<Release>, test: impl Fn(&Version) -> bool) -> Opt
     if passes(&local.unwrap_or(Release::new(3, 99))) {
         return None;
     }
-    let all = [Release::new(2, 7)].into_iter().chain((0..30).map(|minor| Release::new(3, minor)));
+    let all = [Release::new(2, 7)]
+        .into_iter()
+        .chain((0..30).map(|minor| Release::new(3, minor)));
     let fitting: Vec<_> = all.filter(passes).collect();
     // Under an open bound such as >=3.13, the oldest is the one that is sure to exist.
-    if passes(&Release::new(3, 99)) { fitting.first().copied() } else { fitting.last().copied() }
+    if passes(&Release::new(3, 99)) {
+        fitting.first().copied()
+    } else {
+        fitting.last().copied()
+    }
 }
 
 pub(crate) fn of_project(folder: &Path) -> Option<std::path::PathBuf> {
@@ -103,7 +124,9 @@ pub(crate) fn is_manifest_name(name: &str) -> bool {
     name.contains("requirements")
         || name.contains("dockerfile")
         || name.contains("containerfile")
-        || [".txt", ".in", ".lock", ".toml", ".yml", ".yaml"].iter().any(|suffix| name.ends_with(suffix))
+        || [".txt", ".in", ".lock", ".toml", ".yml", ".yaml"]
+            .iter()
+            .any(|suffix| name.ends_with(suffix))
 }
 
 impl Manifest {
@@ -121,7 +144,11 @@ impl Manifest {
             choice: None,
         };
         let policy = Settings::load(options)?.policy;
-        for path in policy.constraints.iter().filter(|path| !path.to_string_lossy().contains("://")) {
+        for path in policy
+            .constraints
+            .iter()
+            .filter(|path| !path.to_string_lossy().contains("://"))
+        {
             manifest.add_constraints(path, &files::read_text(path).about(path.display())?, want)?;
         }
         let lines = policy.constraint_lines.join("\n");
@@ -132,13 +159,19 @@ impl Manifest {
     /// One, or one for each of a project's extras that exclude each other.
     pub fn read(path: &Path, options: &Options, want: &Want) -> Result<Vec<Self>> {
         let mut manifest = Self::of_settings(options, want)?;
-        let (text, name) =
-            (files::read_text(path).about(path.display())?, files::name_of(path).to_ascii_lowercase());
-        let refuse =
-            |what: &str, hint: &str| Err(Error::new(format!("{}: {what}", path.display())).with_hint(hint));
+        let (text, name) = (
+            files::read_text(path).about(path.display())?,
+            files::name_of(path).to_ascii_lowercase(),
+        );
+        let refuse = |what: &str, hint: &str| {
+            Err(Error::new(format!("{}: {what}", path.display())).with_hint(hint))
+        };
         if name.contains("dockerfile") || name.contains("containerfile") {
             let hint = "check the image, with `docker save IMAGE | kernelfit check -`, or the requirements file that it installs";
-            return refuse("what a Dockerfile installs is known only once it is built", hint);
+            return refuse(
+                "what a Dockerfile installs is known only once it is built",
+                hint,
+            );
         }
         if name.starts_with("pixi.") {
             return refuse(
@@ -146,7 +179,10 @@ impl Manifest {
                 "check the environment that it makes, as in .pixi/envs/default",
             );
         }
-        if text.lines().any(|line| line.trim() == "@EXPLICIT" || line.starts_with("# $ conda create")) {
+        if text
+            .lines()
+            .any(|line| line.trim() == "@EXPLICIT" || line.starts_with("# $ conda create"))
+        {
             return refuse(
                 "conda's lists are not read",
                 "check the environment that it makes, its environment.yml, or a .conda file",
@@ -154,7 +190,9 @@ impl Manifest {
         }
         match name.rsplit('.').next() {
             Some("yml" | "yaml") => manifest.add_conda_environment(path, &text, want)?,
-            Some("toml") if name.contains("pyproject") => return manifest.with_pyproject(path, &text, want),
+            Some("toml") if name.contains("pyproject") => {
+                return manifest.with_pyproject(path, &text, want);
+            }
             // Rye's requirements.lock is in pip's form.
             Some("lock" | "toml") if !name.starts_with("requirements") => {
                 manifest.add_lock(path, &text, want)?
@@ -168,7 +206,10 @@ impl Manifest {
     pub fn installations(&self) -> Vec<Vec<Requirement>> {
         let mut names = HashSet::new();
         if !self.relevant.is_empty()
-            && self.relevant.iter().all(|requirement| names.insert(&requirement.name))
+            && self
+                .relevant
+                .iter()
+                .all(|requirement| names.insert(&requirement.name))
         {
             return vec![self.relevant.clone()];
         }
@@ -176,10 +217,14 @@ impl Manifest {
         for requirement in &self.relevant {
             let variant = Variant::pinned_by(&bounds(requirement));
             let has_room = |installation: &&mut Vec<Requirement>| {
-                installation.iter().all(|other| other.name != requirement.name)
+                installation
+                    .iter()
+                    .all(|other| other.name != requirement.name)
             };
             let same_variant = |installation: &Vec<Requirement>| {
-                installation.iter().any(|other| Variant::pinned_by(&bounds(other)) == variant)
+                installation
+                    .iter()
+                    .any(|other| Variant::pinned_by(&bounds(other)) == variant)
             };
             match installations
                 .iter_mut()
@@ -201,7 +246,10 @@ impl Manifest {
             && newest_known(name).is_none()
             || known::vendor_of_wheel(name).is_some()
             || name == requirement::TOOLKIT_METAPACKAGE;
-        let is_by_address = matches!(requirement.version_or_url, Some(pep508_rs::VersionOrUrl::Url(_)));
+        let is_by_address = matches!(
+            requirement.version_or_url,
+            Some(pep508_rs::VersionOrUrl::Url(_))
+        );
         if is_library || crate::catalog::dependencies::only_compiles(name) {
             self.pins.push(requirement);
         } else if is_ordinary(name) && !self.options.measure && !is_by_address {

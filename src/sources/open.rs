@@ -46,11 +46,19 @@ pub(crate) struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn new(options: &'a Options, machines: &'a [Machine]) -> Self {
-        Self { options, machines, index: OnceCell::new(), environment: OnceCell::new() }
+        Self {
+            options,
+            machines,
+            index: OnceCell::new(),
+            environment: OnceCell::new(),
+        }
     }
 
     pub fn index(&self) -> Result<&Index<'a>> {
-        self.index.get_or_init(|| Index::new(self.options)).as_ref().map_err(Error::clone)
+        self.index
+            .get_or_init(|| Index::new(self.options))
+            .as_ref()
+            .map_err(Error::clone)
     }
 
     /// Having no active environment is an error only if the user named one.
@@ -58,7 +66,10 @@ impl<'a> Sources<'a> {
         if self.options.is_about_another_python() {
             return Ok(None);
         }
-        match self.environment.get_or_init(|| Environment::active(self.options)) {
+        match self
+            .environment
+            .get_or_init(|| Environment::active(self.options))
+        {
             Err(error) if self.options.env.is_some() => Err(error.clone()),
             found => Ok(found.as_ref().ok()),
         }
@@ -66,7 +77,11 @@ impl<'a> Sources<'a> {
 
     fn want(&self) -> Result<Want> {
         let environment = self.environment()?;
-        let mut want = Want::new(self.options, self.machines, environment.and_then(|own| own.python));
+        let mut want = Want::new(
+            self.options,
+            self.machines,
+            environment.and_then(|own| own.python),
+        );
         if let Some(environment) = environment.filter(|own| own.python == want.python) {
             want.build = environment.build;
         }
@@ -76,46 +91,71 @@ impl<'a> Sources<'a> {
     /// The same for a project's file, which may ask for another Python than the one at hand.
     pub fn want_for(&self, path: &Path) -> Result<Want> {
         let mut want = self.want()?;
-        let stated = self.options.python.or(super::manifest::python_of(path, want.python));
+        let stated = self
+            .options
+            .python
+            .or(super::manifest::python_of(path, want.python));
         if stated.is_some() && stated != want.python {
-            want = Want::new(&Options { python: stated, ..self.options.clone() }, self.machines, None);
+            want = Want::new(
+                &Options {
+                    python: stated,
+                    ..self.options.clone()
+                },
+                self.machines,
+                None,
+            );
         }
         Ok(want)
     }
 
     pub fn expander(&self) -> Result<Expander<'_>> {
-        Ok(Expander { want: self.want()?, index: self.index()?, pins: Vec::new() })
+        Ok(Expander {
+            want: self.want()?,
+            index: self.index()?,
+            pins: Vec::new(),
+        })
     }
 
     /// The packages in a target, unread.
     pub fn bundles(&self, target: &Target) -> Result<Vec<Bundle<'_>>> {
         let named = |path: &Path, files| Bundle::Files {
-            package: Package { name: path.display().to_string(), ..Package::default() },
+            package: Package {
+                name: path.display().to_string(),
+                ..Package::default()
+            },
             files,
         };
         let archive = |path: &Path| {
-            archive_bundle(path.display().to_string(), files::open(path).about(path.display())?)
+            archive_bundle(
+                path.display().to_string(),
+                files::open(path).about(path.display())?,
+            )
         };
         match target {
-            Target::File(path) => Ok(vec![named(path, vec![(path.display().to_string(), path.clone())])]),
+            Target::File(path) => Ok(vec![named(
+                path,
+                vec![(path.display().to_string(), path.clone())],
+            )]),
             Target::Archive(path) => Ok(vec![archive(path)?]),
             Target::Folder(path) => {
                 let mut files = folder::walk(path, path, |_| false)?;
                 drop_aliases(&Disk, &mut files);
-                let (archives, files): (Vec<_>, Vec<_>) =
-                    files.into_iter().partition(|(name, _)| is_archive_name(name));
+                let (archives, files): (Vec<_>, Vec<_>) = files
+                    .into_iter()
+                    .partition(|(name, _)| is_archive_name(name));
                 [Ok(named(path, files))]
                     .into_iter()
                     .chain(archives.iter().map(|(_, path)| archive(path)))
                     .collect()
             }
             Target::Environment(environment) => Ok(environment.bundles()),
-            Target::Manifest(path) => {
-                Err(Error::new(format!("{}: inspect takes packages, not a list of them", path.display())))
-            }
-            Target::Image(_) => {
-                Err(Error::new("a container image can be checked and inspected, and nothing else"))
-            }
+            Target::Manifest(path) => Err(Error::new(format!(
+                "{}: inspect takes packages, not a list of them",
+                path.display()
+            ))),
+            Target::Image(_) => Err(Error::new(
+                "a container image can be checked and inspected, and nothing else",
+            )),
             Target::Address(link) => Ok(vec![self.index()?.fetcher.bundle(link)?]),
             Target::Requirements(requirements) => {
                 let (expander, fetcher) = (self.expander()?, &self.index()?.fetcher);
@@ -134,13 +174,21 @@ impl<'a> Sources<'a> {
             Target::Requirements(roots) => {
                 let expander = self.expander()?;
                 let constraints = Manifest::of_settings(self.options, &expander.want)?.constraints;
-                let list =
-                    Listed { roots, constraints: &constraints, overridden: &HashSet::new(), are_named: true };
+                let list = Listed {
+                    roots,
+                    constraints: &constraints,
+                    overridden: &HashSet::new(),
+                    are_named: true,
+                };
                 vec![solved(&expander, &list, roots, solve)?.0]
             }
             Target::Address(link) => {
                 let package = self.index()?.fetcher.inventory(link)?;
-                vec![Installation::new(shown(&link.url), TargetKind::Archive, vec![package])]
+                vec![Installation::new(
+                    shown(&link.url),
+                    TargetKind::Archive,
+                    vec![package],
+                )]
             }
             Target::Manifest(path) => self.of_manifest(path, solve)?,
             Target::Image(image) => return image.installations(self.options),
@@ -166,18 +214,29 @@ impl<'a> Sources<'a> {
                 installation.interpreter.release = wheel.only_python();
                 installation.interpreter.platform = wheel.platform();
             }
-            let is_a_package = installation.packages.first().is_some_and(|package| package.version.is_some());
-            let is_placed =
-                installation.kind == TargetKind::Environment || installation.interpreter.release.is_some();
+            let is_a_package = installation
+                .packages
+                .first()
+                .is_some_and(|package| package.version.is_some());
+            let is_placed = installation.kind == TargetKind::Environment
+                || installation.interpreter.release.is_some();
             // What is not installed yet is meant for the active environment.
-            let destination = if is_a_package && !is_placed { self.environment()? } else { None };
+            let destination = if is_a_package && !is_placed {
+                self.environment()?
+            } else {
+                None
+            };
             self.set_destination(installation, destination);
         }
         Ok(installations)
     }
 
     /// Says which Python the installation is for. What the user has stated beats what was found.
-    pub fn set_destination(&self, installation: &mut Installation, environment: Option<&Environment>) {
+    pub fn set_destination(
+        &self,
+        installation: &mut Installation,
+        environment: Option<&Environment>,
+    ) {
         let found_platform = installation.interpreter.platform;
         if let Some(environment) =
             environment.filter(|_| found_platform.is_none_or(|own| own == Platform::host()))
@@ -186,13 +245,18 @@ impl<'a> Sources<'a> {
                 (environment.interpreter(), environment.installer);
         }
         let interpreter = &mut installation.interpreter;
-        if self.options.python.is_some_and(|stated| Some(stated) != interpreter.release) {
+        if self
+            .options
+            .python
+            .is_some_and(|stated| Some(stated) != interpreter.release)
+        {
             interpreter.release = self.options.python;
             interpreter.build = Default::default();
         }
         let installed_in = interpreter.root.as_deref().and_then(Environment::at);
         // Settings that cannot be read are an error only where an index is needed.
-        interpreter.indexes = Settings::for_commands(self.options, installed_in.as_ref()).unwrap_or_default();
+        interpreter.indexes =
+            Settings::for_commands(self.options, installed_in.as_ref()).unwrap_or_default();
         interpreter.glibc = self.options.glibc;
         let of_machines = self.machines.iter().find_map(|machine| machine.platform);
         interpreter.platform = self.options.platform.or(found_platform).or(of_machines);
@@ -202,19 +266,28 @@ impl<'a> Sources<'a> {
     /// One installation for each set of extras that can be installed together.
     fn of_manifest(&self, path: &Path, solve: Solve) -> Result<Vec<Installation>> {
         let want = self.want_for(path)?;
-        let stated =
-            want.python.filter(|python| self.want().is_ok_and(|local| local.python != Some(*python)));
+        let stated = want
+            .python
+            .filter(|python| self.want().is_ok_and(|local| local.python != Some(*python)));
         let mut installations = Vec::new();
         for manifest in Manifest::read(path, self.options, &want)? {
             let index = Index::new(&manifest.options)?;
-            let expander = Expander { index: &index, want: want.clone(), pins: manifest.pins.clone() };
+            let expander = Expander {
+                index: &index,
+                want: want.clone(),
+                pins: manifest.pins.clone(),
+            };
             let mut sets = manifest.installations();
             if sets.is_empty() {
                 sets.push(Vec::new());
             }
             // pip finds conda's packages installed.
-            let is_conda_s =
-                |need: &Requirement| manifest.builds.iter().any(|build| build.name() == need.name.as_ref());
+            let is_conda_s = |need: &Requirement| {
+                manifest
+                    .builds
+                    .iter()
+                    .any(|build| build.name() == need.name.as_ref())
+            };
             let mut roots = manifest.roots.clone();
             roots.retain(|root| !is_conda_s(root));
             for set in &mut sets {
@@ -230,19 +303,35 @@ impl<'a> Sources<'a> {
                 };
                 let (mut installation, is_solved) = solved(&expander, &list, relevant, solve)?;
                 installation.name = path.display().to_string();
-                installation.choice = manifest.choice.clone().or_else(|| variant_among(&sets, relevant));
+                installation.choice = manifest
+                    .choice
+                    .clone()
+                    .or_else(|| variant_among(&sets, relevant));
                 if !is_solved {
-                    installation.unread = if place == 0 { manifest.unread.clone() } else { Vec::new() };
+                    installation.unread = if place == 0 {
+                        manifest.unread.clone()
+                    } else {
+                        Vec::new()
+                    };
                 } else {
                     // The solver has read every requirement that it was given.
-                    let given: HashSet<&str> = roots.iter().map(|root| root.name.as_ref()).collect();
+                    let given: HashSet<&str> =
+                        roots.iter().map(|root| root.name.as_ref()).collect();
                     installation.unread.extend(
-                        manifest.unread.iter().filter(|name| !given.contains(name.as_str())).cloned(),
+                        manifest
+                            .unread
+                            .iter()
+                            .filter(|name| !given.contains(name.as_str()))
+                            .cloned(),
                     );
                 }
                 for build in &manifest.builds {
-                    installation.packages.retain(|package| !package.is(build.name()));
-                    installation.packages.splice(0..0, build.package(build.name()));
+                    installation
+                        .packages
+                        .retain(|package| !package.is(build.name()));
+                    installation
+                        .packages
+                        .splice(0..0, build.package(build.name()));
                     installation.named += 1;
                     installation.installer = Installer::Conda;
                 }
@@ -255,13 +344,24 @@ impl<'a> Sources<'a> {
         Ok(installations)
     }
 
-    fn of_files(&self, target: &Target, path: &Path, kind: TargetKind) -> Result<Vec<Installation>> {
-        let mut packages =
-            self.bundles(target)?.iter().map(|bundle| bundle.inventory(false)).collect::<Result<Vec<_>>>()?;
+    fn of_files(
+        &self,
+        target: &Target,
+        path: &Path,
+        kind: TargetKind,
+    ) -> Result<Vec<Installation>> {
+        let mut packages = self
+            .bundles(target)?
+            .iter()
+            .map(|bundle| bundle.inventory(false))
+            .collect::<Result<Vec<_>>>()?;
         if let (TargetKind::File, Some(file)) = (kind, packages[0].unreadable.first()) {
             return Err(Error::new(format!("{}: {}", file.path, file.cause)));
         }
-        if packages.len() > 1 && packages[0].libraries.is_empty() && packages[0].unreadable.is_empty() {
+        if packages.len() > 1
+            && packages[0].libraries.is_empty()
+            && packages[0].unreadable.is_empty()
+        {
             packages.remove(0);
         }
         // Ordinary wheels in a wheelhouse are as ordinary packages in an environment.
@@ -293,7 +393,9 @@ fn solved(
         Ok(installation) => installation,
         Err(note) => {
             let mut installation = expander.installation(relevant)?;
-            installation.notes.extend(Some(note).filter(|note| !note.is_empty()));
+            installation
+                .notes
+                .extend(Some(note).filter(|note| !note.is_empty()));
             installation
         }
     };
@@ -303,6 +405,8 @@ fn solved(
 
 /// What tells one of a lock file's alternative sets from the others.
 fn variant_among(sets: &[Vec<Requirement>], own: &[Requirement]) -> Option<String> {
-    let variant = own.iter().find_map(|requirement| Variant::pinned_by(&bounds(requirement)));
+    let variant = own
+        .iter()
+        .find_map(|requirement| Variant::pinned_by(&bounds(requirement)));
     (sets.len() > 1).then(|| variant.map_or("default".to_owned(), |variant| variant.to_string()))
 }

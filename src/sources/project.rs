@@ -32,12 +32,18 @@ impl ProjectTool {
     }
 
     pub fn lock_name(self) -> &'static str {
-        if self == Self::Uv { "uv.lock" } else { "poetry.lock" }
+        if self == Self::Uv {
+            "uv.lock"
+        } else {
+            "poetry.lock"
+        }
     }
 }
 
 pub(crate) fn is_same_folder(first: &Path, second: &Path) -> bool {
-    first.canonicalize().is_ok_and(|real| second.canonicalize().is_ok_and(|other| real == other))
+    first
+        .canonicalize()
+        .is_ok_and(|real| second.canonicalize().is_ok_and(|other| real == other))
 }
 
 impl Project {
@@ -54,20 +60,33 @@ impl Project {
             let is_uv_s = has(ProjectTool::Uv) && uv_syncs(folder, root);
             let is_poetry_s = has(ProjectTool::Poetry) && poetry_syncs(folder, environment);
             // With both lock files, the tool that has installed the packages decides.
-            if is_poetry_s && (!is_uv_s || infos(environment).iter().any(|info| is_by_poetry(info))) {
-                return Some(Self { folder: folder.to_owned(), tool: Some(ProjectTool::Poetry) });
+            if is_poetry_s && (!is_uv_s || infos(environment).iter().any(|info| is_by_poetry(info)))
+            {
+                return Some(Self {
+                    folder: folder.to_owned(),
+                    tool: Some(ProjectTool::Poetry),
+                });
             }
             if is_uv_s {
-                return Some(Self { folder: folder.to_owned(), tool: Some(ProjectTool::Uv) });
+                return Some(Self {
+                    folder: folder.to_owned(),
+                    tool: Some(ProjectTool::Uv),
+                });
             }
         }
         let folder = root.parent()?;
-        let is_installed = editables.iter().any(|editable| is_same_folder(editable, folder));
-        let is_locked =
-            [ProjectTool::Uv, ProjectTool::Poetry].iter().any(|tool| folder.join(tool.lock_name()).exists());
+        let is_installed = editables
+            .iter()
+            .any(|editable| is_same_folder(editable, folder));
+        let is_locked = [ProjectTool::Uv, ProjectTool::Poetry]
+            .iter()
+            .any(|tool| folder.join(tool.lock_name()).exists());
         let is_its_only_one = root.ends_with(".venv") || !folder.join(".venv").exists();
         if is_installed && !is_locked && is_its_only_one && folder.join(PYPROJECT).is_file() {
-            return Some(Self { folder: folder.to_owned(), tool: None });
+            return Some(Self {
+                folder: folder.to_owned(),
+                tool: None,
+            });
         }
         None
     }
@@ -82,13 +101,19 @@ impl Project {
         let table: toml::Table =
             files::parse_toml(&files::read_text(&own).unwrap_or_default()).unwrap_or_default();
         let mut all = vec![own];
-        if self.tool != Some(ProjectTool::Uv) || texts(at(&table, "tool.uv.workspace.members")).is_empty() {
+        if self.tool != Some(ProjectTool::Uv)
+            || texts(at(&table, "tool.uv.workspace.members")).is_empty()
+        {
             return all;
         }
         // uv has listed the members in the lock file.
-        let lock = self.lock_path().and_then(|path| Lock::parse(&files::read_text(&path).ok()?).ok());
+        let lock = self
+            .lock_path()
+            .and_then(|path| Lock::parse(&files::read_text(&path).ok()?).ok());
         for folder in lock.iter().flat_map(Lock::member_folders) {
-            all.push(files::without_dots(&self.folder.join(folder).join(PYPROJECT)));
+            all.push(files::without_dots(
+                &self.folder.join(folder).join(PYPROJECT),
+            ));
         }
         let mut seen = std::collections::HashSet::new();
         all.retain(|path| path.is_file() && seen.insert(files::without_dots(path)));
@@ -97,7 +122,10 @@ impl Project {
 }
 
 fn uv_syncs(folder: &Path, root: &Path) -> bool {
-    is_same_folder(&folder.join(variable("UV_PROJECT_ENVIRONMENT").unwrap_or(".venv".into())), root)
+    is_same_folder(
+        &folder.join(variable("UV_PROJECT_ENVIRONMENT").unwrap_or(".venv".into())),
+        root,
+    )
 }
 
 /// Poetry takes `.venv`, one of its own with a hash of the folder in its name, or the active environment.
@@ -107,8 +135,16 @@ fn poetry_syncs(folder: &Path, environment: &Environment) -> bool {
         return true;
     }
     if is_named_by_poetry(root) {
-        let real = folder.canonicalize().unwrap_or_default().display().to_string();
-        let real = if cfg!(windows) { real.trim_start_matches(r"\\?\").to_lowercase() } else { real };
+        let real = folder
+            .canonicalize()
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let real = if cfg!(windows) {
+            real.trim_start_matches(r"\\?\").to_lowercase()
+        } else {
+            real
+        };
         let hash = base64::engine::general_purpose::URL_SAFE.encode(Sha256::digest(real));
         return name_of(root).contains(&format!("-{}-py", &hash[..8]));
     }
@@ -122,7 +158,9 @@ fn poetry_syncs(folder: &Path, environment: &Environment) -> bool {
     }
     // Elsewhere it shows by holding what this project locks, and nothing else from Poetry.
     let text = files::read_text(&folder.join(ProjectTool::Poetry.lock_name())).unwrap_or_default();
-    let Ok(lock) = Lock::parse(&text) else { return false };
+    let Ok(lock) = Lock::parse(&text) else {
+        return false;
+    };
     by_poetry.retain(|info| !info.join("direct_url.json").exists());
     let is_locked = |info: &PathBuf| {
         let name = normalise(name_of(info).split('-').next().unwrap_or_default());
@@ -134,18 +172,28 @@ fn poetry_syncs(folder: &Path, environment: &Environment) -> bool {
 /// Whether it is one of the environments that Poetry keeps apart from their projects, as `app-Ab3_x9-Q-py3.11`.
 pub(crate) fn is_named_by_poetry(root: &Path) -> bool {
     let name = name_of(root);
-    let Some((start, python)) = name.rsplit_once("-py") else { return false };
+    let Some((start, python)) = name.rsplit_once("-py") else {
+        return false;
+    };
     let has_hash = start.bytes().rev().nth(8) == Some(b'-');
-    has_hash && python.parse::<crate::Release>().is_ok() && root.with_file_name("").ends_with("virtualenvs")
+    has_hash
+        && python.parse::<crate::Release>().is_ok()
+        && root.with_file_name("").ends_with("virtualenvs")
 }
 
 fn is_by_poetry(info: &Path) -> bool {
-    files::read_text(&info.join("INSTALLER")).is_ok_and(|text| text.to_lowercase().starts_with("poetry"))
+    files::read_text(&info.join("INSTALLER"))
+        .is_ok_and(|text| text.to_lowercase().starts_with("poetry"))
 }
 
 fn infos(environment: &Environment) -> Vec<PathBuf> {
-    let entries = environment.own_sites().into_iter().flat_map(|site| children(site));
-    entries.filter(|path| name_of(path).ends_with(".dist-info")).collect()
+    let entries = environment
+        .own_sites()
+        .into_iter()
+        .flat_map(|site| children(site));
+    entries
+        .filter(|path| name_of(path).ends_with(".dist-info"))
+        .collect()
 }
 
 fn editable_folders(environment: &Environment) -> Vec<PathBuf> {

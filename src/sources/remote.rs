@@ -39,9 +39,17 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(url: Url) -> Self {
-        let mut link = Self { url: url.clone(), sha256: None, other_hashes: Vec::new(), found_at: None };
-        for (function, hash) in
-            url.fragment().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
+        let mut link = Self {
+            url: url.clone(),
+            sha256: None,
+            other_hashes: Vec::new(),
+            found_at: None,
+        };
+        for (function, hash) in url
+            .fragment()
+            .unwrap_or_default()
+            .split('&')
+            .filter_map(|pair| pair.split_once('='))
         {
             link.announce(function, hash);
         }
@@ -52,20 +60,32 @@ impl Link {
     pub fn announce(&mut self, function: &str, hash: &str) {
         if function == "sha256" {
             self.sha256 = Some(hash.to_ascii_lowercase());
-        } else if hashes::FUNCTIONS.contains(&function) && (function != "blake2b" || hash.len() == 64) {
+        } else if hashes::FUNCTIONS.contains(&function)
+            && (function != "blake2b" || hash.len() == 64)
+        {
             // uv's blake2b has 256 bits. No installer checks one of another length.
-            self.other_hashes.push((function.to_owned(), hash.to_ascii_lowercase()));
+            self.other_hashes
+                .push((function.to_owned(), hash.to_ascii_lowercase()));
         }
     }
 
     /// Holds a whole copy of the file against the hashes other than its sha256.
     fn check_other_hashes(&self, file: &mut File) -> Result<()> {
-        self.other_hashes.iter().try_for_each(|(function, hash)| self.check(function, hash, file))
+        self.other_hashes
+            .iter()
+            .try_for_each(|(function, hash)| self.check(function, hash, file))
     }
 
     fn check(&self, function: &str, announced: &str, file: &mut File) -> Result<()> {
-        let found = file.rewind().and_then(|()| hashes::of(function, &*file)).about(shown(&self.url))?;
-        if found == announced { Ok(()) } else { Err(self.mismatch(function, &found)) }
+        let found = file
+            .rewind()
+            .and_then(|()| hashes::of(function, &*file))
+            .about(shown(&self.url))?;
+        if found == announced {
+            Ok(())
+        } else {
+            Err(self.mismatch(function, &found))
+        }
     }
 
     fn mismatch(&self, function: &str, found: &str) -> Error {
@@ -100,9 +120,10 @@ enum Opening<'a> {
 impl<'a> Fetcher<'a> {
     pub fn bundle(&self, link: &Link) -> Result<Bundle<'_>> {
         match http::local_path(&link.url) {
-            Some(path) => {
-                archive_bundle(path.display().to_string(), files::open(&path).about(path.display())?)
-            }
+            Some(path) => archive_bundle(
+                path.display().to_string(),
+                files::open(&path).about(path.display())?,
+            ),
             None => self.finish_opening(link, self.open(link)?),
         }
     }
@@ -148,7 +169,11 @@ impl<'a> Fetcher<'a> {
             bundle = self.finish_opening(link, Opening::Whole(self.get_whole(link)?))?;
         }
         let package = bundle.inventory(false)?;
-        for key in key.iter().chain([&address]).filter(|_| package.unreadable.is_empty()) {
+        for key in key
+            .iter()
+            .chain([&address])
+            .filter(|_| package.unreadable.is_empty())
+        {
             self.cache.put(SHELF, key, &package);
         }
         Ok(package)
@@ -160,12 +185,20 @@ impl<'a> Fetcher<'a> {
             return whole();
         }
         // Not every server takes a range counted from the end, so the first request learns the length.
-        let response = self.client.get(&link.url, &[("Range", "bytes=0-0"), IDENTITY])?;
+        let response = self
+            .client
+            .get(&link.url, &[("Range", "bytes=0-0"), IDENTITY])?;
         match (response.status().as_u16(), content_range(&response)) {
             (206, Some((0, len))) => {
-                let opening = Ranged::new(self, link, len, response).map(Box::new).map(Opening::Ranges);
+                let opening = Ranged::new(self, link, len, response)
+                    .map(Box::new)
+                    .map(Opening::Ranges);
                 let fingerprint = opening.as_ref().ok().and_then(Opening::fingerprint);
-                if has_changed(link, fingerprint) { whole() } else { opening }
+                if has_changed(link, fingerprint) {
+                    whole()
+                } else {
+                    opening
+                }
             }
             (200, _) => Ok(Opening::Whole(response)),
             _ => whole(),
@@ -174,7 +207,11 @@ impl<'a> Fetcher<'a> {
 
     fn get_whole(&self, link: &Link) -> Result<Response> {
         let response = self.client.get(&link.url, &[IDENTITY])?;
-        if response.status() == 200 { Ok(response) } else { Err(http::refusal(&link.url, &response)) }
+        if response.status() == 200 {
+            Ok(response)
+        } else {
+            Err(http::refusal(&link.url, &response))
+        }
     }
 
     fn finish_opening<'s>(&'s self, link: &Link, opening: Opening<'s>) -> Result<Bundle<'s>> {
@@ -195,8 +232,14 @@ impl<'a> Fetcher<'a> {
         if let Some(size) = self.cache.get(SHELF, key.as_bytes()) {
             return Some(size);
         }
-        let response = self.client.get(&link.url, &[("Range", "bytes=0-0"), IDENTITY]).ok()?;
-        let whole = response.body().content_length().filter(|_| response.status() == 200);
+        let response = self
+            .client
+            .get(&link.url, &[("Range", "bytes=0-0"), IDENTITY])
+            .ok()?;
+        let whole = response
+            .body()
+            .content_length()
+            .filter(|_| response.status() == 200);
         let size = content_range(&response).map(|(_, size)| size).or(whole)?;
         self.cache.put(SHELF, key.as_bytes(), &size);
         Some(size)
@@ -214,20 +257,30 @@ impl<'a> Fetcher<'a> {
     pub fn keep(&self, link: &Link) -> Result<std::path::PathBuf> {
         if let Some(path) = http::local_path(&link.url) {
             let mut file = files::open(&path).about(path.display())?;
-            link.sha256.iter().try_for_each(|hash| link.check("sha256", hash, &mut file))?;
+            link.sha256
+                .iter()
+                .try_for_each(|hash| link.check("sha256", hash, &mut file))?;
             link.check_other_hashes(&mut file)?;
             return Ok(path);
         }
-        let name =
-            Some(link.file_name()).filter(|name| files::stays_inside(name)).unwrap_or_else(|| "file".into());
+        let name = Some(link.file_name())
+            .filter(|name| files::stays_inside(name))
+            .unwrap_or_else(|| "file".into());
         let key = link.sha256.clone().unwrap_or_else(|| link.key());
-        let path = self.cache.room("downloads-v1")?.join(fingerprint(&key)).join(name);
+        let path = self
+            .cache
+            .room("downloads-v1")?
+            .join(fingerprint(&key))
+            .join(name);
         let found = files::open(&path).and_then(|file| digest(file, io::sink()));
         if !found.is_ok_and(|(_, found)| {
-            link.sha256.as_ref().map_or(self.client.offline, |wanted| *wanted == hex(&found))
+            link.sha256
+                .as_ref()
+                .map_or(self.client.offline, |wanted| *wanted == hex(&found))
         }) {
             let mut file = files::temporary_beside(&path).about(path.display())?;
-            self.receive(link, self.get_whole(link)?, file.as_file_mut())?.about(path.display())?;
+            self.receive(link, self.get_whole(link)?, file.as_file_mut())?
+                .about(path.display())?;
             files::keep_as(file, &path).about(path.display())?;
         }
         Ok(path)
@@ -239,24 +292,40 @@ impl<'a> Fetcher<'a> {
         if self.receive(link, response, &mut file)?.is_err() {
             let folder = std::env::temp_dir();
             file = tempfile::tempfile().about(folder.display())?;
-            self.receive(link, self.get_whole(link)?, &mut file)?.about(folder.display())?;
+            self.receive(link, self.get_whole(link)?, &mut file)?
+                .about(folder.display())?;
         }
         Ok(file)
     }
 
     /// The inner error is the disk's, and the outer one the server's.
-    fn receive(&self, link: &Link, mut response: Response, file: &mut File) -> Result<io::Result<()>> {
+    fn receive(
+        &self,
+        link: &Link,
+        mut response: Response,
+        file: &mut File,
+    ) -> Result<io::Result<()>> {
         let label = shown(&link.url);
         for attempt in 1.. {
             match self.download(link, response, file) {
                 Ok(Err(error)) => return Ok(Err(error)),
-                Ok(Ok(digest)) if link.sha256.as_ref().is_none_or(|expected| *expected == digest) => break,
+                Ok(Ok(digest))
+                    if link
+                        .sha256
+                        .as_ref()
+                        .is_none_or(|expected| *expected == digest) =>
+                {
+                    break;
+                }
                 Ok(Ok(digest)) => return Err(link.mismatch("sha256", &digest)),
-                Err(error) if error.kind() == io::ErrorKind::FileTooLarge || http::is_trickle(&error) => {
+                Err(error)
+                    if error.kind() == io::ErrorKind::FileTooLarge || http::is_trickle(&error) =>
+                {
                     return Err(error).about(label);
                 }
                 Err(error) if attempt == http::ATTEMPTS => {
-                    return Err(error).about(format_args!("{label}: the download failed {attempt} times"));
+                    return Err(error)
+                        .about(format_args!("{label}: the download failed {attempt} times"));
                 }
                 Err(_) => http::pause(attempt),
             }
@@ -266,11 +335,19 @@ impl<'a> Fetcher<'a> {
         Ok(Ok(()))
     }
 
-    fn download(&self, link: &Link, response: Response, file: &mut File) -> io::Result<io::Result<String>> {
+    fn download(
+        &self,
+        link: &Link,
+        response: Response,
+        file: &mut File,
+    ) -> io::Result<io::Result<String>> {
         if let Err(error) = file.set_len(0).and_then(|()| file.rewind()) {
             return Ok(Err(error));
         }
-        let (name, total) = (link.file_name(), response.body().content_length().unwrap_or(0));
+        let (name, total) = (
+            link.file_name(),
+            response.body().content_length().unwrap_or(0),
+        );
         let mut body = Body::of(response);
         let (mut digest, mut done, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 17]);
         while let len @ 1.. = body.read(&mut buffer)? {
@@ -293,9 +370,14 @@ impl Opening<'_> {
     fn fingerprint(&self) -> Option<Vec<u8>> {
         match self {
             Self::Ranges(ranged) => Some(ranged.fingerprint()),
-            Self::Whole(response) => {
-                Some(format!("{} {}", validator(response)?, response.body().content_length()?).into_bytes())
-            }
+            Self::Whole(response) => Some(
+                format!(
+                    "{} {}",
+                    validator(response)?,
+                    response.body().content_length()?
+                )
+                .into_bytes(),
+            ),
         }
     }
 }
@@ -309,5 +391,8 @@ fn validator(response: &Response) -> Option<&str> {
 fn has_changed(link: &Link, fingerprint: Option<Vec<u8>>) -> bool {
     static FIRST_SEEN: Mutex<BTreeMap<String, Option<Vec<u8>>>> = Mutex::new(BTreeMap::new());
     let mut seen = FIRST_SEEN.lock().unwrap_or_else(PoisonError::into_inner);
-    *seen.entry(link.key()).or_insert_with(|| fingerprint.clone()) != fingerprint
+    *seen
+        .entry(link.key())
+        .or_insert_with(|| fingerprint.clone())
+        != fingerprint
 }

@@ -31,12 +31,20 @@ pub(crate) struct Requires {
 
 impl Requires {
     pub fn of(needs: Vec<Dependency>) -> Self {
-        Self { needs, ..Self::default() }
+        Self {
+            needs,
+            ..Self::default()
+        }
     }
 
     fn parse(text: &str) -> Self {
-        let python = headers(text, "Requires-Python").next().and_then(|bounds| bounds.parse().ok());
-        Self { python, ..Self::of(metadata::package(text).requires) }
+        let python = headers(text, "Requires-Python")
+            .next()
+            .and_then(|bounds| bounds.parse().ok());
+        Self {
+            python,
+            ..Self::of(metadata::package(text).requires)
+        }
     }
 }
 
@@ -50,7 +58,11 @@ pub(crate) fn read(fetcher: &Fetcher, file: &Candidate) -> Result<Requires> {
         let (text, is_plain_source) = of_sdist(fetcher, file)?;
         let requires = Requires::parse(&text);
         let states_all = headers(&text, "Metadata-Version").any(|version| version >= "2.2");
-        Requires { is_unknown: requires.needs.is_empty() && !states_all, is_plain_source, ..requires }
+        Requires {
+            is_unknown: requires.needs.is_empty() && !states_all,
+            is_plain_source,
+            ..requires
+        }
     } else {
         Requires::parse(&of_wheel(fetcher, file)?)
     };
@@ -79,28 +91,44 @@ fn of_wheel(fetcher: &Fetcher, file: &Candidate) -> Result<String> {
 /// Its PKG-INFO, if that is near its start, and whether it has nothing to do with CUDA. Nothing in it is run.
 fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<(String, bool)> {
     const GPU_FILES: [&str; 8] = ["cu", "cuh", "ptx", "cubin", "fatbin", "so", "pyd", "dll"];
-    const BUILD_FILES: [&str; 6] =
-        ["setup.py", "pyproject.toml", "CMakeLists.txt", "Makefile", "meson.build", "build.py"];
+    const BUILD_FILES: [&str; 6] = [
+        "setup.py",
+        "pyproject.toml",
+        "CMakeLists.txt",
+        "Makefile",
+        "meson.build",
+        "build.py",
+    ];
     let bytes = fetcher.stream(&file.link)?.take(MAX_SDIST_BYTES);
-    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(bytes).take(16 * MAX_SDIST_BYTES));
+    let mut archive =
+        tar::Archive::new(flate2::read::GzDecoder::new(bytes).take(16 * MAX_SDIST_BYTES));
     let mut description = None;
     let mut is_plain = true;
-    let Ok(entries) = archive.entries() else { return Ok((String::new(), false)) };
+    let Ok(entries) = archive.entries() else {
+        return Ok((String::new(), false));
+    };
     for entry in entries {
-        let Some((path, entry)) = entry.ok().and_then(|entry| Some((entry.path().ok()?.into_owned(), entry)))
+        let Some((path, entry)) = entry
+            .ok()
+            .and_then(|entry| Some((entry.path().ok()?.into_owned(), entry)))
         else {
             is_plain = false;
             break;
         };
-        let text = || files::read_limited(entry).map(|bytes| crate::decode::text(&bytes)).unwrap_or_default();
+        let text = || {
+            files::read_limited(entry)
+                .map(|bytes| crate::decode::text(&bytes))
+                .unwrap_or_default()
+        };
         if path.ends_with("PKG-INFO") && path.components().count() == 2 {
             description = Some(text());
         } else if BUILD_FILES.iter().any(|name| path.ends_with(name)) {
             let text = text().to_lowercase();
             is_plain &= !text.contains("cuda") && !text.contains("nvcc");
         } else {
-            is_plain &=
-                !path.extension().is_some_and(|suffix| GPU_FILES.iter().any(|known| suffix == *known));
+            is_plain &= !path
+                .extension()
+                .is_some_and(|suffix| GPU_FILES.iter().any(|known| suffix == *known));
         }
         if description.is_some() && !is_plain {
             break;

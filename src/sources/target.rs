@@ -59,7 +59,9 @@ impl Target {
         for word in words {
             match (Self::parse(word.as_ref())?, targets.last_mut()) {
                 (Self::Requirements(more), Some(Self::Requirements(earlier)))
-                    if !earlier.iter().any(|other| more.iter().any(|new| new.name == other.name)) =>
+                    if !earlier
+                        .iter()
+                        .any(|other| more.iter().any(|new| new.name == other.name)) =>
                 {
                     earlier.extend(more)
                 }
@@ -77,14 +79,19 @@ impl Target {
         if text == "-" {
             return Ok(Self::Image(Image::Piped));
         }
-        if text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic())) {
+        if text
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))
+        {
             let url = parse_location(&text)?;
             return match super::http::local_path(&url) {
                 Some(path) => Self::at(&path),
                 None => Ok(Self::Address(Link::new(url))),
             };
         }
-        let suffixes = [".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".tar", ".a", ".o"];
+        let suffixes = [
+            ".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".tar", ".a", ".o",
+        ];
         let named_like_file = is_archive_name(&text)
             || bundle::is_named_like_code(&text)
             || suffixes.iter().any(|suffix| text.ends_with(suffix));
@@ -96,36 +103,51 @@ impl Target {
 
     fn at(path: &Path) -> Result<Self> {
         let metadata = path.metadata().about(path.display())?;
-        if let Some(image) = (metadata.is_dir() || metadata.is_file()).then(|| Image::at(path)).flatten() {
+        if let Some(image) = (metadata.is_dir() || metadata.is_file())
+            .then(|| Image::at(path))
+            .flatten()
+        {
             return Ok(Self::Image(image));
         }
         if metadata.is_dir() {
-            return Ok(
-                Environment::in_folder(path).map_or_else(|| Self::Folder(path.to_owned()), Self::Environment)
-            );
+            return Ok(Environment::in_folder(path)
+                .map_or_else(|| Self::Folder(path.to_owned()), Self::Environment));
         }
         if !metadata.is_file() {
-            return Err(Error::new(format!("{}: not a regular file", path.display())));
+            return Err(Error::new(format!(
+                "{}: not a regular file",
+                path.display()
+            )));
         }
         let name = files::name_of(path);
-        if let Some(environment) =
-            name.starts_with("python").then(|| Environment::of_interpreter(path)).flatten()
+        if let Some(environment) = name
+            .starts_with("python")
+            .then(|| Environment::of_interpreter(path))
+            .flatten()
         {
             return Ok(Self::Environment(environment));
         }
-        let head = File::open(path).and_then(|file| head_of(&file)).about(path.display())?;
+        let head = File::open(path)
+            .and_then(|file| head_of(&file))
+            .about(path.display())?;
         match kernelfit_fatbin::sniff(&head) {
             Some(_) => Ok(Self::File(path.to_owned())),
             None if head.starts_with(b"PK") || conda::is_bzip2(&head) || is_archive_name(&name) => {
                 Ok(Self::Archive(path.to_owned()))
             }
             None if is_manifest_name(&name) => Ok(Self::Manifest(path.to_owned())),
-            None if head.is_empty() => Err(Error::new(format!("{}: the file is empty", path.display()))),
+            None if head.is_empty() => {
+                Err(Error::new(format!("{}: the file is empty", path.display())))
+            }
             None => {
                 let hint = "lists of packages are read from requirements.txt, uv.lock and pylock.toml, and \
                             error messages by `kernelfit explain`";
-                Err(Error::new(format!("{}: {}", path.display(), kernelfit_fatbin::Error::Unrecognised))
-                    .with_hint(hint))
+                Err(Error::new(format!(
+                    "{}: {}",
+                    path.display(),
+                    kernelfit_fatbin::Error::Unrecognised
+                ))
+                .with_hint(hint))
             }
         }
     }

@@ -40,7 +40,10 @@ pub(crate) struct LocalFile {
 
 impl LocalFile {
     pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { len: file.size()?, file })
+        Ok(Self {
+            len: file.size()?,
+            file,
+        })
     }
 }
 
@@ -87,9 +90,14 @@ impl rawzip::ReaderAt for Blocks<'_> {
         if !(*start..*start + block.len() as u64).contains(&offset) {
             block.clear();
             *start = offset.min(self.0.len());
-            self.0.open(*start..self.0.len().min(*start + DIRECTORY_BLOCK))?.read_to_end(block)?;
+            self.0
+                .open(*start..self.0.len().min(*start + DIRECTORY_BLOCK))?
+                .read_to_end(block)?;
         }
-        block.get((offset - *start) as usize..).unwrap_or_default().read(buffer)
+        block
+            .get((offset - *start) as usize..)
+            .unwrap_or_default()
+            .read(buffer)
     }
 }
 
@@ -119,7 +127,9 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
     }
     // Old writers let the count wrap at 16 bits.
     if (members.len() as u64 ^ archive.entries_hint()) & 0xffff != 0 {
-        return Err(invalid("truncated or corrupt zip file: its directory ends early"));
+        return Err(invalid(
+            "truncated or corrupt zip file: its directory ends early",
+        ));
     }
 
     members.sort_by_key(|member| member.place.start);
@@ -127,11 +137,16 @@ pub(crate) fn members(blob: &dyn Blob) -> io::Result<Vec<Member>> {
     for member in members.iter_mut().rev() {
         member.place.end = std::mem::replace(&mut end, member.place.start);
         if member.place.start.saturating_add(member.packed_len) >= member.place.end {
-            return Err(invalid(format!("corrupt zip file: {} overlaps what follows it", member.path)));
+            return Err(invalid(format!(
+                "corrupt zip file: {} overlaps what follows it",
+                member.path
+            )));
         }
     }
     let budget = Budget::new(blob.len(), MAX_TOTAL_LEN);
-    members.iter().try_for_each(|member| budget.spend(member.len))?;
+    members
+        .iter()
+        .try_for_each(|member| budget.spend(member.len))?;
     Ok(members)
 }
 
@@ -140,15 +155,28 @@ impl Member {
     pub fn open<'a>(&self, blob: &'a dyn Blob) -> io::Result<Box<dyn Read + 'a>> {
         Budget::new(self.packed_len, MAX_MEMBER_LEN).spend(self.len)?;
         let unpacked = self.unpack(blob, self.place.end, 1 << 17)?;
-        Ok(Box::new(Checked { reader: flate2::CrcReader::new(unpacked), left: self.len, crc: self.crc }))
+        Ok(Box::new(Checked {
+            reader: flate2::CrcReader::new(unpacked),
+            left: self.len,
+            crc: self.crc,
+        }))
     }
 
     /// Up to `len` leading bytes, fetching little more than that.
     pub fn head(&self, blob: &dyn Blob, len: u64) -> io::Result<Vec<u8>> {
-        let end = self.place.end.min(self.place.start + self.path.len() as u64 + len + 1024);
+        let end = self
+            .place
+            .end
+            .min(self.place.start + self.path.len() as u64 + len + 1024);
         let mut head = Vec::new();
-        match self.unpack(blob, end, 1 << 13)?.take(len).read_to_end(&mut head) {
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || end == self.place.end => Err(error),
+        match self
+            .unpack(blob, end, 1 << 13)?
+            .take(len)
+            .read_to_end(&mut head)
+        {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof || end == self.place.end => {
+                Err(error)
+            }
             _ => Ok(head),
         }
     }
@@ -171,11 +199,19 @@ impl Member {
             return Err(invalid("its header in the zip file is corrupt"));
         }
         let u16_at = |at: usize| u64::from(u16::from_le_bytes([header[at], header[at + 1]]));
-        io::copy(&mut (&mut reader).take(u16_at(26) + u16_at(28)), &mut io::sink())?;
+        io::copy(
+            &mut (&mut reader).take(u16_at(26) + u16_at(28)),
+            &mut io::sink(),
+        )?;
         Ok(reader.take(self.packed_len))
     }
 
-    fn unpack<'a>(&self, blob: &'a dyn Blob, end: u64, buffer_len: usize) -> io::Result<Box<dyn Read + 'a>> {
+    fn unpack<'a>(
+        &self,
+        blob: &'a dyn Blob,
+        end: u64,
+        buffer_len: usize,
+    ) -> io::Result<Box<dyn Read + 'a>> {
         let packed = self.stored(blob, end, buffer_len)?;
         Ok(match self.method {
             CompressionMethod::STORE => Box::new(packed),
@@ -183,7 +219,9 @@ impl Member {
             CompressionMethod::BZIP2 => Box::new(bzip2::bufread::BzDecoder::new(packed)),
             CompressionMethod::ZSTD => Box::new(zstd::Decoder::with_buffer(packed)?),
             method => {
-                return Err(invalid(format!("it is packed with {method}, which kernelfit cannot unpack")));
+                return Err(invalid(format!(
+                    "it is packed with {method}, which kernelfit cannot unpack"
+                )));
             }
         })
     }
@@ -202,8 +240,11 @@ impl<R: Read> Read for Checked<R> {
             .left
             .checked_sub(len as u64)
             .ok_or_else(|| invalid("corrupt: longer than the zip file says"))?;
-        if len == 0 && !buffer.is_empty() && (self.left != 0 || self.reader.crc().sum() != self.crc) {
-            return Err(invalid("corrupt: it does not match its checksum in the zip file"));
+        if len == 0 && !buffer.is_empty() && (self.left != 0 || self.reader.crc().sum() != self.crc)
+        {
+            return Err(invalid(
+                "corrupt: it does not match its checksum in the zip file",
+            ));
         }
         Ok(len)
     }

@@ -9,9 +9,21 @@ fn files_get_the_verdict_that_cuda_s_rules_give() {
         ("cu11-35-60-ptx60.so", "K80", "runs"),
         ("cu11-35-60-ptx60.so", "'GTX 980'", "fails arch-missing"),
         ("cu11-35-60-ptx60.so", "4090", "runs-jit"),
-        ("cu11-35-60-ptx60.so", "V100 --driver 470.256.02", "fails ptx-too-new"),
-        ("cu11-35-60-ptx60.so", "K40 --driver 440.33.01", "fails driver-too-old"),
-        ("cu11-35-60-ptx60.so", "K40 --driver 535.183.01", "fails driver-too-new"),
+        (
+            "cu11-35-60-ptx60.so",
+            "V100 --driver 470.256.02",
+            "fails ptx-too-new",
+        ),
+        (
+            "cu11-35-60-ptx60.so",
+            "K40 --driver 440.33.01",
+            "fails driver-too-old",
+        ),
+        (
+            "cu11-35-60-ptx60.so",
+            "K40 --driver 535.183.01",
+            "fails driver-too-new",
+        ),
         ("cu11-35-60-ptx60.so", "'GT 710'", "unknown need-more-info"),
         ("cu11-35-60-ptx60.so", "'GT 710' --driver 470.82", "runs"),
         ("cu11-37-70-lz4.so", "'GT 710'", "fails arch-missing"),
@@ -19,12 +31,24 @@ fn files_get_the_verdict_that_cuda_s_rules_give() {
         ("cu12-86.so", "'Jetson Orin Nano'", "fails arch-missing"),
         ("cu12-80-87-aarch64.so", "'Jetson Orin Nano'", "runs"),
         ("cu12-ptx52.so", "5090", "runs-jit"),
-        ("cu12-ptx52.so", "5090 --driver 550.54.14", "fails driver-too-old"),
-        ("cu12-75-zstd.so", "T4 --driver 535.183.01", "fails driver-too-old"),
+        (
+            "cu12-ptx52.so",
+            "5090 --driver 550.54.14",
+            "fails driver-too-old",
+        ),
+        (
+            "cu12-75-zstd.so",
+            "T4 --driver 535.183.01",
+            "fails driver-too-old",
+        ),
         ("cu12-75-zstd.so", "T4 --driver 550.54.14", "runs"),
         ("cu13-90a-100f-120.so", "B300", "runs"),
         ("cu13-90a-100f-120.so", "Thor", "fails arch-missing"),
-        ("cu13-90a-100f-120.so", "H100 --driver 570.86", "fails driver-too-old"),
+        (
+            "cu13-90a-100f-120.so",
+            "H100 --driver 570.86",
+            "fails driver-too-old",
+        ),
         ("cu12-one-file-left-out.so", "T4", "partial arch-missing"),
         ("cu12-one-file-for-sm80.so", "T4", "runs"),
         ("cu12-one-file-without-kernels.so", "H100", "runs-jit"),
@@ -36,7 +60,11 @@ fn files_get_the_verdict_that_cuda_s_rules_give() {
         ("cu12-program", "A100", "runs"),
         ("cu12-90a.cubin", "B200", "fails arch-missing"),
         ("cu12-lto80.fatbin", "A100", "unknown need-more-info"),
-        ("cu12-75-ptx75.dll", "T4 --driver 526.98", "fails driver-too-old"),
+        (
+            "cu12-75-ptx75.dll",
+            "T4 --driver 526.98",
+            "fails driver-too-old",
+        ),
         ("cu12-75-ptx75.dll", "T4 --driver 527.41", "runs"),
         ("cpu.so", "T4", "no-cuda no-gpu-code"),
         ("opens-driver.so", "T4", "unknown need-more-info"),
@@ -76,7 +104,12 @@ fn a_refusal_gives_the_answer_then_the_cause_then_the_fix() {
 
 Judged from the binaries. Nothing was run on a GPU.
 ";
-    assert_eq!(Sandbox::new().run("--gpu v100 --gpu a10 check @cu12-86.so").stdout, expected);
+    assert_eq!(
+        Sandbox::new()
+            .run("--gpu v100 --gpu a10 check @cu12-86.so")
+            .stdout,
+        expected
+    );
 }
 
 #[test]
@@ -85,12 +118,18 @@ fn without_a_gpu_it_shows_what_is_supported() {
     sandbox.write("none.json", r#"{"schema": 1, "gpus": []}"#);
     let outcome = sandbox.run("@cu12-86.so --machine none.json");
     assert!(
-        outcome.stdout.contains("runs on compute capability 8.6, 8.9\n") && outcome.stdout.contains("--gpu"),
+        outcome
+            .stdout
+            .contains("runs on compute capability 8.6, 8.9\n")
+            && outcome.stdout.contains("--gpu"),
         "{}",
         outcome.stdout
     );
     assert_eq!(outcome.code, 3);
-    assert_eq!(sandbox.summary("@cpu.so --machine none.json"), "no-cuda no-gpu-code");
+    assert_eq!(
+        sandbox.summary("@cpu.so --machine none.json"),
+        "no-cuda no-gpu-code"
+    );
 }
 
 #[test]
@@ -98,9 +137,18 @@ fn content_counts_and_suffixes_do_not() {
     let sandbox = Sandbox::new();
     sandbox.write("folder/notes.py", fixture("cu12-86.so"));
     sandbox.write("folder/libtext.so", "INPUT(libother.so.1)\n");
-    sandbox.write("wheel.bin", Package::new("demo", "1.0").code("demo/weights.dat", "cu12-86.so").wheel());
+    sandbox.write(
+        "wheel.bin",
+        Package::new("demo", "1.0")
+            .code("demo/weights.dat", "cu12-86.so")
+            .wheel(),
+    );
     for target in ["folder", "folder/notes.py", "wheel.bin"] {
-        assert_eq!(sandbox.summary(&format!("{target} --gpu 3090")), "runs", "{target}");
+        assert_eq!(
+            sandbox.summary(&format!("{target} --gpu 3090")),
+            "runs",
+            "{target}"
+        );
     }
 }
 
@@ -110,11 +158,22 @@ fn a_published_wheel_is_too_old_too_new_or_has_a_gap() {
     let package = Package::new("demo", "1.0").code("demo/_C.so", "cu11-37-70-lz4.so");
     let name = package.wheel_name("cp38-cp38-manylinux1_x86_64");
     sandbox.write(&name, package.wheel());
-    let summaries = ["K40", "P100", "A100"].map(|gpu| sandbox.summary(&format!("{name} --gpu {gpu}")));
-    assert_eq!(summaries, ["fails gpu-too-old", "fails arch-missing", "fails gpu-too-new"]);
+    let summaries =
+        ["K40", "P100", "A100"].map(|gpu| sandbox.summary(&format!("{name} --gpu {gpu}")));
+    assert_eq!(
+        summaries,
+        [
+            "fails gpu-too-old",
+            "fails arch-missing",
+            "fails gpu-too-new"
+        ]
+    );
     let report = sandbox.json(&format!("{name} --gpu K80 --gpu K40"));
     assert_eq!(
-        (&report["packages"][0]["name"], &report["findings"][0]["culprit"]),
+        (
+            &report["packages"][0]["name"],
+            &report["findings"][0]["culprit"]
+        ),
         (&"demo".into(), &"demo".into())
     );
     assert_eq!(report["packages"][0]["results"][1]["verdict"], "fails");
@@ -134,10 +193,18 @@ fn conda_packages_of_both_kinds_are_read() {
     };
     let library = fixture("cu12-86.so");
     let (info, code) = (
-        ("info/index.json", &br#"{"name": "demo", "version": "2.0"}"#[..]),
+        (
+            "info/index.json",
+            &br#"{"name": "demo", "version": "2.0"}"#[..],
+        ),
         ("lib/libdemo.so", &library[..]),
     );
-    let packed = |name: &str, file| (name.to_owned(), zstd::encode_all(&tar(&[file])[..], 1).unwrap());
+    let packed = |name: &str, file| {
+        (
+            name.to_owned(),
+            zstd::encode_all(&tar(&[file])[..], 1).unwrap(),
+        )
+    };
     let mut bzip2 = Vec::new();
     std::io::copy(
         &mut bzip2::read::BzEncoder::new(&tar(&[code, info])[..], bzip2::Compression::fast()),
@@ -146,12 +213,26 @@ fn conda_packages_of_both_kinds_are_read() {
     .unwrap();
 
     let sandbox = Sandbox::new();
-    sandbox.write("demo.conda", zip(&[packed("pkg-demo.tar.zst", code), packed("info-demo.tar.zst", info)]));
+    sandbox.write(
+        "demo.conda",
+        zip(&[
+            packed("pkg-demo.tar.zst", code),
+            packed("info-demo.tar.zst", info),
+        ]),
+    );
     sandbox.write("demo.tar.bz2", &bzip2);
     sandbox.write("cut.tar.bz2", &bzip2[..bzip2.len() - 20]);
     for name in ["demo.conda", "demo.tar.bz2"] {
-        assert!(sandbox.run(&format!("{name} --gpu 3090")).stdout.starts_with("✓ demo 2.0 runs on"));
-        assert_eq!(sandbox.json(&format!("inspect {name}"))["files"][0]["path"], "lib/libdemo.so");
+        assert!(
+            sandbox
+                .run(&format!("{name} --gpu 3090"))
+                .stdout
+                .starts_with("✓ demo 2.0 runs on")
+        );
+        assert_eq!(
+            sandbox.json(&format!("inspect {name}"))["files"][0]["path"],
+            "lib/libdemo.so"
+        );
     }
     sandbox.assert_error("cut.tar.bz2 --gpu 3090", &["cut.tar.bz2"]);
 }
@@ -159,8 +240,16 @@ fn conda_packages_of_both_kinds_are_read() {
 #[test]
 fn json_also_carries_usage_errors_and_the_reason_for_native() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.json("--python 310")["error"].as_str().unwrap().contains("--python"));
-    assert_eq!(sandbox.summary("@cu12-ptx52.so --require 8.6 --native"), "runs-jit arch-missing");
+    assert!(
+        sandbox.json("--python 310")["error"]
+            .as_str()
+            .unwrap()
+            .contains("--python")
+    );
+    assert_eq!(
+        sandbox.summary("@cu12-ptx52.so --require 8.6 --native"),
+        "runs-jit arch-missing"
+    );
     sandbox.assert_error("resolv torch --gpu T4 --offline", &["kernelfit resolve"]);
 }
 

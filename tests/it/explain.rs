@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::environments::venv_with;
 use crate::support::{Package, Sandbox, seeded};
 
-const NO_IMAGE: &str = "RuntimeError: CUDA error: no kernel image is available for execution on the device";
+const NO_IMAGE: &str =
+    "RuntimeError: CUDA error: no kernel image is available for execution on the device";
 
 /// The text, then the first finding's code and culprit, then words that the answer must hold.
 const REPORTS: &[(&str, &str, &[&str])] = &[
@@ -40,7 +41,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         "missing-library libcuda.so",
         &["/usr/lib/wsl/lib"],
     ),
-    ("libstdc++.so.6: version `GLIBCXX_3.4.30' not found", "abi-mismatch libstdc++", &["libstdcxx-ng"]),
+    (
+        "libstdc++.so.6: version `GLIBCXX_3.4.30' not found",
+        "abi-mismatch libstdc++",
+        &["libstdcxx-ng"],
+    ),
     (
         "Windows 11, tensorflow 2.15.0, RTX 3060. Num GPUs Available: 0",
         "cpu-only-build tensorflow",
@@ -104,7 +109,12 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     (
         "Two Quadro K4200, CUDA 10.2, driver 440.33. I built PyTorch from source and edited cpp_extension.py. Still:\n{}",
         "arch-missing torch",
-        &["kernelfit check", "TORCH_CUDA_ARCH_LIST=3.0", "1.10.2 with CUDA 10.2", "cpp_extension.py"],
+        &[
+            "kernelfit check",
+            "TORCH_CUDA_ARCH_LIST=3.0",
+            "1.10.2 with CUDA 10.2",
+            "cpp_extension.py",
+        ],
     ),
     (
         "torch 0.3 on a Quadro M1200 (compute capability 6.1). I ran the project's make.sh.\ncudaCheckError() failed : no kernel image is available",
@@ -119,14 +129,21 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     (
         "GT 650M on CentOS 7 with CUDA 10.1 and the official pytorch binaries:\n{}",
         "gpu-too-old torch",
-        &["torch 1.10.2 from source", "kernelfit build torch==1.10.2 --gpu 3.0"],
+        &[
+            "torch 1.10.2 from source",
+            "kernelfit build torch==1.10.2 --gpu 3.0",
+        ],
     ),
     (
         "AssertionError: Torch not compiled with CUDA enabled\nDevice 0: \"GeForce GT 710\"\n  CUDA Driver Version / Runtime Version   9.0 / 9.0\n  CUDA Capability Major/Minor version number:    3.5",
         "cpu-only-build torch",
         &["torch 1.1.0 (cu90)"],
     ),
-    ("my 1080ti, torch==2.8.0, is_available() is True but\n{}", "gpu-too-old torch", &["+cu126"]),
+    (
+        "my 1080ti, torch==2.8.0, is_available() is True but\n{}",
+        "gpu-too-old torch",
+        &["+cu126"],
+    ),
     (
         "It ran fine on the RTX 3090, but with the new 5090 and torch 2.5.1+cu124:\n{}",
         "gpu-too-new torch",
@@ -152,7 +169,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         "driver-too-old torch",
         &["+cu118", "525.60.13"],
     ),
-    ("ptxas fatal : Unsupported .version 8.1; current version is '7.8'", "ptx-too-new driver", &["530"]),
+    (
+        "ptxas fatal : Unsupported .version 8.1; current version is '7.8'",
+        "ptx-too-new driver",
+        &["530"],
+    ),
     (
         "nvcc fatal : Unsupported gpu architecture 'compute_30'\nCuda compilation tools, release 11.8, V11.8.89\nGPU: RTX 2060",
         "toolkit-lacks-arch nvcc",
@@ -163,7 +184,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         "host-compiler gcc",
         &["g++-11"],
     ),
-    ("OSError: CUDA_HOME environment variable is not set.", "build-tool nvcc", &[]),
+    (
+        "OSError: CUDA_HOME environment variable is not set.",
+        "build-tool nvcc",
+        &[],
+    ),
     (
         "Detected that PyTorch and torchvision were compiled with different CUDA major versions.",
         "toolkit-mismatch torchvision",
@@ -180,8 +205,16 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         &[],
     ),
     ("{}", "need-more-info unknown", &["kernelfit report"]),
-    ("CUDA_ERROR_NO_BINARY_FOR_GPU", "need-more-info unknown", &["nvidia-smi"]),
-    ("Epoch 1080 took 4090 ms, loss 0.3", "need-more-info unknown", &["\"gpus\":[]"]),
+    (
+        "CUDA_ERROR_NO_BINARY_FOR_GPU",
+        "need-more-info unknown",
+        &["nvidia-smi"],
+    ),
+    (
+        "Epoch 1080 took 4090 ms, loss 0.3",
+        "need-more-info unknown",
+        &["\"gpus\":[]"],
+    ),
 ];
 
 fn explained(bytes: &[u8]) -> Value {
@@ -189,7 +222,9 @@ fn explained(bytes: &[u8]) -> Value {
 }
 
 fn cause(diagnosis: &Value) -> String {
-    ["code", "culprit"].map(|field| diagnosis["findings"][0][field].as_str().unwrap()).join(" ")
+    ["code", "culprit"]
+        .map(|field| diagnosis["findings"][0][field].as_str().unwrap())
+        .join(" ")
 }
 
 #[test]
@@ -197,9 +232,12 @@ fn the_evidence_decides_the_cause() {
     for &(text, expected, phrases) in REPORTS {
         let answer = explained(text.replace("{}", NO_IMAGE).as_bytes());
         assert_eq!(cause(&answer), expected, "{text}\n{answer:#}");
-        phrases
-            .iter()
-            .for_each(|phrase| assert!(answer.to_string().contains(phrase), "no {phrase} in {answer:#}"));
+        phrases.iter().for_each(|phrase| {
+            assert!(
+                answer.to_string().contains(phrase),
+                "no {phrase} in {answer:#}"
+            )
+        });
     }
 }
 
@@ -240,8 +278,19 @@ fn each_machine_in_a_thread_gets_its_own_diagnosis() {
         (cause(&answer), cause(&answer["others"][0])),
         ("gpu-too-old torch".into(), "gpu-too-new torch".into())
     );
-    assert_eq!((&answer["gpus"][0]["cc"], answer["others"].as_array().unwrap().len()), (&json!(["3.5"]), 1));
-    assert!(answer["findings"][1]["message"].as_str().unwrap().contains("3.5, not 3.0"));
+    assert_eq!(
+        (
+            &answer["gpus"][0]["cc"],
+            answer["others"].as_array().unwrap().len()
+        ),
+        (&json!(["3.5"]), 1)
+    );
+    assert!(
+        answer["findings"][1]["message"]
+            .as_str()
+            .unwrap()
+            .contains("3.5, not 3.0")
+    );
 }
 
 #[test]
@@ -252,7 +301,12 @@ fn numbered_posts_are_told_apart_and_a_card_in_passing_is_no_machine() {
     let answer = explained(thread.as_bytes());
     assert_eq!(cause(&answer), "gpu-too-old torch");
     assert_eq!(
-        answer["others"].as_array().unwrap().iter().map(cause).collect::<Vec<_>>(),
+        answer["others"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(cause)
+            .collect::<Vec<_>>(),
         ["gpu-too-new torch"]
     );
 }
@@ -263,12 +317,23 @@ fn flags_fill_gaps_and_say_when_they_overrule_the_text() {
     sandbox.write("post.txt", "RTX 3060: Torch not compiled with CUDA enabled");
     let answer = sandbox.json("explain post.txt --platform windows-x86_64 --python 3.8 --gpu T4");
     assert!(
-        answer["findings"][0]["fixes"][0]["command"].as_str().unwrap().contains("torch==2.4.1+cu"),
+        answer["findings"][0]["fixes"][0]["command"]
+            .as_str()
+            .unwrap()
+            .contains("torch==2.4.1+cu"),
         "{answer:#}"
     );
-    assert!(answer["findings"][1]["message"].as_str().unwrap().contains("names a GeForce RTX 3060"));
+    assert!(
+        answer["findings"][1]["message"]
+            .as_str()
+            .unwrap()
+            .contains("names a GeForce RTX 3060")
+    );
     sandbox.assert_error("explain post.txt --python 31.0", &["not a Python version"]);
-    sandbox.assert_error("explain post.txt --driver 1572.16", &["not a driver version"]);
+    sandbox.assert_error(
+        "explain post.txt --driver 1572.16",
+        &["not a driver version"],
+    );
 }
 
 #[test]
@@ -290,7 +355,10 @@ fn exit_codes_and_unusable_input() {
     let sandbox = Sandbox::new();
     sandbox.write("post.txt", format!("pytorch 2.8.0\n{NO_IMAGE}"));
     assert_eq!(
-        [sandbox.run("explain post.txt").code, sandbox.run("explain post.txt --gpu 1080ti").code],
+        [
+            sandbox.run("explain post.txt").code,
+            sandbox.run("explain post.txt --gpu 1080ti").code
+        ],
         [3, 0]
     );
     assert!(
@@ -305,26 +373,39 @@ fn exit_codes_and_unusable_input() {
 
 #[test]
 fn a_report_is_read_without_loss_and_holds_no_user_name() {
-    let cudnn =
-        Package::new("nvidia-cudnn-cu12", "9.11").code("x/home/someone/libcudnn_ops.so.9", "cu12-86.so");
+    let cudnn = Package::new("nvidia-cudnn-cu12", "9.11")
+        .code("x/home/someone/libcudnn_ops.so.9", "cu12-86.so");
     let sandbox = venv_with(&[
-        Package::torch("2.8.0", "'12.9'", "cu12-one-file-for-sm80.so").requires("nvidia-cudnn-cu12"),
+        Package::torch("2.8.0", "'12.9'", "cu12-one-file-for-sm80.so")
+            .requires("nvidia-cudnn-cu12"),
         cudnn,
     ]);
     let report = sandbox.run("report --gpu V100 --driver 580.82.07").stdout;
-    sandbox.write("post.txt", format!("Help!\n\n> {}", report.replace('\n', "\r\n> ")));
-    let (explained, checked) =
-        (sandbox.json("explain post.txt"), sandbox.json("check --gpu V100 --driver 580.82.07"));
-    assert_eq!((cause(&explained), &explained["gpus"]), (cause(&checked), &checked["gpus"]));
+    sandbox.write(
+        "post.txt",
+        format!("Help!\n\n> {}", report.replace('\n', "\r\n> ")),
+    );
+    let (explained, checked) = (
+        sandbox.json("explain post.txt"),
+        sandbox.json("check --gpu V100 --driver 580.82.07"),
+    );
+    assert_eq!(
+        (cause(&explained), &explained["gpus"]),
+        (cause(&checked), &checked["gpus"])
+    );
 
     let packed: String = report
         .lines()
         .skip_while(|line| !line.starts_with("kernelfit-report"))
         .filter(|line| !line.contains('-'))
         .collect();
-    let packed = base64::Engine::decode(&base64::engine::general_purpose::STANDARD_NO_PAD, packed).unwrap();
+    let packed =
+        base64::Engine::decode(&base64::engine::general_purpose::STANDARD_NO_PAD, packed).unwrap();
     let unpacked = std::io::read_to_string(flate2::read::ZlibDecoder::new(&packed[..])).unwrap();
-    assert!(unpacked.contains("libcudnn_ops") && !unpacked.contains("someone"), "{unpacked}");
+    assert!(
+        unpacked.contains("libcudnn_ops") && !unpacked.contains("someone"),
+        "{unpacked}"
+    );
 
     sandbox.write("cut.txt", &report[..report.len() - 60]);
     sandbox.assert_error("explain cut.txt", &["cut short"]);
@@ -332,7 +413,10 @@ fn a_report_is_read_without_loss_and_holds_no_user_name() {
 
 #[test]
 fn the_first_report_format_still_reads() {
-    assert_eq!(cause(&explained(include_bytes!("../snapshots/report-v1.txt"))), "gpu-too-old torch");
+    assert_eq!(
+        cause(&explained(include_bytes!("../snapshots/report-v1.txt"))),
+        "gpu-too-old torch"
+    );
 }
 
 #[test]
@@ -345,10 +429,20 @@ fn a_report_is_read_behind_a_log_s_prefixes_and_a_later_format_is_named() {
         "web-1  | ",
         "Jan 02 03:04:05 node1 python[77]: ",
     ] {
-        let log: String = report.lines().map(|line| format!("{prefix}{line}\n")).collect();
-        assert_eq!(cause(&explained(log.as_bytes())), "gpu-too-old torch", "{prefix}");
+        let log: String = report
+            .lines()
+            .map(|line| format!("{prefix}{line}\n"))
+            .collect();
+        assert_eq!(
+            cause(&explained(log.as_bytes())),
+            "gpu-too-old torch",
+            "{prefix}"
+        );
     }
-    for wrapped in [report.replace('\n', "<br />\n"), json!({"log": report}).to_string()] {
+    for wrapped in [
+        report.replace('\n', "<br />\n"),
+        json!({"log": report}).to_string(),
+    ] {
         assert_eq!(cause(&explained(wrapped.as_bytes())), "gpu-too-old torch");
     }
     let later = kernelfit::explain(report.replace("report-v1", "report-v2").as_bytes(), None);
@@ -358,9 +452,17 @@ fn a_report_is_read_behind_a_log_s_prefixes_and_a_later_format_is_named() {
 #[test]
 fn tools_output_counts_after_a_rule_and_in_any_encoding() {
     let start = format!("On my GTX 1080 Ti:\n{NO_IMAGE}\n---\n");
-    let rest = "name, driver_version\nGeForce GTX 1080 Ti, 580.82.07\ntorch     2.8.0\ntqdm      4.67.1\n";
-    let appended = start.bytes().chain(rest.encode_utf16().flat_map(u16::to_le_bytes)).collect();
-    let continued = start.encode_utf16().flat_map(u16::to_le_bytes).chain(rest.bytes()).collect();
+    let rest =
+        "name, driver_version\nGeForce GTX 1080 Ti, 580.82.07\ntorch     2.8.0\ntqdm      4.67.1\n";
+    let appended = start
+        .bytes()
+        .chain(rest.encode_utf16().flat_map(u16::to_le_bytes))
+        .collect();
+    let continued = start
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .chain(rest.bytes())
+        .collect();
     for text in [(start.clone() + rest).into_bytes(), appended, continued] {
         let explanation = explained(&text);
         assert_eq!(
@@ -374,15 +476,24 @@ fn tools_output_counts_after_a_rule_and_in_any_encoding() {
 fn the_rows_of_nvidia_smi_s_csv_are_read() {
     for (rows, driver) in [
         ("Tesla K40m, 470.223.02, 3.5", Some("470.223.02")),
-        ("name;driver_version\nTesla K40m;470.223.02", Some("470.223.02")),
+        (
+            "name;driver_version\nTesla K40m;470.223.02",
+            Some("470.223.02"),
+        ),
         ("compute_cap\n3.5", None),
     ] {
         let sandbox = crate::support::Sandbox::new();
         sandbox.write(
             "log.txt",
-            format!("CUDA error: no kernel image is available for execution on the device\n{rows}\n"),
+            format!(
+                "CUDA error: no kernel image is available for execution on the device\n{rows}\n"
+            ),
         );
         let gpu = &sandbox.json("explain log.txt")["gpus"][0];
-        assert_eq!((gpu["cc"][0].as_str(), gpu["driver"].as_str()), (Some("3.5"), driver), "{rows}");
+        assert_eq!(
+            (gpu["cc"][0].as_str(), gpu["driver"].as_str()),
+            (Some("3.5"), driver),
+            "{rows}"
+        );
     }
 }

@@ -10,7 +10,9 @@ const CATALOG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/catal
 /// Its torch has code for 8.6 alone.
 fn beside_torch(version: &str, requirement: &str) -> Sandbox {
     let torch = Package::torch(version, "'12.8'", "cu12-86.so");
-    let extension = Package::new("ext", "1.0").code("ext/_C.so", "cu12-ptx52.so").requires(requirement);
+    let extension = Package::new("ext", "1.0")
+        .code("ext/_C.so", "cu12-ptx52.so")
+        .requires(requirement);
     let mut sandbox = venv_with(&[torch, extension]);
     sandbox.set("KERNELFIT_CATALOG", CATALOG);
     sandbox
@@ -24,7 +26,13 @@ fn first_fix(sandbox: &Sandbox, line: &str) -> Value {
 fn a_fix_keeps_the_pins_of_other_packages_or_says_whom_it_breaks() {
     for pin in ["torch", "torch==2.8.0", "torch<2.9", "torch~=2.8.0"] {
         let kept = first_fix(&beside_torch("2.8.0", pin), "check --gpu 1080ti");
-        assert!(kept["command"].as_str().unwrap().contains("torch==2.8.0+cu126"), "{pin}: {kept}");
+        assert!(
+            kept["command"]
+                .as_str()
+                .unwrap()
+                .contains("torch==2.8.0+cu126"),
+            "{pin}: {kept}"
+        );
         assert_eq!(kept["breaks"], Value::Null);
     }
 
@@ -32,10 +40,20 @@ fn a_fix_keeps_the_pins_of_other_packages_or_says_whom_it_breaks() {
     let fixes = report["findings"][0]["fixes"].as_array().unwrap();
     let install = fixes
         .iter()
-        .find(|fix| fix["command"].as_str().is_some_and(|own| own.contains("pip install")))
+        .find(|fix| {
+            fix["command"]
+                .as_str()
+                .is_some_and(|own| own.contains("pip install"))
+        })
         .unwrap();
     assert_eq!(install["breaks"], json!(["ext"]));
-    assert!(install["summary"].as_str().unwrap().contains("That breaks ext"), "{install}");
+    assert!(
+        install["summary"]
+            .as_str()
+            .unwrap()
+            .contains("That breaks ext"),
+        "{install}"
+    );
 }
 
 #[test]
@@ -45,22 +63,38 @@ fn a_command_is_for_the_environment_s_installer_and_python_and_the_user_s_shell(
     std::fs::remove_file(sandbox.path(&format!("{SITE}/ext/_C.so"))).unwrap();
     sandbox.write(".venv/bin/python", "");
     std::fs::rename(sandbox.path(".venv"), sandbox.path("my env")).unwrap();
-    let command = |sandbox: &Sandbox| first_fix(sandbox, "check 'my env' --gpu 3090")["command"].clone();
+    let command =
+        |sandbox: &Sandbox| first_fix(sandbox, "check 'my env' --gpu 3090")["command"].clone();
     let rest = "install --force-reinstall --no-deps --no-cache-dir ext==1.0";
-    assert_eq!(command(&sandbox), format!("\"my env/bin/python\" -m pip {rest}"));
+    assert_eq!(
+        command(&sandbox),
+        format!("\"my env/bin/python\" -m pip {rest}")
+    );
 
     sandbox.set("KERNELFIT_SHELL", "powershell");
-    assert_eq!(command(&sandbox), format!("& \"my env/bin/python\" -m pip {rest}"));
+    assert_eq!(
+        command(&sandbox),
+        format!("& \"my env/bin/python\" -m pip {rest}")
+    );
 
     sandbox.set("VIRTUAL_ENV", &sandbox.text_path("my env"));
     assert_eq!(command(&sandbox), format!("pip {rest}"));
 
-    sandbox.write("my env/conda-meta/history", "# cmd: /opt/bin/micromamba create -p x\n");
-    let info = format!("{}/ext-1.0.dist-info/INSTALLER", SITE.replace(".venv", "my env"));
+    sandbox.write(
+        "my env/conda-meta/history",
+        "# cmd: /opt/bin/micromamba create -p x\n",
+    );
+    let info = format!(
+        "{}/ext-1.0.dist-info/INSTALLER",
+        SITE.replace(".venv", "my env")
+    );
     sandbox.write(&info, "pip\n");
     assert_eq!(command(&sandbox), format!("pip {rest}"));
     sandbox.write(&info, "conda\n");
-    assert_eq!(command(&sandbox), "micromamba install --force-reinstall ext=1.0");
+    assert_eq!(
+        command(&sandbox),
+        "micromamba install --force-reinstall ext=1.0"
+    );
 }
 
 #[test]
@@ -85,7 +119,10 @@ fn a_second_family_is_only_rows() {
         assert_eq!(resolution["choice"]["packages"], json!({"flint": version}));
     }
     let fix = first_fix(&sandbox, &format!("check flint==2.0 --gpu 1080ti {system}"));
-    assert!(fix["command"].as_str().unwrap().ends_with("flint==1.0"), "{fix}");
+    assert!(
+        fix["command"].as_str().unwrap().ends_with("flint==1.0"),
+        "{fix}"
+    );
 }
 
 #[test]
@@ -96,9 +133,13 @@ fn vv_says_what_was_passed_over_and_changes_no_answer() {
         .file("plain/gone.so", [0; 50])
         .install(&sandbox, SITE);
     std::fs::remove_file(sandbox.path(&format!("{SITE}/plain/gone.so"))).unwrap();
-    let [quiet, loud] = ["-v", "-vv"].map(|flag| sandbox.run(&format!("{flag} --gpu 1080ti --offline")));
+    let [quiet, loud] =
+        ["-v", "-vv"].map(|flag| sandbox.run(&format!("{flag} --gpu 1080ti --offline")));
     assert_eq!((quiet.stdout, quiet.stderr), (loud.stdout, String::new()));
-    for reason in ["plain/gone.so of plain is passed over", "torch 2.14.1 cu130 is passed over"] {
+    for reason in [
+        "plain/gone.so of plain is passed over",
+        "torch 2.14.1 cu130 is passed over",
+    ] {
         assert!(loud.stderr.contains(reason), "{}", loud.stderr);
     }
 }

@@ -6,15 +6,23 @@ fn each_form_is_one_bare_line() {
     let cases = [
         ("--format torch", "3.5;8.6"),
         ("--format cmake", "35-real;86-real"),
-        ("--format nvcc", "-gencode arch=compute_35,code=sm_35 -gencode arch=compute_86,code=sm_86"),
+        (
+            "--format nvcc",
+            "-gencode arch=compute_35,code=sm_35 -gencode arch=compute_86,code=sm_86",
+        ),
         ("--ptx", "3.5;8.6+PTX"),
         ("--ptx --format cmake", "35-real;86"),
         ("--shell sh", "export TORCH_CUDA_ARCH_LIST=\"3.5;8.6\""),
         ("--shell cmd", "set \"TORCH_CUDA_ARCH_LIST=3.5;8.6\""),
-        ("--shell powershell --format cmake", "$env:CUDAARCHS = \"35-real;86-real\""),
+        (
+            "--shell powershell --format cmake",
+            "$env:CUDAARCHS = \"35-real;86-real\"",
+        ),
     ];
     for (flags, value) in cases {
-        let outcome = sandbox.run(&format!("flags --gpu 3090 --gpu 'Tesla K40' --gpu A10 {flags}"));
+        let outcome = sandbox.run(&format!(
+            "flags --gpu 3090 --gpu 'Tesla K40' --gpu A10 {flags}"
+        ));
         assert_eq!((outcome.code, outcome.stdout), (0, format!("{value}\n")));
     }
 }
@@ -22,7 +30,13 @@ fn each_form_is_one_bare_line() {
 #[test]
 fn targets_suit_the_toolkit_and_torch() {
     let sandbox = Sandbox::new();
-    let value = |line: &str| sandbox.run(&format!("flags {line}")).stdout.trim().to_owned();
+    let value = |line: &str| {
+        sandbox
+            .run(&format!("flags {line}"))
+            .stdout
+            .trim()
+            .to_owned()
+    };
     assert_eq!(value("--gpu 4090 --cuda 11.7"), "8.6");
     assert_eq!(value("--gpu 4090 --cuda 11.8"), "8.9");
     assert_eq!(value("--gpu 4090 --cuda 11.8 --torch 1.13.1"), "8.6");
@@ -32,7 +46,10 @@ fn targets_suit_the_toolkit_and_torch() {
     assert_eq!(value("--gpu 2.1 --format cmake"), "20-real");
     assert_eq!(value("--gpu 3.0"), "3.0");
     Package::torch("1.10.2", "'10.2'", "cu11-37-70-lz4.so").install(&sandbox, "site");
-    assert_eq!(value("--gpu 3.0 --env site"), "-gencode arch=compute_30,code=sm_30");
+    assert_eq!(
+        value("--gpu 3.0 --env site"),
+        "-gencode arch=compute_30,code=sm_30"
+    );
 }
 
 #[test]
@@ -53,7 +70,10 @@ fn a_toolkit_that_cannot_serve_prints_no_value() {
     cases.into_iter().for_each(|case| refuses(&sandbox, case));
     sandbox.set("CUDA_HOME", &sandbox.text_path("cuda"));
     refuses(&sandbox, ("--gpu K40", "CUDA 12.4 cannot compile"));
-    assert_eq!(sandbox.json("flags --gpu 8.6 --driver 470")["findings"][0]["code"], "driver-too-old");
+    assert_eq!(
+        sandbox.json("flags --gpu 8.6 --driver 470")["findings"][0]["code"],
+        "driver-too-old"
+    );
     assert_eq!(
         sandbox.json("flags --gpu 1080ti --torch 2.9.0+cu130")["findings"][0]["code"],
         "toolkit-mismatch"

@@ -35,23 +35,36 @@ fn slurm_nodes_are_grouped_and_none_is_left_out() {
     let sandbox = slurm(SINFO);
     let line = "fleet torch==1.3.1 --python 3.7 --offline";
     let fleet = sandbox.json(line);
-    assert_eq!(table(&fleet), "odd unknown, old[01-02] fails, new1 runs, new2 unknown, cpu1 null");
+    assert_eq!(
+        table(&fleet),
+        "odd unknown, old[01-02] fails, new1 runs, new2 unknown, cpu1 null"
+    );
     assert_eq!(
         fleet["placement"],
         json!({"constraint": "--constraint=v100", "exclude": "--exclude=\"odd,old[01-02]\"", "affinity": null})
     );
     assert_eq!(
-        (fleet["builds"].as_array().unwrap().len(), &fleet["builds"][0]["choice"]["packages"]["torch"]),
+        (
+            fleet["builds"].as_array().unwrap().len(),
+            &fleet["builds"][0]["choice"]["packages"]["torch"]
+        ),
         (1, &"1.3.0".into())
     );
     let outcome = sandbox.run(line);
     assert!(
         outcome.code == 1
-            && outcome.stdout.contains("new2: state down. By its listed GPUs the verdict would be runs."),
+            && outcome
+                .stdout
+                .contains("new2: state down. By its listed GPUs the verdict would be runs."),
         "{}",
         outcome.stdout
     );
-    assert_eq!(sandbox.run("fleet torch==1.3.0 --python 3.7 --offline").code, 3);
+    assert_eq!(
+        sandbox
+            .run("fleet torch==1.3.0 --python 3.7 --offline")
+            .code,
+        3
+    );
 
     let flags = sandbox.run("flags --slurm");
     assert!(
@@ -63,9 +76,14 @@ fn slurm_nodes_are_grouped_and_none_is_left_out() {
         sandbox.json("resolve --slurm --python 3.7 --offline")["choice"]["packages"]["torch"],
         "1.3.0"
     );
-    assert_eq!(sandbox.json("build torch==1.13.1 --slurm --plan")["setup"]["label"], "cu118.sm35.sm70");
-    sandbox
-        .script("bin/sinfo", "echo 'slurm_load_partitions: Unable to contact slurm controller' >&2; exit 1");
+    assert_eq!(
+        sandbox.json("build torch==1.13.1 --slurm --plan")["setup"]["label"],
+        "cu118.sm35.sm70"
+    );
+    sandbox.script(
+        "bin/sinfo",
+        "echo 'slurm_load_partitions: Unable to contact slurm controller' >&2; exit 1",
+    );
     sandbox.assert_error(line, &["sinfo", "Unable to contact"]);
     Sandbox::new().assert_error(line, &["neither sinfo nor kubectl"]);
 }
@@ -80,7 +98,10 @@ fn a_probe_replaces_the_listing_and_a_silent_node_is_unknown() {
         &format!("{answer}\necho Welcome\nshift 9\n$RUNNER \"$@\" --gpu $gpu --driver $driver"),
     );
     let fleet = sandbox.json("fleet torch==1.3.0 --python 3.7 --offline --probe --save nodes");
-    assert_eq!(table(&fleet), "old01 runs, new1,odd fails, old02 unknown, new2 unknown, cpu1 null");
+    assert_eq!(
+        table(&fleet),
+        "old01 runs, new1,odd fails, old02 unknown, new2 unknown, cpu1 null"
+    );
     sandbox.write("nodes/lost.json", "");
     assert_eq!(
         table(&sandbox.json("fleet torch==1.3.0 --python 3.7 --offline --machine nodes")),
@@ -92,8 +113,9 @@ fn a_probe_replaces_the_listing_and_a_silent_node_is_unknown() {
 fn the_fewest_builds_cover_a_fleet_that_no_one_build_does() {
     let sandbox = Sandbox::new();
     let builds = |line: &str| {
-        let fleet =
-            sandbox.json(&format!("fleet {line} --offline --gpu K80 --gpu 1080ti --gpu A100 --gpu 5090"));
+        let fleet = sandbox.json(&format!(
+            "fleet {line} --offline --gpu K80 --gpu 1080ti --gpu A100 --gpu 5090"
+        ));
         fleet["builds"]
             .as_array()
             .unwrap()
@@ -122,12 +144,19 @@ fn kubernetes_labels_give_the_affinity() {
     let t4 = |driver: &str| json!({"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.compute.major": "7", "nvidia.com/gpu.compute.minor": "5", "nvidia.com/cuda.driver.major": driver});
     let mut nodes = vec![
         node("a", true, t4("550")),
-        node("b", true, json!({"cloud.google.com/gke-accelerator": "nvidia-tesla-k80"})),
+        node(
+            "b",
+            true,
+            json!({"cloud.google.com/gke-accelerator": "nvidia-tesla-k80"}),
+        ),
         node("c", false, t4("550")),
         node("d", true, json!({})),
     ];
     let fleet = |nodes: &[Value]| {
-        sandbox.write("nodes.json", json!({"apiVersion": "v1", "kind": "List", "items": nodes}).to_string());
+        sandbox.write(
+            "nodes.json",
+            json!({"apiVersion": "v1", "kind": "List", "items": nodes}).to_string(),
+        );
         sandbox.json("fleet @cu12-75-zstd.so")
     };
     sandbox.script("bin/kubectl", "cat nodes.json");
@@ -136,7 +165,10 @@ fn kubernetes_labels_give_the_affinity() {
     assert!(first["placement"]["affinity"].as_str().unwrap().ends_with(
         "- key: nvidia.com/gpu.product\n          operator: In\n          values: [\"Tesla-T4\"]"
     ));
-    assert_eq!(sandbox.json("fleet @cu12-75-zstd.so --machine nodes.json"), first);
+    assert_eq!(
+        sandbox.json("fleet @cu12-75-zstd.so --machine nodes.json"),
+        first
+    );
 
     nodes.push(node("e", true, t4("535")));
     assert!(fleet(&nodes)["placement"]["affinity"].as_str().unwrap().ends_with(
@@ -150,14 +182,21 @@ fn kubernetes_labels_give_the_affinity() {
             .ends_with("operator: NotIn\n          values: [\"b\",\"e\"]")
     );
     sandbox.write("pods.json", r#"{"items": [{"kind": "Pod"}]}"#);
-    sandbox.assert_error("fleet @cu12-86.so --machine pods.json", &["pods.json", "no nodes"]);
+    sandbox.assert_error(
+        "fleet @cu12-86.so --machine pods.json",
+        &["pods.json", "no nodes"],
+    );
 }
 
 #[test]
 #[cfg(unix)]
 fn ten_thousand_nodes_are_judged_as_their_kinds() {
     let lines = (0..10_000).map(|number| {
-        format!("n{number:05}|idle|gpu:{}:4|rack{}|gpu\n", ["k40", "a10"][number / 5000], number / 40)
+        format!(
+            "n{number:05}|idle|gpu:{}:4|rack{}|gpu\n",
+            ["k40", "a10"][number / 5000],
+            number / 40
+        )
     });
     let fleet = slurm(&lines.collect::<String>()).json("fleet @cu12-86.so");
     assert_eq!(
@@ -191,5 +230,8 @@ fn nodes_without_a_gpu_are_not_unknown_and_no_snapshot_is_passed_over() {
         json!({"items": [node("a", false, json!({})), with_network_card]}).to_string(),
     );
     sandbox.run("gpus --gpu T4 --save nodes/C.JSON");
-    assert_eq!(table(&sandbox.json("fleet @cu12-86.so --machine nodes")), "C fails, a,b null");
+    assert_eq!(
+        table(&sandbox.json("fleet @cu12-86.so --machine nodes")),
+        "C fails, a,b null"
+    );
 }

@@ -55,22 +55,33 @@ const NAMES: [(&str, &str); 44] = [
 
 fn capabilities(name: &str) -> String {
     let gpu = Gpu::named(name).unwrap_or_else(|error| panic!("{error}"));
-    gpu.cc.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+    gpu.cc
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
 fn names_are_understood_as_people_write_them() {
-    NAMES.iter().for_each(|(name, expected)| assert_eq!(capabilities(name), *expected, "{name}"));
+    NAMES
+        .iter()
+        .for_each(|(name, expected)| assert_eq!(capabilities(name), *expected, "{name}"));
 }
 
 #[test]
 fn every_listed_product_finds_itself() {
-    let rows = include_str!("../../data/products.tsv").lines().filter(|line| !line.starts_with('#'));
+    let rows = include_str!("../../data/products.tsv")
+        .lines()
+        .filter(|line| !line.starts_with('#'));
     for [cc, line, models] in
         rows.map(|line| <[&str; 3]>::try_from(line.split('\t').collect::<Vec<_>>()).unwrap())
     {
         for name in models.split(", ").map(|model| format!("{line} {model}")) {
-            assert!(capabilities(&name).split(' ').any(|found| found == cc), "{name}");
+            assert!(
+                capabilities(&name).split(' ').any(|found| found == cc),
+                "{name}"
+            );
         }
     }
 }
@@ -78,10 +89,16 @@ fn every_listed_product_finds_itself() {
 #[test]
 fn an_unknown_name_is_never_guessed() {
     let sandbox = Sandbox::new();
-    sandbox.assert_error("gpus --gpu 'RTX 4009'", &["did you mean", "GeForce RTX 4090"]);
+    sandbox.assert_error(
+        "gpus --gpu 'RTX 4009'",
+        &["did you mean", "GeForce RTX 4090"],
+    );
     sandbox.assert_error("gpus --gpu 'RTX 1080'", &["GeForce GTX 1080"]);
     sandbox.assert_error("gpus --gpu 'Radeon RX 580'", &["not an NVIDIA GPU"]);
-    sandbox.assert_error("gpus --gpu 'NVIDIA Graphics Device'", &["compute capability"]);
+    sandbox.assert_error(
+        "gpus --gpu 'NVIDIA Graphics Device'",
+        &["compute capability"],
+    );
     sandbox.assert_error("gpus --gpu 8.5", &["no NVIDIA GPU has"]);
     sandbox.assert_error("gpus --gpu T4 --driver 12.4", &["not \"CUDA Version\""]);
 }
@@ -140,7 +157,11 @@ fn nvml_is_asked_first_and_visible_devices_are_honoured() {
         json!([{"name": "Old", "cc": ["6.1"]}, {"name": "Graphics Device", "cc": ["8.9"]}])
     );
     assert_eq!(
-        [&machine["driver"], &machine["driver_cuda"], &machine["found_by"]],
+        [
+            &machine["driver"],
+            &machine["driver_cuda"],
+            &machine["found_by"]
+        ],
         ["580.82.07", "13.0", "NVML"]
     );
     assert_eq!(sandbox.summary("@cu12-86.so"), "fails arch-missing");
@@ -150,7 +171,10 @@ fn nvml_is_asked_first_and_visible_devices_are_honoured() {
     sandbox.set("CUDA_DISABLE_PTX_JIT", "1");
     assert_eq!(sandbox.summary("@cu12-ptx52.so"), "fails jit-setting");
     sandbox.set("CUDA_VISIBLE_DEVICES", "-1");
-    assert_eq!(sandbox.json("@cu12-86.so")["findings"][0]["culprit"], "CUDA_VISIBLE_DEVICES");
+    assert_eq!(
+        sandbox.json("@cu12-86.so")["findings"][0]["culprit"],
+        "CUDA_VISIBLE_DEVICES"
+    );
 }
 
 #[test]
@@ -169,7 +193,10 @@ fn an_old_nvidia_smi_is_asked_again_without_compute_cap() {
         machine["gpus"],
         json!([{"name": "GeForce GT 710", "cc": ["2.1"]}, {"name": "Tesla K40c", "cc": ["3.5"]}])
     );
-    assert_eq!([&machine["driver"], &machine["found_by"]], ["390.157", "nvidia-smi"]);
+    assert_eq!(
+        [&machine["driver"], &machine["found_by"]],
+        ["390.157", "nvidia-smi"]
+    );
 }
 
 #[test]
@@ -178,14 +205,27 @@ fn a_broken_driver_is_named() {
     let sandbox = sandbox_with_nvml("int nvmlInit_v2(void) { return 18; }");
     let finding = &sandbox.json("@cu12-86.so")["findings"][0];
     assert_eq!(finding["code"], "driver-broken");
-    assert!(finding["message"].as_str().unwrap().contains("differ in version"));
+    assert!(
+        finding["message"]
+            .as_str()
+            .unwrap()
+            .contains("differ in version")
+    );
 }
 
 #[test]
 fn a_snapshot_stands_for_its_machine() {
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.run("gpus --gpu V100 --driver 470.256.02 --save node.json").code, 0);
-    assert_eq!(sandbox.summary("@cu11-35-60-ptx60.so --machine node.json"), "fails ptx-too-new");
+    assert_eq!(
+        sandbox
+            .run("gpus --gpu V100 --driver 470.256.02 --save node.json")
+            .code,
+        0
+    );
+    assert_eq!(
+        sandbox.summary("@cu11-35-60-ptx60.so --machine node.json"),
+        "fails ptx-too-new"
+    );
 
     let saved = std::fs::read_to_string(sandbox.path("node.json")).unwrap();
     let from_powershell: Vec<u8> = format!("\u{feff}{}", saved.replace('\n', "\r\n"))
@@ -193,17 +233,26 @@ fn a_snapshot_stands_for_its_machine() {
         .flat_map(u16::to_le_bytes)
         .collect();
     sandbox.write("windows.json", from_powershell);
-    assert_eq!(sandbox.run("gpus --machine windows.json --json").stdout, saved);
+    assert_eq!(
+        sandbox.run("gpus --machine windows.json --json").stdout,
+        saved
+    );
 
     sandbox.write("cut.json", &saved[..40]);
-    sandbox.assert_error("gpus --machine cut.json", &["cut.json", "not a machine snapshot"]);
+    sandbox.assert_error(
+        "gpus --machine cut.json",
+        &["cut.json", "not a machine snapshot"],
+    );
     sandbox.write("later.json", r#"{"schema": 2}"#);
     sandbox.assert_error("gpus --machine later.json", &["newer kernelfit"]);
 }
 
 #[test]
 fn the_first_snapshot_format_opens_whole() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/machine-v1.json");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/snapshots/machine-v1.json"
+    );
     let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
     let (stored, reloaded) = (
         value(&std::fs::read_to_string(path).unwrap()),
@@ -228,7 +277,10 @@ fn two_gpus_in_one_name_are_refused() {
         "Tesla T4\nGeForce GTX 1080 Ti",
         "T4, 8.6",
     ] {
-        assert!(Gpu::named(text).is_err_and(|error| error.to_string().contains("several")), "{text}");
+        assert!(
+            Gpu::named(text).is_err_and(|error| error.to_string().contains("several")),
+            "{text}"
+        );
     }
     for (text, expected) in [
         ("6,1", "6.1"),

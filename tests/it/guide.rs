@@ -7,7 +7,8 @@ const GUIDE: &str = include_str!("../../docs/guide.md");
 /// The contents of the fenced blocks of one language.
 fn blocks(language: &str) -> Vec<&'static str> {
     let all = GUIDE.split("```").skip(1).step_by(2);
-    all.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+    all.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
+        .collect()
 }
 
 #[test]
@@ -21,9 +22,15 @@ fn each_command_prints_what_is_shown() {
         let (line, shown) = example.split_once('\n').unwrap();
         let outcome = sandbox.run(line);
         assert_ne!(outcome.code, 2, "{line}: {}", outcome.stderr);
-        let pattern = shown.split("...\n").map(regex::escape).collect::<Vec<_>>().join(".*");
+        let pattern = shown
+            .split("...\n")
+            .map(regex::escape)
+            .collect::<Vec<_>>()
+            .join(".*");
         assert!(
-            regex::Regex::new(&format!("(?s)^{pattern}$")).unwrap().is_match(&outcome.stdout),
+            regex::Regex::new(&format!("(?s)^{pattern}$"))
+                .unwrap()
+                .is_match(&outcome.stdout),
             "{line}\n{}",
             outcome.stdout
         );
@@ -35,7 +42,10 @@ fn each_command_prints_what_is_shown() {
 fn the_other_commands_have_the_flags_that_are_shown() {
     let (sandbox, lines) = (Sandbox::new(), blocks("sh").concat());
     for line in lines.lines() {
-        let outcome = sandbox.run(&format!("{} --help", line.strip_prefix("kernelfit").unwrap()));
+        let outcome = sandbox.run(&format!(
+            "{} --help",
+            line.strip_prefix("kernelfit").unwrap()
+        ));
         assert_eq!(outcome.code, 0, "{line}: {}", outcome.stderr);
     }
     assert_eq!(sandbox.run("fix --no-such-flag --help").code, 2);

@@ -9,7 +9,10 @@ fn it_counts_images_and_groups_fatbins() {
     let sandbox = Sandbox::new();
     let file = &sandbox.json("inspect @cu12-one-file-left-out.so --gpu T4")["files"][0];
     assert_eq!(file["fatbins"], 2);
-    assert_eq!(file["images"], json!({"sm_50": 1, "sm_60": 1, "sm_70": 1, "sm_80": 2, "compute_80": 1}));
+    assert_eq!(
+        file["images"],
+        json!({"sm_50": 1, "sm_60": 1, "sm_70": 1, "sm_80": 2, "compute_80": 1})
+    );
     assert_eq!(
         [&file["groups"][0]["loads"], &file["groups"][1]["loads"]],
         [&json!(["runs"]), &json!(["fails"])]
@@ -33,7 +36,12 @@ cu12-one-file-left-out.so  CUDA 12.9
   void demo::fill<int>(int*, int)  [sm_50 sm_60 sm_70 sm_80 compute_80]
   3 kernels, 1 cannot load on Tesla T4 (7.5)
 ";
-    assert_eq!(sandbox.run("inspect --kernels @cu12-one-file-left-out.so --gpu T4").stdout, expected);
+    assert_eq!(
+        sandbox
+            .run("inspect --kernels @cu12-one-file-left-out.so --gpu T4")
+            .stdout,
+        expected
+    );
     let kernels = &sandbox.json("inspect --filter 'Fill<' @cu12-75-zstd.so")["files"][0]["kernels"];
     assert_eq!(
         (kernels.as_array().unwrap().len(), &kernels[0]["mangled"]),
@@ -46,9 +54,17 @@ fn extracted_images_are_whole_and_stay_in_their_folder() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "x.whl",
-        Package::new("x", "1").code("../../a.so", "cu11-37-70-lz4.so").code("b.so", "cu12-ptx52.so").wheel(),
+        Package::new("x", "1")
+            .code("../../a.so", "cu11-37-70-lz4.so")
+            .code("b.so", "cu12-ptx52.so")
+            .wheel(),
     );
-    assert_eq!(sandbox.run("inspect x.whl --extract out/deep --image sm_70 --image compute_52").code, 0);
+    assert_eq!(
+        sandbox
+            .run("inspect x.whl --extract out/deep --image sm_70 --image compute_52")
+            .code,
+        0
+    );
     let files = sandbox.json("inspect out")["files"].clone();
     let rows: Vec<_> = files
         .as_array()

@@ -18,7 +18,9 @@ const LAYERS: [&[&str]; 17] = [
     &["host"],
     &["sources"],
     &["solve"],
-    &["check", "resolve", "inspect", "diff", "measure", "summary", "flags", "repack"],
+    &[
+        "check", "resolve", "inspect", "diff", "measure", "summary", "flags", "repack",
+    ],
     &["fleet", "lint", "site", "verify"],
     &["build"],
     &["retarget"],
@@ -40,9 +42,18 @@ struct Source {
 }
 
 fn sources() -> Vec<Source> {
-    let (root, mut all) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new());
+    let (root, mut all) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("src"),
+        Vec::new(),
+    );
     for entry in walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap) {
-        let path = entry.path().strip_prefix(&root).unwrap().to_str().unwrap().replace('\\', "/");
+        let path = entry
+            .path()
+            .strip_prefix(&root)
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .replace('\\', "/");
         let module = path.split(['/', '.']).next().unwrap().to_owned();
         if !path.ends_with(".rs")
             || path.ends_with("tests.rs")
@@ -51,10 +62,25 @@ fn sources() -> Vec<Source> {
             continue;
         }
         let text = std::fs::read_to_string(entry.path()).unwrap();
-        let lines = text.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
-        let code: Vec<_> =
-            lines.map(|line| if line.trim_start().starts_with("//") { "" } else { line }).collect();
-        all.push(Source { path, module, code: code.join("\n") });
+        let lines = text
+            .split("#[cfg(test)]\nmod tests {")
+            .next()
+            .unwrap()
+            .lines();
+        let code: Vec<_> = lines
+            .map(|line| {
+                if line.trim_start().starts_with("//") {
+                    ""
+                } else {
+                    line
+                }
+            })
+            .collect();
+        all.push(Source {
+            path,
+            module,
+            code: code.join("\n"),
+        });
     }
     assert!(all.len() > 100);
     all
@@ -70,7 +96,11 @@ impl Source {
     }
 
     fn place(&self, at: usize) -> String {
-        format!("src/{}:{}", self.path, self.code[..at].matches('\n').count() + 1)
+        format!(
+            "src/{}:{}",
+            self.path,
+            self.code[..at].matches('\n').count() + 1
+        )
     }
 }
 
@@ -80,7 +110,10 @@ fn home_of(name: &str) -> String {
     for export in exports.map(|export| export.split(';').next().unwrap()) {
         let (module, rest) = export.split_once("::").unwrap();
         let names = rest.rsplit("::").next().unwrap();
-        if names.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name) {
+        if names
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|word| word == name)
+        {
             return module.to_owned();
         }
     }
@@ -93,11 +126,18 @@ fn modules_import_one_way() {
     let mut offences = Vec::new();
     for source in sources() {
         for found in import.captures_iter(&source.code) {
-            for name in found[1].split(['{', '}', ',']).map(str::trim).filter(|name| !name.is_empty()) {
+            for name in found[1]
+                .split(['{', '}', ','])
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+            {
                 let home = home_of(name.split("::").next().unwrap());
                 if home != source.module && layer_of(&home) >= layer_of(&source.module) {
                     let place = source.place(found.get(0).unwrap().start());
-                    offences.push(format!("{place}: {} imports {name} from {home}", source.module));
+                    offences.push(format!(
+                        "{place}: {} imports {name} from {home}",
+                        source.module
+                    ));
                 }
             }
         }
@@ -108,7 +148,9 @@ fn modules_import_one_way() {
 fn assert_none(pattern: &str, is_exempt: impl Fn(&Source) -> bool) {
     let pattern = Regex::new(pattern).unwrap();
     let checked = sources().into_iter().filter(|source| !is_exempt(source));
-    let offences: Vec<_> = checked.flat_map(|source| source.matches(&pattern)).collect();
+    let offences: Vec<_> = checked
+        .flat_map(|source| source.matches(&pattern))
+        .collect();
     assert!(offences.is_empty(), "{offences:#?}");
 }
 
@@ -118,7 +160,9 @@ fn the_lower_layers_do_no_io() {
         r"std::(fs|env|net|process|thread|time)\b|\b(ureq|tempfile|walkdir|which|stdin|stdout|stderr)\b[:(]",
         r"|\.(exists|is_file|is_dir|canonicalize|read_dir|metadata)\(\)|\be?print(ln)?!",
     );
-    assert_none(io, |source| layer_of(&source.module) >= layer_of(FIRST_WITH_IO));
+    assert_none(io, |source| {
+        layer_of(&source.module) >= layer_of(FIRST_WITH_IO)
+    });
 }
 
 #[test]

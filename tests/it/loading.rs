@@ -12,8 +12,14 @@ const CHECK: &str = "check env --gpu T4";
 pub fn compile(sandbox: &Sandbox, source: &str, flags: &str) -> Vec<u8> {
     sandbox.write("cc/in.c", source);
     let mut cc = Command::new("cc");
-    cc.current_dir(sandbox.path("cc")).args(["in.c", "-o", "out", "-L.", "-Wl,--no-as-needed"]);
-    assert!(cc.args(flags.split_whitespace()).status().unwrap().success());
+    cc.current_dir(sandbox.path("cc"))
+        .args(["in.c", "-o", "out", "-L.", "-Wl,--no-as-needed"]);
+    assert!(
+        cc.args(flags.split_whitespace())
+            .status()
+            .unwrap()
+            .success()
+    );
     std::fs::read(sandbox.path("cc/out")).unwrap()
 }
 
@@ -31,7 +37,8 @@ pub fn library(sandbox: &Sandbox, name: &str, function: &str) -> Vec<u8> {
 /// A library with kernels for a T4 that calls `function`.
 pub fn extension(sandbox: &Sandbox, function: &str, flags: &str) -> Vec<u8> {
     let fatbin = fixture_path("cu12-75-ptx75.fatbin");
-    let kernels = format!(r#"__asm__(".section .nv_fatbin,\"a\"\n.balign 8\n.incbin \"{fatbin}\"\n.text");"#);
+    let kernels =
+        format!(r#"__asm__(".section .nv_fatbin,\"a\"\n.balign 8\n.incbin \"{fatbin}\"\n.text");"#);
     let source = format!("{kernels} void {function}(void); void run(void) {{ {function}(); }}");
     compile(sandbox, &source, &format!("-shared -fPIC {flags}"))
 }
@@ -47,10 +54,11 @@ fn environment(packages: impl FnOnce(&Sandbox) -> Vec<Package>) -> Sandbox {
 
 /// Whether `dlopen` takes these files of site-packages, in this order.
 fn really_loads(sandbox: &Sandbox, files: &[&str], library_path: &str) -> bool {
-    let source =
-        "#include <dlfcn.h>\nint main(int n, char **v) { while (*++v) if (!dlopen(*v, RTLD_NOW)) return 1; }";
+    let source = "#include <dlfcn.h>\nint main(int n, char **v) { while (*++v) if (!dlopen(*v, RTLD_NOW)) return 1; }";
     compile(sandbox, source, "-ldl");
-    let files = files.iter().map(|file| sandbox.path(&format!("{SITE}/{file}")));
+    let files = files
+        .iter()
+        .map(|file| sandbox.path(&format!("{SITE}/{file}")));
     Command::new(sandbox.path("cc/out"))
         .args(files)
         .env("LD_LIBRARY_PATH", library_path)
@@ -63,8 +71,17 @@ fn really_loads(sandbox: &Sandbox, files: &[&str], library_path: &str) -> bool {
 fn answer(sandbox: &Sandbox, line: &str) -> String {
     let report = sandbox.json(line);
     let first = &report["findings"][0];
-    let words = [&report["verdict"], &first["code"], &first["culprit"], &first["fixes"][0]["command"]];
-    words.iter().filter_map(|word| word.as_str()).collect::<Vec<_>>().join(" ")
+    let words = [
+        &report["verdict"],
+        &first["code"],
+        &first["culprit"],
+        &first["fixes"][0]["command"],
+    ];
+    words
+        .iter()
+        .filter_map(|word| word.as_str())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 const JIT_LINK: &str = "nvidia/nvjitlink/lib/libnvJitLink.so.12";
@@ -75,9 +92,12 @@ fn with_jit_link(release: &str) -> Sandbox {
         let old = library(sandbox, "libnvJitLink.so.12", "__nvJitLinkCreate_12_1");
         let new = library(sandbox, "libnvJitLink.so.12", "__nvJitLinkCreate_12_8");
         sandbox.write("old/libnvJitLink.so.12", &old);
-        let flags = "-l:libnvJitLink.so.12 -Wl,--enable-new-dtags,-rpath,$ORIGIN/../nvidia/nvjitlink/lib";
-        let ops =
-            Package::new("ops", "1").file("ops/_C.so", extension(sandbox, "__nvJitLinkCreate_12_8", flags));
+        let flags =
+            "-l:libnvJitLink.so.12 -Wl,--enable-new-dtags,-rpath,$ORIGIN/../nvidia/nvjitlink/lib";
+        let ops = Package::new("ops", "1").file(
+            "ops/_C.so",
+            extension(sandbox, "__nvJitLinkCreate_12_8", flags),
+        );
         let wheel = Package::new("nvidia-nvjitlink-cu12", release)
             .file(JIT_LINK, if release == "12.8" { new } else { old });
         vec![ops.requires("nvidia-nvjitlink-cu12==12.8"), wheel]
@@ -112,7 +132,10 @@ fn a_copy_on_the_search_path_that_hides_a_sound_one() {
     let old = sandbox.text_path("old");
     assert!(!really_loads(&sandbox, &["ops/_C.so"], &old));
     sandbox.set("LD_LIBRARY_PATH", &old);
-    assert_eq!(answer(&sandbox, CHECK), "fails missing-library LD_LIBRARY_PATH unset LD_LIBRARY_PATH");
+    assert_eq!(
+        answer(&sandbox, CHECK),
+        "fails missing-library LD_LIBRARY_PATH unset LD_LIBRARY_PATH"
+    );
 }
 
 #[test]
@@ -125,10 +148,9 @@ fn a_library_that_is_gone_or_is_no_library() {
             sandbox.write(&path, content);
         }
         assert!(!really_loads(&sandbox, &["ops/_C.so"], ""));
-        assert!(
-            answer(&sandbox, CHECK)
-                .starts_with("fails missing-library nvidia-nvjitlink-cu12 pip install --force-reinstall")
-        );
+        assert!(answer(&sandbox, CHECK).starts_with(
+            "fails missing-library nvidia-nvjitlink-cu12 pip install --force-reinstall"
+        ));
     }
 }
 
@@ -137,14 +159,19 @@ fn a_library_that_is_gone_or_is_no_library() {
 fn a_library_that_nothing_supplies_is_unknown_for_another_machine() {
     let sandbox = environment(|sandbox| {
         library(sandbox, "libcufft.so.11", "cufftPlan");
-        vec![Package::new("ops", "1").file("ops/_C.so", extension(sandbox, "cufftPlan", "-l:libcufft.so.11"))]
+        vec![Package::new("ops", "1").file(
+            "ops/_C.so",
+            extension(sandbox, "cufftPlan", "-l:libcufft.so.11"),
+        )]
     });
-    assert!(
-        answer(&sandbox, CHECK)
-            .starts_with("fails missing-library libcufft.so.11 pip install nvidia-cufft-cu12 && export")
-    );
+    assert!(answer(&sandbox, CHECK).starts_with(
+        "fails missing-library libcufft.so.11 pip install nvidia-cufft-cu12 && export"
+    ));
     sandbox.run("gpus --gpu T4 --save t4.json");
-    assert_eq!(sandbox.summary("check env --machine t4.json"), "unknown missing-library");
+    assert_eq!(
+        sandbox.summary("check env --machine t4.json"),
+        "unknown missing-library"
+    );
 
     let cufft = std::fs::read(sandbox.path("cc/libcufft.so.11")).unwrap();
     Package::new("nvidia-cufft-cu12", "11")
@@ -154,26 +181,45 @@ fn a_library_that_nothing_supplies_is_unknown_for_another_machine() {
         answer(&sandbox, CHECK)
             .starts_with("fails missing-library libcufft.so.11 export LD_LIBRARY_PATH=env/lib")
     );
-    assert!(really_loads(&sandbox, &["ops/_C.so"], &sandbox.text_path(&format!("{SITE}/nvidia/cufft/lib"))));
+    assert!(really_loads(
+        &sandbox,
+        &["ops/_C.so"],
+        &sandbox.text_path(&format!("{SITE}/nvidia/cufft/lib"))
+    ));
 }
 
 #[test]
 #[cfg(unix)]
 fn an_extension_is_bound_against_the_torch_that_is_there() {
-    for (defined, expected) in [("_ZN3c103newEv", "runs"), ("_ZN3c103oldEv", "fails abi-mismatch ops")] {
+    for (defined, expected) in [
+        ("_ZN3c103newEv", "runs"),
+        ("_ZN3c103oldEv", "fails abi-mismatch ops"),
+    ] {
         let sandbox = environment(|sandbox| {
             let c10 = library(sandbox, "libc10.so", defined);
-            let start = compile(sandbox, "", "-shared -fPIC -l:libc10.so -Wl,-rpath,$ORIGIN/lib");
+            let start = compile(
+                sandbox,
+                "",
+                "-shared -fPIC -l:libc10.so -Wl,-rpath,$ORIGIN/lib",
+            );
             let torch = Package::torch("2.5.1", "'12.4'", "cu12-75-ptx75-embedded.so");
             let ops = extension(sandbox, "_ZN3c103newEv", "-l:libc10.so");
             vec![
-                torch.file("torch/lib/libc10.so", c10).file("torch/_C.so", start),
+                torch
+                    .file("torch/lib/libc10.so", c10)
+                    .file("torch/_C.so", start),
                 Package::new("ops", "1+cu12torch2.8").file("ops/_C.so", ops),
             ]
         });
-        assert_eq!(really_loads(&sandbox, &["torch/_C.so", "ops/_C.so"], ""), expected == "runs");
+        assert_eq!(
+            really_loads(&sandbox, &["torch/_C.so", "ops/_C.so"], ""),
+            expected == "runs"
+        );
         assert!(answer(&sandbox, CHECK).starts_with(expected));
-        assert_eq!(sandbox.run(CHECK).stdout.contains("built for torch 2.8"), expected != "runs");
+        assert_eq!(
+            sandbox.run(CHECK).stdout.contains("built for torch 2.8"),
+            expected != "runs"
+        );
     }
 }
 
@@ -189,7 +235,10 @@ fn a_side_library_that_does_not_load_is_a_note() {
                 .file("vllm/extra.so", extra),
         ]
     });
-    assert_eq!(sandbox.summary("check env --gpu 3090"), "runs-jit feature-unavailable");
+    assert_eq!(
+        sandbox.summary("check env --gpu 3090"),
+        "runs-jit feature-unavailable"
+    );
 }
 
 #[test]
@@ -197,11 +246,17 @@ fn a_cpu_twin_counts_when_it_is_alone_or_has_overwritten_the_gpu_build() {
     const STATE: &str = "onnxruntime/capi/onnxruntime_pybind11_state.so";
     let sandbox = environment(|_| vec![Package::new("onnxruntime", "1.22").code(STATE, "cpu.so")]);
     assert_eq!(sandbox.summary(CHECK), "no-cuda cpu-only-build");
-    Package::new("ops", "1").code("ops/k.so", "cu12-75-zstd.so").install(&sandbox, SITE);
+    Package::new("ops", "1")
+        .code("ops/k.so", "cu12-75-zstd.so")
+        .install(&sandbox, SITE);
     assert_eq!(sandbox.summary(CHECK), "runs caveat");
 
     let gpu = Package::new("onnxruntime-gpu", "1.22").code(STATE, "opens-driver.so");
-    gpu.code("onnxruntime/capi/libonnxruntime_providers_cuda.so", "cu12-75-zstd.so").install(&sandbox, SITE);
+    gpu.code(
+        "onnxruntime/capi/libonnxruntime_providers_cuda.so",
+        "cu12-75-zstd.so",
+    )
+    .install(&sandbox, SITE);
     assert_eq!(sandbox.summary(CHECK), "runs");
     sandbox.write(&format!("{SITE}/{STATE}"), fixture("cpu.so"));
     assert!(
@@ -229,10 +284,17 @@ fn a_plugin_must_have_the_release_of_its_host() {
 fn bare_images_and_run_time_compilers_do_not_fail_their_neighbours() {
     let sandbox = environment(|_| vec![Package::new("triton", "3.4.0")]);
     assert_eq!(sandbox.summary(CHECK), "runs-jit");
-    assert_eq!(sandbox.summary("check env --gpu 1080ti"), "fails gpu-too-old");
-    Package::new("data", "1").code("data/k.cubin", "cu12-90a.cubin").install(&sandbox, SITE);
+    assert_eq!(
+        sandbox.summary("check env --gpu 1080ti"),
+        "fails gpu-too-old"
+    );
+    Package::new("data", "1")
+        .code("data/k.cubin", "cu12-90a.cubin")
+        .install(&sandbox, SITE);
     assert_eq!(sandbox.summary(CHECK), "unknown need-more-info");
-    Package::new("ops", "1").code("ops/k.so", "cu12-75-zstd.so").install(&sandbox, SITE);
+    Package::new("ops", "1")
+        .code("ops/k.so", "cu12-75-zstd.so")
+        .install(&sandbox, SITE);
     assert_eq!(sandbox.summary(CHECK), "runs");
 }
 
@@ -240,8 +302,12 @@ fn bare_images_and_run_time_compilers_do_not_fail_their_neighbours() {
 fn an_application_s_folder_means_its_one_python() {
     let sandbox = Sandbox::new();
     sandbox.write("app/python_embeded/python.exe", "");
-    Package::torch("2.5.1+cpu", "None", "cpu.so").install(&sandbox, "app/python_embeded/Lib/site-packages");
-    assert_eq!(sandbox.summary("check app --gpu T4 --offline"), "no-cuda cpu-only-build");
+    Package::torch("2.5.1+cpu", "None", "cpu.so")
+        .install(&sandbox, "app/python_embeded/Lib/site-packages");
+    assert_eq!(
+        sandbox.summary("check app --gpu T4 --offline"),
+        "no-cuda cpu-only-build"
+    );
 }
 
 #[test]
@@ -250,26 +316,39 @@ fn what_real_cards_and_systems_showed() {
     let check = |rest: &str| sandbox.summary(&format!("check --offline --python 3.10 {rest}"));
     assert_eq!(check("torch==2.0.1 --gpu 4090"), "runs feature-unavailable");
     assert_eq!(check("torch==2.0.1 --gpu 3090"), "runs");
-    assert_eq!(check("torch==1.12.1 --gpu V100 --glibc 2.41"), "fails abi-mismatch");
+    assert_eq!(
+        check("torch==1.12.1 --gpu V100 --glibc 2.41"),
+        "fails abi-mismatch"
+    );
     assert_eq!(check("torch==1.12.1 --gpu V100 --glibc 2.39"), "runs");
 
     sandbox.run("gpus --gpu H100 --platform linux-x86_64 --save x86.json");
     sandbox.run("gpus --gpu H100 --platform linux-aarch64 --save arm.json");
-    let mixed =
-        sandbox.json("check --offline --python 3.10 torch==2.8.0 --machine x86.json --machine arm.json");
+    let mixed = sandbox
+        .json("check --offline --python 3.10 torch==2.8.0 --machine x86.json --machine arm.json");
     let results = &mixed["packages"][0]["results"];
-    assert_eq!([&results[0]["verdict"], &results[1]["verdict"]], ["runs", "no-cuda"]);
+    assert_eq!(
+        [&results[0]["verdict"], &results[1]["verdict"]],
+        ["runs", "no-cuda"]
+    );
 }
 
 #[test]
 #[cfg(unix)]
 fn a_driver_that_answers_and_cannot_start_cuda() {
-    for (code, expected) in
-        [(802, "fails driver-broken"), (804, "fails driver-broken"), (0, "runs"), (100, "runs")]
-    {
+    for (code, expected) in [
+        (802, "fails driver-broken"),
+        (804, "fails driver-broken"),
+        (0, "runs"),
+        (100, "runs"),
+    ] {
         let mut sandbox = Sandbox::new();
         sandbox.cc("nvml.c", "lib/libnvidia-ml.so.1", "-shared -fPIC");
-        sandbox.cc("starts.c", "lib/libcuda.so.1", &format!("-shared -fPIC -DCODE={code}"));
+        sandbox.cc(
+            "starts.c",
+            "lib/libcuda.so.1",
+            &format!("-shared -fPIC -DCODE={code}"),
+        );
         sandbox.set("LD_LIBRARY_PATH", &sandbox.text_path("lib"));
         assert_eq!(sandbox.summary("check @cu12-86.so"), expected);
     }

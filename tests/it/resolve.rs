@@ -8,7 +8,8 @@ use crate::support::{Package, Sandbox};
 
 fn pick(sandbox: &Sandbox, line: &str) -> String {
     let choice = &sandbox.json(&format!("resolve {line}"))["choice"];
-    let words = [&choice["packages"]["torch"], &choice["variant"]].map(|word| word.as_str().unwrap_or("-"));
+    let words =
+        [&choice["packages"]["torch"], &choice["variant"]].map(|word| word.as_str().unwrap_or("-"));
     words.join(" ")
 }
 
@@ -32,19 +33,35 @@ fn the_pick_is_the_newest_build_that_runs() {
         ("--gpu 'GT 710' --python 3.7", "1.3.0 cu101"),
         ("--gpu K4200 --python 3.7", "- -"),
         ("--gpu K80 --python 3.11", "2.3.1 cu118"),
-        ("--gpu 1080ti --python 3.12 --driver 580.82.07", "2.14.1 cu126"),
+        (
+            "--gpu 1080ti --python 3.12 --driver 580.82.07",
+            "2.14.1 cu126",
+        ),
         ("--gpu V100 --gpu H100 --python 3.12", "2.14.1 cu126"),
         ("--gpu V100 --gpu 5090 --python 3.12", "2.10.0 cu128"),
-        ("--gpu 3090 --python 3.12 --driver 535.183.01", "2.14.1 cu126"),
+        (
+            "--gpu 3090 --python 3.12 --driver 535.183.01",
+            "2.14.1 cu126",
+        ),
         ("--gpu 3090 --python 3.12 --glibc 2.17", "2.6.0 cu124"),
         ("--gpu 3090 --python 3.9 'torch<2'", "1.13.1 cu117"),
         ("--gpu 5090 --python 3.12 'torch<2.8'", "2.7.1 cu128"),
         ("--gpu 5090 --python 3.8", "- -"),
     ] {
-        assert_eq!(pick(&sandbox, &format!("{line} --platform linux-x86_64")), expected, "{line}");
+        assert_eq!(
+            pick(&sandbox, &format!("{line} --platform linux-x86_64")),
+            expected,
+            "{line}"
+        );
     }
-    assert_eq!(pick(&sandbox, "--gpu 5090 --python 3.8 --platform windows"), "- -");
-    assert_eq!(pick(&sandbox, "--gpu 5090 --python 3.12 --platform windows"), "2.16.0 cu132");
+    assert_eq!(
+        pick(&sandbox, "--gpu 5090 --python 3.8 --platform windows"),
+        "- -"
+    );
+    assert_eq!(
+        pick(&sandbox, "--gpu 5090 --python 3.12 --platform windows"),
+        "2.16.0 cu132"
+    );
 }
 
 #[test]
@@ -72,32 +89,54 @@ fn commands_name_the_build_so_that_a_wrong_one_is_replaced() {
     ] {
         assert_eq!(sandbox.json(&format!("resolve {line}"))["choice"]["command"], expected, "{line}");
     }
-    let text = sandbox.json("resolve --gpu V100 --python 3.12 --platform linux --format pyproject")["choice"]
-        ["command"]
+    let text = sandbox.json("resolve --gpu V100 --python 3.12 --platform linux --format pyproject")
+        ["choice"]["command"]
         .clone();
     let project: toml::Table = text.as_str().unwrap().parse().unwrap();
-    assert_eq!(project["tool"]["uv"]["sources"]["torch"]["index"], project["tool"]["uv"]["index"][0]["name"]);
+    assert_eq!(
+        project["tool"]["uv"]["sources"]["torch"]["index"],
+        project["tool"]["uv"]["index"][0]["name"]
+    );
 }
 
 #[test]
 fn it_says_what_stops_anything_newer() {
     let sandbox = Sandbox::new();
     let kepler = sandbox.json("resolve --gpu K40 --python 3.11 --platform linux");
-    assert!(messages(&kepler).contains("With Python 3.5 to 3.7 you could have torch 1.3.0"), "{kepler}");
-    let channels: Vec<_> =
-        kepler["elsewhere"].as_array().unwrap().iter().map(|choice| &choice["channel"]).collect();
+    assert!(
+        messages(&kepler).contains("With Python 3.5 to 3.7 you could have torch 1.3.0"),
+        "{kepler}"
+    );
+    let channels: Vec<_> = kepler["elsewhere"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|choice| &choice["channel"])
+        .collect();
     assert_eq!(channels, ["conda-forge", "community"]);
-    assert_eq!(sandbox.run("resolve --gpu K40 --python 3.11 --platform linux").code, 1);
+    assert_eq!(
+        sandbox
+            .run("resolve --gpu K40 --python 3.11 --platform linux")
+            .code,
+        1
+    );
 
-    let old_driver = sandbox.json("resolve --gpu 3090 --python 3.12 --driver 470.82 --platform linux");
-    assert!(messages(&old_driver).starts_with("With driver 580 or newer you could have"), "{old_driver}");
+    let old_driver =
+        sandbox.json("resolve --gpu 3090 --python 3.12 --driver 470.82 --platform linux");
+    assert!(
+        messages(&old_driver).starts_with("With driver 580 or newer you could have"),
+        "{old_driver}"
+    );
     let unserved = sandbox.json("resolve --gpu K4200 --python 3.7 --platform linux");
     assert_eq!(
         unserved["from_source"],
         json!({"name": "torch", "torch": "1.10.2", "cuda": "10.2", "arch_list": "3.0", "command": "kernelfit build torch==1.10.2 --gpu 3.0"})
     );
     assert!(
-        sandbox.json("resolve --gpu 'GT 710' --python 3.7")["notes"][0].as_str().unwrap().contains("lspci")
+        sandbox.json("resolve --gpu 'GT 710' --python 3.7")["notes"][0]
+            .as_str()
+            .unwrap()
+            .contains("lspci")
     );
 }
 
@@ -105,8 +144,14 @@ fn it_says_what_stops_anything_newer() {
 fn what_cannot_be_resolved_gets_a_clear_message() {
     let sandbox = Sandbox::new();
     sandbox.assert_error("resolve troch --gpu T4", &["did you mean torch?"]);
-    sandbox.assert_error("resolve 'torch>99' --gpu T4", &["no CUDA build", "torch>99"]);
-    sandbox.assert_error("resolve torch==2.5.1 torchvision==0.15.2 --gpu T4", &["goes with one torch"]);
+    sandbox.assert_error(
+        "resolve 'torch>99' --gpu T4",
+        &["no CUDA build", "torch>99"],
+    );
+    sandbox.assert_error(
+        "resolve torch==2.5.1 torchvision==0.15.2 --gpu T4",
+        &["goes with one torch"],
+    );
     sandbox.write("none.json", r#"{"schema": 1, "gpus": []}"#);
     sandbox.assert_error("resolve --machine none.json", &["no NVIDIA GPU", "--gpu"]);
 }
@@ -115,16 +160,36 @@ fn what_cannot_be_resolved_gets_a_clear_message() {
 fn check_answers_from_the_catalog_and_says_so() {
     let sandbox = Sandbox::new();
     for (line, expected, evidence) in [
-        ("torch==1.3.1 --gpu K40 --python 3.7 --platform linux", "fails gpu-too-old", "catalog"),
-        ("torch==1.3.1 --gpu K80 --python 3.7 --platform linux", "runs", "catalog"),
-        ("torch==1.3.1 --gpu K80 --platform linux --env .venv", "runs caveat", "catalog"),
-        ("torch==2.8.0 --gpu T4 --python 3.12 --platform linux", "runs feature-unavailable", "catalog"),
+        (
+            "torch==1.3.1 --gpu K40 --python 3.7 --platform linux",
+            "fails gpu-too-old",
+            "catalog",
+        ),
+        (
+            "torch==1.3.1 --gpu K80 --python 3.7 --platform linux",
+            "runs",
+            "catalog",
+        ),
+        (
+            "torch==1.3.1 --gpu K80 --platform linux --env .venv",
+            "runs caveat",
+            "catalog",
+        ),
+        (
+            "torch==2.8.0 --gpu T4 --python 3.12 --platform linux",
+            "runs feature-unavailable",
+            "catalog",
+        ),
         (
             "torch==2.14.1 --gpu T4 --python 3.12 --platform linux --no-deps",
             "runs feature-unavailable",
             "catalog",
         ),
-        ("torch==2.5.0 --gpu 5090 --python 3.12 --platform linux", "fails gpu-too-new", "catalog-declared"),
+        (
+            "torch==2.5.0 --gpu 5090 --python 3.12 --platform linux",
+            "fails gpu-too-new",
+            "catalog-declared",
+        ),
         (
             "torch==2.7.1+cu118 --gpu K80 --python 3.12 --platform linux",
             "partial gpu-too-old",
@@ -145,21 +210,32 @@ fn check_answers_from_the_catalog_and_says_so() {
         sandbox.write(&format!("{SITE}/empty.py"), "");
         let line = format!("check --offline {line}");
         assert_eq!(sandbox.summary(&line), expected, "{line}");
-        assert_eq!(sandbox.json(&line)["packages"][0]["evidence"], evidence, "{line}");
+        assert_eq!(
+            sandbox.json(&line)["packages"][0]["evidence"],
+            evidence,
+            "{line}"
+        );
         assert!(sandbox.run(&line).stdout.contains("the catalog"));
     }
-    sandbox.assert_error("torch==1.3.1 --gpu K40 --measure", &["neither a file here nor a package"]);
+    sandbox.assert_error(
+        "torch==1.3.1 --gpu K40 --measure",
+        &["neither a file here nor a package"],
+    );
 }
 
 #[test]
 fn the_fix_for_a_wrong_torch_is_resolve_s_command_for_that_release() {
-    for torch in
-        [Package::torch("2.8.0+cpu", "None", "cpu.so"), Package::torch("2.8.0", "'12.9'", "cu12-86.so")]
-    {
+    for torch in [
+        Package::torch("2.8.0+cpu", "None", "cpu.so"),
+        Package::torch("2.8.0", "'12.9'", "cu12-86.so"),
+    ] {
         let sandbox = venv_with(&[torch]);
         let command = &sandbox.json("resolve torch==2.8.0 --gpu 1080ti")["choice"]["command"];
         assert!(command.is_string());
-        assert_eq!(&sandbox.json("--gpu 1080ti")["findings"][0]["fixes"][0]["command"], command);
+        assert_eq!(
+            &sandbox.json("--gpu 1080ti")["findings"][0]["fixes"][0]["command"],
+            command
+        );
     }
 }
 
@@ -173,11 +249,23 @@ fn a_release_newer_than_the_catalog_is_measured_once() {
         "",
     );
     sandbox.set("PIP_INDEX_URL", &format!("{}/simple", server.address));
-    assert_eq!(pick(&sandbox, "--gpu V100 --python 3.12 --platform linux"), "2.14.1 cu126");
+    assert_eq!(
+        pick(&sandbox, "--gpu V100 --python 3.12 --platform linux"),
+        "2.14.1 cu126"
+    );
     assert_eq!(server.state().wheel_bytes_sent, 0);
-    assert_eq!(pick(&sandbox, "--gpu 3090 --python 3.12 --platform linux"), "99.0.0 cu129");
+    assert_eq!(
+        pick(&sandbox, "--gpu 3090 --python 3.12 --platform linux"),
+        "99.0.0 cu129"
+    );
     server.state().files.clear();
-    assert_eq!(pick(&sandbox, "--gpu 3090 --python 3.12 --platform linux --offline"), "99.0.0 cu129");
+    assert_eq!(
+        pick(
+            &sandbox,
+            "--gpu 3090 --python 3.12 --platform linux --offline"
+        ),
+        "99.0.0 cu129"
+    );
     assert_eq!(
         sandbox.summary("torch --gpu T4 --python 3.12 --platform linux --offline"),
         "fails gpu-too-old"
@@ -193,18 +281,25 @@ fn an_index_laid_out_like_pytorch_s_can_be_measured_and_the_run_resumes() {
         "cp312-cp312-manylinux_2_28_x86_64",
         "",
     );
-    let line = format!("catalog rows.txt torch==2.14.1 --index-url {}/whl/cu126", server.address);
+    let line = format!(
+        "catalog rows.txt torch==2.14.1 --index-url {}/whl/cu126",
+        server.address
+    );
     assert_eq!(
         sandbox.run(&line).stderr,
         "Measuring torch-2.14.1+cu126-cp312-cp312-manylinux_2_28_x86_64.whl\n"
     );
     let rows = std::fs::read_to_string(sandbox.path("rows.txt")).unwrap();
     assert!(
-        rows.contains(r#""channel":"cu126""#) && rows.contains(r#"group {"images":["sm_86"],"fatbins":1"#),
+        rows.contains(r#""channel":"cu126""#)
+            && rows.contains(r#"group {"images":["sm_86"],"fatbins":1"#),
         "{rows}"
     );
     assert_eq!(sandbox.run(&line).stderr, "");
-    assert_eq!(std::fs::read_to_string(sandbox.path("rows.txt")).unwrap(), rows);
+    assert_eq!(
+        std::fs::read_to_string(sandbox.path("rows.txt")).unwrap(),
+        rows
+    );
 }
 
 #[test]
@@ -212,12 +307,20 @@ fn an_index_laid_out_like_pytorch_s_can_be_measured_and_the_run_resumes() {
 fn install_asks_first_and_checks_the_result() {
     let sandbox = venv_with(&[Package::torch("2.8.0+cpu", "None", "cpu.so")]);
     Package::torch("2.14.1+cu126", "'12.6'", "cu12-one-file-for-sm80.so").install(&sandbox, "good");
-    sandbox.script(".venv/bin/python", &format!("echo \"$@\" >asked; /bin/cp -r good/. {SITE}"));
+    sandbox.script(
+        ".venv/bin/python",
+        &format!("echo \"$@\" >asked; /bin/cp -r good/. {SITE}"),
+    );
     let declined = sandbox.run("resolve --gpu V100 --install");
-    assert!(declined.code == 1 && declined.stderr.contains("[y/N]") && !sandbox.path("asked").exists());
+    assert!(
+        declined.code == 1 && declined.stderr.contains("[y/N]") && !sandbox.path("asked").exists()
+    );
     let outcome = sandbox.run("resolve --gpu V100 --install --yes");
     assert!(
-        outcome.code == 0 && outcome.stdout.contains("✓ torch 2.14.1+cu126 runs on Tesla V100"),
+        outcome.code == 0
+            && outcome
+                .stdout
+                .contains("✓ torch 2.14.1+cu126 runs on Tesla V100"),
         "{}",
         outcome.stdout
     );
@@ -230,7 +333,11 @@ fn install_asks_first_and_checks_the_result() {
 
 #[test]
 fn another_variant_of_the_same_release_comes_before_a_source_build() {
-    let report = Sandbox::new().json("torch==2.7.1 --gpu 5090 --python 3.12 --platform linux --offline");
+    let report =
+        Sandbox::new().json("torch==2.7.1 --gpu 5090 --python 3.12 --platform linux --offline");
     let fixes = report["findings"][0]["fixes"].to_string();
-    assert!(fixes.contains("torch==2.7.1+cu128") && !fixes.contains("kernelfit build"), "{fixes}");
+    assert!(
+        fixes.contains("torch==2.7.1+cu128") && !fixes.contains("kernelfit build"),
+        "{fixes}"
+    );
 }

@@ -17,23 +17,36 @@ fn names() -> Vec<String> {
 fn both_ways(bytes: &[u8]) -> [Result<Binary, Error>; 2] {
     let mut options = Options::default();
     options.sampling = Sampling::All;
-    [scan(&bytes, options), scan_stream(|| Ok(bytes), bytes.len() as u64, options)]
+    [
+        scan(&bytes, options),
+        scan_stream(|| Ok(bytes), bytes.len() as u64, options),
+    ]
 }
 
 fn images(name: &str, placement: Placement) -> String {
     let binary = scan(&fixture(name).as_slice(), Options::default()).unwrap();
-    let placed = binary.fatbins.iter().filter(|fatbin| fatbin.placement == placement);
-    let mut images: Vec<_> = placed.flat_map(|fatbin| &fatbin.images).map(ToString::to_string).collect();
+    let placed = binary
+        .fatbins
+        .iter()
+        .filter(|fatbin| fatbin.placement == placement);
+    let mut images: Vec<_> = placed
+        .flat_map(|fatbin| &fatbin.images)
+        .map(ToString::to_string)
+        .collect();
     images.sort();
     images.join(" ")
 }
 
 #[test]
 fn images_are_those_that_cuobjdump_lists() {
-    let rows: Vec<_> =
-        include_str!("../fixtures/cuobjdump.tsv").lines().filter_map(|line| line.split_once('\t')).collect();
+    let rows: Vec<_> = include_str!("../fixtures/cuobjdump.tsv")
+        .lines()
+        .filter_map(|line| line.split_once('\t'))
+        .collect();
     assert!(rows.len() >= 14);
-    rows.iter().for_each(|(name, expected)| assert_eq!(images(name, Placement::Main), *expected, "{name}"));
+    rows.iter().for_each(|(name, expected)| {
+        assert_eq!(images(name, Placement::Main), *expected, "{name}")
+    });
 }
 
 #[test]
@@ -45,7 +58,11 @@ fn other_formats_and_sections_are_read() {
         ("cu13-75.ptx", Placement::Main, "compute_75"),
         ("cu12-lto80.fatbin", Placement::Main, "lto_80"),
         ("cu12-75-ptx75.dll", Placement::Main, "compute_75 sm_75"),
-        ("cu12-75-ptx75-embedded.so", Placement::Embedded, "compute_75 sm_75"),
+        (
+            "cu12-75-ptx75-embedded.so",
+            Placement::Embedded,
+            "compute_75 sm_75",
+        ),
         ("cu12-70-rdc.so", Placement::Main, "sm_70"),
         ("cu12-70-rdc.so", Placement::Relocatable, "compute_70 sm_70"),
     ] {
@@ -63,7 +80,11 @@ fn the_toolkit_is_read_from_the_images() {
     ] {
         let [binary, _] = both_ways(&fixture(name));
         let sample = binary.unwrap().fatbins[0].sample.clone().unwrap();
-        assert_eq!((sample.toolkit, sample.kernels), (Some(toolkit), 2), "{name}");
+        assert_eq!(
+            (sample.toolkit, sample.kernels),
+            (Some(toolkit), 2),
+            "{name}"
+        );
     }
 }
 

@@ -4,10 +4,15 @@ use crate::environments::{SITE, venv_with};
 use crate::support::{Package, Sandbox};
 
 fn snapshot(name: &str, mut sandbox: Sandbox, line: &str) {
-    sandbox.set("KERNELFIT_CATALOG", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/catalog"));
+    sandbox.set(
+        "KERNELFIT_CATALOG",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/catalog"),
+    );
     // `< FILE` must stay last.
-    let (text, json) =
-        (sandbox.run(&format!("--offline {line}")), sandbox.run(&format!("--offline --json {line}")));
+    let (text, json) = (
+        sandbox.run(&format!("--offline {line}")),
+        sandbox.run(&format!("--offline --json {line}")),
+    );
     let all = format!(
         "$ kernelfit {line}\nexit code {}\n\n{}{}\n{}",
         text.code, text.stdout, text.stderr, json.stdout
@@ -31,7 +36,9 @@ fn torch() -> Package {
 }
 
 fn extension(requirement: &str) -> Package {
-    Package::new("ext", "1.0").code("ext/_C.so", "cu12-ptx52.so").requires(requirement)
+    Package::new("ext", "1.0")
+        .code("ext/_C.so", "cu12-ptx52.so")
+        .requires(requirement)
 }
 
 fn with_file(sandbox: Sandbox, name: &str, bytes: impl AsRef<[u8]>) -> Sandbox {
@@ -58,10 +65,14 @@ fn text(text: &str) -> Sandbox {
 
 fn cluster() -> Sandbox {
     let sandbox = Sandbox::new();
-    for (name, gpu, driver) in
-        [("old1", "K80", "470.256.02"), ("new1", "A100", "580.65.06"), ("mid1", "V100", "535.54.03")]
-    {
-        sandbox.run(&format!("gpus --gpu {gpu} --driver {driver} --platform linux --save nodes/{name}.json"));
+    for (name, gpu, driver) in [
+        ("old1", "K80", "470.256.02"),
+        ("new1", "A100", "580.65.06"),
+        ("mid1", "V100", "535.54.03"),
+    ] {
+        sandbox.run(&format!(
+            "gpus --gpu {gpu} --driver {driver} --platform linux --save nodes/{name}.json"
+        ));
     }
     sandbox
 }

@@ -24,7 +24,12 @@ pub fn c_compiler() -> String {
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 pub struct Sandbox {
@@ -40,7 +45,10 @@ pub struct Outcome {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let mut sandbox = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        let mut sandbox = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
         for (name, value) in [
             ("HOME", "home"),
             ("USERPROFILE", "home"),
@@ -57,7 +65,10 @@ impl Sandbox {
         // The fixtures are for this platform, wherever the tests run.
         sandbox.set("KERNELFIT_PLATFORM", "linux-x86_64");
         // For a script that starts the program again.
-        sandbox.set("RUNNER", &std::env::var("KERNELFIT_TEST_RUNNER").unwrap_or_default());
+        sandbox.set(
+            "RUNNER",
+            &std::env::var("KERNELFIT_TEST_RUNNER").unwrap_or_default(),
+        );
         // Windows finds its own parts, and an emulator the other processor's libraries, by these.
         for name in ["SystemRoot", "QEMU_LD_PREFIX"] {
             sandbox.set(name, &std::env::var(name).unwrap_or_default());
@@ -68,7 +79,8 @@ impl Sandbox {
     /// An empty value removes the variable.
     pub fn set(&mut self, name: &str, value: &str) {
         self.variables.retain(|(other, _)| other != name);
-        self.variables.extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
+        self.variables
+            .extend((!value.is_empty()).then(|| (name.to_owned(), value.to_owned())));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -91,7 +103,8 @@ impl Sandbox {
 
     /// The members of a zip file, each checked against its checksum.
     pub fn unzip(&self, name: &str) -> std::collections::BTreeMap<String, Vec<u8>> {
-        let bytes = std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let bytes =
+            std::fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"));
         let archive = rawzip::ZipArchive::from_slice(&bytes).unwrap();
         let members = archive.entries().map(|entry| {
             let (header, mut content) = (entry.unwrap(), Vec::new());
@@ -101,7 +114,10 @@ impl Sandbox {
                 &mut content,
             )
             .unwrap();
-            (String::from_utf8_lossy(header.file_path().as_ref()).into_owned(), content)
+            (
+                String::from_utf8_lossy(header.file_path().as_ref()).into_owned(),
+                content,
+            )
         });
         members.collect()
     }
@@ -111,17 +127,27 @@ impl Sandbox {
         use base64::Engine;
         use sha2::Digest;
         let members = self.unzip(name);
-        let (record_path, record) = members.iter().find(|(path, _)| path.ends_with("/RECORD")).unwrap();
+        let (record_path, record) = members
+            .iter()
+            .find(|(path, _)| path.ends_with("/RECORD"))
+            .unwrap();
         let line = |(path, bytes): (&String, &Vec<u8>)| match path == record_path {
             true => format!("{path},,"),
             false => {
-                let hash =
-                    base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(bytes));
+                let hash = base64::engine::general_purpose::URL_SAFE_NO_PAD
+                    .encode(sha2::Sha256::digest(bytes));
                 format!("{path},sha256={hash},{}", bytes.len())
             }
         };
-        let lines = |text: &str| text.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>();
-        assert_eq!(lines(std::str::from_utf8(record).unwrap()), members.iter().map(line).collect());
+        let lines = |text: &str| {
+            text.lines()
+                .map(str::to_owned)
+                .collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(
+            lines(std::str::from_utf8(record).unwrap()),
+            members.iter().map(line).collect()
+        );
         members
     }
 
@@ -162,15 +188,21 @@ impl Sandbox {
             .chain([env!("CARGO_BIN_EXE_kernelfit").to_owned()]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words);
-        command.current_dir(self.folder.path()).env_clear().envs(self.variables.clone());
+        command
+            .current_dir(self.folder.path())
+            .env_clear()
+            .envs(self.variables.clone());
         command
     }
 
     /// `line` is split as a shell would, `@name` stands for a fixture, and it may end in `< FILE`.
     pub fn run(&self, line: &str) -> Outcome {
-        let (line, input) = line.split_once(" < ").map_or((line, None), |(line, file)| (line, Some(file)));
-        let stdin = input
-            .map_or(std::process::Stdio::null(), |file| std::fs::File::open(self.path(file)).unwrap().into());
+        let (line, input) = line
+            .split_once(" < ")
+            .map_or((line, None), |(line, file)| (line, Some(file)));
+        let stdin = input.map_or(std::process::Stdio::null(), |file| {
+            std::fs::File::open(self.path(file)).unwrap().into()
+        });
         let words = shlex::split(line)
             .unwrap()
             .into_iter()
@@ -179,7 +211,9 @@ impl Sandbox {
         let text = |bytes| {
             let (text, folder) = (String::from_utf8(bytes).unwrap(), self.text_path(""));
             // JSON doubles the backslashes of Windows.
-            text.replace(&fixture_path(""), "").replace(&folder, "").replace(&folder.replace('\\', r"\\"), "")
+            text.replace(&fixture_path(""), "")
+                .replace(&folder, "")
+                .replace(&folder.replace('\\', r"\\"), "")
         };
         Outcome {
             code: output.status.code().unwrap(),
@@ -190,8 +224,8 @@ impl Sandbox {
 
     pub fn json(&self, line: &str) -> Value {
         let outcome = self.run(&format!("{line} --json"));
-        let document: Value =
-            serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{line}: {}", outcome.stderr));
+        let document: Value = serde_json::from_str(&outcome.stdout)
+            .unwrap_or_else(|_| panic!("{line}: {}", outcome.stderr));
         assert_eq!(document["schema"], 1);
         document
     }
@@ -199,18 +233,35 @@ impl Sandbox {
     /// The verdict and the codes of the findings, as in "fails gpu-too-old".
     pub fn summary(&self, line: &str) -> String {
         let report = self.json(line);
-        let verdict = report["verdict"].as_str().unwrap_or_else(|| panic!("{line}: {report}"));
-        let codes =
-            report["findings"].as_array().unwrap().iter().map(|finding| finding["code"].as_str().unwrap());
-        [verdict].into_iter().chain(codes).collect::<Vec<_>>().join(" ")
+        let verdict = report["verdict"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{line}: {report}"));
+        let codes = report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|finding| finding["code"].as_str().unwrap());
+        [verdict]
+            .into_iter()
+            .chain(codes)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[track_caller]
     pub fn assert_error(&self, line: &str, phrases: &[&str]) {
         let outcome = self.run(line);
-        assert_eq!(outcome.code, 2, "{line}: {}{}", outcome.stdout, outcome.stderr);
+        assert_eq!(
+            outcome.code, 2,
+            "{line}: {}{}",
+            outcome.stdout, outcome.stderr
+        );
         phrases.iter().for_each(|phrase| {
-            assert!(outcome.stderr.contains(phrase), "no \"{phrase}\" in: {}", outcome.stderr)
+            assert!(
+                outcome.stderr.contains(phrase),
+                "no \"{phrase}\" in: {}",
+                outcome.stderr
+            )
         });
     }
 }
@@ -225,7 +276,12 @@ pub struct Package {
 
 impl Package {
     pub fn new(name: &str, version: &str) -> Self {
-        Self { name: name.into(), version: version.into(), requires: Vec::new(), files: Vec::new() }
+        Self {
+            name: name.into(),
+            version: version.into(),
+            requires: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     pub fn torch(version: &str, cuda: &str, library: &str) -> Self {
@@ -259,28 +315,44 @@ impl Package {
     }
 
     pub fn all_files(&self) -> Vec<(String, Vec<u8>)> {
-        let requires: String = self.requires.iter().map(|text| format!("Requires-Dist: {text}\n")).collect();
-        let record: String =
-            self.files.iter().map(|(path, bytes)| format!("{path},,{}\n", bytes.len())).collect();
+        let requires: String = self
+            .requires
+            .iter()
+            .map(|text| format!("Requires-Dist: {text}\n"))
+            .collect();
+        let record: String = self
+            .files
+            .iter()
+            .map(|(path, bytes)| format!("{path},,{}\n", bytes.len()))
+            .collect();
         let info = [
             (
                 "METADATA",
-                format!("Metadata-Version: 2.1\nName: {}\nVersion: {}\n{requires}", self.name, self.version),
+                format!(
+                    "Metadata-Version: 2.1\nName: {}\nVersion: {}\n{requires}",
+                    self.name, self.version
+                ),
             ),
             (
                 "WHEEL",
-                "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-manylinux1_x86_64\n".to_owned(),
+                "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-manylinux1_x86_64\n"
+                    .to_owned(),
             ),
             ("RECORD", record),
         ];
-        let info = info.map(|(name, text)| (format!("{}.dist-info/{name}", self.stem()), text.into_bytes()));
+        let info = info.map(|(name, text)| {
+            (
+                format!("{}.dist-info/{name}", self.stem()),
+                text.into_bytes(),
+            )
+        });
         self.files.iter().cloned().chain(info).collect()
     }
 
     pub fn install(&self, sandbox: &Sandbox, site: &str) {
-        self.all_files()
-            .iter()
-            .for_each(|(path, bytes)| sandbox.write(&Path::new(site).join(path).to_string_lossy(), bytes));
+        self.all_files().iter().for_each(|(path, bytes)| {
+            sandbox.write(&Path::new(site).join(path).to_string_lossy(), bytes)
+        });
     }
 
     pub fn wheel(&self) -> Vec<u8> {
@@ -296,8 +368,10 @@ pub fn zip(files: &[(String, Vec<u8>)]) -> Vec<u8> {
             .compression_method(rawzip::CompressionMethod::DEFLATE)
             .start()
             .unwrap();
-        let mut writer =
-            config.wrap(flate2::write::DeflateEncoder::new(&mut entry, flate2::Compression::fast()));
+        let mut writer = config.wrap(flate2::write::DeflateEncoder::new(
+            &mut entry,
+            flate2::Compression::fast(),
+        ));
         writer.write_all(bytes).unwrap();
         let (encoder, descriptor) = writer.finish().unwrap();
         encoder.finish().unwrap();
@@ -309,7 +383,11 @@ pub fn zip(files: &[(String, Vec<u8>)]) -> Vec<u8> {
 /// Bytes that do not compress.
 pub fn noise(len: usize) -> Vec<u8> {
     let states = std::iter::successors(Some(1u64), |state| {
-        Some(state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407))
+        Some(
+            state
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407),
+        )
     });
     states.map(|state| (state >> 56) as u8).take(len).collect()
 }

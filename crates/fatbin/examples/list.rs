@@ -5,7 +5,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let binary = kernelfit_fatbin::scan(&std::fs::File::open(&path)?, Default::default())?;
         for fatbin in &binary.fatbins {
             let images: Vec<String> = fatbin.images.iter().map(ToString::to_string).collect();
-            println!("{path}\t{:?}\t{}\t{:?}", fatbin.placement, images.join(" "), fatbin.sample);
+            println!(
+                "{path}\t{:?}\t{}\t{:?}",
+                fatbin.placement,
+                images.join(" "),
+                fatbin.sample
+            );
         }
     }
     Ok(())

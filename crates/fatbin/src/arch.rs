@@ -37,8 +37,12 @@ impl Arch {
             (_, Some(digits)) => (digits, Suffix::Family),
             _ => (text, Suffix::None),
         };
-        let plausible = (2..=3).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
-        Some(Self::new(digits.parse().ok().filter(|_| plausible)?, suffix))
+        let plausible =
+            (2..=3).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        Some(Self::new(
+            digits.parse().ok().filter(|_| plausible)?,
+            suffix,
+        ))
     }
 }
 

@@ -33,7 +33,9 @@ fn entries<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<Vec<String>> {
     let mut room = 4 * bytes.len();
     symbols
         .iter()
-        .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & SYMBOL_IS_ENTRY != 0)
+        .filter(|symbol| {
+            symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & SYMBOL_IS_ENTRY != 0
+        })
         .map(|symbol| {
             let name = symbols.symbol_name(Le, symbol)?;
             let Some(left) = room.checked_sub(name.len()) else {
@@ -45,7 +47,9 @@ fn entries<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<Vec<String>> {
         .collect()
 }
 
-fn sections<Elf: FileHeader<Endian = Le>>(bytes: &[u8]) -> Result<object::read::elf::SectionTable<'_, Elf>> {
+fn sections<Elf: FileHeader<Endian = Le>>(
+    bytes: &[u8],
+) -> Result<object::read::elf::SectionTable<'_, Elf>> {
     let header = Elf::parse(bytes)?;
     header.program_headers(Le, bytes)?;
     Ok(header.sections(Le, bytes)?)
@@ -66,7 +70,9 @@ pub(crate) fn toolkit(bytes: &[u8]) -> Option<(u16, u16)> {
         return ptx::release(tool_note(bytes)?);
     }
     let version = u32::from_le_bytes(bytes.get(20..24)?.try_into().ok()?);
-    (50..1000).contains(&version).then_some(((version / 10) as u16, (version % 10) as u16))
+    (50..1000)
+        .contains(&version)
+        .then_some(((version / 10) as u16, (version % 10) as u16))
 }
 
 /// The architecture of a cubin that has no fatbin entry to name it.
@@ -76,14 +82,22 @@ pub(crate) fn arch(bytes: &[u8]) -> Result<Arch> {
     }
     let flags = u32::from_le_bytes(field(bytes, if is_64_bit(bytes) { 48 } else { 36 }));
     if bytes[8] < NOTES_ABI {
-        let suffix = if flags & OLD_FLAG_SPECIFIC != 0 { Suffix::Specific } else { Suffix::None };
+        let suffix = if flags & OLD_FLAG_SPECIFIC != 0 {
+            Suffix::Specific
+        } else {
+            Suffix::None
+        };
         return Ok(Arch::new((flags & 0xff) as u16, suffix));
     }
     // These flags are the same for 100, 100a and 100f. Only the recorded command line tells them apart.
     let number = (flags >> 8 & 0xff) as u16;
     let named = tool_note(bytes).and_then(|note| {
         let option = b"-arch sm_";
-        Arch::parse(ptx::word(&note[memmem::find(note, option)? + option.len()..]))
+        Arch::parse(ptx::word(
+            &note[memmem::find(note, option)? + option.len()..],
+        ))
     });
-    Ok(named.filter(|arch| arch.number == number).unwrap_or(Arch::new(number, Suffix::None)))
+    Ok(named
+        .filter(|arch| arch.number == number)
+        .unwrap_or(Arch::new(number, Suffix::None)))
 }

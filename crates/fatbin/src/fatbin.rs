@@ -81,7 +81,11 @@ pub(crate) struct Parser {
 
 impl Parser {
     pub fn new(sampling: Sampling) -> Self {
-        Self { sampling, sampled: HashSet::new(), previous_end: 0 }
+        Self {
+            sampling,
+            sampled: HashSet::new(),
+            previous_end: 0,
+        }
     }
 
     /// Reads the fatbin at `offset`, which must end by `limit`. Without `look_inside` only headers are read.
@@ -108,12 +112,20 @@ impl Parser {
             has_kernels = has_kernels || !look_inside || may_hold_kernels(source, &image)?;
             images.push(image);
             if images.len() > MAX_IMAGES {
-                return corrupt(format!("the fatbin at byte {offset} has more than {MAX_IMAGES} images"));
+                return corrupt(format!(
+                    "the fatbin at byte {offset} has more than {MAX_IMAGES} images"
+                ));
             }
         }
         let len = end - offset;
-        let mut fatbin =
-            Fatbin { offset, len, placement: Placement::Main, images, has_kernels, sample: None };
+        let mut fatbin = Fatbin {
+            offset,
+            len,
+            placement: Placement::Main,
+            images,
+            has_kernels,
+            sample: None,
+        };
         if look_inside {
             self.sample(source, &mut fatbin)?;
         }
@@ -137,13 +149,27 @@ impl Parser {
     fn sample(&mut self, source: &dyn ReadAt, fatbin: &mut Fatbin) -> Result<()> {
         // A stream has forgotten the start of a large fatbin. Files follow the same rule, to agree with it.
         let end = fatbin.offset + fatbin.len;
-        if fatbin.offset.abs_diff(std::mem::replace(&mut self.previous_end, end)) > SECTION_GAP {
+        if fatbin
+            .offset
+            .abs_diff(std::mem::replace(&mut self.previous_end, end))
+            > SECTION_GAP
+        {
             self.sampled.clear();
         }
-        let in_reach =
-            fatbin.images.iter().filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
-        let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else { return Ok(()) };
-        let set = || fatbin.images.iter().map(|image| (image.kind, image.arch)).collect();
+        let in_reach = fatbin
+            .images
+            .iter()
+            .filter(|image| image.is_readable() && end - image.offset <= LOOK_BACK);
+        let Some(image) = in_reach.min_by_key(|image| (image.kind, image.len)) else {
+            return Ok(());
+        };
+        let set = || {
+            fatbin
+                .images
+                .iter()
+                .map(|image| (image.kind, image.arch))
+                .collect()
+        };
         let wanted = fatbin.has_kernels
             && image.len <= 4 * LOOK_BACK
             && match self.sampling {
@@ -163,31 +189,51 @@ impl Parser {
 impl Sample {
     fn of(image: &Image, bytes: &[u8]) -> Result<Self> {
         let names = image.kernel_names(bytes)?;
-        let toolkit =
-            if image.kind == ImageKind::Cubin { cubin::toolkit(bytes) } else { ptx::toolkit(bytes) };
-        Ok(Self { kernels: names.len(), kernel_name: names.into_iter().next(), toolkit, added: Vec::new() })
+        let toolkit = if image.kind == ImageKind::Cubin {
+            cubin::toolkit(bytes)
+        } else {
+            ptx::toolkit(bytes)
+        };
+        Ok(Self {
+            kernels: names.len(),
+            kernel_name: names.into_iter().next(),
+            toolkit,
+            added: Vec::new(),
+        })
     }
 
     /// `write::assembled` gives LZ4 entries that follow the PTX, unless that was dropped with most other images.
     fn find_added(&mut self, images: &[Image], end: u64, source: &dyn ReadAt) -> Result<()> {
-        let may_be_added =
-            |image: &&Image| image.kind == ImageKind::Cubin && image.compression == crate::Compression::Lz4;
-        let has_source = images.len() <= 3 || images.iter().any(|image| image.kind == ImageKind::Ptx);
+        let may_be_added = |image: &&Image| {
+            image.kind == ImageKind::Cubin && image.compression == crate::Compression::Lz4
+        };
+        let has_source =
+            images.len() <= 3 || images.iter().any(|image| image.kind == ImageKind::Ptx);
         let in_reach = |image: &&Image| {
-            image.kind == ImageKind::Cubin && end - image.offset <= LOOK_BACK && image.len <= 4 * LOOK_BACK
+            image.kind == ImageKind::Cubin
+                && end - image.offset <= LOOK_BACK
+                && image.len <= 4 * LOOK_BACK
         };
         let first = images
             .iter()
             .find(in_reach)
             .filter(|_| has_source && images.last().is_some_and(|last| may_be_added(&last)));
-        let Some(own) =
-            first.map(|first| first.read(source)).transpose()?.and_then(|bytes| cubin::toolkit(&bytes))
+        let Some(own) = first
+            .map(|first| first.read(source))
+            .transpose()?
+            .and_then(|bytes| cubin::toolkit(&bytes))
         else {
             return Ok(());
         };
         self.toolkit = Some(own);
-        for image in images.iter().rev().take_while(may_be_added).filter(in_reach) {
-            let Some((major, _)) = cubin::toolkit(&image.read(source)?).filter(|(major, _)| *major > own.0)
+        for image in images
+            .iter()
+            .rev()
+            .take_while(may_be_added)
+            .filter(in_reach)
+        {
+            let Some((major, _)) =
+                cubin::toolkit(&image.read(source)?).filter(|(major, _)| *major > own.0)
             else {
                 break;
             };

@@ -76,11 +76,14 @@ impl Image {
         let u16_at = |at| u16::from_le_bytes(field(&header, at));
         let u32_at = |at| u64::from(u32::from_le_bytes(field(&header, at)));
         let u64_at = |at| u64::from_le_bytes(field(&header, at));
-        let (header_len, padded_len, packed_len, flags) = (u32_at(4), u64_at(8), u32_at(16), u64_at(40));
+        let (header_len, padded_len, packed_len, flags) =
+            (u32_at(4), u64_at(8), u32_at(16), u64_at(40));
 
         let next = (offset + header_len).saturating_add(padded_len);
         if header_len < HEADER_LEN || next > end || packed_len > padded_len || u32_at(28) > 9999 {
-            return corrupt(format!("the image header at byte {offset} does not fit its fatbin"));
+            return corrupt(format!(
+                "the image header at byte {offset} does not fit its fatbin"
+            ));
         }
         let kind = match u16_at(0) {
             1 => ImageKind::Ptx,
@@ -121,7 +124,12 @@ impl Image {
     }
 
     /// An image that fills a file of its own.
-    pub(crate) fn bare(kind: ImageKind, arch: Arch, ptx_version: Option<(u16, u16)>, len: u64) -> Self {
+    pub(crate) fn bare(
+        kind: ImageKind,
+        arch: Arch,
+        ptx_version: Option<(u16, u16)>,
+        len: u64,
+    ) -> Self {
         Self {
             kind,
             arch,
@@ -136,13 +144,17 @@ impl Image {
 
     /// Whether [`Self::kernel_names`] can look inside.
     pub fn is_readable(&self) -> bool {
-        matches!(self.kind, ImageKind::Cubin | ImageKind::Ptx) && self.compression != Compression::Unknown
+        matches!(self.kind, ImageKind::Cubin | ImageKind::Ptx)
+            && self.compression != Compression::Unknown
     }
 
     /// Reads the image from the file that it was found in, unpacked where the packing is known.
     pub fn read(&self, source: &dyn ReadAt) -> Result<Vec<u8>> {
         if self.len.max(self.stored_len) > MAX_IMAGE_LEN {
-            return Err(Error::TooLarge(format!("the image at byte {} claims more than 1 GiB", self.offset)));
+            return Err(Error::TooLarge(format!(
+                "the image at byte {} claims more than 1 GiB",
+                self.offset
+            )));
         }
         let stored = read_vec(source, self.offset, self.stored_len)?;
         let len = self.len as usize;
@@ -151,17 +163,25 @@ impl Image {
             Compression::Zstd => {
                 // A claim too large for this machine is an error like any other.
                 let mut bytes = Vec::new();
-                bytes.try_reserve_exact(len).map_err(std::io::Error::other)?;
-                let unpacked = zstd::bulk::Decompressor::new()?.decompress_to_buffer(&stored, &mut bytes);
+                bytes
+                    .try_reserve_exact(len)
+                    .map_err(std::io::Error::other)?;
+                let unpacked =
+                    zstd::bulk::Decompressor::new()?.decompress_to_buffer(&stored, &mut bytes);
                 unpacked.ok().map(|_| bytes)
             }
             Compression::Lz4 => {
                 let mut bytes = vec![0; len];
-                lz4_flex::block::decompress_into(&stored, &mut bytes).ok().map(|_| bytes)
+                lz4_flex::block::decompress_into(&stored, &mut bytes)
+                    .ok()
+                    .map(|_| bytes)
             }
         };
         let Some(mut bytes) = unpacked else {
-            return corrupt(format!("the {self} image at byte {} does not unpack", self.offset));
+            return corrupt(format!(
+                "the {self} image at byte {} does not unpack",
+                self.offset
+            ));
         };
         if self.kind == ImageKind::Ptx {
             bytes.truncate(memchr::memchr(0, &bytes).unwrap_or(bytes.len()));

@@ -81,9 +81,13 @@ impl Layout {
         let wrappers_len = (layout.wrappers.end - layout.wrappers.start).min(MAX_TABLE_LEN as u64);
         let wrappers = read_vec(source, range.start + layout.wrappers.start, wrappers_len)?;
         // Where code was device-linked (version 2), the linker may discard the inputs and keep their wrappers.
-        let versions = || memchr::memmem::find_iter(&wrappers, WRAPPER_MAGIC).map(|at| wrappers.get(at + 4));
-        layout.registered =
-            if versions().any(|version| version != Some(&1)) { 0 } else { versions().count() };
+        let versions =
+            || memchr::memmem::find_iter(&wrappers, WRAPPER_MAGIC).map(|at| wrappers.get(at + 4));
+        layout.registered = if versions().any(|version| version != Some(&1)) {
+            0
+        } else {
+            versions().count()
+        };
         if !layout.has_sections {
             layout.sections.push((Placement::Main, 0..len));
         }
@@ -91,7 +95,11 @@ impl Layout {
             *section = section.start + range.start..section.end + range.start;
         }
         layout.sections.sort_by_key(|(_, section)| section.start);
-        if layout.sections.windows(2).any(|pair| pair[0].1.end > pair[1].1.start) {
+        if layout
+            .sections
+            .windows(2)
+            .any(|pair| pair[0].1.end > pair[1].1.start)
+        {
             return crate::corrupt("its sections overlap");
         }
         Ok(layout)
@@ -140,7 +148,9 @@ pub(crate) fn for_each_member(
 fn inside(start: u64, size: u64, file_len: u64, what: &str) -> Result<Range<u64>> {
     match start.checked_add(size) {
         Some(end) if end <= file_len => Ok(start..end),
-        _ => crate::corrupt(format!("{what} runs past the end of the file ({file_len} bytes)")),
+        _ => crate::corrupt(format!(
+            "{what} runs past the end of the file ({file_len} bytes)"
+        )),
     }
 }
 
@@ -153,8 +163,15 @@ pub(crate) fn with_cache<T>(
     read: impl FnOnce(&Cache) -> Result<T>,
 ) -> Result<T> {
     let failure = RefCell::new(None);
-    let result = read(&ReadCache::new(Window { source, position: range.start, range, failure: &failure }));
-    failure.take().map_or(result, |error: io::Error| Err(Error::from(error)))
+    let result = read(&ReadCache::new(Window {
+        source,
+        position: range.start,
+        range,
+        failure: &failure,
+    }));
+    failure
+        .take()
+        .map_or(result, |error: io::Error| Err(Error::from(error)))
 }
 
 pub(crate) struct Window<'a> {

@@ -85,18 +85,28 @@ impl Links {
 
     /// Roughly how many bytes of memory it takes.
     pub fn weight(&self) -> usize {
-        self.imports.iter().map(|import| import.name.len() + 32).sum::<usize>() + 4 * self.exports.len()
+        self.imports
+            .iter()
+            .map(|import| import.name.len() + 32)
+            .sum::<usize>()
+            + 4 * self.exports.len()
     }
 }
 
 impl Import {
     fn new(name: String, origin: Option<u16>) -> Self {
-        Self { hash: gnu_hash(&name), name: name.into(), origin }
+        Self {
+            hash: gnu_hash(&name),
+            name: name.into(),
+            origin,
+        }
     }
 }
 
 fn gnu_hash(name: &str) -> u32 {
-    name.bytes().fold(5381, |hash: u32, byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+    name.bytes().fold(5381, |hash: u32, byte| {
+        hash.wrapping_mul(33).wrapping_add(byte.into())
+    })
 }
 
 /// Reads the names of one file.
@@ -107,7 +117,10 @@ struct Names<'a> {
 
 impl<'a> Names<'a> {
     fn new(source: &'a dyn ReadAt) -> io::Result<Self> {
-        Ok(Self { source: ReadAhead::new(source)?, total_len: 0 })
+        Ok(Self {
+            source: ReadAhead::new(source)?,
+            total_len: 0,
+        })
     }
 
     /// The text from `offset` to the next NUL.
@@ -115,7 +128,11 @@ impl<'a> Names<'a> {
         let (mut name, mut block) = (Vec::new(), [0; 128]);
         loop {
             let start = offset.saturating_add(name.len() as u64);
-            let len = self.source.size()?.saturating_sub(start).min(block.len() as u64) as usize;
+            let len = self
+                .source
+                .size()?
+                .saturating_sub(start)
+                .min(block.len() as u64) as usize;
             if len == 0 || name.len() > MAX_NAME_LEN {
                 return corrupt("a name in its tables has no end");
             }
@@ -145,5 +162,8 @@ fn table<const N: usize>(source: &dyn ReadAt, offset: u64, count: u64) -> Result
 }
 
 fn words(source: &dyn ReadAt, offset: u64, count: u64) -> Result<Vec<u32>> {
-    Ok(table(source, offset, count)?.into_iter().map(u32::from_le_bytes).collect())
+    Ok(table(source, offset, count)?
+        .into_iter()
+        .map(u32::from_le_bytes)
+        .collect())
 }

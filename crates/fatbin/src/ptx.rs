@@ -19,7 +19,10 @@ fn skip_blank(mut text: &[u8]) -> &[u8] {
 
 /// The identifier or number that `text` starts with.
 pub(crate) fn word(text: &[u8]) -> &str {
-    let len = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte)).count();
+    let len = text
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte))
+        .count();
     std::str::from_utf8(&text[..len]).unwrap_or_default()
 }
 
@@ -40,9 +43,20 @@ pub(crate) fn version(text: &[u8]) -> Option<((u16, u16), &[u8])> {
 pub(crate) fn header(text: &[u8]) -> Result<((u16, u16), Arch)> {
     let parsed = version(text).and_then(|(version, rest)| {
         let target = word(skip_blank(skip_blank(rest).strip_prefix(b".target")?));
-        Some((version, Arch::parse(target.strip_prefix("sm_").or(target.strip_prefix("compute_"))?)?))
+        Some((
+            version,
+            Arch::parse(
+                target
+                    .strip_prefix("sm_")
+                    .or(target.strip_prefix("compute_"))?,
+            )?,
+        ))
     });
-    let count = |brace| code_lines(text).map(|line| memchr::memchr_iter(brace, line).count()).sum::<usize>();
+    let count = |brace| {
+        code_lines(text)
+            .map(|line| memchr::memchr_iter(brace, line).count())
+            .sum::<usize>()
+    };
     match parsed {
         None => corrupt("the PTX has no .version and .target"),
         Some(_) if count(b'{') != count(b'}') => corrupt("the PTX ends inside a function"),
@@ -51,13 +65,17 @@ pub(crate) fn header(text: &[u8]) -> Result<((u16, u16), Arch)> {
 }
 
 fn code_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|&byte| byte == b'\n').map(|line| &line[..memmem::find(line, b"//").unwrap_or(line.len())])
+    text.split(|&byte| byte == b'\n')
+        .map(|line| &line[..memmem::find(line, b"//").unwrap_or(line.len())])
 }
 
 pub(crate) fn kernel_names(text: &[u8]) -> Vec<String> {
     let directive = b".entry";
     memmem::find_iter(text, directive)
-        .filter(|&at| text.get(at + directive.len()).is_some_and(u8::is_ascii_whitespace))
+        .filter(|&at| {
+            text.get(at + directive.len())
+                .is_some_and(u8::is_ascii_whitespace)
+        })
         .filter(|&at| {
             let before = &text[at.saturating_sub(256)..at];
             let line = &before[memchr::memrchr(b'\n', before).map_or(0, |newline| newline + 1)..];

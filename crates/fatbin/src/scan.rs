@@ -9,7 +9,9 @@ use crate::layout::{self, HEAD_LEN, Layout};
 use crate::search::{Found, Search};
 use crate::source::{ReadAhead, read_vec};
 use crate::stream::Stream;
-use crate::{Error, Fatbin, Format, Image, ImageKind, Placement, ReadAt, Result, corrupt, cubin, ptx, sniff};
+use crate::{
+    Error, Fatbin, Format, Image, ImageKind, Placement, ReadAt, Result, corrupt, cubin, ptx, sniff,
+};
 
 /// Alignment puts fewer bytes than this between two fatbins, which is also too few to hide one.
 const MAX_UNREAD_GAP: u64 = 80;
@@ -56,7 +58,10 @@ pub fn scan_stream<'a, R: Read + 'a>(
     len: u64,
     options: Options,
 ) -> Result<Binary> {
-    let stream = Stream::new(Box::new(move || Ok(Box::new(open()?) as Box<dyn Read + 'a>)), len)?;
+    let stream = Stream::new(
+        Box::new(move || Ok(Box::new(open()?) as Box<dyn Read + 'a>)),
+        len,
+    )?;
     let head = head(&stream, 0..len)?;
     for landmark in layout::landmarks(&head, sniff(&head).ok_or(Error::Unrecognised)?) {
         stream.keep(landmark);
@@ -67,7 +72,11 @@ pub fn scan_stream<'a, R: Read + 'a>(
 }
 
 fn head(source: &dyn ReadAt, range: Range<u64>) -> Result<Vec<u8>> {
-    Ok(read_vec(source, range.start, HEAD_LEN.min(range.end - range.start))?)
+    Ok(read_vec(
+        source,
+        range.start,
+        HEAD_LEN.min(range.end - range.start),
+    )?)
 }
 
 struct Scanner<'a> {
@@ -79,14 +88,24 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn new(source: &'a dyn ReadAt, options: Options, forward_only: bool) -> Self {
-        Self { source, search: Search::new(source, Parser::new(options.sampling)), options, forward_only }
+        Self {
+            source,
+            search: Search::new(source, Parser::new(options.sampling)),
+            options,
+            forward_only,
+        }
     }
 
     fn run(mut self, first_bytes: &[u8]) -> Result<Binary> {
         let format = sniff(first_bytes).ok_or(Error::Unrecognised)?;
         let (source, len) = (self.source, self.source.size()?);
-        let mut binary =
-            Binary { format, cpu: None, needed: Vec::new(), names_driver: false, fatbins: Vec::new() };
+        let mut binary = Binary {
+            format,
+            cpu: None,
+            needed: Vec::new(),
+            names_driver: false,
+            fatbins: Vec::new(),
+        };
         match format {
             Format::Cubin | Format::Ptx => binary.fatbins.push(bare_image(source, format, len)?),
             Format::Archive => layout::for_each_member(source, |member| {
@@ -99,15 +118,22 @@ impl<'a> Scanner<'a> {
     }
 
     /// Adds the fatbins of one file or archive member.
-    fn scan_part(&mut self, range: Range<u64>, format: Option<Format>, binary: &mut Binary) -> Result<()> {
+    fn scan_part(
+        &mut self,
+        range: Range<u64>,
+        format: Option<Format>,
+        binary: &mut Binary,
+    ) -> Result<()> {
         // A stream meets the fatbins before the table that says which section each is in.
         let mut found = Found::default();
         if self.forward_only {
             self.search.run(range.clone(), true, &mut found)?;
         }
         let layout = Layout::read(self.source, range, format)?;
-        let (data, registered): (Vec<_>, Vec<_>) =
-            layout.sections.iter().partition(|(placement, _)| *placement == Placement::Embedded);
+        let (data, registered): (Vec<_>, Vec<_>) = layout
+            .sections
+            .iter()
+            .partition(|(placement, _)| *placement == Placement::Embedded);
 
         let mut fatbins = Vec::new();
         for (placement, section) in registered {
@@ -127,7 +153,10 @@ impl<'a> Scanner<'a> {
         if self.options.always_search_data || !fatbins.iter().any(|fatbin| fatbin.has_kernels) {
             for (placement, section) in data {
                 fatbins.extend(self.fatbins_in(section, *placement, &mut found)?);
-                binary.names_driver |= found.driver_names.iter().any(|offset| section.contains(offset));
+                binary.names_driver |= found
+                    .driver_names
+                    .iter()
+                    .any(|offset| section.contains(offset));
             }
         }
         fatbins.sort_by_key(|fatbin| fatbin.offset);
@@ -162,15 +191,35 @@ impl<'a> Scanner<'a> {
     }
 
     /// A section of fatbins holds nothing else but zeros.
-    fn check_complete(&self, section: &Range<u64>, fatbins: &[Fatbin], found: &Found) -> Result<()> {
-        if let Some((_, why)) = found.false_starts.iter().find(|(offset, _)| section.contains(offset)) {
+    fn check_complete(
+        &self,
+        section: &Range<u64>,
+        fatbins: &[Fatbin],
+        found: &Found,
+    ) -> Result<()> {
+        if let Some((_, why)) = found
+            .false_starts
+            .iter()
+            .find(|(offset, _)| section.contains(offset))
+        {
             return corrupt(why.as_str());
         }
-        let starts = fatbins.iter().map(|fatbin| fatbin.offset).chain([section.end]);
-        let ends = [section.start].into_iter().chain(fatbins.iter().map(|fatbin| fatbin.offset + fatbin.len));
-        for (start, end) in ends.zip(starts).filter(|(start, end)| end - start >= MAX_UNREAD_GAP) {
+        let starts = fatbins
+            .iter()
+            .map(|fatbin| fatbin.offset)
+            .chain([section.end]);
+        let ends = [section.start]
+            .into_iter()
+            .chain(fatbins.iter().map(|fatbin| fatbin.offset + fatbin.len));
+        for (start, end) in ends
+            .zip(starts)
+            .filter(|(start, end)| end - start >= MAX_UNREAD_GAP)
+        {
             for offset in (start..end).step_by(1 << 16) {
-                if read_vec(self.source, offset, (end - offset).min(1 << 16))?.iter().any(|&byte| byte != 0) {
+                if read_vec(self.source, offset, (end - offset).min(1 << 16))?
+                    .iter()
+                    .any(|&byte| byte != 0)
+                {
                     return corrupt(format!(
                         "the bytes from {start} to {end} should be a fatbin and are not"
                     ));

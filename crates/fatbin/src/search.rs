@@ -43,18 +43,31 @@ pub(crate) struct Search<'a> {
 impl<'a> Search<'a> {
     pub fn new(source: &'a dyn ReadAt, parser: Parser) -> Self {
         let (signature, driver_names) = (Finder::new(&SIGNATURE), DRIVER_NAMES.map(Finder::new));
-        Self { source, parser, signature, driver_names, block: Vec::new(), images: 0, unpacked: 0 }
+        Self {
+            source,
+            parser,
+            signature,
+            driver_names,
+            block: Vec::new(),
+            images: 0,
+            unpacked: 0,
+        }
     }
 
     pub fn run(&mut self, range: Range<u64>, look_inside: bool, found: &mut Found) -> Result<()> {
         let mut position = range.start;
         while let Some(offset) = self.next_signature(position..range.end, found)? {
-            match self.parser.parse(self.source, offset, range.end, look_inside) {
+            match self
+                .parser
+                .parse(self.source, offset, range.end, look_inside)
+            {
                 Ok(fatbin) => {
                     position = offset + fatbin.len;
                     self.images += fatbin.images.len().max(1);
-                    self.unpacked =
-                        fatbin.images.iter().fold(self.unpacked, |sum, image| sum.saturating_add(image.len));
+                    self.unpacked = fatbin
+                        .images
+                        .iter()
+                        .fold(self.unpacked, |sum, image| sum.saturating_add(image.len));
                     found.fatbins.push(fatbin);
                 }
                 Err(Error::Corrupt(why)) => {
@@ -90,7 +103,9 @@ impl<'a> Search<'a> {
             let hit = self.signature.find(block);
             let before = &block[..hit.unwrap_or(len)];
             let name = self.driver_names.iter().find_map(|name| name.find(before));
-            found.driver_names.extend(name.map(|at| range.start + at as u64));
+            found
+                .driver_names
+                .extend(name.map(|at| range.start + at as u64));
             if hit.is_some() || len < wanted {
                 return Ok(hit.map(|at| range.start + at as u64));
             }

@@ -19,8 +19,12 @@ impl ReadAt for &[u8] {
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let rest = usize::try_from(offset).ok().and_then(|start| self.get(start..));
-        let bytes = rest.and_then(|rest| rest.get(..buffer.len())).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let rest = usize::try_from(offset)
+            .ok()
+            .and_then(|start| self.get(start..));
+        let bytes = rest
+            .and_then(|rest| rest.get(..buffer.len()))
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
         buffer.copy_from_slice(bytes);
         Ok(())
     }
@@ -82,7 +86,11 @@ impl<'a> ReadAhead<'a> {
     const BLOCK_LEN: u64 = 1024;
 
     pub fn new(source: &'a dyn ReadAt) -> io::Result<Self> {
-        Ok(Self { source, len: source.size()?, block: RefCell::default() })
+        Ok(Self {
+            source,
+            len: source.size()?,
+            block: RefCell::default(),
+        })
     }
 }
 
@@ -93,7 +101,12 @@ impl ReadAt for ReadAhead<'_> {
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let (start, block) = &mut *self.block.borrow_mut();
-        if offset >= *start && block.as_slice().read_exact_at(buffer, offset - *start).is_ok() {
+        if offset >= *start
+            && block
+                .as_slice()
+                .read_exact_at(buffer, offset - *start)
+                .is_ok()
+        {
             return Ok(());
         }
         let len = Self::BLOCK_LEN.min(self.len.saturating_sub(offset));
@@ -102,7 +115,9 @@ impl ReadAt for ReadAhead<'_> {
         }
         *start = offset;
         block.resize(len as usize, 0);
-        self.source.read_exact_at(block, offset).inspect_err(|_| block.clear())?;
+        self.source
+            .read_exact_at(block, offset)
+            .inspect_err(|_| block.clear())?;
         block.as_slice().read_exact_at(buffer, 0)
     }
 }

@@ -23,8 +23,15 @@ const FIRST_KEPT_CHUNKS: usize = 128;
 const LAST_KEPT_CHUNKS: usize = 256;
 const MAX_RESTARTS: u32 = 8;
 /// Bytes that mark the fatbin wrappers, the names of sections and of needed libraries, and the start of an archive member.
-const TABLE_MARKS: [&[u8]; 7] =
-    [WRAPPER_MAGIC, b".shstrtab", b".so\0", b".so.", b".dll\0", b".DLL\0", b"\x7fELF\x02\x01\x01\0"];
+const TABLE_MARKS: [&[u8]; 7] = [
+    WRAPPER_MAGIC,
+    b".shstrtab",
+    b".so\0",
+    b".so.",
+    b".dll\0",
+    b".DLL\0",
+    b"\x7fELF\x02\x01\x01\0",
+];
 
 pub(crate) type Opener<'a> = dyn FnMut() -> io::Result<Box<dyn Read + 'a>> + 'a;
 
@@ -57,7 +64,10 @@ impl<'a> Stream<'a> {
             marked: [0].into(),
             marks: TABLE_MARKS.iter().map(Finder::new).collect(),
         };
-        Ok(Self { len, state: RefCell::new(state) })
+        Ok(Self {
+            len,
+            state: RefCell::new(state),
+        })
     }
 
     /// Promises that these bytes will be read after the stream has passed them.
@@ -75,7 +85,10 @@ impl<'a> Stream<'a> {
         }
         match state.reader.read(&mut [0])? {
             0 => Ok(()),
-            _ => Err(io::Error::new(io::ErrorKind::InvalidData, "longer than its stated size")),
+            _ => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "longer than its stated size",
+            )),
         }
     }
 }
@@ -83,12 +96,15 @@ impl<'a> Stream<'a> {
 impl State<'_> {
     fn advance(&mut self, len: u64) -> io::Result<()> {
         let index = self.next_chunk;
-        let mut chunk =
-            index.checked_sub(RECENT_CHUNKS).and_then(|old| self.release(old)).unwrap_or_default();
+        let mut chunk = index
+            .checked_sub(RECENT_CHUNKS)
+            .and_then(|old| self.release(old))
+            .unwrap_or_default();
         chunk.resize(CHUNK.min(len - index * CHUNK) as usize, 0);
         self.reader.read_exact(&mut chunk)?;
         if self.marks.iter().any(|mark| mark.find(&chunk).is_some()) {
-            self.marked.extend([index.saturating_sub(1), index, index + 1]);
+            self.marked
+                .extend([index.saturating_sub(1), index, index + 1]);
         }
         while self.marked.len() > FIRST_KEPT_CHUNKS + LAST_KEPT_CHUNKS
             && let Some(&middle) = self.marked.iter().nth(FIRST_KEPT_CHUNKS)
@@ -105,7 +121,8 @@ impl State<'_> {
 
     /// Drops a chunk that has left the recent past, unless it is kept, and hands back its buffer.
     fn release(&mut self, old: u64) -> Option<Vec<u8>> {
-        let kept = self.marked.contains(&old) || self.wanted.iter().any(|range| range.contains(&old));
+        let kept =
+            self.marked.contains(&old) || self.wanted.iter().any(|range| range.contains(&old));
         if kept { None } else { self.chunks.remove(&old) }
     }
 
@@ -133,7 +150,10 @@ impl ReadAt for Stream<'_> {
     }
 
     fn read_exact_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
-        if offset.checked_add(buffer.len() as u64).is_none_or(|end| end > self.len) {
+        if offset
+            .checked_add(buffer.len() as u64)
+            .is_none_or(|end| end > self.len)
+        {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let mut state = self.state.borrow_mut();
@@ -155,7 +175,9 @@ mod tests {
 
     #[test]
     fn only_a_read_of_forgotten_bytes_restarts_the_stream() {
-        let mut data: Vec<u8> = (0..2 * LOOK_BACK).map(|index| (index / CHUNK) as u8).collect();
+        let mut data: Vec<u8> = (0..2 * LOOK_BACK)
+            .map(|index| (index / CHUNK) as u8)
+            .collect();
         data[10 * CHUNK as usize..][..9].copy_from_slice(b".shstrtab");
         let opened = Cell::new(0);
         let open = || {
@@ -167,7 +189,9 @@ mod tests {
         stream.finish().unwrap();
         for (chunk, opens) in [(0, 1), (11, 1), (20, 1), (200, 1), (30, 2)] {
             let mut byte = [0];
-            stream.read_exact_at(&mut byte, chunk * CHUNK + 100).unwrap();
+            stream
+                .read_exact_at(&mut byte, chunk * CHUNK + 100)
+                .unwrap();
             assert_eq!((u64::from(byte[0]), opened.get()), (chunk, opens));
         }
     }
@@ -175,13 +199,18 @@ mod tests {
     #[test]
     fn tables_at_both_ends_outlast_any_number_of_marks_between() {
         let mut data = vec![0; 1000 * CHUNK as usize];
-        data.chunks_mut(CHUNK as usize).take(800).for_each(|chunk| chunk[..9].copy_from_slice(b".shstrtab"));
+        data.chunks_mut(CHUNK as usize)
+            .take(800)
+            .for_each(|chunk| chunk[..9].copy_from_slice(b".shstrtab"));
         let mut once = Some(Box::new(data.as_slice()) as Box<dyn Read>);
-        let stream =
-            Stream::new(Box::new(move || once.take().ok_or(io::ErrorKind::Other.into())), data.len() as u64)
-                .unwrap();
+        let stream = Stream::new(
+            Box::new(move || once.take().ok_or(io::ErrorKind::Other.into())),
+            data.len() as u64,
+        )
+        .unwrap();
         stream.finish().unwrap();
-        let is_kept = [100, 799, 400].map(|chunk| stream.read_exact_at(&mut [0], chunk * CHUNK).is_ok());
+        let is_kept =
+            [100, 799, 400].map(|chunk| stream.read_exact_at(&mut [0], chunk * CHUNK).is_ok());
         assert_eq!(is_kept, [true, true, false]);
     }
 }

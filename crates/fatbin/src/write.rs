@@ -32,16 +32,29 @@ fn header_of(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
         len @ HEADER_LEN..=MAX_HEADER_LEN if image.is_readable() => {
             Ok(read_vec(source, image.entry.start, len)?)
         }
-        _ => Err(Error::Unsupported(format!("the {image} image is not a cubin or PTX in a fatbin"))),
+        _ => Err(Error::Unsupported(format!(
+            "the {image} image is not a cubin or PTX in a fatbin"
+        ))),
     }
 }
 
 fn packed(mut header: Vec<u8>, content: &[u8]) -> Result<Vec<u8>> {
-    let packed = lz4::block::compress(content, Some(CompressionMode::HIGHCOMPRESSION(LEVEL)), false)?;
-    let (flags, padded_len) = (u64::from_le_bytes(field(&header, 40)), packed.len().next_multiple_of(8));
+    let packed = lz4::block::compress(
+        content,
+        Some(CompressionMode::HIGHCOMPRESSION(LEVEL)),
+        false,
+    )?;
+    let (flags, padded_len) = (
+        u64::from_le_bytes(field(&header, 40)),
+        packed.len().next_multiple_of(8),
+    );
     put(&mut header, 8, (padded_len as u64).to_le_bytes());
     put(&mut header, 16, (packed.len() as u32).to_le_bytes());
-    put(&mut header, 40, (flags & !FLAG_ZSTD | FLAG_LZ4).to_le_bytes());
+    put(
+        &mut header,
+        40,
+        (flags & !FLAG_ZSTD | FLAG_LZ4).to_le_bytes(),
+    );
     put(&mut header, 56, (content.len() as u64).to_le_bytes());
     let len = header.len() + padded_len;
     header.extend(packed);
@@ -68,8 +81,13 @@ pub fn relabelled(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
     // The labels usually stand as literals near the start of an LZ4 block. Changing them there keeps its size.
     let mut stored = read_vec(source, image.offset, image.entry.end - image.offset)?;
     let labels = [content[48], content[49], content[50]];
-    let place = stored.windows(2).take(128).position(|pair| pair == [kepler::K80, labels[1]]);
-    if let Some(at) = place.filter(|at| image.compression == Compression::Lz4 && at + 3 <= stored.len()) {
+    let place = stored
+        .windows(2)
+        .take(128)
+        .position(|pair| pair == [kepler::K80, labels[1]]);
+    if let Some(at) =
+        place.filter(|at| image.compression == Compression::Lz4 && at + 3 <= stored.len())
+    {
         put(&mut stored, at, labels);
         if lz4_flex::block::decompress(&stored[..image.stored_len as usize], content.len())
             .is_ok_and(|unpacked| unpacked == content)
@@ -90,14 +108,19 @@ pub fn relabel(cubin: &mut [u8]) -> Result<()> {
 /// The options that the driver gives its compiler along with this PTX.
 pub fn ptxas_options(ptx: &Image, source: &dyn ReadAt) -> Result<String> {
     let header = header_of(ptx, source)?;
-    let u32_at = |at: usize| Some(u32::from_le_bytes(header.get(at..)?.get(..4)?.try_into().ok()?) as usize);
+    let u32_at =
+        |at: usize| Some(u32::from_le_bytes(header.get(at..)?.get(..4)?.try_into().ok()?) as usize);
     let options = || match u32_at(20)? {
         0 => Some(&[][..]),
         place => header.get(u32_at(place)?..)?.get(..u32_at(place + 4)?),
     };
     options().map_or_else(
         || corrupt("the options of a PTX image lie outside its header"),
-        |text| Ok(String::from_utf8_lossy(text).trim_end_matches('\0').to_owned()),
+        |text| {
+            Ok(String::from_utf8_lossy(text)
+                .trim_end_matches('\0')
+                .to_owned())
+        },
     )
 }
 
@@ -120,7 +143,13 @@ pub fn assembled(ptx: &Image, source: &dyn ReadAt, cubin: &[u8], arch: Arch) -> 
         cubin::section(cubin, b".nv.compat").filter(|_| arch.number >= FIRST_WITH_COMPATIBILITY)
     {
         put(&mut header, 20, (HEADER_LEN as u32).to_le_bytes());
-        header.extend([(HEADER_LEN as u32 + 8).to_le_bytes(), (section.len() as u32).to_le_bytes()].concat());
+        header.extend(
+            [
+                (HEADER_LEN as u32 + 8).to_le_bytes(),
+                (section.len() as u32).to_le_bytes(),
+            ]
+            .concat(),
+        );
         // fatbinary writes it one byte after the place that it states.
         header.extend([&[0], section].concat());
         header.resize(header.len().next_multiple_of(8), 0);

@@ -45,13 +45,26 @@ pub fn explanation(explanation: &Explanation) -> String {
 
 pub fn resolution(resolution: &Resolution) -> String {
     let mut wheels: Vec<_> = resolution.builds.iter().flatten().collect();
-    wheels.retain(|build| build.installs && [Channel::Default, Channel::Pytorch].contains(&build.channel));
+    wheels.retain(|build| {
+        build.installs && [Channel::Default, Channel::Pytorch].contains(&build.channel)
+    });
     let mut releases = Vec::new();
     for builds in wheels.chunk_by(|a, b| a.version == b.version) {
-        let plain = builds.iter().copied().find(|build| build.channel == Channel::Default);
+        let plain = builds
+            .iter()
+            .copied()
+            .find(|build| build.channel == Channel::Default);
         let mut others: Vec<_> = builds.iter().copied().rev().collect();
         others.retain(|build| plain.is_none_or(|plain| plain.variant != build.variant));
-        releases.push(Release { version: &builds[0].version, plain, others });
+        releases.push(Release {
+            version: &builds[0].version,
+            plain,
+            others,
+        });
     }
-    ResolutionPage { resolution, releases }.to_string()
+    ResolutionPage {
+        resolution,
+        releases,
+    }
+    .to_string()
 }

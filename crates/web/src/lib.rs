@@ -25,8 +25,9 @@ pub extern "C" fn buffer(len: usize) -> *mut u8 {
 #[unsafe(no_mangle)]
 pub extern "C" fn answer() -> usize {
     BUFFER.with_borrow_mut(|buffer| {
-        *buffer =
-            page(&String::from_utf8_lossy(buffer)).unwrap_or_else(|error| html::error(&error)).into_bytes();
+        *buffer = page(&String::from_utf8_lossy(buffer))
+            .unwrap_or_else(|error| html::error(&error))
+            .into_bytes();
         buffer.len()
     })
 }
@@ -41,8 +42,10 @@ fn page(form: &str) -> Result<String, Error> {
         std::array::from_fn(|_| fields.next().unwrap_or_default().trim());
     let text = fields.next().unwrap_or_default();
 
-    let mut machine =
-        Machine::new(optional(gpu, Gpu::named)?.into_iter().collect(), optional(driver, str::parse)?);
+    let mut machine = Machine::new(
+        optional(gpu, Gpu::named)?.into_iter().collect(),
+        optional(driver, str::parse)?,
+    );
     let mut options = Options::default();
     options.offline = true;
     options.python = optional(python, Release::of_python)?;
@@ -54,7 +57,8 @@ fn page(form: &str) -> Result<String, Error> {
         page += &html::explanation(&explanation);
         // What follows is about the same machine.
         let first = explanation.first;
-        (machine, options.python, options.platform) = (first.machine, first.python, Some(first.platform));
+        (machine, options.python, options.platform) =
+            (first.machine, first.python, Some(first.platform));
     }
     if !machine.gpus.is_empty() {
         let mut request = ResolveRequest::default();

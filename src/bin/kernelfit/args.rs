@@ -224,8 +224,10 @@ enum FormatArg {
 impl ResolveArgs {
     /// The packages and the files. A file's name is made a path, so that it cannot be taken for a package.
     pub fn words(&self) -> Vec<String> {
-        let paths =
-            self.requirement.iter().map(|name| std::path::Path::new(".").join(name).display().to_string());
+        let paths = self
+            .requirement
+            .iter()
+            .map(|name| std::path::Path::new(".").join(name).display().to_string());
         self.packages.iter().cloned().chain(paths).collect()
     }
 
@@ -298,7 +300,13 @@ struct PackageArgs {
     measure: bool,
 
     /// The package index [default: from pip's or uv's settings]
-    #[arg(short, long, global = true, value_name = "URL", alias = "default-index")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "URL",
+        alias = "default-index"
+    )]
     index_url: Option<String>,
 
     /// A further package index (repeatable)
@@ -321,8 +329,10 @@ struct PackageArgs {
 impl Cli {
     pub fn options(&self) -> Options {
         let (args, mut options) = (&self.packages, Options::default());
-        (options.python, options.glibc, options.platform) = (args.python, args.glibc, args.platform);
-        (options.no_deps, options.no_index, options.offline) = (args.no_deps, args.no_index, args.offline);
+        (options.python, options.glibc, options.platform) =
+            (args.python, args.glibc, args.platform);
+        (options.no_deps, options.no_index, options.offline) =
+            (args.no_deps, args.no_index, args.offline);
         options.measure = args.measure;
         options.env = args.env.clone();
         options.index_url = args.index_url.clone();

@@ -17,7 +17,11 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
     };
     if args.undo {
         let undo = plan_undo(options)?;
-        let repair = if args.dry_run { undo.repair } else { undo.apply()? };
+        let repair = if args.dry_run {
+            undo.repair
+        } else {
+            undo.apply()?
+        };
         return answer(&repair, YES, &|page| show::fix::undone(page, &repair));
     }
     let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
@@ -29,7 +33,9 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
     request.dry_run = args.dry_run || !args.yes && !can_ask;
     let machines = cli.machines(options)?;
     let declined = |repair: &Repair| {
-        answer(repair, NO, &|page| page.prose(("", show::PLAIN), "Nothing was changed.", show::PLAIN))
+        answer(repair, NO, &|page| {
+            page.prose(("", show::PLAIN), "Nothing was changed.", show::PLAIN)
+        })
     };
     let mut recovery = Recovery::NotNeeded;
     if !request.dry_run {
@@ -40,13 +46,23 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
     }
     let mut plan = plan_fix(&machines, options, &request)?;
     if let Recovery::Done = recovery {
-        plan.repair.notes.push("An earlier fix was cut short, and its files have been put back.".into());
+        plan.repair
+            .notes
+            .push("An earlier fix was cut short, and its files have been put back.".into());
     }
-    let code = |repair: &Repair| if repair.verdict.is_some_and(|verdict| verdict.runs()) { YES } else { NO };
+    let code = |repair: &Repair| {
+        if repair.verdict.is_some_and(|verdict| verdict.runs()) {
+            YES
+        } else {
+            NO
+        }
+    };
 
     let repair = &plan.repair;
     if repair.changes.is_empty() {
-        return answer(repair, code(repair), &|page| show::fix::result(page, repair));
+        return answer(repair, code(repair), &|page| {
+            show::fix::result(page, repair)
+        });
     }
     if request.dry_run {
         let last = if args.dry_run {
@@ -54,12 +70,16 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
         } else {
             "Nothing was changed. Add --yes to make these changes."
         };
-        return answer(repair, if args.dry_run { code(repair) } else { NO }, &|page| {
-            show::fix::plan(page, repair, last)
-        });
+        return answer(
+            repair,
+            if args.dry_run { code(repair) } else { NO },
+            &|page| show::fix::plan(page, repair, last),
+        );
     }
     match carry_out(plan, args.yes, "Make these changes?")? {
-        Ok(repair) => answer(&repair, code(&repair), &|page| show::fix::result(page, &repair)),
+        Ok(repair) => answer(&repair, code(&repair), &|page| {
+            show::fix::result(page, &repair)
+        }),
         Err(repair) if matches!(recovery, Recovery::Done) => answer(&repair, NO, &|page| {
             page.prose(("", show::PLAIN), "Nothing else was changed.", show::PLAIN)
         }),
@@ -81,7 +101,9 @@ fn tell(write: impl FnOnce(&mut Page)) {
 
 /// Offers to take back a fix that was cut short.
 pub fn recover(options: &Options, is_agreed: bool) -> Result<Recovery, Failure> {
-    let Some(undo) = Undo::of_an_unfinished_fix(options)? else { return Ok(Recovery::NotNeeded) };
+    let Some(undo) = Undo::of_an_unfinished_fix(options)? else {
+        return Ok(Recovery::NotNeeded);
+    };
     tell(|page| show::fix::recovery(page, &undo.repair));
     if !is_agreed && !is_confirmed("Put these back?") {
         return Ok(Recovery::Declined(Box::new(undo.repair)));
@@ -126,7 +148,9 @@ pub fn plan_for_check(machines: &[Machine], options: &Options) -> Option<(Repair
     request.dry_run = true;
     request.only_reads = true;
     let plan = plan_fix(machines, options, &request).ok()?;
-    let fix = plan.as_fix().filter(|_| plan.repair.verdict.is_some_and(|verdict| verdict.runs()))?;
+    let fix = plan
+        .as_fix()
+        .filter(|_| plan.repair.verdict.is_some_and(|verdict| verdict.runs()))?;
     Some((plan.repair, fix))
 }
 

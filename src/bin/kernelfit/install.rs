@@ -17,10 +17,13 @@ pub fn run(
     machines: &[Machine],
     options: &Options,
 ) -> Answer {
-    let (Some(environment), [program, arguments @ ..]) = (&resolution.environment, &choice.program[..])
+    let (Some(environment), [program, arguments @ ..]) =
+        (&resolution.environment, &choice.program[..])
     else {
         let advice = "pass --env PATH, and pip, uv or conda";
-        return Err(format!("--install needs a Python environment and a command format: {advice}").into());
+        return Err(
+            format!("--install needs a Python environment and a command format: {advice}").into(),
+        );
     };
     let declined = || {
         eprintln!("Nothing was installed.");
@@ -33,16 +36,27 @@ pub fn run(
     let mut request = FixRequest::default();
     request.install = Some(choice.clone());
     let plan = plan_fix(machines, options, &request)?;
-    let question = format!("Install {choice} into {}?", plain(&environment.display().to_string()));
+    let question = format!(
+        "Install {choice} into {}?",
+        plain(&environment.display().to_string())
+    );
     let mut page = Page::new();
     if plan.repair.is_refused {
         show::fix::result(&mut page, &plan.repair);
         return Ok((page.finish(), NO));
     }
     if !plan.repair.changes.is_empty() {
-        let Ok(repair) = carry_out(plan, confirmed, &question)? else { return declined() };
+        let Ok(repair) = carry_out(plan, confirmed, &question)? else {
+            return declined();
+        };
         show::fix::result(&mut page, &repair);
-        return Ok((page.finish(), repair.verdict.filter(|_| repair.applied).map_or(NO, exit_code)));
+        return Ok((
+            page.finish(),
+            repair
+                .verdict
+                .filter(|_| repair.applied)
+                .map_or(NO, exit_code),
+        ));
     }
 
     let mut warning = Page::new();
@@ -53,7 +67,10 @@ pub fn run(
         return declined();
     }
     // Standard output is kept for the answer.
-    let status = Command::new(program).args(arguments).stdout(std::io::stderr()).status();
+    let status = Command::new(program)
+        .args(arguments)
+        .stdout(std::io::stderr())
+        .status();
     let status = status.map_err(|error| format!("{}: {error}", program.display()))?;
     if !status.success() {
         return Err(format!("the installer failed ({status})").into());

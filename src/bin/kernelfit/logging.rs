@@ -12,7 +12,11 @@ impl log::Log for Reasons {
 
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata()) {
-            let _ = writeln!(std::io::stderr(), "debug: {}", crate::show::plain(&record.args().to_string()));
+            let _ = writeln!(
+                std::io::stderr(),
+                "debug: {}",
+                crate::show::plain(&record.args().to_string())
+            );
         }
     }
 

@@ -27,8 +27,17 @@ fn main() -> ExitCode {
     let cli = Cli::read().unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
             let text = error.render().to_string();
-            let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim();
-            let _ = write!(std::io::stdout(), "{}", show::json_error(&message.to_owned().into()));
+            let message = text
+                .split("\n\n")
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .trim();
+            let _ = write!(
+                std::io::stdout(),
+                "{}",
+                show::json_error(&message.to_owned().into())
+            );
         }
         error.exit()
     });
@@ -37,9 +46,20 @@ fn main() -> ExitCode {
             error.hint = Cli::hint_for(targets).or(error.hint);
         }
         let _ = write!(anstream::stderr(), "{}", show::error(&error));
-        (if cli.json { show::json_error(&error) } else { String::new() }, FAILED)
+        (
+            if cli.json {
+                show::json_error(&error)
+            } else {
+                String::new()
+            },
+            FAILED,
+        )
     });
-    let output = if cli.json { show::inert_json(&output) } else { output };
+    let output = if cli.json {
+        show::inert_json(&output)
+    } else {
+        output
+    };
     match write!(anstream::stdout(), "{output}") {
         // A reader that has seen enough, as `head` has, changes nothing about the answer.
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
@@ -61,13 +81,19 @@ struct Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { message: error.to_string(), hint: error.hint().map(str::to_owned) }
+        Self {
+            message: error.to_string(),
+            hint: error.hint().map(str::to_owned),
+        }
     }
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { message, hint: None }
+        Self {
+            message,
+            hint: None,
+        }
     }
 }
 
@@ -79,7 +105,8 @@ fn generated(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String 
 
 /// `KERNELFIT_CATALOG` names a folder with a catalog to use in place of the embedded one.
 fn load_catalog() -> Result<(), Failure> {
-    let Some(folder) = std::env::var_os("KERNELFIT_CATALOG").filter(|folder| !folder.is_empty()) else {
+    let Some(folder) = std::env::var_os("KERNELFIT_CATALOG").filter(|folder| !folder.is_empty())
+    else {
         return Ok(());
     };
     let folder = std::path::Path::new(&folder);
@@ -97,7 +124,9 @@ fn run(cli: &Cli) -> Answer {
     }
     load_catalog()?;
     if let Ok(name) = std::env::var("KERNELFIT_PLATFORM") {
-        name.parse::<kernelfit::Platform>().map_err(|error| format!("KERNELFIT_PLATFORM: {error}"))?.assume();
+        name.parse::<kernelfit::Platform>()
+            .map_err(|error| format!("KERNELFIT_PLATFORM: {error}"))?
+            .assume();
     }
     let mut options = cli.options();
     let is_fleet = matches!(cli.command, Command::Fleet { .. }) && !cli.names_a_machine();
@@ -105,14 +134,25 @@ fn run(cli: &Cli) -> Answer {
     let _bar = progress::attach(&mut options);
     let mut page = Page::new();
     let code = match &cli.command {
-        Command::Check { targets, native, format, .. } => {
+        Command::Check {
+            targets,
+            native,
+            format,
+            ..
+        } => {
             let machines = cli.machines(&options)?;
             let mut report = kernelfit::check(targets, &machines, &options)?;
-            let only_ptx = native.then(|| kernelfit::internal::only_ptx(&report)).flatten();
+            let only_ptx = native
+                .then(|| kernelfit::internal::only_ptx(&report))
+                .flatten();
             let objection = only_ptx.as_ref().map(|finding| finding.message.clone());
             // The text and the table lead with it instead.
             report.findings.splice(0..0, only_ptx.filter(|_| cli.json));
-            let code = if objection.is_some() { NO } else { exit_code(report.verdict) };
+            let code = if objection.is_some() {
+                NO
+            } else {
+                exit_code(report.verdict)
+            };
             if *format == args::TextFormat::Markdown && !cli.json {
                 return Ok((show::markdown::report(&report, objection.as_deref()), code));
             }
@@ -122,8 +162,10 @@ fn run(cli: &Cli) -> Answer {
                 options.env = targets.first().map(Into::into).or(options.env);
                 if let Some((plan, fix)) = fix::plan_for_check(&machines, &options) {
                     // The text shows the one plan as a table, in place of each package's fixes.
-                    for finding in
-                        report.findings.iter_mut().filter(|finding| finding.severity == Severity::Error)
+                    for finding in report
+                        .findings
+                        .iter_mut()
+                        .filter(|finding| finding.severity == Severity::Error)
                     {
                         finding.fixes.insert(0, fix.clone());
                         finding.fixes.retain(|_| cli.json);
@@ -132,7 +174,9 @@ fn run(cli: &Cli) -> Answer {
                 }
             }
             page.json_or(cli.json, &report, |page| {
-                objection.iter().for_each(|objection| page.prose(("✗ ", show::BAD), objection, show::BOLD));
+                objection
+                    .iter()
+                    .for_each(|objection| page.prose(("✗ ", show::BAD), objection, show::BOLD));
                 show::check::report(page, &report, cli.verbose > 0);
                 if let Some(repair) = &repair {
                     page.gap();
@@ -147,16 +191,27 @@ fn run(cli: &Cli) -> Answer {
         }
         Command::Fleet { targets, save } => {
             let nodes = cli.nodes(&options)?;
-            save.iter().try_for_each(|folder| kernelfit::internal::save_nodes(&nodes, folder))?;
+            save.iter()
+                .try_for_each(|folder| kernelfit::internal::save_nodes(&nodes, folder))?;
             let fleet = kernelfit::internal::fleet(targets, &nodes, &options)?;
             page.json_or(cli.json, &fleet, |page| show::fleet::fleet(page, &fleet));
             exit_code(fleet.report.verdict)
         }
-        Command::Diff { old, new, fail_on_loss, format } => {
-            let machines = if cli.names_a_machine() { cli.machines(&options)? } else { Vec::new() };
+        Command::Diff {
+            old,
+            new,
+            fail_on_loss,
+            format,
+        } => {
+            let machines = if cli.names_a_machine() {
+                cli.machines(&options)?
+            } else {
+                Vec::new()
+            };
             let difference = kernelfit::internal::diff(old, new, &machines, &options)?;
-            let has =
-                |test: fn(Trend) -> bool| *fail_on_loss && difference.gpus.iter().any(|gpu| test(gpu.change));
+            let has = |test: fn(Trend) -> bool| {
+                *fail_on_loss && difference.gpus.iter().any(|gpu| test(gpu.change))
+            };
             let code = if has(Trend::is_loss) {
                 NO
             } else if has(|trend| trend == Trend::Unknown) {
@@ -167,17 +222,23 @@ fn run(cli: &Cli) -> Answer {
             if *format == args::TextFormat::Markdown && !cli.json {
                 return Ok((show::diff::markdown(&difference), code));
             }
-            page.json_or(cli.json, &difference, |page| show::diff::text(page, &difference));
+            page.json_or(cli.json, &difference, |page| {
+                show::diff::text(page, &difference)
+            });
             code
         }
         Command::Resolve(args) => {
             let machines = cli.machines(&options)?;
-            let resolution = kernelfit::resolve(&args.words(), &machines, &options, &args.request())?;
-            page.json_or(cli.json, &resolution, |page| show::resolve::resolution(page, &resolution));
+            let resolution =
+                kernelfit::resolve(&args.words(), &machines, &options, &args.request())?;
+            page.json_or(cli.json, &resolution, |page| {
+                show::resolve::resolution(page, &resolution)
+            });
             match &resolution.choice {
                 Some(choice) if args.install => {
                     let _ = write!(anstream::stdout(), "{}", page.finish());
-                    let (text, code) = install::run(&resolution, choice, args.yes, &machines, &options)?;
+                    let (text, code) =
+                        install::run(&resolution, choice, args.yes, &machines, &options)?;
                     return Ok((if cli.json { String::new() } else { text }, code));
                 }
                 Some(choice) if choice.verdict == Verdict::Unknown => CANNOT_TELL,
@@ -191,13 +252,17 @@ fn run(cli: &Cli) -> Answer {
         Command::Build(args) => return workshop::build(cli, args, &options),
         Command::Retarget(args) => return workshop::retarget(cli, args, &options),
         Command::Verify { .. } if cli.names_a_machine() => {
-            return Err("verify uses this machine's own GPUs, so it takes no --gpu or --machine"
-                .to_owned()
-                .into());
+            return Err(
+                "verify uses this machine's own GPUs, so it takes no --gpu or --machine"
+                    .to_owned()
+                    .into(),
+            );
         }
         Command::Verify { targets } => {
             let verification = kernelfit::internal::verify(targets, &options)?;
-            page.json_or(cli.json, &verification, |page| show::retarget::verification(page, &verification));
+            page.json_or(cli.json, &verification, |page| {
+                show::retarget::verification(page, &verification)
+            });
             if verification.loads { YES } else { NO }
         }
         Command::Index(args) => return workshop::index(cli, args, &options),
@@ -214,25 +279,37 @@ fn run(cli: &Cli) -> Answer {
             return Ok((generated(Cli::write_manual), YES));
         }
         Command::Explain { file, here, format } => {
-            let machine =
-                if *here { Some(cli.one_machine(&options)?) } else { cli.stated_machine(&options)? };
+            let machine = if *here {
+                Some(cli.one_machine(&options)?)
+            } else {
+                cli.stated_machine(&options)?
+            };
             let explanation = match file.as_ref().filter(|path| path.as_os_str() != "-") {
                 Some(path) => {
                     let named = |failure: Failure| Failure {
                         message: format!("{}: {}", path.display(), failure.message),
                         ..failure
                     };
-                    let text = std::fs::File::open(path).map_err(|error| named(error.to_string().into()))?;
+                    let text = std::fs::File::open(path)
+                        .map_err(|error| named(error.to_string().into()))?;
                     kernelfit::explain_with(text, machine.as_ref(), &options)
                         .map_err(|error| named(error.into()))?
                 }
-                None => kernelfit::explain_with(std::io::stdin().lock(), machine.as_ref(), &options)?,
+                None => {
+                    kernelfit::explain_with(std::io::stdin().lock(), machine.as_ref(), &options)?
+                }
             };
-            let code = if explanation.names_a_cause() { YES } else { CANNOT_TELL };
+            let code = if explanation.names_a_cause() {
+                YES
+            } else {
+                CANNOT_TELL
+            };
             if *format == args::TextFormat::Markdown && !cli.json {
                 return Ok((explanation.to_markdown(), code));
             }
-            page.json_or(cli.json, &explanation, |page| show::explain::text(page, &explanation));
+            page.json_or(cli.json, &explanation, |page| {
+                show::explain::text(page, &explanation)
+            });
             code
         }
         Command::Report => {
@@ -247,12 +324,27 @@ fn run(cli: &Cli) -> Answer {
             ));
         }
         Command::Inspect(args) => {
-            let machines = if cli.names_a_machine() { cli.machines(&options)? } else { Vec::new() };
-            let inspection = kernelfit::inspect(&args.targets, &machines, &options, &args.detail())?;
-            page.json_or(cli.json, &inspection, |page| show::inspect::inspection(page, &inspection));
-            if inspection.unreadable.is_empty() { YES } else { FAILED }
+            let machines = if cli.names_a_machine() {
+                cli.machines(&options)?
+            } else {
+                Vec::new()
+            };
+            let inspection =
+                kernelfit::inspect(&args.targets, &machines, &options, &args.detail())?;
+            page.json_or(cli.json, &inspection, |page| {
+                show::inspect::inspection(page, &inspection)
+            });
+            if inspection.unreadable.is_empty() {
+                YES
+            } else {
+                FAILED
+            }
         }
-        Command::Catalog { file, requirements, conda_channel } => {
+        Command::Catalog {
+            file,
+            requirements,
+            conda_channel,
+        } => {
             let log = |name: &str| eprintln!("Measuring {}", show::plain(name));
             kernelfit::internal::update_catalog(
                 file,

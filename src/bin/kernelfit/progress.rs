@@ -32,8 +32,14 @@ pub fn attach(options: &mut Options) -> Bar {
     let shown = bar.clone();
     options.on_progress(move |name, done, total| {
         if shown.length() != Some(total) {
-            restart(&shown, "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}", total);
-            shown.set_message(plain(&name.split('-').take(2).collect::<Vec<_>>().join(" ")));
+            restart(
+                &shown,
+                "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}",
+                total,
+            );
+            shown.set_message(plain(
+                &name.split('-').take(2).collect::<Vec<_>>().join(" "),
+            ));
         }
         shown.set_position(done);
     });
@@ -43,13 +49,23 @@ pub fn attach(options: &mut Options) -> Bar {
             .lock()
             .is_ok_and(|mut current| std::mem::replace(&mut *current, title.to_owned()) != title);
         if is_new {
-            shown.suspend(|| drop(writeln!(anstream::stderr(), "{DIM}{}…{DIM:#}", plain(title))));
+            shown.suspend(|| {
+                drop(writeln!(
+                    anstream::stderr(),
+                    "{DIM}{}…{DIM:#}",
+                    plain(title)
+                ))
+            });
             shown.enable_steady_tick(Duration::from_millis(250));
         }
         if is_new || shown.length() != Some(total) {
             restart(
                 &shown,
-                if total == 0 { "{spinner} {elapsed}" } else { "{wide_bar} {percent}% {eta}" },
+                if total == 0 {
+                    "{spinner} {elapsed}"
+                } else {
+                    "{wide_bar} {percent}% {eta}"
+                },
                 total,
             );
         }

@@ -42,7 +42,11 @@ pub fn mark(verdict: Verdict) -> (&'static str, Style) {
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
@@ -52,7 +56,8 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// Each kind of GPU once.
 pub fn gpu_names(gpus: &[JudgedGpu]) -> String {
     let mut names: Vec<String> = Vec::new();
-    gpus.iter().for_each(|gpu| names.extend(Some(gpu.to_string()).filter(|name| !names.contains(name))));
+    gpus.iter()
+        .for_each(|gpu| names.extend(Some(gpu.to_string()).filter(|name| !names.contains(name))));
     names.join(", ")
 }
 
@@ -83,7 +88,11 @@ impl Page {
         let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
         Self {
             text: String::new(),
-            width: if on_terminal { textwrap::termwidth().min(MAX_WIDTH) } else { usize::MAX },
+            width: if on_terminal {
+                textwrap::termwidth().min(MAX_WIDTH)
+            } else {
+                usize::MAX
+            },
         }
     }
 
@@ -91,7 +100,12 @@ impl Page {
         self.text.trim_end().to_owned() + "\n"
     }
 
-    pub fn json_or(&mut self, json: bool, value: &impl serde::Serialize, write_text: impl FnOnce(&mut Self)) {
+    pub fn json_or(
+        &mut self,
+        json: bool,
+        value: &impl serde::Serialize,
+        write_text: impl FnOnce(&mut Self),
+    ) {
         match json {
             true => self.text = self::json(value),
             false => write_text(self),
@@ -119,13 +133,18 @@ impl Page {
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (index, line) in textwrap::wrap(&plain(text), wrapping).iter().enumerate() {
-            self.line(&[if index == 0 { lead } else { (&indent, PLAIN) }, (line, style)]);
+            self.line(&[
+                if index == 0 { lead } else { (&indent, PLAIN) },
+                (line, style),
+            ]);
         }
     }
 
     /// A command is never wrapped, so that it can be copied.
     pub fn command(&mut self, indent: &str, command: &str) {
-        command.lines().for_each(|line| self.line(&[(indent, PLAIN), (line, COMMAND)]));
+        command
+            .lines()
+            .for_each(|line| self.line(&[(indent, PLAIN), (line, COMMAND)]));
     }
 
     pub fn fixes(&mut self, fixes: &[&Fix]) {
@@ -136,8 +155,14 @@ impl Page {
         self.line(&[(if fixes.len() == 1 { "  Fix" } else { "  Fixes" }, BOLD)]);
         for (number, fix) in (1..).zip(fixes) {
             let ending = if fix.command.is_some() { ':' } else { '.' };
-            self.prose((&format!("  {number}. "), PLAIN), &format!("{}{ending}", fix.summary), PLAIN);
-            fix.command.iter().for_each(|command| self.command("       ", command));
+            self.prose(
+                (&format!("  {number}. "), PLAIN),
+                &format!("{}{ending}", fix.summary),
+                PLAIN,
+            );
+            fix.command
+                .iter()
+                .for_each(|command| self.command("       ", command));
         }
     }
 
@@ -147,11 +172,18 @@ impl Page {
         let mut symptoms = Vec::new();
         for finding in findings {
             self.gap();
-            let symptom = finding.symptom.as_ref().filter(|symptom| !symptoms.contains(symptom));
+            let symptom = finding
+                .symptom
+                .as_ref()
+                .filter(|symptom| !symptoms.contains(symptom));
             symptoms.extend(symptom);
             self.prose(("  ", PLAIN), &finding.message, PLAIN);
             symptom.iter().for_each(|symptom| {
-                self.prose(("  ", PLAIN), &format!("You would see \"{symptom}\"."), PLAIN)
+                self.prose(
+                    ("  ", PLAIN),
+                    &format!("You would see \"{symptom}\"."),
+                    PLAIN,
+                )
             });
             for fix in &finding.fixes {
                 fixes.extend(Some(fix).filter(|fix| !fixes.contains(fix)));
@@ -192,15 +224,25 @@ impl Page {
         };
         let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
         for (index, row) in rows.iter().enumerate() {
-            let cells = row.iter().map(|cell| plain(cell)).zip(&widths).enumerate().map(
-                |(column, (cell, &width))| {
+            let cells = row
+                .iter()
+                .map(|cell| plain(cell))
+                .zip(&widths)
+                .enumerate()
+                .map(|(column, (cell, &width))| {
                     let padding = " ".repeat(width - cell.chars().count());
-                    if numeric.contains(&column) { padding + &cell } else { cell + &padding }
-                },
-            );
+                    if numeric.contains(&column) {
+                        padding + &cell
+                    } else {
+                        cell + &padding
+                    }
+                });
             self.line(&[
                 ("  ", PLAIN),
-                (joined(cells, "  ").trim_end(), if index == 0 { DIM } else { PLAIN }),
+                (
+                    joined(cells, "  ").trim_end(),
+                    if index == 0 { DIM } else { PLAIN },
+                ),
             ]);
         }
     }
@@ -209,10 +251,16 @@ impl Page {
 pub fn error(error: &Failure) -> String {
     let mut page = Page::new();
     page.line(&[("error: ", BAD), (&error.message, PLAIN)]);
-    error.hint.iter().for_each(|hint| page.line(&[(" hint: ", BOLD), (hint, PLAIN)]));
+    error
+        .hint
+        .iter()
+        .for_each(|hint| page.line(&[(" hint: ", BOLD), (hint, PLAIN)]));
     page.finish()
 }
 
 pub fn json_error(error: &Failure) -> String {
-    format!("{:#}\n", serde_json::json!({"schema": 1, "error": error.message, "hint": error.hint}))
+    format!(
+        "{:#}\n",
+        serde_json::json!({"schema": 1, "error": error.message, "hint": error.hint})
+    )
 }

@@ -21,13 +21,24 @@ fn aside(write: impl FnOnce(&mut Page)) {
 }
 
 fn findings_aside<'a>(findings: impl IntoIterator<Item = &'a Finding>) {
-    aside(|page| findings.into_iter().for_each(|finding| page.finding(finding)));
+    aside(|page| {
+        findings
+            .into_iter()
+            .for_each(|finding| page.finding(finding))
+    });
 }
 
 pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
-    let flags =
-        kernelfit::internal::flags(&cli.machines(options)?, options, &args.compiler.compiler(args.ptx))?;
-    let code = if flags.capabilities.is_empty() { NO } else { YES };
+    let flags = kernelfit::internal::flags(
+        &cli.machines(options)?,
+        options,
+        &args.compiler.compiler(args.ptx),
+    )?;
+    let code = if flags.capabilities.is_empty() {
+        NO
+    } else {
+        YES
+    };
     if cli.json {
         return Ok((show::json(&flags), code));
     }
@@ -42,7 +53,9 @@ pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
         FlagsFormat::Cmake => ("CUDAARCHS", flags.cmake),
         _ => (for_nvcc, flags.nvcc),
     };
-    let Some(value) = value else { return Ok((String::new(), code)) };
+    let Some(value) = value else {
+        return Ok((String::new(), code));
+    };
     let line = match args.shell {
         None => value,
         Some(shell) => kernelfit::internal::Shell::from(shell).assignment(name, &value),
@@ -68,13 +81,24 @@ pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
     };
     if args.diff && !cli.json {
         findings_aside(
-            lint.findings.iter().filter(|located| located.line == 0).map(|located| &located.finding),
+            lint.findings
+                .iter()
+                .filter(|located| located.line == 0)
+                .map(|located| &located.finding),
         );
         aside(|page| show::lint::left_alone(page, &lint));
-        return Ok((lint.edits.iter().map(|edit| show::lint::patch(&edit.diff)).collect(), code));
+        return Ok((
+            lint.edits
+                .iter()
+                .map(|edit| show::lint::patch(&edit.diff))
+                .collect(),
+            code,
+        ));
     }
     let mut page = Page::new();
-    page.json_or(cli.json, &lint, |page| show::lint::lint(page, &lint, args.fix));
+    page.json_or(cli.json, &lint, |page| {
+        show::lint::lint(page, &lint, args.fix)
+    });
     Ok((page.finish(), code))
 }
 
@@ -82,7 +106,9 @@ pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
     let site = kernelfit::internal::index(&args.wheels, &args.output, &args.addresses(), options)?;
     findings_aside(&site.findings);
     let mut page = Page::new();
-    page.json_or(cli.json, &site, |page| show::index::site(page, &site, args.addresses().site.is_some()));
+    page.json_or(cli.json, &site, |page| {
+        show::index::site(page, &site, args.addresses().site.is_some())
+    });
     Ok((page.finish(), YES))
 }
 
@@ -97,22 +123,42 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
             &request,
         )?],
     };
-    let done = |plan: &BuildPlan| args.matrix.as_ref().and_then(|_| plan.done_in(&args.output));
-    let mut code = if plans.iter().all(|plan| plan.setup.is_some()) { YES } else { NO };
+    let done = |plan: &BuildPlan| {
+        args.matrix
+            .as_ref()
+            .and_then(|_| plan.done_in(&args.output))
+    };
+    let mut code = if plans.iter().all(|plan| plan.setup.is_some()) {
+        YES
+    } else {
+        NO
+    };
     if let Some(form) = args.script() {
         aside(|page| {
-            plans.iter().filter(|plan| plan.setup.is_none()).for_each(|plan| show::build::plan(page, plan))
+            plans
+                .iter()
+                .filter(|plan| plan.setup.is_none())
+                .for_each(|plan| show::build::plan(page, plan))
         });
-        let open: Vec<_> =
-            plans.into_iter().filter(|plan| plan.setup.is_some() && done(plan).is_none()).collect();
+        let open: Vec<_> = plans
+            .into_iter()
+            .filter(|plan| plan.setup.is_some() && done(plan).is_none())
+            .collect();
         findings_aside(open.iter().take(1).flat_map(|plan| &plan.findings));
-        let script =
-            if open.is_empty() { String::new() } else { kernelfit::internal::emit_builds(&open, form)? };
+        let script = if open.is_empty() {
+            String::new()
+        } else {
+            kernelfit::internal::emit_builds(&open, form)?
+        };
         if open.is_empty() && code == YES {
             aside(|page| page.prose(("✓ ", GOOD), "Everything is built already.", BOLD));
         }
         return Ok((
-            if cli.json { show::json(&json!({"schema": 1, "script": script})) } else { script },
+            if cli.json {
+                show::json(&json!({"schema": 1, "script": script}))
+            } else {
+                script
+            },
             code,
         ));
     }
@@ -121,7 +167,11 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
         let mut document = json!(plan);
         if let Some(wheel) = done(plan) {
             page.gap();
-            page.prose(("✓ ", GOOD), &format!("{} is built already", wheel.display()), BOLD);
+            page.prose(
+                ("✓ ", GOOD),
+                &format!("{} is built already", wheel.display()),
+                BOLD,
+            );
             document["built"] = json!({"wheel": wheel.to_string_lossy()});
         } else if args.plan || plan.setup.is_none() {
             show::build::plan(&mut page, plan);
@@ -140,7 +190,14 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
     } else {
         documents.swap_remove(0)
     };
-    Ok((if cli.json { show::json(&document) } else { page.finish() }, code))
+    Ok((
+        if cli.json {
+            show::json(&document)
+        } else {
+            page.finish()
+        },
+        code,
+    ))
 }
 
 /// Returns the plan that was carried out: the given one, or the first whose compiler passed the preflight.
@@ -152,15 +209,21 @@ fn run_with_fallback(
     let mut plan = first.clone();
     loop {
         let built = plan.run(&args.output, args.until(), options)?;
-        let Some(next) = plan.with_next_compiler(&built, options) else { return Ok((plan, built)) };
+        let Some(next) = plan.with_next_compiler(&built, options) else {
+            return Ok((plan, built));
+        };
         aside(|page| show::build::fallback(page, &built, &next));
         plan = next;
     }
 }
 
 pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
-    let plan =
-        kernelfit::internal::plan_retarget(&args.target, &cli.machines(options)?, options, &args.request())?;
+    let plan = kernelfit::internal::plan_retarget(
+        &args.target,
+        &cli.machines(options)?,
+        options,
+        &args.request(),
+    )?;
     let (mut page, mut document, mut runs) = (Page::new(), json!(plan), plan.verdict.runs());
     if args.plan || plan.files.is_empty() {
         show::retarget::plan(&mut page, &plan, true);
@@ -171,5 +234,12 @@ pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
         show::retarget::retargeted(&mut page, &plan, &done);
         document["retargeted"] = json!(done);
     }
-    Ok((if cli.json { show::json(&document) } else { page.finish() }, if runs { YES } else { NO }))
+    Ok((
+        if cli.json {
+            show::json(&document)
+        } else {
+            page.finish()
+        },
+        if runs { YES } else { NO },
+    ))
 }

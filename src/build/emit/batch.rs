@@ -10,24 +10,42 @@ fn bare(word: &str) -> String {
     let is_path = word.starts_with(char::is_control);
     render(
         word,
-        |text| if is_path { text.replace('/', "\\") } else { text.to_owned() }.replace('%', "%%"),
+        |text| {
+            if is_path {
+                text.replace('/', "\\")
+            } else {
+                text.to_owned()
+            }
+            .replace('%', "%%")
+        },
         |name| format!("%{name}%"),
     )
 }
 
 fn word(word: &str) -> String {
-    let is_inert = word.chars().all(|c| c.is_ascii_alphanumeric() || "-./:_".contains(c));
-    if is_inert { word.to_owned() } else { format!("\"{}\"", bare(word)) }
+    let is_inert = word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-./:_".contains(c));
+    if is_inert {
+        word.to_owned()
+    } else {
+        format!("\"{}\"", bare(word))
+    }
 }
 
 pub(super) fn file(setup: &Setup, title: &str) -> Result<String> {
     let (inner, work) = (&setup.inner, word(&setup.inner.work));
-    let mut words = setup.variables.values().chain(setup.steps.iter().flat_map(|step| match &step.action {
-        Action::Run { ways, .. } => &ways[0][..],
-        _ => &[],
-    }));
+    let mut words = setup
+        .variables
+        .values()
+        .chain(setup.steps.iter().flat_map(|step| match &step.action {
+            Action::Run { ways, .. } => &ways[0][..],
+            _ => &[],
+        }));
     if let Some(word) = words.find(|word| word.contains('"')) {
-        return Err(Error::new(format!("{word} holds a quotation mark, which a batch file cannot pass on")));
+        return Err(Error::new(format!(
+            "{word} holds a quotation mark, which a batch file cannot pass on"
+        )));
     }
     let toolset = &inner.toolset;
     let start = format!(
@@ -46,7 +64,12 @@ if not exist {work} mkdir {work}"#
     lines.extend(inner.source_folder.iter().map(|_| {
         r#"if defined KERNELFIT_SOURCE (set "source=%KERNELFIT_SOURCE%") else set "source=%CD%""#.to_owned()
     }));
-    lines.extend(setup.variables.iter().map(|(name, value)| format!("set \"{name}={}\"", bare(value))));
+    lines.extend(
+        setup
+            .variables
+            .iter()
+            .map(|(name, value)| format!("set \"{name}={}\"", bare(value))),
+    );
     for step in &setup.steps {
         match &step.action {
             Action::Write { path, text } => {
@@ -57,14 +80,24 @@ if not exist {work} mkdir {work}"#
                         .collect::<String>()
                 };
                 lines.push(format!("type nul >{}", word(path)));
-                lines.extend(text.lines().map(|line| format!(">>{} echo {}", word(path), escaped(line))));
+                lines.extend(
+                    text.lines()
+                        .map(|line| format!(">>{} echo {}", word(path), escaped(line))),
+                );
             }
             Action::Run { ways, folder } => {
                 lines.extend(folder.iter().flat_map(|folder| {
-                    [format!("if not exist {0} mkdir {0}", word(folder)), format!("cd /d {}", word(folder))]
+                    [
+                        format!("if not exist {0} mkdir {0}", word(folder)),
+                        format!("cd /d {}", word(folder)),
+                    ]
                 }));
                 lines.push(
-                    ways[0].iter().map(|text| self::word(text)).collect::<Vec<_>>().join(" ")
+                    ways[0]
+                        .iter()
+                        .map(|text| self::word(text))
+                        .collect::<Vec<_>>()
+                        .join(" ")
                         + " || exit /b 1",
                 );
             }
@@ -76,7 +109,10 @@ if not exist {work} mkdir {work}"#
             "cmake --install {} --prefix \"%output%\" || exit /b 1",
             word(&format!("{}/build", inner.work))
         ),
-        _ => format!("xcopy /y /i {} \"%output%\" || exit /b 1", word(&format!("{}/dist", inner.work))),
+        _ => format!(
+            "xcopy /y /i {} \"%output%\" || exit /b 1",
+            word(&format!("{}/dist", inner.work))
+        ),
     });
     let check = Command::run("kernelfit check").with_gpus(setup.capabilities.clone());
     lines.push(format!("echo Not checked yet. Run: {check} dist"));

@@ -20,17 +20,33 @@ impl Planner<'_> {
             return None;
         }
         let (name, version, provision) = match recipe.mkl {
-            Some(release) => ("MKL", release, Provision::mkl(&self.builder, release, &places.python)?),
-            None if recipe.openblas => {
-                ("OpenBLAS", "", Provision::from_conda(&self.builder, "openblas", None)?)
-            }
+            Some(release) => (
+                "MKL",
+                release,
+                Provision::mkl(&self.builder, release, &places.python)?,
+            ),
+            None if recipe.openblas => (
+                "OpenBLAS",
+                "",
+                Provision::from_conda(&self.builder, "openblas", None)?,
+            ),
             None => return None,
         };
         let variables = vec![
             ("BLAS".to_owned(), name.to_owned()),
-            ("CMAKE_INCLUDE_PATH".to_owned(), format!("{}/include", provision.folder)),
-            ("CMAKE_LIBRARY_PATH".to_owned(), format!("{}/lib", provision.folder)),
+            (
+                "CMAKE_INCLUDE_PATH".to_owned(),
+                format!("{}/include", provision.folder),
+            ),
+            (
+                "CMAKE_LIBRARY_PATH".to_owned(),
+                format!("{}/lib", provision.folder),
+            ),
         ];
-        Some(Blas { tool: Tool::new(name, version, provision.origin()), provision, variables })
+        Some(Blas {
+            tool: Tool::new(name, version, provision.origin()),
+            provision,
+            variables,
+        })
     }
 }

@@ -46,14 +46,22 @@ pub(super) struct Places {
 
 impl Planner<'_> {
     pub(super) fn setup(&self, choices: &Choices) -> Setup {
-        let Choices { toolkit, cuda, host, python, torch, targets, recipe } = choices;
+        let Choices {
+            toolkit,
+            cuda,
+            host,
+            python,
+            torch,
+            targets,
+            recipe,
+        } = choices;
         let (builder, windows) = (&self.builder, self.builder.is_windows());
         // Builds for several torches lie side by side only if their versions differ.
-        let stated_torch = torch
-            .as_ref()
-            .filter(|_| self.request.compiler.torch.is_some() && self.project.kind == Kind::Extension);
-        let for_torch =
-            stated_torch.map(|torch| format!(".torch{}", pep440_rs::Version::new(torch.version.release())));
+        let stated_torch = torch.as_ref().filter(|_| {
+            self.request.compiler.torch.is_some() && self.project.kind == Kind::Extension
+        });
+        let for_torch = stated_torch
+            .map(|torch| format!(".torch{}", pep440_rs::Version::new(torch.version.release())));
         let label = format!(
             "{}.{}{}",
             Variant::Cuda(toolkit.version),
@@ -91,37 +99,59 @@ impl Planner<'_> {
         let programs = format!("{work}/python/{}", if windows { "Scripts" } else { "bin" });
         let places = Places {
             source: format!("{work}/source"),
-            cuda: if windows { cuda.path.clone() } else { format!("{work}/cuda") },
+            cuda: if windows {
+                cuda.path.clone()
+            } else {
+                format!("{work}/cuda")
+            },
             python: format!("{programs}/python"),
             helper: helper_path(builder),
             programs,
             work,
         };
-        let jobs = self.request.jobs.or_else(|| builder.is_here.then(|| builder.jobs(recipe.gb_per_job)));
-        let wants_cudnn =
-            !["USE_CUDNN", "CUDNN_ROOT"].iter().any(|name| self.request.settings.contains_key(*name));
+        let jobs = self
+            .request
+            .jobs
+            .or_else(|| builder.is_here.then(|| builder.jobs(recipe.gb_per_job)));
+        let wants_cudnn = !["USE_CUDNN", "CUDNN_ROOT"]
+            .iter()
+            .any(|name| self.request.settings.contains_key(*name));
         let cudnn = recipe
             .cudnn
             .filter(|_| wants_cudnn)
             .and_then(|wheel| Provision::from_wheel(builder, wheel, &places.python));
         let blas = self.blas(recipe, &places);
-        let ccache = builder.program("ccache").map(|path| path.display().to_string());
-        let fetched_ccache =
-            ccache.is_none().then(|| Provision::from_conda(builder, "ccache", None)).flatten();
-        let ccache = ccache
-            .or_else(|| fetched_ccache.as_ref().map(|provision| format!("{}/bin/ccache", provision.folder)));
+        let ccache = builder
+            .program("ccache")
+            .map(|path| path.display().to_string());
+        let fetched_ccache = ccache
+            .is_none()
+            .then(|| Provision::from_conda(builder, "ccache", None))
+            .flatten();
+        let ccache = ccache.or_else(|| {
+            fetched_ccache
+                .as_ref()
+                .map(|provision| format!("{}/bin/ccache", provision.folder))
+        });
 
         let mut tools = vec![cuda.tool.clone(), host.tool.clone()];
         tools.push(Tool::new(
             "Python",
             python.release,
-            python.provision.as_ref().map_or(python.interpreter.clone(), Provision::origin),
+            python
+                .provision
+                .as_ref()
+                .map_or(python.interpreter.clone(), Provision::origin),
         ));
         tools.extend(torch.as_ref().map(|torch| {
             Tool::new(
                 "torch",
                 &torch.version,
-                if torch.is_installed { "the environment's" } else { "to be installed for the build" },
+                if torch.is_installed {
+                    "the environment's"
+                } else {
+                    "to be installed for the build"
+                },
             )
         }));
         tools.extend(cudnn.as_ref().map(|cudnn| {
@@ -138,10 +168,20 @@ impl Planner<'_> {
         }));
         tools.extend(blas.as_ref().map(|blas| blas.tool.clone()));
         tools.extend(recipe.tools.iter().find_map(|tool| {
-            Some(Tool::new("CMake", tool.strip_prefix("cmake")?, "to be installed for the build"))
+            Some(Tool::new(
+                "CMake",
+                tool.strip_prefix("cmake")?,
+                "to be installed for the build",
+            ))
         }));
         tools.extend(ccache.as_ref().filter(|_| !windows).map(|path| {
-            Tool::new("ccache", "", fetched_ccache.as_ref().map_or(path.clone(), Provision::origin))
+            Tool::new(
+                "ccache",
+                "",
+                fetched_ccache
+                    .as_ref()
+                    .map_or(path.clone(), Provision::origin),
+            )
         }));
 
         let fill = self.filler(choices, &places, &label, jobs);
@@ -153,7 +193,10 @@ impl Planner<'_> {
         steps.extend(
             fetched_ccache
                 .and_then(|provision| provision.step(Stage::Provision))
-                .map(|step| Step { optional: true, ..step }),
+                .map(|step| Step {
+                    optional: true,
+                    ..step
+                }),
         );
         steps.extend(self.preflight(choices, &places, ccache.as_deref().unwrap_or("ccache")));
         steps.extend(self.source_steps(&places));
@@ -161,23 +204,43 @@ impl Planner<'_> {
             Step::new(
                 Stage::Prepare,
                 "Correct the copy's flags",
-                Action::Lint { folder: places.source.clone(), cuda: toolkit.version },
+                Action::Lint {
+                    folder: places.source.clone(),
+                    cuda: toolkit.version,
+                },
             )
         }));
         steps.extend(self.python_steps(choices, &places));
         steps.extend(cudnn.as_ref().and_then(|cudnn| cudnn.step(Stage::Prepare)));
-        steps.extend(blas.as_ref().and_then(|blas| blas.provision.step(Stage::Prepare)));
+        steps.extend(
+            blas.as_ref()
+                .and_then(|blas| blas.provision.step(Stage::Prepare)),
+        );
         let definitions = self
             .request
             .settings
             .iter()
             .filter(|_| self.project.kind == Kind::Cmake)
             .map(|(name, value)| format!("-D{name}={value}"));
-        let configure: Vec<_> = recipe.configure.iter().map(|word| fill(word)).chain(definitions).collect();
-        let own_folder = self.project.subfolder.iter().map(|part| format!("/{}", part.display()));
+        let configure: Vec<_> = recipe
+            .configure
+            .iter()
+            .map(|word| fill(word))
+            .chain(definitions)
+            .collect();
+        let own_folder = self
+            .project
+            .subfolder
+            .iter()
+            .map(|part| format!("/{}", part.display()));
         let own_folder = places.source.clone() + &own_folder.collect::<String>();
         if !configure.is_empty() {
-            steps.push(Step::run(Stage::Configure, "Configure", configure, Some(&own_folder)));
+            steps.push(Step::run(
+                Stage::Configure,
+                "Configure",
+                configure,
+                Some(&own_folder),
+            ));
         }
         steps.push(Step::run(
             Stage::Compile,
@@ -185,7 +248,13 @@ impl Planner<'_> {
             recipe.compile.iter().map(|word| fill(word)).collect(),
             Some(&own_folder),
         ));
-        let mut libraries: Vec<_> = self.request.settings.get("CUDNN_ROOT").into_iter().cloned().collect();
+        let mut libraries: Vec<_> = self
+            .request
+            .settings
+            .get("CUDNN_ROOT")
+            .into_iter()
+            .cloned()
+            .collect();
         libraries.extend(
             cudnn
                 .iter()
@@ -194,11 +263,19 @@ impl Planner<'_> {
         );
         steps.extend(self.verify_steps(choices, &places, &libraries));
 
-        let mut variables: BTreeMap<_, _> =
-            recipe.variables.iter().map(|(name, value)| (name.clone(), fill(value))).collect();
+        let mut variables: BTreeMap<_, _> = recipe
+            .variables
+            .iter()
+            .map(|(name, value)| (name.clone(), fill(value)))
+            .collect();
         variables.extend(self.toolchain_variables(choices, &places, cudnn.as_ref()));
         variables.extend(blas.iter().flat_map(|blas| blas.variables.clone()));
-        variables.extend(self.project.force_build.iter().map(|name| (name.clone(), "TRUE".to_owned())));
+        variables.extend(
+            self.project
+                .force_build
+                .iter()
+                .map(|name| (name.clone(), "TRUE".to_owned())),
+        );
         variables.extend(self.request.settings.clone());
 
         let mut record = about;
@@ -206,7 +283,14 @@ impl Planner<'_> {
         record["revision"] = self.source.identity.clone().into();
         record["compiler"] = format!("{} {}", host.tool.name, host.tool.version).into();
         let to_fetch = |provision: &Option<Provision>, gb| {
-            if provision.as_ref().is_some_and(|provision| !provision.is_done()) { gb } else { 0 }
+            if provision
+                .as_ref()
+                .is_some_and(|provision| !provision.is_done())
+            {
+                gb
+            } else {
+                0
+            }
         };
         Setup {
             recipe: recipe.title.to_owned(),
@@ -215,9 +299,15 @@ impl Planner<'_> {
             tools,
             jobs,
             disk_gb: recipe.disk_gb
-                + to_fetch(&cuda.provision, if self.project.needs_libraries { 6 } else { 2 })
-                + torch.as_ref().map_or(0, |torch| if torch.is_installed { 0 } else { 6 }),
-            minutes: jobs.map(|jobs| estimate::minutes(recipe, &self.project, targets.real.len(), jobs)),
+                + to_fetch(
+                    &cuda.provision,
+                    if self.project.needs_libraries { 6 } else { 2 },
+                )
+                + torch
+                    .as_ref()
+                    .map_or(0, |torch| if torch.is_installed { 0 } else { 6 }),
+            minutes: jobs
+                .map(|jobs| estimate::minutes(recipe, &self.project, targets.real.len(), jobs)),
             left_out: self.left_out(recipe, blas.is_some()),
             folder: shown(&places.work),
             variables,
@@ -240,11 +330,21 @@ impl Planner<'_> {
 
     /// What the wheel will lack, but for what the user has asked for with `--set`.
     fn left_out(&self, recipe: &Recipe, has_blas: bool) -> Vec<String> {
-        let is_asked_for = |name: &str| self.request.settings.get(name).is_some_and(|value| value != "0");
-        let lacking = recipe.leaves_out.iter().filter(|(name, _)| !is_asked_for(name));
+        let is_asked_for = |name: &str| {
+            self.request
+                .settings
+                .get(name)
+                .is_some_and(|value| value != "0")
+        };
+        let lacking = recipe
+            .leaves_out
+            .iter()
+            .filter(|(name, _)| !is_asked_for(name));
         let mut left_out: Vec<_> = lacking.map(|(_, feature)| feature.clone()).collect();
         if self.project.kind == Kind::Torch && !has_blas && !is_asked_for("BLAS") {
-            left_out.push("LAPACK, which torch.linalg needs on the CPU, unless the machine has one".into());
+            left_out.push(
+                "LAPACK, which torch.linalg needs on the CPU, unless the machine has one".into(),
+            );
         }
         left_out
     }
@@ -257,7 +357,12 @@ impl Planner<'_> {
         label: &str,
         jobs: Option<usize>,
     ) -> impl Fn(&str) -> String + use<> {
-        let Choices { toolkit, torch, targets, .. } = choices;
+        let Choices {
+            toolkit,
+            torch,
+            targets,
+            ..
+        } = choices;
         // Where the extension builder takes no list that serves, it gets one that it takes, and nvcc gets the
         // real flags.
         let torch_list = torch.as_ref().map_or_else(
@@ -267,7 +372,11 @@ impl Planner<'_> {
                     .unwrap_or_else(|| "7.5".into())
             },
         );
-        let numbers: Vec<_> = targets.real.iter().map(|cc| cc.number().to_string()).collect();
+        let numbers: Vec<_> = targets
+            .real
+            .iter()
+            .map(|cc| cc.number().to_string())
+            .collect();
         let values = [
             ("{python}", places.python.clone()),
             ("{dist}", format!("{}/dist", places.work)),
@@ -281,13 +390,20 @@ impl Planner<'_> {
                     .map(|version| with_local(version, label).to_string())
                     .unwrap_or_default(),
             ),
-            ("{jobs}", jobs.map_or_else(|| variable("jobs"), |jobs| jobs.to_string())),
+            (
+                "{jobs}",
+                jobs.map_or_else(|| variable("jobs"), |jobs| jobs.to_string()),
+            ),
             ("{torch_list}", torch_list),
             ("{cmake_list}", targets.cmake()),
             ("{numbers}", numbers.join(";")),
             ("{nvcc_flags}", targets.nvcc().join(" ")),
         ];
-        move |word| values.iter().fold(word.to_owned(), |word, (name, value)| word.replace(name, value))
+        move |word| {
+            values.iter().fold(word.to_owned(), |word, (name, value)| {
+                word.replace(name, value)
+            })
+        }
     }
 
     fn toolchain_variables(
@@ -299,18 +415,36 @@ impl Planner<'_> {
         let (cuda, windows) = (&places.cuda, self.builder.is_windows());
         let separator = if windows { ";" } else { ":" };
         let mut variables = vec![
-            ("PATH", [format!("{cuda}/bin"), places.programs.clone(), variable("PATH")].join(separator)),
-            ("CUDACXX", format!("{cuda}/bin/nvcc{}", if windows { ".exe" } else { "" })),
+            (
+                "PATH",
+                [
+                    format!("{cuda}/bin"),
+                    places.programs.clone(),
+                    variable("PATH"),
+                ]
+                .join(separator),
+            ),
+            (
+                "CUDACXX",
+                format!("{cuda}/bin/nvcc{}", if windows { ".exe" } else { "" }),
+            ),
         ];
         if !windows {
             let cxx = format!("{cuda}/bin/g++");
-            variables.extend([("CC", format!("{cuda}/bin/gcc")), ("CXX", cxx.clone()), ("CUDAHOSTCXX", cxx)]);
+            variables.extend([
+                ("CC", format!("{cuda}/bin/gcc")),
+                ("CXX", cxx.clone()),
+                ("CUDAHOSTCXX", cxx),
+            ]);
             variables.push(("CCACHE_DIR", format!("{}/ccache", self.builder.cache)));
             variables.push(("CCACHE_BASEDIR", places.work.clone()));
             variables.push(("CPATH", format!("{}/include", places.work)));
             variables.push(("LIBRARY_PATH", format!("{}/lib64/stubs", choices.cuda.path)));
         }
         variables.extend(cudnn.map(|cudnn| ("CUDNN_ROOT", cudnn.folder.clone())));
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        variables
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 }

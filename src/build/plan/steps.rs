@@ -27,7 +27,16 @@ const HAS_HEADERS: &str = "import os, sys, sysconfig; \
 
 impl Planner<'_> {
     pub(super) fn preflight(&self, choices: &Choices, places: &Places, ccache: &str) -> Vec<Step> {
-        let (Choices { cuda, host, targets, recipe, .. }, work) = (choices, &places.work);
+        let (
+            Choices {
+                cuda,
+                host,
+                targets,
+                recipe,
+                ..
+            },
+            work,
+        ) = (choices, &places.work);
         let title = "Compile and link a tiny kernel";
         let arrange = words([
             "sh",
@@ -40,16 +49,28 @@ impl Planner<'_> {
             ccache,
             &targets.nvcc().join(" "),
         ]);
-        let mut compile = words([&format!("{}/bin/nvcc", places.cuda), "probe.cu", "-o", "probe.exe"]);
+        let mut compile = words([
+            &format!("{}/bin/nvcc", places.cuda),
+            "probe.cu",
+            "-o",
+            "probe.exe",
+        ]);
         match self.builder.is_windows() {
             true => compile.extend(targets.nvcc()),
             // CUDA 8 stops at C++11.
             false => compile.push(format!(
                 "-std=c++{}",
-                if choices.toolkit.version.major < 9 { 11 } else { recipe.standard }
+                if choices.toolkit.version.major < 9 {
+                    11
+                } else {
+                    recipe.standard
+                }
             )),
         }
-        let probe = Action::Write { path: format!("{work}/probe.cu"), text: PROBE.into() };
+        let probe = Action::Write {
+            path: format!("{work}/probe.cu"),
+            text: PROBE.into(),
+        };
         let mut steps = vec![Step::new(Stage::Preflight, title, probe)];
         if !self.builder.is_windows() {
             steps.push(Step::run(Stage::Preflight, title, arrange, None));
@@ -57,9 +78,19 @@ impl Planner<'_> {
         steps.push(Step::run(Stage::Preflight, title, compile, Some(work)).testing_compiler());
         if !self.builder.is_windows() && self.project.kind != Kind::Cmake {
             let title = "Compile Python.h";
-            let find = words(["sh", &places.helper, "python_headers", work, &choices.python.interpreter]);
+            let find = words([
+                "sh",
+                &places.helper,
+                "python_headers",
+                work,
+                &choices.python.interpreter,
+            ]);
             steps.push(Step::run(Stage::Preflight, title, find, None));
-            let compile = words([&format!("{}/bin/g++", places.cuda), "-fsyntax-only", "probe.cpp"]);
+            let compile = words([
+                &format!("{}/bin/g++", places.cuda),
+                "-fsyntax-only",
+                "probe.cpp",
+            ]);
             steps.push(Step::run(Stage::Preflight, title, compile, Some(work)).testing_compiler());
         }
         steps
@@ -69,9 +100,10 @@ impl Planner<'_> {
     pub(super) fn local_source(&self) -> Option<(PathBuf, Option<String>)> {
         match &self.source.origin {
             Origin::Folder(folder) => Some((self.project.tree_around(folder), None)),
-            Origin::Sdist(link) => {
-                Some((http::local_path(&link.url)?.parent()?.to_owned(), Some(link.file_name())))
-            }
+            Origin::Sdist(link) => Some((
+                http::local_path(&link.url)?.parent()?.to_owned(),
+                Some(link.file_name()),
+            )),
             Origin::Git { .. } => None,
         }
     }
@@ -79,7 +111,8 @@ impl Planner<'_> {
     pub(super) fn source_steps(&self, places: &Places) -> Vec<Step> {
         let (title, to) = ("Get the source", &places.source);
         let once = |name: &str, command, folder| {
-            Step::run(Stage::Prepare, title, command, folder).once(format!("{}/{name}.done", places.work))
+            Step::run(Stage::Prepare, title, command, folder)
+                .once(format!("{}/{name}.done", places.work))
         };
         let mut steps = match (&self.source.files, &self.source.origin) {
             (Some(from), origin) if self.builder.is_here => {
@@ -87,12 +120,18 @@ impl Planner<'_> {
                 vec![Step::new(
                     Stage::Prepare,
                     title,
-                    Action::Copy { from: self.project.tree_around(from), to: to.clone(), guard },
+                    Action::Copy {
+                        from: self.project.tree_around(from),
+                        to: to.clone(),
+                        guard,
+                    },
                 )]
             }
             (_, Origin::Git { address, revision }) => {
-                let commands =
-                    checkout(&shown_repository(address), self.source.identity.as_ref().unwrap_or(revision));
+                let commands = checkout(
+                    &shown_repository(address),
+                    self.source.identity.as_ref().unwrap_or(revision),
+                );
                 (1..)
                     .zip(commands)
                     .map(|(number, command)| once(&format!("git-{number}"), command, Some(to)))
@@ -100,15 +139,25 @@ impl Planner<'_> {
             }
             (_, Origin::Sdist(link)) => {
                 let file = self.local_source().and_then(|(_, file)| file);
-                let from = file
-                    .map_or_else(|| http::shown(&link.url), |file| format!("{}/{file}", variable("source")));
+                let from = file.map_or_else(
+                    || http::shown(&link.url),
+                    |file| format!("{}/{file}", variable("source")),
+                );
                 match self.builder.is_windows() {
                     true => {
-                        let (archive, is_local) = (format!("{}/sdist", places.work), !from.contains("://"));
+                        let (archive, is_local) =
+                            (format!("{}/sdist", places.work), !from.contains("://"));
                         let fetch = (!is_local).then(|| {
                             once(
                                 "download",
-                                words(["curl", "--fail", "--location", "--output", &archive, &from]),
+                                words([
+                                    "curl",
+                                    "--fail",
+                                    "--location",
+                                    "--output",
+                                    &archive,
+                                    &from,
+                                ]),
                                 None,
                             )
                         });
@@ -119,7 +168,10 @@ impl Planner<'_> {
                             "--strip-components",
                             "1",
                         ]);
-                        fetch.into_iter().chain([once("source", unpack, Some(to))]).collect()
+                        fetch
+                            .into_iter()
+                            .chain([once("source", unpack, Some(to))])
+                            .collect()
                     }
                     false => vec![once(
                         "source",
@@ -138,17 +190,37 @@ impl Planner<'_> {
             (_, Origin::Folder(_)) => {
                 let (copy, from) = match self.builder.is_windows() {
                     true => (words(["xcopy", "/e", "/h", "/y", "/q"]), variable("source")),
-                    false => (words(["sh", &places.helper, "copy_source"]), variable("source")),
+                    false => (
+                        words(["sh", &places.helper, "copy_source"]),
+                        variable("source"),
+                    ),
                 };
-                vec![Step::run(Stage::Prepare, title, [copy, words([&from, "."])].concat(), Some(to))]
+                vec![Step::run(
+                    Stage::Prepare,
+                    title,
+                    [copy, words([&from, "."])].concat(),
+                    Some(to),
+                )]
             }
         };
-        let has_submodules =
-            self.source.files.as_ref().is_none_or(|files| files.join(".gitmodules").exists());
+        let has_submodules = self
+            .source
+            .files
+            .as_ref()
+            .is_none_or(|files| files.join(".gitmodules").exists());
         if matches!(self.source.origin, Origin::Git { .. }) && has_submodules {
             steps.push(once(
                 "submodules",
-                words(["git", "submodule", "update", "--init", "--recursive", "--depth", "1", "--force"]),
+                words([
+                    "git",
+                    "submodule",
+                    "update",
+                    "--init",
+                    "--recursive",
+                    "--depth",
+                    "1",
+                    "--force",
+                ]),
                 Some(to),
             ));
         }
@@ -156,20 +228,40 @@ impl Planner<'_> {
     }
 
     pub(super) fn python_steps(&self, choices: &Choices, places: &Places) -> Vec<Step> {
-        let (Choices { python, torch, recipe, .. }, title) = (choices, "Install the build tools");
+        let (
+            Choices {
+                python,
+                torch,
+                recipe,
+                ..
+            },
+            title,
+        ) = (choices, "Install the build tools");
         let once = |command: Vec<String>| {
             let marker = format!("{}/python-{}.done", places.work, fingerprint(&command));
             Step::run(Stage::Prepare, title, command, None).once(marker)
         };
         let install = |requirements: Vec<String>| {
-            once([words([&places.python, "-m", "pip", "install"]), requirements].concat())
+            once(
+                [
+                    words([&places.python, "-m", "pip", "install"]),
+                    requirements,
+                ]
+                .concat(),
+            )
         };
-        let mut steps =
-            vec![once(words([&python.interpreter, "-m", "venv", &format!("{}/python", places.work)]))];
+        let mut steps = vec![once(words([
+            &python.interpreter,
+            "-m",
+            "venv",
+            &format!("{}/python", places.work),
+        ]))];
         // The tools come before the user's packages are visible: pip would take theirs for installed,
         // programs and all.
         steps.push(install(words(["--upgrade", "pip"])));
-        steps.push(install([words(["--upgrade"]), recipe.tools.clone()].concat()));
+        steps.push(install(
+            [words(["--upgrade"]), recipe.tools.clone()].concat(),
+        ));
         if !python.shared.is_empty() {
             let site = if self.builder.is_windows() {
                 "Lib".to_owned()
@@ -179,12 +271,20 @@ impl Planner<'_> {
             let text = python
                 .shared
                 .iter()
-                .map(|site| format!("import site; site.addsitedir({})\n", json!(site.to_string_lossy())))
+                .map(|site| {
+                    format!(
+                        "import site; site.addsitedir({})\n",
+                        json!(site.to_string_lossy())
+                    )
+                })
                 .collect();
             steps.push(Step::new(
                 Stage::Prepare,
                 title,
-                Action::Write { path: format!("{}/python/{site}/site-packages/user.pth", places.work), text },
+                Action::Write {
+                    path: format!("{}/python/{site}/site-packages/user.pth", places.work),
+                    text,
+                },
             ));
         }
         let own_torch = torch
@@ -192,9 +292,16 @@ impl Planner<'_> {
             .filter(|torch| !torch.is_installed)
             .map(|torch| torch.requirement(self.builder.platform));
         let rest = own_torch.chain([self.project.requires.clone(), recipe.companions.clone()]);
-        steps.extend(rest.filter(|requirements| !requirements.is_empty()).map(install));
+        steps.extend(
+            rest.filter(|requirements| !requirements.is_empty())
+                .map(install),
+        );
         if self.project.kind != Kind::Cmake {
-            let imports = if torch.is_some() { "; import torch.utils.cpp_extension" } else { "" };
+            let imports = if torch.is_some() {
+                "; import torch.utils.cpp_extension"
+            } else {
+                ""
+            };
             steps.push(Step::run(
                 Stage::Prepare,
                 title,

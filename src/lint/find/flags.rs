@@ -15,7 +15,13 @@ const CODE: &str = concat!(
     r#"(\[[\w, ]+\]|\\"[\w,]+\\"|"[\w,]+"|\\?'[\w,]+\\?'"#,
     r"|(?:sm|compute|lto)_\d+[af]?(?:,(?:sm|compute|lto)_\d+[af]?)*\b)"
 );
-pattern!(GENCODE, r"(?:--?gencode|--generate-code)", GLUE, r#"(["']?)arch=(compute_\d+[af]?), ?code="#, CODE);
+pattern!(
+    GENCODE,
+    r"(?:--?gencode|--generate-code)",
+    GLUE,
+    r#"(["']?)arch=(compute_\d+[af]?), ?code="#,
+    CODE
+);
 pattern!(
     ARCH,
     r"(?:\B--?arch|--gpu-architecture)",
@@ -35,13 +41,22 @@ fn images_in(names: &str) -> Vec<Image> {
 /// Every flag of the file, in order. One flag may span two of Python's statements.
 pub(super) fn all(text: &Text) -> Vec<Item> {
     let mask = text.mask.as_bytes();
-    let group =
-        |captures: &Captures, index| captures.get(index).map_or("", |found| &text.mask[found.range()]);
+    let group = |captures: &Captures, index| {
+        captures
+            .get(index)
+            .map_or("", |found| &text.mask[found.range()])
+    };
     let item = |span: Range<usize>, quote: &str, virtual_arch: &str, images: Vec<Image>| {
         let closes = !quote.is_empty() && text.mask[span.end..].starts_with(quote);
-        let needs = images.iter().copied().chain(images_in(virtual_arch)).map(Image::cc).collect();
-        let is_inverted =
-            images_in(virtual_arch).iter().any(|from| images.iter().any(|to| to.cc() < from.cc()));
+        let needs = images
+            .iter()
+            .copied()
+            .chain(images_in(virtual_arch))
+            .map(Image::cc)
+            .collect();
+        let is_inverted = images_in(virtual_arch)
+            .iter()
+            .any(|from| images.iter().any(|to| to.cc() < from.cc()));
         Item {
             span: span.start..span.end + usize::from(closes),
             images,
@@ -60,7 +75,12 @@ pub(super) fn all(text: &Text) -> Vec<Item> {
         .captures_iter(mask)
         .map(|found| Item {
             glue: found.get(1).map(|glue| glue.range()),
-            ..item(whole(&found), group(&found, 2), group(&found, 3), images_in(group(&found, 4)))
+            ..item(
+                whole(&found),
+                group(&found, 2),
+                group(&found, 3),
+                images_in(group(&found, 4)),
+            )
         })
         .collect();
     for found in BARE_GENCODE.captures_iter(mask) {
@@ -73,7 +93,12 @@ pub(super) fn all(text: &Text) -> Vec<Item> {
                 place,
                 Item {
                     is_whole: false,
-                    ..item(whole(&found), "", group(&found, 1), images_in(group(&found, 2)))
+                    ..item(
+                        whole(&found),
+                        "",
+                        group(&found, 1),
+                        images_in(group(&found, 2)),
+                    )
                 },
             );
         }
@@ -89,7 +114,9 @@ pub(super) fn all(text: &Text) -> Vec<Item> {
         let reach = line.start..line.end.max(span.end + 80).min(mask.len());
         let is_next = |code: &Range<usize>| {
             code.start > span.end
-                && text.mask[span.end..code.start].chars().all(|c| " \t\r\n\\\"',".contains(c))
+                && text.mask[span.end..code.start]
+                    .chars()
+                    .all(|c| " \t\r\n\\\"',".contains(c))
         };
         let mut codes = CODE_FLAG
             .captures_iter(&mask[reach.clone()])
@@ -100,7 +127,10 @@ pub(super) fn all(text: &Text) -> Vec<Item> {
         });
         items.push(match beside {
             Some((code, images)) if is_next(&code) => item(span.start..code.end, "", name, images),
-            Some((_, images)) => Item { is_whole: false, ..item(span, group(&found, 2), name, images) },
+            Some((_, images)) => Item {
+                is_whole: false,
+                ..item(span, group(&found, 2), name, images)
+            },
             None => item(span, group(&found, 2), name, named),
         });
     }

@@ -41,7 +41,10 @@ pattern!(
     r"(?i)^(?:\w*_)?(?:(?:cuda|gpu|nvcc|nv|sm)_?(?:arch(?:s|es|itectures?)?(?:_bin|_list)?|models?|cc|sms?)",
     r"|compute(?:_cap(?:s|ability|abilities)?)?|sms)$"
 );
-pattern!(IS_LIMIT, r"(?i)min|max|known|supported|limit|default_|common|all_");
+pattern!(
+    IS_LIMIT,
+    r"(?i)min|max|known|supported|limit|default_|common|all_"
+);
 pattern!(
     TOKEN,
     r"^(?:(?:sm_|compute_)?\d{1,3}(?:\.\d)?[af]?(?:\+PTX|-real|-virtual)?",
@@ -68,12 +71,21 @@ fn spelling_of(name: &str) -> Option<Spelling> {
 pub(super) fn feeding(text: &Text) -> HashMap<&str, Spelling> {
     let (mask, mut feeding, mut from) = (text.mask.as_bytes(), HashMap::new(), 0);
     while let Some(found) = VARIABLE.captures_at(mask, from) {
-        let (Some(name), Some(all)) = (found.get(1), found.get(0)) else { break };
+        let (Some(name), Some(all)) = (found.get(1), found.get(0)) else {
+            break;
+        };
         from = name.end();
         let is_definition = text.mask[..name.start()].ends_with('-');
         let name = &text.mask[name.range()];
-        let name = if is_definition { name.strip_prefix('D').unwrap_or(name) } else { name };
-        let Some(reference) = REFERENCE.captures(&mask[all.end()..]).and_then(|found| found.get(1)) else {
+        let name = if is_definition {
+            name.strip_prefix('D').unwrap_or(name)
+        } else {
+            name
+        };
+        let Some(reference) = REFERENCE
+            .captures(&mask[all.end()..])
+            .and_then(|found| found.get(1))
+        else {
             continue;
         };
         if let Some(spelling) = spelling_of(name) {
@@ -88,15 +100,26 @@ impl Finder<'_> {
         let (text, mut from) = (self.text, statement.span.start);
         let mask = &text.mask.as_bytes()[..statement.span.end];
         while let Some(found) = VARIABLE.captures_at(mask, from) {
-            let (Some(name), Some(operator), Some(all)) = (found.get(1), found.get(2), found.get(0)) else {
+            let (Some(name), Some(operator), Some(all)) =
+                (found.get(1), found.get(2), found.get(0))
+            else {
                 break;
             };
             from = name.end();
-            let (before, operator) = (&text.mask[..name.start()], text.mask[operator.range()].trim());
+            let (before, operator) = (
+                &text.mask[..name.start()],
+                text.mask[operator.range()].trim(),
+            );
             let name = &text.mask[name.range()];
-            let name = name.strip_prefix('D').filter(|_| before.ends_with('-')).unwrap_or(name);
+            let name = name
+                .strip_prefix('D')
+                .filter(|_| before.ends_with('-'))
+                .unwrap_or(name);
             let is_set = match operator {
-                "" => matches!(text.language, Language::Cmake | Language::Docker) && !before.ends_with("${"),
+                "" => {
+                    matches!(text.language, Language::Cmake | Language::Docker)
+                        && !before.ends_with("${")
+                }
                 ":-" | ":=" => true,
                 ":" => before.ends_with(['"', '\'']) && text.language == Language::Python,
                 _ => !before.ends_with(['$', '{', '%']),
@@ -104,7 +127,9 @@ impl Finder<'_> {
             if !is_set {
                 continue;
             }
-            let Some(spelling) = self.spelling(name, before, &text.mask[all.end()..]) else { continue };
+            let Some(spelling) = self.spelling(name, before, &text.mask[all.end()..]) else {
+                continue;
+            };
             let adds = operator == "+="
                 || self.assigned(statement) == (Some(name.to_owned()), true)
                     && !text.mask[statement.span.clone()].contains(":-");
@@ -126,23 +151,38 @@ impl Finder<'_> {
         if !self.is_about_cuda && !name.to_ascii_lowercase().contains("compute_cap") {
             return None;
         }
-        let is_one_target =
-            name.ends_with("ARCH") && value.starts_with("sm_") && !IS_LIMIT.is_match(name.as_bytes());
+        let is_one_target = name.ends_with("ARCH")
+            && value.starts_with("sm_")
+            && !IS_LIMIT.is_match(name.as_bytes());
         by_name.or(is_one_target.then_some(Spelling::Other))
     }
 
-    fn add_list(&mut self, spelling: Spelling, name: &str, adds: bool, start: usize, statement: &Statement) {
+    fn add_list(
+        &mut self,
+        spelling: Spelling,
+        name: &str,
+        adds: bool,
+        start: usize,
+        statement: &Statement,
+    ) {
         let text = self.text;
         let mask = &text.mask[..statement.span.end];
         let (mut at, mut items, mut is_open) = (start, Vec::new(), false);
         // The list may start with the variable's earlier value.
-        for earlier in [format!("${{{name}}}"), format!("$({name})"), format!("${name}")] {
-            at += mask[at..]
-                .strip_prefix(&earlier)
-                .map_or(0, |rest| mask.len() - at - rest.trim_start_matches([' ', ';']).len());
+        for earlier in [
+            format!("${{{name}}}"),
+            format!("$({name})"),
+            format!("${name}"),
+        ] {
+            at += mask[at..].strip_prefix(&earlier).map_or(0, |rest| {
+                mask.len() - at - rest.trim_start_matches([' ', ';']).len()
+            });
         }
         let is_cmake = text.language == Language::Cmake;
-        while let Some(token) = TOKEN.find(&mask.as_bytes()[at..]).map(|token| at..at + token.end()) {
+        while let Some(token) = TOKEN
+            .find(&mask.as_bytes()[at..])
+            .map(|token| at..at + token.end())
+        {
             match self.entry(spelling, &mask[token.clone()]) {
                 Some(images) if images.is_empty() => is_open = true,
                 Some(mut images) => {
@@ -150,8 +190,10 @@ impl Finder<'_> {
                     if name.ends_with("_BIN") && !PTX_LIST.is_match(text.mask.as_bytes()) {
                         images.retain(|image| image.kind == ImageKind::Cubin);
                     }
-                    let (needs, guarded) =
-                        (images.iter().map(|image| image.cc()).collect(), statement.guarded);
+                    let (needs, guarded) = (
+                        images.iter().map(|image| image.cc()).collect(),
+                        statement.guarded,
+                    );
                     items.push(Item {
                         span: token.clone(),
                         images,
@@ -170,11 +212,18 @@ impl Finder<'_> {
             }
             let rest = &mask[token.end..];
             let across_lines = if is_cmake {
-                rest.len() - rest.trim_start_matches(|c: char| c.is_whitespace() || c == '"').len()
+                rest.len()
+                    - rest
+                        .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+                        .len()
             } else {
                 0
             };
-            at = token.end + SEPARATOR.find(rest.as_bytes()).map_or(0, |found| found.end()).max(across_lines);
+            at = token.end
+                + SEPARATOR
+                    .find(rest.as_bytes())
+                    .map_or(0, |found| found.end())
+                    .max(across_lines);
         }
         if items.is_empty() {
             // The list is another variable's value, which this file may not show.
@@ -188,7 +237,8 @@ impl Finder<'_> {
             }
             return;
         }
-        let is_array = mask[..start].ends_with(['(', '[']) || mask[..start - 1].ends_with(['(', '[']);
+        let is_array =
+            mask[..start].ends_with(['(', '[']) || mask[..start - 1].ends_with(['(', '[']);
         let place = self.setting(spelling, Some(name), adds);
         let setting = &mut self.settings[place];
         setting.is_open |= is_open;
@@ -204,22 +254,37 @@ impl Finder<'_> {
 
     /// The images of one entry. None at all for a word that leaves the choice to the compiler.
     fn entry(&self, spelling: Spelling, token: &str) -> Option<Vec<Image>> {
-        if ["native", "all", "all-major", "auto", "common"].contains(&token.to_ascii_lowercase().as_str()) {
+        if ["native", "all", "all-major", "auto", "common"]
+            .contains(&token.to_ascii_lowercase().as_str())
+        {
             return Some(Vec::new());
         }
         let token = token.split('(').next().unwrap_or(token);
-        let (name, ptx) = token.strip_suffix("+PTX").map_or((token, false), |name| (name, true));
-        if let Some((_, entries)) =
-            TORCH_NAMES.iter().find(|(known, _)| *known == name && spelling != Spelling::Cmake)
+        let (name, ptx) = token
+            .strip_suffix("+PTX")
+            .map_or((token, false), |name| (name, true));
+        if let Some((_, entries)) = TORCH_NAMES
+            .iter()
+            .find(|(known, _)| *known == name && spelling != Spelling::Cmake)
         {
-            let mut images: Vec<_> =
-                entries.split(' ').filter_map(|entry| self.entry(Spelling::Torch, entry)).flatten().collect();
-            images.extend(images.last().filter(|_| ptx).map(|&last| Image { kind: ImageKind::Ptx, ..last }));
+            let mut images: Vec<_> = entries
+                .split(' ')
+                .filter_map(|entry| self.entry(Spelling::Torch, entry))
+                .flatten()
+                .collect();
+            images.extend(images.last().filter(|_| ptx).map(|&last| Image {
+                kind: ImageKind::Ptx,
+                ..last
+            }));
             return Some(images);
         }
         let (number, kind) = name.split_once('-').unwrap_or((name, ""));
-        let arch =
-            Arch::parse(&number.trim_start_matches("sm_").trim_start_matches("compute_").replace('.', ""))?;
+        let arch = Arch::parse(
+            &number
+                .trim_start_matches("sm_")
+                .trim_start_matches("compute_")
+                .replace('.', ""),
+        )?;
         facts::capability(facts::renamed(ComputeCapability::from_number(arch.number)))?;
         Some(match spelling {
             Spelling::Torch => both(arch, true, ptx),

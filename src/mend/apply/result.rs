@@ -46,15 +46,30 @@ impl FixPlan<'_> {
             repair.verdict = Some(Verdict::Fails);
         }
         for (import, operation, words) in [
-            (Outcome::Worked, Some(Outcome::Worked), "Ran an operation on the GPU with"),
-            (Outcome::Worked, None, "Imported, without running anything on a GPU:"),
-            (Outcome::NeedsTheDriver, None, "Cannot be imported on a machine without NVIDIA's driver:"),
+            (
+                Outcome::Worked,
+                Some(Outcome::Worked),
+                "Ran an operation on the GPU with",
+            ),
+            (
+                Outcome::Worked,
+                None,
+                "Imported, without running anything on a GPU:",
+            ),
+            (
+                Outcome::NeedsTheDriver,
+                None,
+                "Cannot be imported on a machine without NVIDIA's driver:",
+            ),
         ] {
-            let alike =
-                trials.iter().filter(|(_, trial)| trial.import == import && trial.operation == operation);
+            let alike = trials
+                .iter()
+                .filter(|(_, trial)| trial.import == import && trial.operation == operation);
             let modules: Vec<_> = alike.map(|(module, _)| module).collect();
             if !modules.is_empty() {
-                repair.notes.push(format!("{words} {}.", list(modules, "and")));
+                repair
+                    .notes
+                    .push(format!("{words} {}.", list(modules, "and")));
             }
         }
         Ok(None)
@@ -65,25 +80,42 @@ impl FixPlan<'_> {
         let old = Judge::new(&self.before);
         for &place in &new.reported {
             let name = &new.installation.packages[place].name;
-            let Some(former) = self.before.packages.iter().position(|package| package.name == *name) else {
+            let Some(former) = self
+                .before
+                .packages
+                .iter()
+                .position(|package| package.name == *name)
+            else {
                 continue;
             };
-            let ran = old.verdict_of(former, self.machines).is_some_and(Verdict::runs);
-            let has_stopped = ran && new.verdict_of(place, self.machines).is_some_and(Verdict::is_no);
+            let ran = old
+                .verdict_of(former, self.machines)
+                .is_some_and(Verdict::runs);
+            let has_stopped = ran
+                && new
+                    .verdict_of(place, self.machines)
+                    .is_some_and(Verdict::is_no);
             let loads_no_more = old.load_verdict(former).runs() && new.load_verdict(place).is_no();
             if (has_stopped || loads_no_more) && !self.method.casualties.contains(name) {
                 return Some(format!("{name} no longer loaded"));
             }
         }
         let failing = |judge: &Judge| {
-            let fails = |place: &&usize| judge.verdict_of(**place, self.machines).is_some_and(Verdict::is_no);
+            let fails = |place: &&usize| {
+                judge
+                    .verdict_of(**place, self.machines)
+                    .is_some_and(Verdict::is_no)
+            };
             judge.reported.iter().filter(fails).count()
         };
         if report.verdict.is_no()
             && self.repair.verdict.is_some_and(Verdict::runs)
             && failing(new) >= failing(&old)
         {
-            let cause = report.findings.first().map_or("", |finding| finding.message.trim_end_matches('.'));
+            let cause = report
+                .findings
+                .first()
+                .map_or("", |finding| finding.message.trim_end_matches('.'));
             return Some(format!("they did not help. {cause}"));
         }
         None
@@ -93,7 +125,10 @@ impl FixPlan<'_> {
     fn check_installed(&self, after: &Installation) -> Result<()> {
         for change in self.repair.changes.iter().filter(|change| !change.by_conda) {
             let Some(to) = &change.to else { continue };
-            let mut own = after.packages.iter().filter(|package| normalise(&package.name) == change.name);
+            let mut own = after
+                .packages
+                .iter()
+                .filter(|package| normalise(&package.name) == change.name);
             if !own.any(|package| package.parsed_version() == change.new_version()) {
                 let name = &change.name;
                 return Err(Error::new(format!(

@@ -31,7 +31,9 @@ impl Tool {
                 );
                 return Err(Error::new(message));
             }
-            let Some(name) = WheelName::parse(&link.file_name()) else { continue };
+            let Some(name) = WheelName::parse(&link.file_name()) else {
+                continue;
+            };
             let path = folder.path().join(name.file_name());
             write_empty_wheel(&path, &name).about(path.display())?;
             wheels.push((change, path));
@@ -48,8 +50,17 @@ impl Tool {
 
 fn write_empty_wheel(path: &Path, name: &WheelName) -> io::Result<()> {
     let members = [
-        ("METADATA", format!("Metadata-Version: 2.1\nName: {}\nVersion: {}\n", name.name, name.version)),
-        ("WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n".to_owned()),
+        (
+            "METADATA",
+            format!(
+                "Metadata-Version: 2.1\nName: {}\nVersion: {}\n",
+                name.name, name.version
+            ),
+        ),
+        (
+            "WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n".to_owned(),
+        ),
         ("RECORD", String::new()),
     ];
     let mut archive = ZipArchiveWriter::new(std::fs::File::create(path)?);
@@ -60,8 +71,10 @@ fn write_empty_wheel(path: &Path, name: &WheelName) -> io::Result<()> {
             .compression_method(CompressionMethod::DEFLATE)
             .start()
             .map_err(io::Error::other)?;
-        let mut writer =
-            config.wrap(flate2::write::DeflateEncoder::new(&mut entry, flate2::Compression::fast()));
+        let mut writer = config.wrap(flate2::write::DeflateEncoder::new(
+            &mut entry,
+            flate2::Compression::fast(),
+        ));
         writer.write_all(text.as_bytes())?;
         let (encoder, descriptor) = writer.finish().map_err(io::Error::other)?;
         encoder.finish()?;

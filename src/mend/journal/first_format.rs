@@ -35,13 +35,20 @@ pub(super) fn read(document: serde_json::Value) -> serde_json::Result<(Record, V
         has_written_the_project: true,
         root: None,
         changes: stored.changes,
-        brought: stored.incoming.into_iter().map(|path| (path, None)).collect(),
+        brought: stored
+            .incoming
+            .into_iter()
+            .map(|path| (path, None))
+            .collect(),
         saved: stored.saved,
         spares: Default::default(),
         entries: stored.entries,
         project: stored.edits.iter().map(|edit| edit.path.clone()).collect(),
         retouches: Vec::new(),
     };
-    let texts = stored.edits.into_iter().map(|edit| Texts { before: edit.before, after: edit.after });
+    let texts = stored.edits.into_iter().map(|edit| Texts {
+        before: edit.before,
+        after: edit.after,
+    });
     Ok((record, texts.collect()))
 }

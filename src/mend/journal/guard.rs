@@ -30,7 +30,11 @@ struct Evidence<'a> {
 
 impl Journal {
     /// Refuses where the user has changed one of the fix's packages, or one of their files, since.
-    pub(super) fn check_untouched(&self, environment: &Environment, restoration: &Restoration) -> Result<()> {
+    pub(super) fn check_untouched(
+        &self,
+        environment: &Environment,
+        restoration: &Restoration,
+    ) -> Result<()> {
         let mut evidence = Evidence {
             journal: self,
             environment,
@@ -45,33 +49,48 @@ impl Journal {
         };
         evidence.check_versions(restoration)?;
         for (path, stamp) in &self.record.brought {
-            evidence.brought.entry(self.root.join(path)).or_default().push(*stamp);
+            evidence
+                .brought
+                .entry(self.root.join(path))
+                .or_default()
+                .push(*stamp);
         }
-        for info in
-            contents::infos(environment).iter().filter(|info| info.is_changed_by(&restoration.changes))
+        for info in contents::infos(environment)
+            .iter()
+            .filter(|info| info.is_changed_by(&restoration.changes))
         {
             // An installer adds this row last, together with the hashes of the scripts that it has written.
             if info.text("RECORD").contains("/INSTALLER,") {
-                evidence
-                    .recorded
-                    .extend(info.files().into_iter().filter(|(_, hash)| hash.starts_with("sha256=")));
+                evidence.recorded.extend(
+                    info.files()
+                        .into_iter()
+                        .filter(|(_, hash)| hash.starts_with("sha256=")),
+                );
             }
         }
-        let paths: Vec<_> =
-            restoration.unwanted.iter().chain(restoration.returning.iter().map(|(_, path)| path)).collect();
+        let paths: Vec<_> = restoration
+            .unwanted
+            .iter()
+            .chain(restoration.returning.iter().map(|(_, path)| path))
+            .collect();
         // An old file may come back where the new release has a folder.
         let folders = restoration
             .returning
             .iter()
             .map(|(_, path)| path)
             .filter(|path| !path.is_symlink() && path.is_dir());
-        let mut inside = folders.flat_map(walkdir::WalkDir::new).flatten().map(walkdir::DirEntry::into_path);
-        let stray =
-            inside.find(|path| is_there(path) && !is_compiled(path) && !restoration.unwanted.contains(path));
-        match stray
-            .as_ref()
-            .or_else(|| paths.into_par_iter().find_first(|path| !evidence.is_accounted_for(path)))
-        {
+        let mut inside = folders
+            .flat_map(walkdir::WalkDir::new)
+            .flatten()
+            .map(walkdir::DirEntry::into_path);
+        let stray = inside.find(|path| {
+            is_there(path) && !is_compiled(path) && !restoration.unwanted.contains(path)
+        });
+        match stray.as_ref().or_else(|| {
+            paths
+                .into_par_iter()
+                .find_first(|path| !evidence.is_accounted_for(path))
+        }) {
             Some(path) => {
                 let error = Error::new(format!(
                     "{} has changed since the fix, and an undo would lose that",
@@ -104,18 +123,28 @@ impl Evidence<'_> {
                     return refuse(format!(", from {left} to {version}"));
                 }
             }
-            for info in infos.iter().filter(|info| !change.by_conda && info.name == change.name) {
+            for info in infos
+                .iter()
+                .filter(|info| !change.by_conda && info.name == change.name)
+            {
                 is_installed = true;
                 let is_the_fix_s = info.version.is_some() && info.version == change.new_version();
                 if !is_the_fix_s && !journal.was_there(&info.path) {
-                    let found = info.version.as_ref().map_or("another".to_owned(), ToString::to_string);
+                    let found = info
+                        .version
+                        .as_ref()
+                        .map_or("another".to_owned(), ToString::to_string);
                     return refuse(format!(", from {left} to {found}"));
                 }
                 if is_the_fix_s && !self.has_stamps() && self.is_installed_again(&info.path) {
                     return refuse(": it was installed again".to_owned());
                 }
             }
-            if !is_installed && !journal.is_unfinished() && change.from.is_some() && change.to.is_some() {
+            if !is_installed
+                && !journal.is_unfinished()
+                && change.from.is_some()
+                && change.to.is_some()
+            {
                 return refuse(format!(", from {left} to none"));
             }
         }
@@ -132,30 +161,40 @@ impl Evidence<'_> {
         let origin = info.join("direct_url.json");
         let is_later =
             modified(&info.join("RECORD")) > self.ended.map(|ended| ended + Duration::from_secs(2));
-        origin.exists() && !self.kept.contains_key(&origin) || is_later && !self.journal.is_unfinished()
+        origin.exists() && !self.kept.contains_key(&origin)
+            || is_later && !self.journal.is_unfinished()
     }
 
     /// Whether deleting or overwriting the file loses nothing of the user's.
     fn is_accounted_for(&self, path: &Path) -> bool {
-        let is_in_records = path
-            .ancestors()
-            .any(|folder| name_of(folder).ends_with(".dist-info") || folder.ends_with("conda-meta"));
+        let is_in_records = path.ancestors().any(|folder| {
+            name_of(folder).ends_with(".dist-info") || folder.ends_with("conda-meta")
+        });
         if !is_there(path) || is_compiled(path) || is_in_records {
             return true;
         }
         let kept = self.kept.get(path);
-        if path.is_symlink() && kept.is_some_and(|kept| kept.read_link().ok() == path.read_link().ok()) {
+        if path.is_symlink()
+            && kept.is_some_and(|kept| kept.read_link().ok() == path.read_link().ok())
+        {
             return true;
         }
         let brought = self.brought.get(path).map_or(&[][..], Vec::as_slice);
         let is_unfinished = self.journal.is_unfinished();
         if let Ok(now) = Stamp::of(path) {
-            let kept_len = kept.and_then(|kept| kept.metadata().ok()).map(|own| own.len());
+            let kept_len = kept
+                .and_then(|kept| kept.metadata().ok())
+                .map(|own| own.len());
             let is_as_before = || {
                 kept_len == Some(now.0)
                     && kept.is_some_and(|kept| Stamp::of(kept).is_ok_and(|old| old == now))
             };
-            let longest = brought.iter().flatten().map(|stamp| stamp.0).chain(kept_len).max();
+            let longest = brought
+                .iter()
+                .flatten()
+                .map(|stamp| stamp.0)
+                .chain(kept_len)
+                .max();
             let is_cut_short = is_unfinished && now.0 % PAGE == 0 && Some(now.0) < longest;
             if brought.contains(&Some(now)) || is_cut_short || is_as_before() {
                 return true;
@@ -164,7 +203,11 @@ impl Evidence<'_> {
 
         // The stamps tell what a wheel puts into site-packages. Scripts, conda's files and format 1 have none.
         let by_conda = self.journal.changes().iter().any(|change| change.by_conda);
-        let is_in_a_site = self.environment.sites.iter().any(|site| path.starts_with(site));
+        let is_in_a_site = self
+            .environment
+            .sites
+            .iter()
+            .any(|site| path.starts_with(site));
         if self.has_stamps() && !by_conda && is_in_a_site && !path.ends_with("easy-install.pth") {
             return false;
         }

@@ -23,7 +23,11 @@ pub(in crate::mend) struct Restoration {
 
 impl Journal {
     /// `spared` are packages that the fix has added, and that stay.
-    pub fn restoration(&self, environment: &Environment, spared: &HashSet<String>) -> Result<Restoration> {
+    pub fn restoration(
+        &self,
+        environment: &Environment,
+        spared: &HashSet<String>,
+    ) -> Result<Restoration> {
         let mut changes = self.changes().to_vec();
         changes.retain(|change| !spared.contains(&change.name));
         let mut newcomers = contents::infos(environment);
@@ -50,14 +54,21 @@ impl Journal {
             returning.push((place, path));
         }
 
-        let mut unwanted: BTreeSet<_> =
-            self.record.brought.iter().map(|(path, _)| without_dots(&self.root.join(path))).collect();
+        let mut unwanted: BTreeSet<_> = self
+            .record
+            .brought
+            .iter()
+            .map(|(path, _)| without_dots(&self.root.join(path)))
+            .collect();
         contents::add_compiled(&mut unwanted);
         unwanted.extend(contents::files_of(environment, &changes));
         // A package that came later may list the same files.
         let mut staying = BTreeSet::new();
         if changes.iter().all(|change| !change.by_conda) {
-            for info in newcomers.iter().filter(|info| !info.is_changed_by(&changes)) {
+            for info in newcomers
+                .iter()
+                .filter(|info| !info.is_changed_by(&changes))
+            {
                 staying.extend(info.files().into_keys());
             }
         }
@@ -65,7 +76,11 @@ impl Journal {
         staying.extend(returning.iter().map(|(_, path)| path.clone()));
         unwanted.retain(|path| environment.owns(path) && !staying.contains(path));
 
-        let mut restoration = Restoration { changes, unwanted, returning };
+        let mut restoration = Restoration {
+            changes,
+            unwanted,
+            returning,
+        };
         self.check_untouched(environment, &restoration)?;
         if self.is_unfinished() {
             restoration.unwanted.extend(self.leftovers(environment));
@@ -87,8 +102,9 @@ impl Journal {
         }
         // The records go last, as they say what else has to go.
         let mut unwanted: Vec<_> = restoration.unwanted.iter().collect();
-        unwanted
-            .sort_by_key(|path| path.ends_with("RECORD") || path.starts_with(self.root.join("conda-meta")));
+        unwanted.sort_by_key(|path| {
+            path.ends_with("RECORD") || path.starts_with(self.root.join("conda-meta"))
+        });
         for path in unwanted.iter().filter(|path| is_there(path)) {
             fs::remove_file(path).about(path.display())?;
         }
@@ -102,7 +118,12 @@ impl Journal {
 
         let mut folders = BTreeSet::new();
         for folder in unwanted.iter().flat_map(|path| path.ancestors()) {
-            if !environment.sites.iter().any(|site| site.starts_with(folder)) && !folders.contains(folder) {
+            if !environment
+                .sites
+                .iter()
+                .any(|site| site.starts_with(folder))
+                && !folders.contains(folder)
+            {
                 folders.extend([folder.to_owned(), folder.join("__pycache__")]);
             }
         }
@@ -118,16 +139,35 @@ impl Journal {
         let mut tops = listing(environment);
         tops.retain(|path| !self.was_there(path));
         let mut folders: BTreeSet<PathBuf> = BTreeSet::new();
-        for path in self.record.saved.iter().chain(self.record.brought.iter().map(|(path, _)| path)) {
+        for path in self
+            .record
+            .saved
+            .iter()
+            .chain(self.record.brought.iter().map(|(path, _)| path))
+        {
             folders.extend(self.root.join(path).ancestors().skip(1).map(Path::to_owned));
         }
         let is_in_a_site = |folder: &&PathBuf| {
-            environment.own_sites().iter().any(|site| folder.starts_with(site) && folder != site)
+            environment
+                .own_sites()
+                .iter()
+                .any(|site| folder.starts_with(site) && folder != site)
         };
-        tops.extend(folders.iter().filter(is_in_a_site).flat_map(|folder| children(folder)));
+        tops.extend(
+            folders
+                .iter()
+                .filter(is_in_a_site)
+                .flat_map(|folder| children(folder)),
+        );
         tops.retain(|path| {
-            ["~", ".tmp", ".kernelfit-part-"].iter().any(|start| name_of(path).starts_with(start))
+            ["~", ".tmp", ".kernelfit-part-"]
+                .iter()
+                .any(|start| name_of(path).starts_with(start))
         });
-        tops.iter().flat_map(walkdir::WalkDir::new).flatten().map(walkdir::DirEntry::into_path).collect()
+        tops.iter()
+            .flat_map(walkdir::WalkDir::new)
+            .flatten()
+            .map(walkdir::DirEntry::into_path)
+            .collect()
     }
 }

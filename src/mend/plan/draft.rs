@@ -66,15 +66,32 @@ enum Publisher {
 impl<'a> Planner<'a> {
     pub fn new(plan: &'a FixPlan<'a>, demands: Demands<'a>) -> Self {
         let mut direct = contents::asked_for_by_name(&plan.environment);
-        direct.extend(plan.project.iter().flat_map(|project| project.direct_names()));
-        Self { plan, demands, direct }
+        direct.extend(
+            plan.project
+                .iter()
+                .flat_map(|project| project.direct_names()),
+        );
+        Self {
+            plan,
+            demands,
+            direct,
+        }
     }
 
     /// A draft of which every wheel can be downloaded.
-    pub fn installable(&self, limits: &Limits, notes: &mut Vec<String>) -> Result<Result<Draft, NoDraft>> {
+    pub fn installable(
+        &self,
+        limits: &Limits,
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Draft, NoDraft>> {
         let mut options = self.plan.options.clone();
         let mut address = None;
-        match self.plan.request.wanted().and_then(|install| install.index.clone()) {
+        match self
+            .plan
+            .request
+            .wanted()
+            .and_then(|install| install.index.clone())
+        {
             Some((IndexKind::FindLinks, page)) => options.find_links.push(page),
             Some((_, index)) if on_publishers_index(&index).is_some() => address = Some(index),
             Some((_, index)) => options.extra_index_urls.push(index),
@@ -82,13 +99,22 @@ impl<'a> Planner<'a> {
         }
         if address.is_none() {
             let draft = self.draft(&options, &Publisher::OnPaper, limits)?;
-            address = draft.as_ref().ok().and_then(|draft| draft.publishers_index.clone());
+            address = draft
+                .as_ref()
+                .ok()
+                .and_then(|draft| draft.publishers_index.clone());
             if address.is_none() {
                 return Ok(draft);
             }
         }
         let url = parse_location(&address.unwrap_or_default())?;
-        if Index::new(&options)?.impatient().fetcher.client.get(&url, &[]).is_ok() {
+        if Index::new(&options)?
+            .impatient()
+            .fetcher
+            .client
+            .get(&url, &[])
+            .is_ok()
+        {
             return self.draft(&options, &Publisher::Asked(url), limits);
         }
         let note = format!("{url} has a nearer build, and cannot be reached.");
@@ -109,9 +135,18 @@ impl<'a> Planner<'a> {
 
     fn shelf<'s>(&'s self, index: &'s Index<'s>) -> Shelf<'s> {
         let before = &self.plan.before;
-        let mut shelf = Shelf::new(index, Want::of(&before.interpreter, self.plan.machines), Some(before));
+        let mut shelf = Shelf::new(
+            index,
+            Want::of(&before.interpreter, self.plan.machines),
+            Some(before),
+        );
         shelf.sdists = Sdists::Never;
-        shelf.withheld.extend(self.plan.project.iter().flat_map(|project| project.own_sources()));
+        shelf.withheld.extend(
+            self.plan
+                .project
+                .iter()
+                .flat_map(|project| project.own_sources()),
+        );
         shelf
     }
 
@@ -127,7 +162,12 @@ impl<'a> Planner<'a> {
         publisher: &Publisher,
         limits: &Limits,
     ) -> Result<Result<Draft, NoDraft>> {
-        let FixPlan { before, request, project, .. } = self.plan;
+        let FixPlan {
+            before,
+            request,
+            project,
+            ..
+        } = self.plan;
         let index = self.index(options)?;
         let mut shelf = self.shelf(&index);
         if !matches!(publisher, Publisher::OnPaper) {
@@ -137,15 +177,26 @@ impl<'a> Planner<'a> {
             shelf.publishers_index = Some(url.clone());
         }
         let mut roots = self.demands.roots()?;
-        for text in request.wanted().iter().flat_map(|install| &install.requirements) {
+        for text in request
+            .wanted()
+            .iter()
+            .flat_map(|install| &install.requirements)
+        {
             let root = requirement::parse(text)?;
             shelf.open(root.name.as_ref());
             roots.push(root);
         }
         add_addresses(&mut shelf, roots.iter());
-        for package in before.packages.iter().filter(|package| package.parsed_version().is_some()) {
+        for package in before
+            .packages
+            .iter()
+            .filter(|package| package.parsed_version().is_some())
+        {
             let name = normalise(&package.name);
-            let is_kept = request.keep.iter().any(|kept| package.is(&known::canonical(kept)));
+            let is_kept = request
+                .keep
+                .iter()
+                .any(|kept| package.is(&known::canonical(kept)));
             // pip must not replace what conda has installed.
             if is_kept || before.installer_of(package).is_conda() {
                 shelf.kept.insert(name.clone());
@@ -156,13 +207,22 @@ impl<'a> Planner<'a> {
         }
         roots.extend_from_slice(limits.extras);
 
-        for name in self.demands.reinstalls.iter().filter(|name| !shelf.kept.contains(*name)) {
+        for name in self
+            .demands
+            .reinstalls
+            .iter()
+            .filter(|name| !shelf.kept.contains(*name))
+        {
             shelf.judge_as_published(name)?;
         }
 
         let mut constraints = Manifest::of_settings(options, &shelf.want)?.constraints;
         constraints.extend_from_slice(limits.bounds);
-        let goal = if request.newest { Goal::Newest } else { Goal::Nearest };
+        let goal = if request.newest {
+            Goal::Newest
+        } else {
+            Goal::Nearest
+        };
         let mut solver = Solver::new(shelf, goal, roots, self.plan.machines);
         if let Some(project) = project {
             constraints.extend(project.constraints());
@@ -184,7 +244,10 @@ impl<'a> Planner<'a> {
             Ok(solution) => self.changes(&solver, &solution)?,
             Err(reason) => Err(reason),
         };
-        Ok(outcome.map_err(|reason| NoDraft { reason, refusals: solver.shelf.refusals() }))
+        Ok(outcome.map_err(|reason| NoDraft {
+            reason,
+            refusals: solver.shelf.refusals(),
+        }))
     }
 
     /// NVIDIA's libraries came with the packages that require them, and go with them: those of two CUDA releases
@@ -193,8 +256,12 @@ impl<'a> Planner<'a> {
         let name = normalise(&package.name);
         let holds_libraries =
             package.native || known::vendor_of_wheel(&name).is_some() || name.contains("-cu1");
-        let is_nvidia_s = name.starts_with("nvidia-") && holds_libraries || name == TOOLKIT_METAPACKAGE;
-        let is_from_an_index = matches!(package.provenance, Provenance::Index | Provenance::Archive { .. });
+        let is_nvidia_s =
+            name.starts_with("nvidia-") && holds_libraries || name == TOOLKIT_METAPACKAGE;
+        let is_from_an_index = matches!(
+            package.provenance,
+            Provenance::Index | Provenance::Archive { .. }
+        );
         is_nvidia_s
             && is_from_an_index
             && !only_compiles(&name)
@@ -223,10 +290,15 @@ impl<'a> Planner<'a> {
                 Source::Wheel(_) | Source::Sdist(_) => pick.offer.link().cloned(),
             };
             let name = &pick.name;
-            let from = solver.shelf.installed(name).and_then(|own| own.version.clone());
+            let from = solver
+                .shelf
+                .installed(name)
+                .and_then(|own| own.version.clone());
             let to = pick.offer.version.to_string();
             if pick.offer.is_yanked() {
-                notes.push(format!("{name} {to} was yanked by its publisher, and an exact pin asks for it."));
+                notes.push(format!(
+                    "{name} {to} was yanked by its publisher, and an exact pin asks for it."
+                ));
             }
             let reason = solver.why_changed(solution, pick, self.demands.reasons.get(name))?;
             let bounds = solver.new_bounds_on(solution, pick)?;
@@ -247,12 +319,20 @@ impl<'a> Planner<'a> {
         changes.par_iter_mut().for_each(|change| {
             let Some(link) = &change.link else { return };
             change.bytes = fetcher.size(link);
-            change.index =
-                link.found_at.as_ref().filter(|place| !is_default(place.as_str())).map(for_a_command);
+            change.index = link
+                .found_at
+                .as_ref()
+                .filter(|place| !is_default(place.as_str()))
+                .map(for_a_command);
         });
 
         let verdict = Judge::new(&solution.installation).verdict(self.plan.machines);
-        Ok(Ok(Draft { changes, verdict, notes, publishers_index }))
+        Ok(Ok(Draft {
+            changes,
+            verdict,
+            notes,
+            publishers_index,
+        }))
     }
 
     /// Removes what the old set alone required. A wheel whose files one of those has overwritten is installed again.
@@ -265,18 +345,31 @@ impl<'a> Planner<'a> {
         let environment = &self.plan.environment;
         let own = contents::infos(environment);
         let picked: HashSet<_> = solution.picks.iter().map(|pick| &pick.name).collect();
-        for package in self.plan.before.packages.iter().filter(|package| package.parsed_version().is_some()) {
+        for package in self
+            .plan
+            .before
+            .packages
+            .iter()
+            .filter(|package| package.parsed_version().is_some())
+        {
             let name = normalise(&package.name);
             if !picked.contains(&name)
                 && own.iter().any(|info| info.name == name)
                 && self.is_only_a_dependency(package)
             {
                 let reason = "nothing needs it any more".to_owned();
-                changes.push(PackageChange::new(&name, package.version.clone(), None, reason));
+                changes.push(PackageChange::new(
+                    &name,
+                    package.version.clone(),
+                    None,
+                    reason,
+                ));
             }
         }
         for (name, by) in contents::overwritten_by_removals(environment, changes) {
-            let Some(pick) = solution.picks.iter().find(|pick| pick.name == name) else { continue };
+            let Some(pick) = solution.picks.iter().find(|pick| pick.name == name) else {
+                continue;
+            };
             let link = match same_wheel(solver, pick)? {
                 Ok(link) => link,
                 Err(reason) => return Ok(Err(reason)),
@@ -296,14 +389,23 @@ impl<'a> Planner<'a> {
 fn same_wheel(solver: &Solver, pick: &Pick) -> Result<Result<Link, String>> {
     let Pick { name, offer } = pick;
     if solver.shelf.kept.contains(name) {
-        return Ok(Err(format!("{name} has to be installed again, and may not be touched")));
+        return Ok(Err(format!(
+            "{name} has to be installed again, and may not be touched"
+        )));
     }
     match solver.shelf.listed(name)?.remove(&offer.version) {
         Some(Source::Wheel(file)) => Ok(Ok(file.link)),
-        _ => Ok(Err(format!("{name} {} has to be installed again, and is not on the index", offer.version))),
+        _ => Ok(Err(format!(
+            "{name} {} has to be installed again, and is not on the index",
+            offer.version
+        ))),
     }
 }
 
 fn same_minor(name: &str, release: &[u64]) -> Result<Requirement> {
-    requirement::parse(&format!("{name}=={}.{}.*", release[0], release.get(1).unwrap_or(&0)))
+    requirement::parse(&format!(
+        "{name}=={}.{}.*",
+        release[0],
+        release.get(1).unwrap_or(&0)
+    ))
 }

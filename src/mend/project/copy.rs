@@ -32,10 +32,21 @@ impl Copy {
     pub fn of(folder: &Path, packages: &[PathBuf]) -> io::Result<Self> {
         let temporary = files::temporary_folder()?;
         files::make_private(temporary.0.path())?;
-        let base =
-            if cfg!(windows) { temporary.0.path().to_owned() } else { temporary.0.path().canonicalize()? };
-        let copy = Self { folder: folder.to_owned(), base, _temporary: temporary };
-        let mut roots: BTreeSet<_> = packages.iter().filter(|path| path.is_dir()).cloned().collect();
+        let base = if cfg!(windows) {
+            temporary.0.path().to_owned()
+        } else {
+            temporary.0.path().canonicalize()?
+        };
+        let copy = Self {
+            folder: folder.to_owned(),
+            base,
+            _temporary: temporary,
+        };
+        let mut roots: BTreeSet<_> = packages
+            .iter()
+            .filter(|path| path.is_dir())
+            .cloned()
+            .collect();
         roots.insert(folder.to_owned());
         for root in &roots {
             fs::create_dir_all(copy.inside(root))?;
@@ -44,7 +55,10 @@ impl Copy {
         for root in roots.iter().rev() {
             copy.fill(root)?;
         }
-        let above: BTreeSet<_> = roots.iter().flat_map(|root| root.ancestors().skip(1)).collect();
+        let above: BTreeSet<_> = roots
+            .iter()
+            .flat_map(|root| root.ancestors().skip(1))
+            .collect();
         for path in above.into_iter().flat_map(children) {
             link(&path, &copy.inside(&path));
         }
@@ -56,9 +70,12 @@ impl Copy {
         let mut path = self.base.clone();
         for part in without_dots(real).components() {
             match part {
-                Component::Prefix(drive) => {
-                    path.push(drive.as_os_str().to_string_lossy().replace([':', '\\', '?'], ""))
-                }
+                Component::Prefix(drive) => path.push(
+                    drive
+                        .as_os_str()
+                        .to_string_lossy()
+                        .replace([':', '\\', '?'], ""),
+                ),
                 Component::Normal(name) => path.push(name),
                 _ => {}
             }
@@ -73,11 +90,14 @@ impl Copy {
         while let Some(folder) = pending.pop_front() {
             for path in children(&folder) {
                 let target = self.inside(&path);
-                let Ok(own) = path.symlink_metadata() else { continue };
+                let Ok(own) = path.symlink_metadata() else {
+                    continue;
+                };
                 let name = name_of(&path);
                 // A backend would write into these, and no tool may find the real environment.
-                let is_left_out =
-                    name.ends_with(".egg-info") || name == "__pycache__" || path.join("pyvenv.cfg").exists();
+                let is_left_out = name.ends_with(".egg-info")
+                    || name == "__pycache__"
+                    || path.join("pyvenv.cfg").exists();
                 let is_made = target.symlink_metadata().is_ok();
                 if is_left_out
                     || path.starts_with(&self.base)
@@ -90,7 +110,10 @@ impl Copy {
                 if is_made || own.is_dir() && has_room && name != ".git" {
                     fs::create_dir_all(&target)?;
                     pending.push_back(path);
-                } else if own.is_file() && has_room && own.len() <= MAX_FILE_LEN && files::open(&path).is_ok()
+                } else if own.is_file()
+                    && has_room
+                    && own.len() <= MAX_FILE_LEN
+                    && files::open(&path).is_ok()
                 {
                     total += fs::copy(&path, &target)?;
                 } else {
@@ -115,12 +138,15 @@ impl Copy {
         let slashed = |path: &Path| path.to_string_lossy().replace('\\', "/");
         let top = self.folder.ancestors().last().unwrap_or(&self.folder);
         let copied_top = format!("{}/", slashed(&self.inside(top)));
-        let text =
-            text.replace(&copied_top, &slashed(top)).replace(&copied_top.replace(' ', "%20"), &slashed(top));
+        let text = text
+            .replace(&copied_top, &slashed(top))
+            .replace(&copied_top.replace(' ', "%20"), &slashed(top));
         // A path that leaves the copy has been counted from the wrong folder.
         let corrected = |found: &Captures| {
             let target = without_dots(&self.inside(&self.folder).join(&found[1]));
-            match pathdiff::diff_paths(&target, &self.folder).filter(|_| !target.starts_with(&self.base)) {
+            match pathdiff::diff_paths(&target, &self.folder)
+                .filter(|_| !target.starts_with(&self.base))
+            {
                 Some(path) => format!("\"{}\"", slashed(&path)),
                 None => found[0].to_owned(),
             }

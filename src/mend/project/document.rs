@@ -10,12 +10,15 @@ pub(super) enum Step {
 }
 
 pub(super) fn steps(keys: &[&str]) -> Vec<Step> {
-    keys.iter().map(|key| Step::Key((*key).to_owned())).collect()
+    keys.iter()
+        .map(|key| Step::Key((*key).to_owned()))
+        .collect()
 }
 
 pub(super) fn parse(text: &str) -> Result<DocumentMut, String> {
     // The parser's full message quotes the line, which may hold a password.
-    text.parse().map_err(|error: toml_edit::TomlError| error.message().to_owned())
+    text.parse()
+        .map_err(|error: toml_edit::TomlError| error.message().to_owned())
 }
 
 /// The document as text, with the line ends and the byte-order mark of `original`.
@@ -51,7 +54,9 @@ pub(super) fn replace(item: &mut Item, mut value: Value) {
 
 /// Sets a key of a table of either kind.
 pub(super) fn set(table: &mut Item, key: &str, value: Value) {
-    let Some(own) = table.as_table_like_mut() else { return };
+    let Some(own) = table.as_table_like_mut() else {
+        return;
+    };
     match own.get_mut(key) {
         Some(item) => replace(item, value),
         None => {
@@ -64,7 +69,10 @@ pub(super) fn set(table: &mut Item, key: &str, value: Value) {
 }
 
 /// The table at `keys`, which is made if it is not there. Within an inline table, a new one is inline too.
-pub(super) fn table<'d>(document: &'d mut DocumentMut, keys: &[&str]) -> Result<&'d mut Item, String> {
+pub(super) fn table<'d>(
+    document: &'d mut DocumentMut,
+    keys: &[&str],
+) -> Result<&'d mut Item, String> {
     let mut item = document.as_item_mut();
     for key in keys {
         let new = if item.is_inline_table() {
@@ -74,10 +82,16 @@ pub(super) fn table<'d>(document: &'d mut DocumentMut, keys: &[&str]) -> Result<
             table.set_implicit(true);
             Item::Table(table)
         };
-        let own: &mut dyn TableLike = item.as_table_like_mut().ok_or(format!("{key} is not in a table"))?;
+        let own: &mut dyn TableLike = item
+            .as_table_like_mut()
+            .ok_or(format!("{key} is not in a table"))?;
         item = own.entry(key).or_insert(new);
     }
-    if item.is_table_like() { Ok(item) } else { Err(format!("{} is not a table", keys.join("."))) }
+    if item.is_table_like() {
+        Ok(item)
+    } else {
+        Err(format!("{} is not a table", keys.join(".")))
+    }
 }
 
 /// Adds a value to the list at `key`, in the layout of its last one.
@@ -85,14 +99,20 @@ pub(super) fn append(table: &mut Item, key: &str, value: Value) -> Result<(), St
     if table.get(key).is_none() {
         set(table, key, Array::new().into());
     }
-    let list = table.get_mut(key).and_then(Item::as_array_mut).ok_or(format!("{key} is not a list"))?;
+    let list = table
+        .get_mut(key)
+        .and_then(Item::as_array_mut)
+        .ok_or(format!("{key} is not a list"))?;
     push(list, value);
     Ok(())
 }
 
 pub(super) fn push(list: &mut Array, value: Value) {
-    let text =
-        |raw: Option<&toml_edit::RawString>| raw.and_then(|raw| raw.as_str()).unwrap_or_default().to_owned();
+    let text = |raw: Option<&toml_edit::RawString>| {
+        raw.and_then(|raw| raw.as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     let count = list.len();
     let has_comma = list.trailing_comma();
     let mut after = text(Some(list.trailing()));
@@ -109,7 +129,9 @@ pub(super) fn push(list: &mut Array, value: Value) {
         last.decor_mut().set_suffix("");
     }
     let (comment, closing) = after.split_at(after.rfind('\n').unwrap_or(0));
-    list.push_formatted(value.decorated(format!("{}\n{indent}", comment.trim_end_matches('\r')), ""));
+    list.push_formatted(
+        value.decorated(format!("{}\n{indent}", comment.trim_end_matches('\r')), ""),
+    );
     list.set_trailing(closing);
 }
 
@@ -130,16 +152,26 @@ pub(super) fn append_table(table: &mut Item, key: &str, new: InlineTable) -> Res
     if table.is_inline_table() || table.get(key).is_some_and(Item::is_array) {
         return append(table, key, new.into());
     }
-    let own = table.as_table_like_mut().ok_or(format!("{key} is not in a table"))?;
-    let list = own.entry(key).or_insert(Item::ArrayOfTables(ArrayOfTables::new()));
-    list.as_array_of_tables_mut().ok_or(format!("{key} is not a list of tables"))?.push(new.into_table());
+    let own = table
+        .as_table_like_mut()
+        .ok_or(format!("{key} is not in a table"))?;
+    let list = own
+        .entry(key)
+        .or_insert(Item::ArrayOfTables(ArrayOfTables::new()));
+    list.as_array_of_tables_mut()
+        .ok_or(format!("{key} is not a list of tables"))?
+        .push(new.into_table());
     Ok(())
 }
 
 /// Removes an item. A list that loses its last item goes too.
 pub(super) fn remove(document: &mut DocumentMut, path: &[Step]) {
-    let Some((last, above)) = path.split_last() else { return };
-    let Some(parent) = item(document, above) else { return };
+    let Some((last, above)) = path.split_last() else {
+        return;
+    };
+    let Some(parent) = item(document, above) else {
+        return;
+    };
     match last {
         Step::Key(key) => {
             parent.as_table_like_mut().map(|table| table.remove(key));
@@ -158,10 +190,15 @@ pub(super) fn remove_from_list(item: &mut Item, place: usize) -> usize {
         tables.remove(place);
         return tables.len();
     }
-    let Some(list) = item.as_array_mut() else { return 0 };
+    let Some(list) = item.as_array_mut() else {
+        return 0;
+    };
     let removed = list.remove(place);
-    let raw =
-        |raw: Option<&toml_edit::RawString>| raw.and_then(|raw| raw.as_str()).unwrap_or_default().to_owned();
+    let raw = |raw: Option<&toml_edit::RawString>| {
+        raw.and_then(|raw| raw.as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     // What stands before an item holds the comment of the line above it.
     let before = raw(removed.decor().prefix());
     let above = &before[..before.rfind('\n').unwrap_or(0)];
@@ -176,8 +213,11 @@ pub(super) fn remove_from_list(item: &mut Item, place: usize) -> usize {
         }
         None => {
             let closing = raw(removed.decor().suffix()) + &raw(Some(list.trailing()));
-            let closing =
-                if above.contains('#') && !closing.contains('\n') { "\n".to_owned() } else { closing };
+            let closing = if above.contains('#') && !closing.contains('\n') {
+                "\n".to_owned()
+            } else {
+                closing
+            };
             list.set_trailing(format!("{above}{closing}"));
         }
     }

@@ -33,19 +33,29 @@ pub(in crate::mend) fn pinned(line: &str, version: &str) -> String {
     if line[end..].trim_start().starts_with('[') {
         end = line.find(']').map_or(end, |place| place + 1);
     }
-    let marker = line.rsplit_once(';').map(|(_, marker)| format!("; {}", marker.trim()));
+    let marker = line
+        .rsplit_once(';')
+        .map(|(_, marker)| format!("; {}", marker.trim()));
     format!("{}=={version}{}", &line[..end], marker.unwrap_or_default())
 }
 
 impl ProjectFiles {
     /// The pyproject.toml files that change. `may_add` says whether a package may become a new dependency.
-    pub fn edits(&self, changes: &[PackageChange], may_add: bool, reach: Reach) -> Result<Vec<Edit>> {
+    pub fn edits(
+        &self,
+        changes: &[PackageChange],
+        may_add: bool,
+        reach: Reach,
+    ) -> Result<Vec<Edit>> {
         let mut documents = Vec::new();
         for own in &self.documents {
             documents.push(document::parse(&own.text).about(own.path.display())?);
         }
         let untouched: Vec<_> = documents.iter().map(ToString::to_string).collect();
-        for change in changes.iter().filter(|change| change.from != change.to && !change.by_conda) {
+        for change in changes
+            .iter()
+            .filter(|change| change.from != change.to && !change.by_conda)
+        {
             self.write_change(&mut documents, change, may_add, reach)
                 .about(self.documents[0].path.display())?;
         }
@@ -53,7 +63,11 @@ impl ProjectFiles {
         for (place, own) in self.documents.iter().enumerate() {
             if documents[place].to_string() != untouched[place] {
                 let after = document::text_like(&documents[place], &own.text);
-                edits.push(Edit { path: own.path.clone(), before: own.text.clone(), after });
+                edits.push(Edit {
+                    path: own.path.clone(),
+                    before: own.text.clone(),
+                    after,
+                });
             }
         }
         Ok(edits)
@@ -64,7 +78,10 @@ impl ProjectFiles {
         let markers = self.want.markers();
         let system = format!("sys_platform == '{}'", markers.sys_platform());
         match self.want.platform.os() {
-            Os::Linux => format!("{system} and platform_machine == '{}'", markers.platform_machine()),
+            Os::Linux => format!(
+                "{system} and platform_machine == '{}'",
+                markers.platform_machine()
+            ),
             Os::Windows => system,
         }
     }
@@ -81,7 +98,9 @@ impl ProjectFiles {
         may_add: bool,
         reach: Reach,
     ) -> Result<(), String> {
-        let Some(new) = change.new_version() else { return Ok(()) };
+        let Some(new) = change.new_version() else {
+            return Ok(());
+        };
         let name = &change.name;
         let mut entries: Vec<_> = self
             .entries
@@ -104,11 +123,17 @@ impl ProjectFiles {
 
         let movement = self.movement(change);
         // The source chooses the variant, so that the same pin serves every platform.
-        let is_from_publisher =
-            change.link.as_ref().is_some_and(|link| on_publishers_index(link.url.as_str()).is_some());
+        let is_from_publisher = change
+            .link
+            .as_ref()
+            .is_some_and(|link| on_publishers_index(link.url.as_str()).is_some());
         let has_source = matches!(movement, Move::ToIndex(_) | Move::ToWheel(_));
-        let version = if has_source || is_from_publisher { new.clone().without_local() } else { new.clone() }
-            .to_string();
+        let version = if has_source || is_from_publisher {
+            new.clone().without_local()
+        } else {
+            new.clone()
+        }
+        .to_string();
         for (place, entry) in entries.iter().enumerate() {
             if place > 0 && entry.allows(&new) && entry.origin.is_none() {
                 continue;
@@ -133,9 +158,11 @@ impl ProjectFiles {
             new_entry = self.add_to_the_pins(root, name, &version, &line)?;
         } else if entries.is_empty() && change.from.is_some() && !change.is_forced {
             match self.project.tool {
-                Some(ProjectTool::Uv) => {
-                    append(table(root, &["tool", "uv"])?, "constraint-dependencies", line.into())?
-                }
+                Some(ProjectTool::Uv) => append(
+                    table(root, &["tool", "uv"])?,
+                    "constraint-dependencies",
+                    line.into(),
+                )?,
                 _ => drop(self.add_to_the_pins(root, name, &version, &line)?),
             }
         }
@@ -145,15 +172,17 @@ impl ProjectFiles {
     /// Leaves a line to the other platforms, and adds one with the pin for this platform.
     fn pin_here(&self, documents: &mut [DocumentMut], entry: &Entry, version: &str) {
         let document = &mut documents[entry.document];
-        let Some(item) = document::item(document, &entry.path) else { return };
+        let Some(item) = document::item(document, &entry.path) else {
+            return;
+        };
         let line = item.as_str().unwrap_or_default().to_owned();
         let limited = |line: &str, marker: String| match line.rsplit_once(';') {
             Some((need, own)) => format!("{need}; ({}) and ({marker})", own.trim()),
             None => format!("{line} ; {marker}"),
         };
         replace(item, limited(&line, self.marker_elsewhere()).into());
-        if let Some(list) =
-            document::item(document, &entry.path[..entry.path.len() - 1]).and_then(Item::as_array_mut)
+        if let Some(list) = document::item(document, &entry.path[..entry.path.len() - 1])
+            .and_then(Item::as_array_mut)
         {
             document::push(list, limited(&pinned(&line, version), self.marker()).into());
         }
@@ -170,13 +199,24 @@ impl ProjectFiles {
         if self.project.tool == Some(ProjectTool::Poetry)
             && at(&self.documents[0].table, "project.dependencies").is_none()
         {
-            set(table(document, &["tool", "poetry", "dependencies"])?, name, self.poetry_pin(version));
-            return Ok(Some(document::steps(&["tool", "poetry", "dependencies", name])));
+            set(
+                table(document, &["tool", "poetry", "dependencies"])?,
+                name,
+                self.poetry_pin(version),
+            );
+            return Ok(Some(document::steps(&[
+                "tool",
+                "poetry",
+                "dependencies",
+                name,
+            ])));
         }
         // The root of a workspace may be no project itself, and dynamic dependencies take no entry.
         let own = &self.documents[0].table;
         if own.contains_key("project")
-            && !texts(at(own, "project.dynamic")).iter().any(|field| field == "dependencies")
+            && !texts(at(own, "project.dynamic"))
+                .iter()
+                .any(|field| field == "dependencies")
         {
             append(table(document, &["project"])?, "dependencies", line.into())?;
         } else {
@@ -194,15 +234,27 @@ impl ProjectFiles {
         line: &str,
     ) -> Result<Option<Vec<document::Step>>, String> {
         if self.project.tool == Some(ProjectTool::Uv) {
-            return append(table(document, &["dependency-groups"])?, PINS, line.into()).map(|()| None);
+            return append(table(document, &["dependency-groups"])?, PINS, line.into())
+                .map(|()| None);
         }
-        set(table(document, &["tool", "poetry", "group", PINS])?, "optional", true.into());
+        set(
+            table(document, &["tool", "poetry", "group", PINS])?,
+            "optional",
+            true.into(),
+        );
         set(
             table(document, &["tool", "poetry", "group", PINS, "dependencies"])?,
             name,
             self.poetry_pin(version),
         );
-        Ok(Some(document::steps(&["tool", "poetry", "group", PINS, "dependencies", name])))
+        Ok(Some(document::steps(&[
+            "tool",
+            "poetry",
+            "group",
+            PINS,
+            "dependencies",
+            name,
+        ])))
     }
 
     fn poetry_pin(&self, version: &str) -> Value {
@@ -211,7 +263,9 @@ impl ProjectFiles {
 }
 
 fn pin(documents: &mut [DocumentMut], entry: &Entry, version: &str) {
-    let Some(item) = document::item(&mut documents[entry.document], &entry.path) else { return };
+    let Some(item) = document::item(&mut documents[entry.document], &entry.path) else {
+        return;
+    };
     if let Some(table) = item.as_table_like_mut() {
         table.remove("url");
         set(item, "version", version.into());

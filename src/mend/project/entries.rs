@@ -10,7 +10,9 @@ use crate::model::known::normalise;
 use crate::model::requirement::{Dependency, bounds};
 use crate::model::wheel_tags::Want;
 use crate::sources::manifest::lock::may_hold;
-use crate::sources::manifest::pyproject::{keys, poetry_alternatives, poetry_entry_applies, text, texts};
+use crate::sources::manifest::pyproject::{
+    keys, poetry_alternatives, poetry_entry_applies, text, texts,
+};
 
 /// The kinds of list, in the order in which they are chosen to hold a pin. An override beats every other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +56,11 @@ impl Entry {
     }
 
     pub fn allows(&self, version: &Version) -> bool {
-        self.alternatives.is_empty() || self.alternatives.iter().any(|bounds| bounds.contains(version))
+        self.alternatives.is_empty()
+            || self
+                .alternatives
+                .iter()
+                .any(|bounds| bounds.contains(version))
     }
 }
 
@@ -63,12 +69,16 @@ impl Entry {
 pub(super) const PINS: &str = "kernelfit";
 
 fn value_at<'t>(table: &'t Table, keys: &[&str]) -> Option<&'t Value> {
-    keys[1..].iter().try_fold(table.get(keys[0])?, |value, key| value.get(*key))
+    keys[1..]
+        .iter()
+        .try_fold(table.get(keys[0])?, |value, key| value.get(*key))
 }
 
 /// A list's items or a lone value, each with the way to it.
 pub(super) fn with_paths(value: &Value, path: Vec<Step>) -> Vec<(&Value, Vec<Step>)> {
-    let Some(items) = value.as_array() else { return vec![(value, path)] };
+    let Some(items) = value.as_array() else {
+        return vec![(value, path)];
+    };
     items
         .iter()
         .enumerate()
@@ -76,12 +86,26 @@ pub(super) fn with_paths(value: &Value, path: Vec<Step>) -> Vec<(&Value, Vec<Ste
         .collect()
 }
 
-pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want: &Want) -> Vec<Entry> {
+pub(super) fn of(
+    table: &Table,
+    document: usize,
+    tool: Option<ProjectTool>,
+    want: &Want,
+) -> Vec<Entry> {
     let named = |name: &str| List::Named(normalise(name));
-    let of_group = |name: &str| if name == PINS { List::Constraints } else { named(name) };
+    let of_group = |name: &str| {
+        if name == PINS {
+            List::Constraints
+        } else {
+            named(name)
+        }
+    };
     let mut lists = vec![(vec!["project", "dependencies"], List::Main)];
     for extra in keys(table, "project.optional-dependencies") {
-        lists.push((vec!["project", "optional-dependencies", extra], named(extra)));
+        lists.push((
+            vec!["project", "optional-dependencies", extra],
+            named(extra),
+        ));
     }
     for group in keys(table, "dependency-groups") {
         lists.push((vec!["dependency-groups", group], of_group(group)));
@@ -92,14 +116,22 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
     // uv reads these from the root of a workspace alone.
     if tool == Some(ProjectTool::Uv) && document == 0 {
         lists.push((vec!["tool", "uv", "override-dependencies"], List::Overrides));
-        lists.push((vec!["tool", "uv", "constraint-dependencies"], List::Constraints));
+        lists.push((
+            vec!["tool", "uv", "constraint-dependencies"],
+            List::Constraints,
+        ));
     }
     let mut entries = Vec::new();
     for (way, list) in lists {
-        for (value, path) in
-            value_at(table, &way).map(|value| with_paths(value, steps(&way))).unwrap_or_default()
+        for (value, path) in value_at(table, &way)
+            .map(|value| with_paths(value, steps(&way)))
+            .unwrap_or_default()
         {
-            entries.extend(value.as_str().and_then(|line| of_line(line, document, path, list.clone(), want)));
+            entries.extend(
+                value
+                    .as_str()
+                    .and_then(|line| of_line(line, document, path, list.clone(), want)),
+            );
         }
     }
     if tool == Some(ProjectTool::Uv) {
@@ -111,18 +143,39 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
         (vec!["tool", "poetry", "dev-dependencies"], named("dev")),
     ];
     for group in keys(table, "tool.poetry.group") {
-        tables.push((vec!["tool", "poetry", "group", group, "dependencies"], of_group(group)));
+        tables.push((
+            vec!["tool", "poetry", "group", group, "dependencies"],
+            of_group(group),
+        ));
     }
     for (way, list) in tables {
-        for (key, all) in value_at(table, &way).and_then(Value::as_table).into_iter().flatten() {
+        for (key, all) in value_at(table, &way)
+            .and_then(Value::as_table)
+            .into_iter()
+            .flatten()
+        {
             for (value, path) in with_paths(all, steps(&[&way[..], &[key]].concat())) {
                 let marker = text(value, "markers");
-                let applies =
-                    poetry_entry_applies(|key| if key == "markers" { None } else { text(value, key) }, want);
-                if key == "python" || !applies || !marker.is_none_or(|marker| may_hold(marker, want)) {
+                let applies = poetry_entry_applies(
+                    |key| {
+                        if key == "markers" {
+                            None
+                        } else {
+                            text(value, key)
+                        }
+                    },
+                    want,
+                );
+                if key == "python"
+                    || !applies
+                    || !marker.is_none_or(|marker| may_hold(marker, want))
+                {
                     continue;
                 }
-                let version = value.as_str().or(text(value, "version")).unwrap_or_default();
+                let version = value
+                    .as_str()
+                    .or(text(value, "version"))
+                    .unwrap_or_default();
                 entries.push(Entry {
                     document,
                     path,
@@ -137,7 +190,10 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
                         .filter_map(|bounds| bounds.parse().ok())
                         .collect(),
                     extras: texts(value.get("extras")),
-                    origin: ["path", "git", "url"].iter().find_map(|key| text(value, key)).map(str::to_owned),
+                    origin: ["path", "git", "url"]
+                        .iter()
+                        .find_map(|key| text(value, key))
+                        .map(str::to_owned),
                     source: text(value, "source").map(str::to_owned),
                 });
             }
@@ -148,7 +204,10 @@ pub(super) fn of(table: &Table, document: usize, tool: Option<ProjectTool>, want
 
 fn of_line(line: &str, document: usize, path: Vec<Step>, list: List, want: &Want) -> Option<Entry> {
     let need = Dependency::new(line).parsed()?;
-    if !line.rsplit_once(';').is_none_or(|(_, marker)| may_hold(marker, want)) {
+    if !line
+        .rsplit_once(';')
+        .is_none_or(|(_, marker)| may_hold(marker, want))
+    {
         return None;
     }
     let origin = match &need.version_or_url {

@@ -42,15 +42,27 @@ impl ProjectFiles {
         held: Option<&File>,
     ) -> Result<Result<Locked, String>> {
         let (Some(tool), Some((before, old))) = (self.project.tool, &self.lock) else {
-            return Err(Error::new(format!("{}: it has no lock file", self.project.folder.display())));
+            return Err(Error::new(format!(
+                "{}: it has no lock file",
+                self.project.folder.display()
+            )));
         };
         let folder = &self.project.folder;
         let mut texts = vec![(folder.join(tool.lock_name()), before.as_str())];
         for document in &self.documents {
             let edit = edits.iter().find(|edit| edit.path == document.path);
-            texts.push((document.path.clone(), edit.map_or(&document.text, |edit| &edit.after)));
+            texts.push((
+                document.path.clone(),
+                edit.map_or(&document.text, |edit| &edit.after),
+            ));
         }
-        let locking = Locking { tool, folder, texts, old, logins: self.logins(tool, changes) };
+        let locking = Locking {
+            tool,
+            folder,
+            texts,
+            old,
+            logins: self.logins(tool, changes),
+        };
         let after = match locking.run(environment, &self.options, held)? {
             Ok(text) => text,
             Err(reason) => {
@@ -75,7 +87,11 @@ impl ProjectFiles {
             moves: Vec::new(),
             dropped: Vec::new(),
         };
-        for name in old.names().into_iter().filter(|name| new.entries(name, &self.want).is_empty()) {
+        for name in old
+            .names()
+            .into_iter()
+            .filter(|name| new.entries(name, &self.want).is_empty())
+        {
             locked.dropped.push(name.to_owned());
         }
         for name in new.names() {
@@ -92,9 +108,16 @@ impl ProjectFiles {
                 && !index.username().is_empty()
             {
                 let login = [index.username(), index.password().unwrap_or_default()];
-                let login = login
-                    .map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned());
-                variables.extend(login_variables(tool, &self.label(&index)).into_iter().zip(login));
+                let login = login.map(|text| {
+                    percent_encoding::percent_decode_str(text)
+                        .decode_utf8_lossy()
+                        .into_owned()
+                });
+                variables.extend(
+                    login_variables(tool, &self.label(&index))
+                        .into_iter()
+                        .zip(login),
+                );
             }
         }
         variables
@@ -103,10 +126,15 @@ impl ProjectFiles {
     /// Why the next sync with this lock would not keep the repair, or would bring other packages than today's.
     fn objection(&self, old: &Lock, new: &Lock, changes: &[PackageChange]) -> Option<String> {
         for change in changes.iter().filter(|change| change.from != change.to) {
-            let Some(version) = change.new_version() else { continue };
+            let Some(version) = change.new_version() else {
+                continue;
+            };
             let name = &change.name;
             let entries = new.entries(name, &self.want);
-            let Some(entry) = entries.iter().find(|entry| entry.version.as_ref() == Some(&version)) else {
+            let Some(entry) = entries
+                .iter()
+                .find(|entry| entry.version.as_ref() == Some(&version))
+            else {
                 // Any release may do for a package that is new, if the set still runs.
                 if entries.is_empty() || change.from.is_none() {
                     continue;
@@ -122,12 +150,16 @@ impl ProjectFiles {
                 .iter()
                 .find(|(file, _)| *file == link.file_name())
                 .and_then(|(_, hash)| hash.strip_prefix("sha256:"));
-            let is_the_same =
-                match (locked_hash, &link.sha256, entry.index(&self.project.folder), &link.found_at) {
-                    (Some(locked), Some(planned), ..) => locked == planned,
-                    (_, _, Some(locked), Some(planned)) => is_same_index(&locked, planned),
-                    _ => false,
-                };
+            let is_the_same = match (
+                locked_hash,
+                &link.sha256,
+                entry.index(&self.project.folder),
+                &link.found_at,
+            ) {
+                (Some(locked), Some(planned), ..) => locked == planned,
+                (_, _, Some(locked), Some(planned)) => is_same_index(&locked, planned),
+                _ => false,
+            };
             if !is_the_same {
                 return Some(format!(
                     "the lock takes {name} {version} from {}, which is not the file of the plan",
@@ -135,7 +167,11 @@ impl ProjectFiles {
                 ));
             }
         }
-        for name in new.names().into_iter().filter(|name| changes.iter().all(|change| change.name != *name)) {
+        for name in new
+            .names()
+            .into_iter()
+            .filter(|name| changes.iter().all(|change| change.name != *name))
+        {
             let sources = |lock: &Lock| {
                 lock.entries(name, &self.want)
                     .iter()
@@ -144,9 +180,10 @@ impl ProjectFiles {
             };
             let (before, after) = (sources(old), sources(new));
             let is_an_index = |source: &&LockedSource| matches!(source, LockedSource::Index(_));
-            if let (Some(was), Some(is)) =
-                (before.difference(&after).next(), after.difference(&before).find(is_an_index))
-                && !self.is_the_same_index(was, is)
+            if let (Some(was), Some(is)) = (
+                before.difference(&after).next(),
+                after.difference(&before).find(is_an_index),
+            ) && !self.is_the_same_index(was, is)
             {
                 return Some(format!(
                     "the lock would take {name} from {} in place of {}. Give kernelfit the index options that the project was locked with, or lock it again first",
@@ -177,8 +214,10 @@ impl ProjectFiles {
     ) -> Result<()> {
         let versions = new.versions(name, &self.want);
         let former = old.versions(name, &self.want);
-        let is_from_an_index =
-            new.entries(name, &self.want).iter().all(|entry| matches!(entry.source, LockedSource::Index(_)));
+        let is_from_an_index = new
+            .entries(name, &self.want)
+            .iter()
+            .all(|entry| matches!(entry.source, LockedSource::Index(_)));
         let has_moved = !versions.is_subset(&former);
         if has_moved && is_from_an_index {
             let instead = if former.is_empty() {
@@ -186,14 +225,22 @@ impl ProjectFiles {
             } else {
                 format!(" in place of {}", list(&former, "or"))
             };
-            locked.moves.push((name.to_owned(), format!("{name} {}{instead}", list(&versions, "or"))));
+            locked.moves.push((
+                name.to_owned(),
+                format!("{name} {}{instead}", list(&versions, "or")),
+            ));
         }
         let change = changes.iter().find(|change| change.name == name);
         let planned: Option<Version> =
             change.map_or(self.version_of(name).cloned(), PackageChange::new_version);
-        let Some(planned) = planned.filter(|_| is_from_an_index) else { return Ok(()) };
-        let has_gpu_code =
-            bears_on_gpus(name) || self.installed.get(name).is_some_and(|(_, has_gpu_code)| *has_gpu_code);
+        let Some(planned) = planned.filter(|_| is_from_an_index) else {
+            return Ok(());
+        };
+        let has_gpu_code = bears_on_gpus(name)
+            || self
+                .installed
+                .get(name)
+                .is_some_and(|(_, has_gpu_code)| *has_gpu_code);
         // An ordinary package that the user has moved past the lock stays as it is.
         if change.is_none() && !has_moved && !has_gpu_code {
             return Ok(());
@@ -203,12 +250,15 @@ impl ProjectFiles {
             _ => &planned,
         };
         locked.is_as_planned &= *version == planned;
-        locked.versions.push(requirement::parse(&format!("{name}=={version}"))?);
+        locked
+            .versions
+            .push(requirement::parse(&format!("{name}=={version}"))?);
         Ok(())
     }
 }
 
 fn described(source: &LockedSource) -> String {
-    let (LockedSource::Index(text) | LockedSource::Folder(text) | LockedSource::Other(text)) = source;
+    let (LockedSource::Index(text) | LockedSource::Folder(text) | LockedSource::Other(text)) =
+        source;
     without_secrets(text)
 }

@@ -32,10 +32,22 @@ pub(super) struct Locking<'a> {
 }
 
 /// The indexes that a lock has packages from although no setting names them, as they stood on uv's command line.
-pub(super) fn unexplained_indexes(lock: &Lock, folder: &Path, settings: &Settings) -> BTreeSet<Url> {
-    let mut indexes: BTreeSet<_> = lock.packages.iter().filter_map(|package| package.index(folder)).collect();
+pub(super) fn unexplained_indexes(
+    lock: &Lock,
+    folder: &Path,
+    settings: &Settings,
+) -> BTreeSet<Url> {
+    let mut indexes: BTreeSet<_> = lock
+        .packages
+        .iter()
+        .filter_map(|package| package.index(folder))
+        .collect();
     indexes.retain(|index| {
-        !settings.has(index) && settings.named.iter().all(|(_, url)| !is_same_index(url, index))
+        !settings.has(index)
+            && settings
+                .named
+                .iter()
+                .all(|(_, url)| !is_same_index(url, index))
     });
     indexes
 }
@@ -51,19 +63,31 @@ impl Locking<'_> {
         let name = self.tool.program();
         let lock_path = self.folder.join(self.tool.lock_name());
         let program = files::programs(name).next().ok_or_else(|| {
-            Error::new(format!("{} has to be locked again, and {name} is not on PATH", lock_path.display()))
+            Error::new(format!(
+                "{} has to be locked again, and {name} is not on PATH",
+                lock_path.display()
+            ))
         })?;
-        let is_on = |name: &&str| files::variable(name).is_some_and(|value| settings::is_on(&value));
-        if let Some(variable) =
-            ["UV_FROZEN", "UV_LOCKED"].into_iter().find(is_on).filter(|_| self.tool == ProjectTool::Uv)
+        let is_on =
+            |name: &&str| files::variable(name).is_some_and(|value| settings::is_on(&value));
+        if let Some(variable) = ["UV_FROZEN", "UV_LOCKED"]
+            .into_iter()
+            .find(is_on)
+            .filter(|_| self.tool == ProjectTool::Uv)
         {
             let error = Error::new(format!(
                 "{} has to be locked again, which {variable} forbids",
                 lock_path.display()
             ));
-            return Err(error.with_hint(format!("nothing was changed; clear {variable} for this command")));
+            return Err(error.with_hint(format!(
+                "nothing was changed; clear {variable} for this command"
+            )));
         }
-        let mut packages: Vec<_> = self.texts.iter().map(|(path, _)| path.with_file_name("")).collect();
+        let mut packages: Vec<_> = self
+            .texts
+            .iter()
+            .map(|(path, _)| path.with_file_name(""))
+            .collect();
         for path in self
             .old
             .packages
@@ -80,13 +104,26 @@ impl Locking<'_> {
         }
 
         let mut command = Command::new(&program);
-        command.arg("lock").current_dir(copy.inside(self.folder)).envs(self.logins.iter().cloned());
+        command
+            .arg("lock")
+            .current_dir(copy.inside(self.folder))
+            .envs(self.logins.iter().cloned());
         // These would lead the tool back to the real project.
-        for variable in ["UV_PROJECT", "UV_WORKING_DIR", "UV_WORKING_DIRECTORY", "PWD"] {
+        for variable in [
+            "UV_PROJECT",
+            "UV_WORKING_DIR",
+            "UV_WORKING_DIRECTORY",
+            "PWD",
+        ] {
             command.env_remove(variable);
         }
         if self.tool == ProjectTool::Uv {
-            command.args(environment.program().into_iter().flat_map(|python| ["--python".into(), python]));
+            command.args(
+                environment
+                    .program()
+                    .into_iter()
+                    .flat_map(|python| ["--python".into(), python]),
+            );
             command.args(options.offline.then_some("--offline"));
             self.repeat_the_options(&mut command, options)?;
         } else if options.offline {
@@ -126,8 +163,11 @@ impl Locking<'_> {
                 command.env(variable, value);
             }
         }
-        let mut lost =
-            unexplained_indexes(self.old, self.folder, &Settings::load(&options.without_indexes())?);
+        let mut lost = unexplained_indexes(
+            self.old,
+            self.folder,
+            &Settings::load(&options.without_indexes())?,
+        );
         for (variable, separator, flags) in [
             ("UV_DEFAULT_INDEX", "", options.index_url.as_slice()),
             ("UV_INDEX", " ", &options.extra_index_urls),

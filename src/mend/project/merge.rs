@@ -13,7 +13,11 @@ pub(super) fn taken_back(current: &str, after: &str, before: &str) -> Result<Str
     let mut merged = document::parse(current)?;
     let after = document::parse(after)?;
     let before = document::parse(before)?;
-    revert_table(merged.as_table_mut(), Some(after.as_table()), Some(before.as_table()))?;
+    revert_table(
+        merged.as_table_mut(),
+        Some(after.as_table()),
+        Some(before.as_table()),
+    )?;
     Ok(document::text_like(&merged, current))
 }
 
@@ -21,17 +25,28 @@ pub(super) fn taken_back(current: &str, after: &str, before: &str) -> Result<Str
 fn meaning(item: Option<&Item>) -> Option<toml::Value> {
     let item = item?;
     if let Some(table) = item.as_table_like() {
-        let pairs = table.iter().filter_map(|(key, item)| Some((key.to_owned(), meaning(Some(item))?)));
+        let pairs = table
+            .iter()
+            .filter_map(|(key, item)| Some((key.to_owned(), meaning(Some(item))?)));
         return Some(toml::Value::Table(pairs.collect()));
     }
     if item.is_array() || item.is_array_of_tables() {
         return Some(toml::Value::Array(
-            elements(Some(item)).into_iter().filter_map(|item| meaning(Some(item))).collect(),
+            elements(Some(item))
+                .into_iter()
+                .filter_map(|item| meaning(Some(item)))
+                .collect(),
         ));
     }
     match item.as_str() {
         Some(text) => Some(text.into()),
-        None => Some(item.as_value()?.clone().decorated("", "").to_string().into()),
+        None => Some(
+            item.as_value()?
+                .clone()
+                .decorated("", "")
+                .to_string()
+                .into(),
+        ),
     }
 }
 
@@ -48,8 +63,12 @@ fn revert_table(
     after: Option<&dyn TableLike>,
     before: Option<&dyn TableLike>,
 ) -> Result<(), String> {
-    let mut keys: Vec<_> =
-        after.into_iter().chain(before).flat_map(TableLike::iter).map(|(key, _)| key).collect();
+    let mut keys: Vec<_> = after
+        .into_iter()
+        .chain(before)
+        .flat_map(TableLike::iter)
+        .map(|(key, _)| key)
+        .collect();
     keys.sort();
     keys.dedup();
     for key in keys {
@@ -67,25 +86,32 @@ fn revert_table(
             continue;
         };
         let is_table = |item: Option<&Item>| item.is_none_or(Item::is_table_like);
-        let is_list =
-            |item: Option<&Item>| item.is_none_or(|item| item.is_array() || item.is_array_of_tables());
+        let is_list = |item: Option<&Item>| {
+            item.is_none_or(|item| item.is_array() || item.is_array_of_tables())
+        };
         // Going into a table or a list keeps the comments that the user has added there.
-        let is_empty =
-            if let Some(table) = item.as_table_like_mut().filter(|_| is_table(new) && is_table(old)) {
-                revert_table(table, new.and_then(Item::as_table_like), old.and_then(Item::as_table_like))
-                    .map_err(|inner| format!("{key}.{inner}"))?;
-                table.is_empty()
-            } else if is_list(Some(item)) && is_list(new) && is_list(old) {
-                revert_list(item, &elements(new), &elements(old)).map_err(|()| key.to_owned())?;
-                elements(Some(item)).is_empty()
-            } else if is_same(Some(item), new) {
-                if let Some(old) = old {
-                    put(item, old);
-                }
-                true
-            } else {
-                return Err(key.to_owned());
-            };
+        let is_empty = if let Some(table) = item
+            .as_table_like_mut()
+            .filter(|_| is_table(new) && is_table(old))
+        {
+            revert_table(
+                table,
+                new.and_then(Item::as_table_like),
+                old.and_then(Item::as_table_like),
+            )
+            .map_err(|inner| format!("{key}.{inner}"))?;
+            table.is_empty()
+        } else if is_list(Some(item)) && is_list(new) && is_list(old) {
+            revert_list(item, &elements(new), &elements(old)).map_err(|()| key.to_owned())?;
+            elements(Some(item)).is_empty()
+        } else if is_same(Some(item), new) {
+            if let Some(old) = old {
+                put(item, old);
+            }
+            true
+        } else {
+            return Err(key.to_owned());
+        };
         if is_empty && old.is_none() {
             current.remove(key);
         }
@@ -104,21 +130,37 @@ fn put(item: &mut Item, old: &Item) {
 fn identity(element: &Item) -> String {
     if let Some(line) = element.as_str() {
         let marker = line.split_once(';').map_or("", |(_, marker)| marker);
-        return format!("{};{}", normalise(name_in(line)), marker.replace([' ', '\'', '"'], ""));
+        return format!(
+            "{};{}",
+            normalise(name_in(line)),
+            marker.replace([' ', '\'', '"'], "")
+        );
     }
-    let keys = ["name", "marker", "markers", "platform", "python", "extra", "group"];
-    keys.map(|key| element.get(key).and_then(Item::as_str).unwrap_or_default()).join(";")
+    let keys = [
+        "name", "marker", "markers", "platform", "python", "extra", "group",
+    ];
+    keys.map(|key| element.get(key).and_then(Item::as_str).unwrap_or_default())
+        .join(";")
 }
 
 fn revert_list(current: &mut Item, after: &[&Item], before: &[&Item]) -> Result<(), ()> {
-    let lacks = |list: &[&Item], element: &Item| !list.iter().any(|own| is_same(Some(own), Some(element)));
-    let mut gone: Vec<_> = before.iter().copied().filter(|old| lacks(after, old)).collect();
+    let lacks =
+        |list: &[&Item], element: &Item| !list.iter().any(|own| is_same(Some(own), Some(element)));
+    let mut gone: Vec<_> = before
+        .iter()
+        .copied()
+        .filter(|old| lacks(after, old))
+        .collect();
     for new in after.iter().filter(|new| lacks(before, new)) {
-        let old = gone.iter().position(|old| identity(old) == identity(new)).map(|place| gone.remove(place));
+        let old = gone
+            .iter()
+            .position(|old| identity(old) == identity(new))
+            .map(|place| gone.remove(place));
         let now = elements(Some(current));
         let Some(place) = now.iter().position(|own| is_same(Some(own), Some(new))) else {
             // The user has removed it, put it back already, or changed it.
-            let is_changed = |own: &&Item| identity(own) == identity(new) && !is_same(Some(own), old);
+            let is_changed =
+                |own: &&Item| identity(own) == identity(new) && !is_same(Some(own), old);
             if now.iter().any(is_changed) {
                 return Err(());
             }
@@ -135,7 +177,9 @@ fn revert_list(current: &mut Item, after: &[&Item], before: &[&Item]) -> Result<
         }
         if let (Some(list), Ok(value)) = (current.as_array_mut(), old.clone().into_value()) {
             document::push(list, value);
-        } else if let (Some(list), Ok(table)) = (current.as_array_of_tables_mut(), old.clone().into_table()) {
+        } else if let (Some(list), Ok(table)) =
+            (current.as_array_of_tables_mut(), old.clone().into_table())
+        {
             list.push(table);
         }
     }
@@ -151,8 +195,7 @@ mod tests {
     #[test]
     fn a_table_that_the_user_has_come_to_use_stays() {
         let before = "[project]\ndependencies = [\"ops\"]\n";
-        let after =
-            "[project]\ndependencies = [\"ops==2\"]\n\n[tool.uv]\nconstraint-dependencies = [\"dnn==2\"]\n";
+        let after = "[project]\ndependencies = [\"ops==2\"]\n\n[tool.uv]\nconstraint-dependencies = [\"dnn==2\"]\n";
         let current = format!("{after}package = false # mine\n");
         assert_eq!(
             taken_back(&current, after, before).unwrap(),

@@ -36,9 +36,13 @@ impl ProjectFiles {
                 == change.new_version().as_ref().map(|new| new.release());
             return self.write_uv_source(documents, name, source, keeps_the_release);
         }
-        let source = source.map(|(key, value)| (if key == "index" { "source" } else { key }, value));
-        let mut paths: Vec<_> =
-            entries.iter().filter(|entry| entry.is_poetry_s).map(|entry| entry.path.clone()).collect();
+        let source =
+            source.map(|(key, value)| (if key == "index" { "source" } else { key }, value));
+        let mut paths: Vec<_> = entries
+            .iter()
+            .filter(|entry| entry.is_poetry_s)
+            .map(|entry| entry.path.clone())
+            .collect();
         paths.extend(new_entry);
         // Beside a [project] table, Poetry's own table says only where a package comes from.
         if paths.is_empty() && source.is_some() {
@@ -77,8 +81,13 @@ impl ProjectFiles {
             return Ok(());
         };
         for source in &own {
-            let Some(item) = document::item(&mut documents[source.document], &source.path) else { continue };
-            let mut elsewhere = item.as_inline_table().cloned().filter(|_| keeps_the_release);
+            let Some(item) = document::item(&mut documents[source.document], &source.path) else {
+                continue;
+            };
+            let mut elsewhere = item
+                .as_inline_table()
+                .cloned()
+                .filter(|_| keeps_the_release);
             for old in ["index", "url"].into_iter().filter(|old| *old != key) {
                 item.as_table_like_mut().map(|table| table.remove(old));
             }
@@ -89,8 +98,11 @@ impl ProjectFiles {
             // Other platforms keep their index, which has this release. Where the release changes, they follow,
             // but for macOS, for which an index of CUDA builds has nothing.
             let Some(elsewhere) = &mut elsewhere else {
-                let marker =
-                    if key == "index" { "sys_platform != 'darwin'".to_owned() } else { self.marker() };
+                let marker = if key == "index" {
+                    "sys_platform != 'darwin'".to_owned()
+                } else {
+                    self.marker()
+                };
                 set(item, "marker", marker.into());
                 continue;
             };
@@ -98,8 +110,8 @@ impl ProjectFiles {
             elsewhere.insert("marker", self.marker_elsewhere().into());
             elsewhere.fmt();
             if let Some((Step::Place(_), list)) = source.path.split_last() {
-                if let Some(list) =
-                    document::item(&mut documents[source.document], list).and_then(Item::as_array_mut)
+                if let Some(list) = document::item(&mut documents[source.document], list)
+                    .and_then(Item::as_array_mut)
                 {
                     document::push(list, elsewhere.clone().into());
                 }
@@ -112,9 +124,11 @@ impl ProjectFiles {
         }
         let source = InlineTable::from_iter([(key, value), ("marker", self.marker())]);
         let sources = table(&mut documents[0], &["tool", "uv", "sources"])?;
-        let written =
-            sources.as_table_like().and_then(|all| all.iter().find(|(own, _)| normalise(own) == name));
-        let Some((own, others)) = written.map(|(own, others)| (own.to_owned(), others.clone())) else {
+        let written = sources
+            .as_table_like()
+            .and_then(|all| all.iter().find(|(own, _)| normalise(own) == name));
+        let Some((own, others)) = written.map(|(own, others)| (own.to_owned(), others.clone()))
+        else {
             set(sources, name, source.into());
             return Ok(());
         };
@@ -138,8 +152,10 @@ impl ProjectFiles {
         if let Some(version) = item.as_str() {
             replace(item, InlineTable::from_iter([("version", version)]).into());
         }
-        let is_for_all =
-            is_alone && ["source", "markers", "platform"].iter().all(|key| item.get(key).is_none());
+        let is_for_all = is_alone
+            && ["source", "markers", "platform"]
+                .iter()
+                .all(|key| item.get(key).is_none());
         let elsewhere = item.as_inline_table().cloned().filter(|_| is_for_all);
         if key == "path"
             && let Some(table) = item.as_table_like_mut()
@@ -148,7 +164,8 @@ impl ProjectFiles {
             table.remove("source");
         }
         set(item, key, value.into());
-        if let (Some(mut elsewhere), Some(mut here)) = (elsewhere, item.as_inline_table().cloned()) {
+        if let (Some(mut elsewhere), Some(mut here)) = (elsewhere, item.as_inline_table().cloned())
+        {
             here.insert("markers", self.marker().into());
             elsewhere.insert("markers", self.marker_elsewhere().into());
             replace(item, document::list_of([here, elsewhere]).into());
@@ -160,8 +177,11 @@ impl ProjectFiles {
         if let Some(name) = self.name_of_index(index) {
             return name.to_owned();
         }
-        let publisher = known::all_publishing()
-            .find(|own| own.index.as_ref().is_some_and(|start| index.as_str().starts_with(start)));
+        let publisher = known::all_publishing().find(|own| {
+            own.index
+                .as_ref()
+                .is_some_and(|start| index.as_str().starts_with(start))
+        });
         let mut label = match (publisher, variant_at(index)) {
             (Some(publisher), Some(variant)) => format!("{}-{variant}", publisher.index_name),
             _ => {
@@ -183,11 +203,17 @@ impl ProjectFiles {
     fn declare(&self, document: &mut DocumentMut, index: &Url) -> Result<String, String> {
         let label = self.label(index);
         let is_uv = self.project.tool == Some(ProjectTool::Uv);
-        let (tool, key) = if is_uv { ("uv", "index") } else { ("poetry", "source") };
+        let (tool, key) = if is_uv {
+            ("uv", "index")
+        } else {
+            ("poetry", "source")
+        };
         let settings = table(document, &["tool", tool])?;
         let mut declared = (0..).map_while(|place| settings.get(key)?.get(place));
         if declared.any(|own| {
-            own.get("name").and_then(Item::as_str).is_some_and(|name| name.eq_ignore_ascii_case(&label))
+            own.get("name")
+                .and_then(Item::as_str)
+                .is_some_and(|name| name.eq_ignore_ascii_case(&label))
         }) {
             return Ok(label);
         }
@@ -205,8 +231,12 @@ impl ProjectFiles {
         if !is_uv {
             new.insert(
                 "priority",
-                if is_default(index.as_str()) && self.settings.has(index) { "primary" } else { "explicit" }
-                    .into(),
+                if is_default(index.as_str()) && self.settings.has(index) {
+                    "primary"
+                } else {
+                    "explicit"
+                }
+                .into(),
             );
         } else {
             if Settings::load(&self.options).is_ok_and(|settings| settings.is_one_page(index)) {

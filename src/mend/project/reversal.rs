@@ -28,15 +28,21 @@ pub(in crate::mend) struct Reversal {
 }
 
 fn changed(path: &Path, detail: &str) -> Error {
-    Error::new(format!("{} has changed since the fix{detail}, and an undo would lose that", path.display()))
-        .with_hint("put that back as the fix left it, and undo again")
+    Error::new(format!(
+        "{} has changed since the fix{detail}, and an undo would lose that",
+        path.display()
+    ))
+    .with_hint("put that back as the fix left it, and undo again")
 }
 
 /// The versions of each package, on any platform. The project's own packages are left out.
 fn versions(text: &str, path: &Path) -> Result<BTreeMap<String, BTreeSet<String>>> {
     let mut all: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for package in
-        Lock::parse(text).about(path.display())?.packages.iter().filter(|package| package.folder().is_none())
+    for package in Lock::parse(text)
+        .about(path.display())?
+        .packages
+        .iter()
+        .filter(|package| package.folder().is_none())
     {
         all.entry(package.name.clone())
             .or_default()
@@ -47,25 +53,45 @@ fn versions(text: &str, path: &Path) -> Result<BTreeMap<String, BTreeSet<String>
 
 impl Reversal {
     /// Each file comes with its text before the fix and after it. Format 1 has no text after it for a lock file.
-    pub fn of(files: Vec<(PathBuf, String, Option<String>)>, changes: &[PackageChange]) -> Result<Self> {
-        let mut reversal = Self { known: Vec::new(), to_lock: None };
+    pub fn of(
+        files: Vec<(PathBuf, String, Option<String>)>,
+        changes: &[PackageChange],
+    ) -> Result<Self> {
+        let mut reversal = Self {
+            known: Vec::new(),
+            to_lock: None,
+        };
         for (path, before, after) in files {
             let current = read(&path)?;
             let tool = [ProjectTool::Uv, ProjectTool::Poetry]
                 .into_iter()
                 .find(|tool| path.ends_with(tool.lock_name()));
-            let mut edit = Edit { path, before: current, after: before };
+            let mut edit = Edit {
+                path,
+                before: current,
+                after: before,
+            };
             let is_untouched = edit.before == edit.after || after.as_ref() == Some(&edit.before);
             match tool {
                 _ if is_untouched => {}
                 None => {
-                    let merged =
-                        merge::taken_back(&edit.before, after.as_deref().unwrap_or_default(), &edit.after);
-                    edit.after = merged.map_err(|key| changed(&edit.path, &format!(", at {key}")))?;
+                    let merged = merge::taken_back(
+                        &edit.before,
+                        after.as_deref().unwrap_or_default(),
+                        &edit.after,
+                    );
+                    edit.after =
+                        merged.map_err(|key| changed(&edit.path, &format!(", at {key}")))?;
                 }
                 Some(tool) => {
                     if let Some(text) = with_old_versions(&edit, after.as_deref(), changes)? {
-                        reversal.to_lock = Some((tool, Edit { after: text, ..edit }));
+                        reversal.to_lock = Some((
+                            tool,
+                            Edit {
+                                after: text,
+                                ..edit
+                            },
+                        ));
                         continue;
                     }
                 }
@@ -78,7 +104,11 @@ impl Reversal {
     }
 
     pub fn paths(&self) -> Vec<&PathBuf> {
-        self.known.iter().chain(self.to_lock.iter().map(|(_, edit)| edit)).map(|edit| &edit.path).collect()
+        self.known
+            .iter()
+            .chain(self.to_lock.iter().map(|(_, edit)| edit))
+            .map(|edit| &edit.path)
+            .collect()
     }
 
     pub fn note(&self) -> Option<String> {
@@ -94,18 +124,33 @@ impl Reversal {
     pub fn direct_names(&self) -> HashSet<String> {
         let want = Want::new(&Options::default(), &[], None);
         let mut names = HashSet::new();
-        for edit in self.known.iter().filter(|edit| edit.path.ends_with("pyproject.toml")) {
+        for edit in self
+            .known
+            .iter()
+            .filter(|edit| edit.path.ends_with("pyproject.toml"))
+        {
             let table = files::parse_toml(&edit.after).unwrap_or_default();
             let entries = entries::of(&table, 0, None, &want).into_iter();
-            names.extend(entries.filter(|entry| entry.list.is_of_dependencies()).map(|entry| entry.name));
+            names.extend(
+                entries
+                    .filter(|entry| entry.list.is_of_dependencies())
+                    .map(|entry| entry.name),
+            );
         }
         names
     }
 
     /// All the edits. It starts the project's tool if the lock file needs that.
-    pub fn edits(&self, environment: &Environment, options: &Options, held: &File) -> Result<Vec<Edit>> {
+    pub fn edits(
+        &self,
+        environment: &Environment,
+        options: &Options,
+        held: &File,
+    ) -> Result<Vec<Edit>> {
         let mut edits = self.known.clone();
-        let Some((tool, edit)) = &self.to_lock else { return Ok(edits) };
+        let Some((tool, edit)) = &self.to_lock else {
+            return Ok(edits);
+        };
         let path = &edit.path;
         let refuse = |reason: &str| {
             Error::new(format!(
@@ -121,23 +166,47 @@ impl Reversal {
             edit.after.clone()
         };
         let mut texts = vec![(path.clone(), preferences.as_str())];
-        texts.extend(self.known.iter().map(|own| (own.path.clone(), own.after.as_str())));
+        texts.extend(
+            self.known
+                .iter()
+                .map(|own| (own.path.clone(), own.after.as_str())),
+        );
         let folder = path.parent().unwrap_or(path);
-        let locking = Locking { tool: *tool, folder, texts, old: &old, logins: Vec::new() };
-        let text = locking.run(environment, options, Some(held))?.map_err(|reason| refuse(&reason))?;
+        let locking = Locking {
+            tool: *tool,
+            folder,
+            texts,
+            old: &old,
+            logins: Vec::new(),
+        };
+        let text = locking
+            .run(environment, options, Some(held))?
+            .map_err(|reason| refuse(&reason))?;
         let wanted = versions(&edit.after, path)?;
         for (name, found) in versions(&text, path)? {
-            if wanted.get(&name).is_some_and(|wanted| !found.is_subset(wanted)) {
+            if wanted
+                .get(&name)
+                .is_some_and(|wanted| !found.is_subset(wanted))
+            {
                 return Err(refuse(&format!("{} would move {name}", tool.program())));
             }
         }
         let indexes = |lock: &Lock| {
-            lock.packages.iter().filter_map(|package| package.index(folder)).collect::<BTreeSet<_>>()
+            lock.packages
+                .iter()
+                .filter_map(|package| package.index(folder))
+                .collect::<BTreeSet<_>>()
         };
         if !indexes(&Lock::parse(&text).about(path.display())?).is_subset(&indexes(&old)) {
-            return Err(refuse(&format!("{} would take packages from another index", tool.program())));
+            return Err(refuse(&format!(
+                "{} would take packages from another index",
+                tool.program()
+            )));
         }
-        edits.push(Edit { after: text, ..edit.clone() });
+        edits.push(Edit {
+            after: text,
+            ..edit.clone()
+        });
         Ok(edits)
     }
 }
@@ -146,7 +215,11 @@ impl Reversal {
 /// one in nothing else, so that the old one will do.
 ///
 /// `edit` goes from the current text to the old one. `left` is the text that the fix has left.
-fn with_old_versions(edit: &Edit, left: Option<&str>, changes: &[PackageChange]) -> Result<Option<String>> {
+fn with_old_versions(
+    edit: &Edit,
+    left: Option<&str>,
+    changes: &[PackageChange],
+) -> Result<Option<String>> {
     let path = &edit.path;
     let current = versions(&edit.before, path)?;
     let old = versions(&edit.after, path)?;
@@ -173,7 +246,11 @@ fn with_old_versions(edit: &Edit, left: Option<&str>, changes: &[PackageChange])
 
     let is_moved = |block: &str| {
         let own = Lock::parse(&format!("{BLOCK}{block}")).ok();
-        own.is_some_and(|own| own.packages.iter().any(|package| moved.contains(&package.name)))
+        own.is_some_and(|own| {
+            own.packages
+                .iter()
+                .any(|package| moved.contains(&package.name))
+        })
     };
     let (start, blocks, end) = parts(&edit.before);
     let (_, old_blocks, _) = parts(&edit.after);
@@ -192,9 +269,16 @@ fn with_old_versions(edit: &Edit, left: Option<&str>, changes: &[PackageChange])
 /// that they name may be gone, and so uv has to resolve again.
 fn without_edges(text: &str) -> Result<String, String> {
     let mut lock = document::parse(text)?;
-    let packages = lock.get_mut("package").and_then(toml_edit::Item::as_array_of_tables_mut);
+    let packages = lock
+        .get_mut("package")
+        .and_then(toml_edit::Item::as_array_of_tables_mut);
     for package in packages.into_iter().flat_map(|all| all.iter_mut()) {
-        for key in ["dependencies", "optional-dependencies", "dev-dependencies", "metadata"] {
+        for key in [
+            "dependencies",
+            "optional-dependencies",
+            "dev-dependencies",
+            "metadata",
+        ] {
             package.remove(key);
         }
     }
@@ -203,7 +287,10 @@ fn without_edges(text: &str) -> Result<String, String> {
 
 /// What comes before a lock's packages, the text of each, and Poetry's closing table.
 fn parts(text: &str) -> (&str, Vec<&str>, &str) {
-    let end = ["\n[extras]", "\n[metadata]"].iter().filter_map(|table| text.find(table)).min();
+    let end = ["\n[extras]", "\n[metadata]"]
+        .iter()
+        .filter_map(|table| text.find(table))
+        .min();
     let (body, end) = text.split_at(end.unwrap_or(text.len()));
     let mut blocks = body.split(BLOCK);
     (blocks.next().unwrap_or_default(), blocks.collect(), end)

@@ -41,22 +41,34 @@ pub(super) struct UvSource<'a> {
 impl UvSource<'_> {
     /// The extra or group that it is for.
     pub(super) fn list(&self) -> Option<List> {
-        text(self.value, "extra").or(text(self.value, "group")).map(|name| List::Named(normalise(name)))
+        text(self.value, "extra")
+            .or(text(self.value, "group"))
+            .map(|name| List::Named(normalise(name)))
     }
 }
 
 impl ProjectFiles {
     pub(super) fn uv_sources(&self) -> Vec<UvSource<'_>> {
         let mut all = Vec::new();
-        for (document, own) in
-            self.documents.iter().enumerate().filter(|_| self.project.tool == Some(ProjectTool::Uv))
+        for (document, own) in self
+            .documents
+            .iter()
+            .enumerate()
+            .filter(|_| self.project.tool == Some(ProjectTool::Uv))
         {
-            for (key, sources) in
-                at(&own.table, "tool.uv.sources").and_then(toml::Value::as_table).into_iter().flatten()
+            for (key, sources) in at(&own.table, "tool.uv.sources")
+                .and_then(toml::Value::as_table)
+                .into_iter()
+                .flatten()
             {
                 for (value, path) in with_paths(sources, steps(&["tool", "uv", "sources", key])) {
                     if text(value, "marker").is_none_or(|marker| may_hold(marker, &self.want)) {
-                        all.push(UvSource { name: normalise(key), document, path, value });
+                        all.push(UvSource {
+                            name: normalise(key),
+                            document,
+                            path,
+                            value,
+                        });
                     }
                 }
             }
@@ -68,28 +80,46 @@ impl ProjectFiles {
     fn locked_index(&self, name: &str) -> Option<Url> {
         let (_, lock) = self.lock.as_ref()?;
         let entries = lock.entries(name, &self.want);
-        let installed = entries.iter().find(|entry| entry.version.as_ref() == self.version_of(name));
-        installed.or(entries.first().filter(|_| entries.len() == 1))?.index(&self.project.folder)
+        let installed = entries
+            .iter()
+            .find(|entry| entry.version.as_ref() == self.version_of(name));
+        installed
+            .or(entries.first().filter(|_| entries.len() == 1))?
+            .index(&self.project.folder)
     }
 
     /// The index that the package comes from today.
     fn current_index(&self, name: &str) -> Option<Url> {
-        self.settings.bound.get(name).cloned().or_else(|| self.locked_index(name))
+        self.settings
+            .bound
+            .get(name)
+            .cloned()
+            .or_else(|| self.locked_index(name))
     }
 
     pub(super) fn named_index(&self, name: &str) -> Option<&Url> {
-        self.settings.named.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, url)| url)
+        self.settings
+            .named
+            .iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(name))
+            .map(|(_, url)| url)
     }
 
     pub(super) fn name_of_index(&self, index: &Url) -> Option<&str> {
-        let own =
-            self.settings.named.iter().find(|(name, url)| !name.is_empty() && is_same_index(url, index));
+        let own = self
+            .settings
+            .named
+            .iter()
+            .find(|(name, url)| !name.is_empty() && is_same_index(url, index));
         own.map(|(name, _)| name.as_str())
     }
 
     /// Whether the installed package does not come from the index of this name.
     pub(super) fn comes_from_elsewhere(&self, package: &str, index: Option<&str>) -> bool {
-        match (index.and_then(|name| self.named_index(name)), self.current_index(package)) {
+        match (
+            index.and_then(|name| self.named_index(name)),
+            self.current_index(package),
+        ) {
             (Some(named), Some(current)) => !is_same_index(named, &current),
             _ => false,
         }
@@ -100,10 +130,14 @@ impl ProjectFiles {
         if !entry.is_optional {
             return false;
         }
-        let is_its_own =
-            |source: &UvSource| source.name == entry.name && source.list().as_ref() == Some(&entry.list);
-        let of_uv =
-            self.uv_sources().into_iter().find(is_its_own).and_then(|source| text(source.value, "index"));
+        let is_its_own = |source: &UvSource| {
+            source.name == entry.name && source.list().as_ref() == Some(&entry.list)
+        };
+        let of_uv = self
+            .uv_sources()
+            .into_iter()
+            .find(is_its_own)
+            .and_then(|source| text(source.value, "index"));
         self.comes_from_elsewhere(&entry.name, entry.source.as_deref().or(of_uv))
     }
 
@@ -114,12 +148,22 @@ impl ProjectFiles {
             || !self.options.extra_index_urls.is_empty()
             || !self.options.find_links.is_empty();
         for name in self.installed.keys() {
-            let Some(index) = self.locked_index(name) else { continue };
-            if settings.bound.contains_key(name) || self.settings.has(&index) || is_default(index.as_str()) {
+            let Some(index) = self.locked_index(name) else {
+                continue;
+            };
+            if settings.bound.contains_key(name)
+                || self.settings.has(&index)
+                || is_default(index.as_str())
+            {
                 continue;
             }
             // The settings' address has the credentials.
-            if let Some((_, known)) = self.settings.named.iter().find(|(_, url)| is_same_index(url, &index)) {
+            if let Some((_, known)) = self
+                .settings
+                .named
+                .iter()
+                .find(|(_, url)| is_same_index(url, &index))
+            {
                 settings.bound.insert(name.clone(), known.clone());
             } else if !has_flags {
                 let has_wheels = |folder: PathBuf| {
@@ -140,20 +184,33 @@ impl ProjectFiles {
     pub fn own_sources(&self) -> Vec<(String, Refusal)> {
         let mut origins = Vec::new();
         for entry in self.entries.iter().filter(|entry| self.is_in_use(entry)) {
-            origins.extend(entry.origin.as_deref().map(|origin| (entry.name.clone(), origin)));
+            origins.extend(
+                entry
+                    .origin
+                    .as_deref()
+                    .map(|origin| (entry.name.clone(), origin)),
+            );
         }
         for source in self.uv_sources() {
             let workspace = source.value.get("workspace").map(|_| "its workspace");
-            let origin = ["path", "git", "url"].iter().find_map(|key| text(source.value, key)).or(workspace);
+            let origin = ["path", "git", "url"]
+                .iter()
+                .find_map(|key| text(source.value, key))
+                .or(workspace);
             origins.extend(origin.map(|origin| (source.name, origin)));
         }
         let mut refusals = Vec::new();
-        for (name, origin) in origins.into_iter().filter(|(_, origin)| on_publishers_index(origin).is_none())
+        for (name, origin) in origins
+            .into_iter()
+            .filter(|(_, origin)| on_publishers_index(origin).is_none())
         {
             let title = crate::words::title(&name, self.version_of(&name));
             refusals.push((
                 name,
-                Refusal::Own(title, format!("is taken from {} by the project", without_secrets(origin))),
+                Refusal::Own(
+                    title,
+                    format!("is taken from {} by the project", without_secrets(origin)),
+                ),
             ));
         }
         refusals
@@ -176,14 +233,22 @@ impl ProjectFiles {
         let Some(place) = change.link.as_ref().and_then(|link| link.found_at.as_ref()) else {
             return Move::Stay;
         };
-        if self.current_index(name).is_some_and(|current| is_same_index(&current, place)) {
+        if self
+            .current_index(name)
+            .is_some_and(|current| is_same_index(&current, place))
+        {
             return Move::Stay;
         }
         let has_source = self.uv_sources().iter().any(|source| source.name == *name)
-            || self.entries.iter().any(|entry| entry.name == *name && entry.source.is_some());
+            || self
+                .entries
+                .iter()
+                .any(|entry| entry.name == *name && entry.source.is_some());
         let is_usual = self.settings.has(place) || self.was_named_on_a_command_line(place);
         // An index of one variant that comes first would go on serving the package.
-        let leaves_a_variant = self.version_of(name).is_some_and(|version| version.is_local());
+        let leaves_a_variant = self
+            .version_of(name)
+            .is_some_and(|version| version.is_local());
         if is_usual && !has_source && !leaves_a_variant {
             Move::Stay
         } else if is_usual && self.settings.indexes.len() == 1 {

@@ -32,13 +32,18 @@ pub(super) fn still_needed(
     check_conda_s(environment, journal)?;
     let infos = contents::infos(environment);
     let is_installed = |name: &str| {
-        infos.iter().any(|info| info.name == name && info.text("RECORD").contains("/INSTALLER,"))
+        infos
+            .iter()
+            .any(|info| info.name == name && info.text("RECORD").contains("/INSTALLER,"))
     };
     let mut spared = HashSet::new();
     let mut users = Vec::new();
     for change in changes.iter().filter(|change| change.from.is_none()) {
         if direct.contains(&change.name) && is_installed(&change.name) {
-            notes.push(format!("{} stays, as the project now depends on it.", change.name));
+            notes.push(format!(
+                "{} stays, as the project now depends on it.",
+                change.name
+            ));
             spared.insert(change.name.clone());
             users.push(change.name.clone());
         }
@@ -61,20 +66,32 @@ pub(super) fn still_needed(
     notes.extend(unmet_needs(journal, &now, &users));
     // The bounds of the project's own packages go back with its files.
     let is_the_project_s = |package: &&Package| {
-        let Provenance::Folder { path, .. } = &package.provenance else { return false };
-        reversal
-            .known
-            .iter()
-            .any(|edit| is_same_folder(&edit.path.with_file_name(""), path) && edit.path.ends_with(PYPROJECT))
+        let Provenance::Folder { path, .. } = &package.provenance else {
+            return false;
+        };
+        reversal.known.iter().any(|edit| {
+            is_same_folder(&edit.path.with_file_name(""), path) && edit.path.ends_with(PYPROJECT)
+        })
     };
-    let own: Vec<_> =
-        now.packages.iter().filter(is_the_project_s).map(|package| normalise(&package.name)).collect();
+    let own: Vec<_> = now
+        .packages
+        .iter()
+        .filter(is_the_project_s)
+        .map(|package| normalise(&package.name))
+        .collect();
     users.retain(|name| !own.contains(name));
     while let Some(user) = users.pop() {
-        for change in changes.iter().filter(|change| change.from != change.to && change.to.is_some()) {
-            let Some(bounds) = needs_of(&now, &user, change) else { continue };
+        for change in changes
+            .iter()
+            .filter(|change| change.from != change.to && change.to.is_some())
+        {
+            let Some(bounds) = needs_of(&now, &user, change) else {
+                continue;
+            };
             match old_version(change) {
-                Some(old) if !within(&bounds, &old) => return Err(would_break(&user, change, &bounds)),
+                Some(old) if !within(&bounds, &old) => {
+                    return Err(would_break(&user, change, &bounds));
+                }
                 None if change.by_conda => return Err(would_break(&user, change, &bounds)),
                 None if is_installed(&change.name) && spared.insert(change.name.clone()) => {
                     notes.push(format!("{} stays, as {user} needs it.", change.name));
@@ -91,15 +108,26 @@ pub(super) fn still_needed(
 fn unmet_needs(journal: &Journal, now: &Installation, later: &[String]) -> Vec<String> {
     let markers = Want::of(&now.interpreter, &[]).markers();
     let mut notes = Vec::new();
-    for old in journal.old_metadata().iter().map(|text| metadata::package(text)) {
-        for need in
-            old.needs().filter_map(Dependency::parsed).filter(|need| need.evaluate_markers(&markers, &[]))
+    for old in journal
+        .old_metadata()
+        .iter()
+        .map(|text| metadata::package(text))
+    {
+        for need in old
+            .needs()
+            .filter_map(Dependency::parsed)
+            .filter(|need| need.evaluate_markers(&markers, &[]))
         {
             let is_it = |package: &&Package| {
-                normalise(&package.name) == need.name.as_ref() && later.contains(&normalise(&package.name))
+                normalise(&package.name) == need.name.as_ref()
+                    && later.contains(&normalise(&package.name))
             };
-            let Some(package) = now.packages.iter().find(is_it) else { continue };
-            if package.parsed_version().is_some_and(|version| !within(&requirement::bounds(&need), &version))
+            let Some(package) = now.packages.iter().find(is_it) else {
+                continue;
+            };
+            if package
+                .parsed_version()
+                .is_some_and(|version| !within(&requirement::bounds(&need), &version))
             {
                 notes.push(format!(
                     "{} needs {}, and you have installed {} since, which stays.",
@@ -119,7 +147,10 @@ fn old_version(change: &PackageChange) -> Option<Version> {
 
 /// The versions of the changed package that `user` works with, if it uses that package at all.
 fn needs_of(now: &Installation, user: &str, change: &PackageChange) -> Option<VersionSpecifiers> {
-    let package = now.packages.iter().find(|package| normalise(&package.name) == user)?;
+    let package = now
+        .packages
+        .iter()
+        .find(|package| normalise(&package.name) == user)?;
     let new = change.new_version()?;
     let is_it = |name: &String| normalise(name) == change.name;
     let mut pins = now.pins_on(&change.name);
@@ -151,20 +182,34 @@ fn check_conda_s(environment: &Environment, journal: &Journal) -> Result<()> {
     if !records.iter().any(|record| journal.was_there(record)) {
         return Ok(());
     }
-    let own: Vec<_> =
-        journal.changes().iter().filter_map(|change| contents::conda_record(environment, change)).collect();
+    let own: Vec<_> = journal
+        .changes()
+        .iter()
+        .filter_map(|change| contents::conda_record(environment, change))
+        .collect();
     for record in records
         .iter()
         .filter(|record| !journal.was_there(record) && own.iter().all(|(path, _)| path != *record))
     {
-        for need in contents::conda_list(record, "depends").into_iter().map(Dependency::new) {
-            let Some(change) =
-                journal.changes().iter().find(|change| change.by_conda && change.name == need.name())
+        for need in contents::conda_list(record, "depends")
+            .into_iter()
+            .map(Dependency::new)
+        {
+            let Some(change) = journal
+                .changes()
+                .iter()
+                .find(|change| change.by_conda && change.name == need.name())
             else {
                 continue;
             };
-            if change.from.is_none() || old_version(change).is_some_and(|old| !within(&need.bounds(), &old)) {
-                return Err(would_break(name_of(record).trim_end_matches(".json"), change, &need.bounds()));
+            if change.from.is_none()
+                || old_version(change).is_some_and(|old| !within(&need.bounds(), &old))
+            {
+                return Err(would_break(
+                    name_of(record).trim_end_matches(".json"),
+                    change,
+                    &need.bounds(),
+                ));
             }
         }
     }
@@ -173,8 +218,12 @@ fn check_conda_s(environment: &Environment, journal: &Journal) -> Result<()> {
 
 fn would_break(user: &str, change: &PackageChange, bounds: &VersionSpecifiers) -> Error {
     let name = &change.name;
-    let effect =
-        change.from.as_ref().map_or(format!("remove {name}"), |old| format!("bring back {name} {old}"));
+    let effect = change
+        .from
+        .as_ref()
+        .map_or(format!("remove {name}"), |old| {
+            format!("bring back {name} {old}")
+        });
     Error::new(format!(
         "{user} was installed after the fix and needs {name}{bounds}, and an undo would {effect}"
     ))

@@ -24,9 +24,15 @@ impl Shell {
             Self::Sh => word.chars().all(is_inert),
             Self::Cmd => word.chars().all(|c| is_inert(c) || c == '\\'),
             // A comma makes an array, and a leading @ spreads one.
-            Self::PowerShell => word.chars().all(|c| is_inert(c) && !",@".contains(c) || c == '\\'),
+            Self::PowerShell => word
+                .chars()
+                .all(|c| is_inert(c) && !",@".contains(c) || c == '\\'),
         };
-        if is_bare && !word.is_empty() { word } else { self.string(&word) }
+        if is_bare && !word.is_empty() {
+            word
+        } else {
+            self.string(&word)
+        }
     }
 
     fn string(self, text: &str) -> String {
@@ -58,9 +64,17 @@ impl Shell {
     }
 
     pub(super) fn program(self, words: &[String]) -> String {
-        let line = words.iter().map(|word| self.quote(word)).collect::<Vec<_>>().join(" ");
+        let line = words
+            .iter()
+            .map(|word| self.quote(word))
+            .collect::<Vec<_>>()
+            .join(" ");
         // Without the call operator, PowerShell only prints a quoted name.
-        if self == Self::PowerShell && line.starts_with(['"', '\'']) { format!("& {line}") } else { line }
+        if self == Self::PowerShell && line.starts_with(['"', '\'']) {
+            format!("& {line}")
+        } else {
+            line
+        }
     }
 
     /// The line that sets one variable, with its value always in quotes.
@@ -85,7 +99,10 @@ impl Shell {
                 Self::Sh => format!("{name}={}:\"${name}\"", self.quote(folder)),
                 Self::Cmd => format!("set \"{name}={};%{name}%\"", folder.replace(['"', '%'], "")),
                 Self::PowerShell => {
-                    format!("$env:{name} = {} + $env:{name}", self.string(&format!("{folder};")))
+                    format!(
+                        "$env:{name} = {} + $env:{name}",
+                        self.string(&format!("{folder};"))
+                    )
                 }
             });
         }

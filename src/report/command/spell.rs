@@ -18,29 +18,46 @@ pub(crate) struct Speller {
 
 impl Default for Speller {
     fn default() -> Self {
-        Self { installer: Installer::Pip, interpreter: Interpreter::default(), shell: Shell::Sh }
+        Self {
+            installer: Installer::Pip,
+            interpreter: Interpreter::default(),
+            shell: Shell::Sh,
+        }
     }
 }
 
 impl Speller {
     pub fn of(installation: &Installation) -> Self {
-        let is_windows =
-            installation.interpreter.platform.is_some_and(|platform| platform.os() == Os::Windows);
+        let is_windows = installation
+            .interpreter
+            .platform
+            .is_some_and(|platform| platform.os() == Os::Windows);
         Self {
             installer: installation.installer,
             interpreter: installation.interpreter.clone(),
-            shell: installation.shell.unwrap_or(if is_windows { Shell::Cmd } else { Shell::Sh }),
+            shell: installation
+                .shell
+                .unwrap_or(if is_windows { Shell::Cmd } else { Shell::Sh }),
         }
     }
 
     pub fn using(&self, installer: Installer) -> Self {
-        Self { installer, ..self.clone() }
+        Self {
+            installer,
+            ..self.clone()
+        }
     }
 
     /// For a command that is meant for some other environment than this one.
     pub fn elsewhere(&self) -> Self {
         let indexes = self.interpreter.indexes.clone();
-        Self { interpreter: Interpreter { indexes, ..Interpreter::default() }, ..self.clone() }
+        Self {
+            interpreter: Interpreter {
+                indexes,
+                ..Interpreter::default()
+            },
+            ..self.clone()
+        }
     }
 
     /// For a command that repairs files, and changes no version.
@@ -57,12 +74,24 @@ impl Speller {
             return install;
         }
         install.no_index = options.no_index && install.index.is_none();
-        let asks_for = |name: &str| install.requirements.iter().any(|need| normalise(name_in(need)) == name);
+        let asks_for = |name: &str| {
+            install
+                .requirements
+                .iter()
+                .any(|need| normalise(name_in(need)) == name)
+        };
         let mut places = Vec::new();
         for (name, address) in &options.bound {
             let is_all = install.no_deps && install.requirements.len() == 1;
             if asks_for(name) {
-                places.push((if is_all { IndexKind::IndexUrl } else { IndexKind::First }, address.clone()));
+                places.push((
+                    if is_all {
+                        IndexKind::IndexUrl
+                    } else {
+                        IndexKind::First
+                    },
+                    address.clone(),
+                ));
             }
         }
         for place in places.iter().chain(&options.named) {
@@ -73,7 +102,12 @@ impl Speller {
 
     /// The same installation as commands that also write it into pyproject.toml.
     fn in_project(tool: ProjectTool, install: &Install) -> Command {
-        let add = |start: &str| install.requirements.iter().fold(Command::run(start), Command::with);
+        let add = |start: &str| {
+            install
+                .requirements
+                .iter()
+                .fold(Command::run(start), Command::with)
+        };
         match (tool, &install.index) {
             (ProjectTool::Uv, Some((_, address))) => {
                 add("uv add").with("--index").with(format!("gpu={address}"))
@@ -92,7 +126,10 @@ impl Speller {
         match command {
             Command::Install(install)
                 if let Some(tool) = self.interpreter.project
-                    && install.requirements.iter().all(|word| !word.starts_with('-')) =>
+                    && install
+                        .requirements
+                        .iter()
+                        .all(|word| !word.starts_with('-')) =>
             {
                 self.spell(&Self::in_project(tool, install))
             }
@@ -100,11 +137,16 @@ impl Speller {
             Command::Unset(names) => self.shell.unset(names),
             Command::Then(commands) => {
                 let lines = commands.iter().rev().map(|command| self.spell(command));
-                lines.reduce(|rest, first| self.shell.then(&first, &rest)).unwrap_or_default()
+                lines
+                    .reduce(|rest, first| self.shell.then(&first, &rest))
+                    .unwrap_or_default()
             }
             _ => {
                 let words = self.words(command, !self.interpreter.is_active);
-                let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+                let words: Vec<_> = words
+                    .iter()
+                    .map(|word| word.to_string_lossy().into_owned())
+                    .collect();
                 self.shell.program(&words)
             }
         }
@@ -137,7 +179,11 @@ impl Speller {
             Command::Show(name) => vec!["show".into(), "--files".into(), package_word(name)],
             Command::Set { .. } | Command::Unset(_) | Command::Then(_) => return Vec::new(),
         };
-        let python = self.interpreter.program.as_ref().filter(|_| names_environment);
+        let python = self
+            .interpreter
+            .program
+            .as_ref()
+            .filter(|_| names_environment);
         let mut words: Vec<OsString> = match python {
             _ if is_uv => vec!["uv".into(), "pip".into()],
             Some(python) => vec![python.into(), "-m".into(), "pip".into()],
@@ -200,12 +246,24 @@ fn install_arguments(install: &Install, is_uv: bool, uv_has_a_default: bool) -> 
     }
     let switches = [
         (install.no_deps, "--no-deps"),
-        (install.no_cache, if is_uv { "--no-cache" } else { "--no-cache-dir" }),
+        (
+            install.no_cache,
+            if is_uv {
+                "--no-cache"
+            } else {
+                "--no-cache-dir"
+            },
+        ),
         (install.upgrade, "--upgrade"),
         (install.no_index, "--no-index"),
         (install.no_isolation, "--no-build-isolation"),
     ];
-    words.extend(switches.iter().filter(|(is_on, _)| *is_on).map(|(_, switch)| switch));
+    words.extend(
+        switches
+            .iter()
+            .filter(|(is_on, _)| *is_on)
+            .map(|(_, switch)| switch),
+    );
     words.extend(install.requirements.iter().map(String::as_str));
     for (kind, address) in install.indexes() {
         let option = match kind {
@@ -237,16 +295,33 @@ mod tests {
         Speller {
             installer,
             shell,
-            interpreter: Interpreter { root, program, is_active, ..Default::default() },
+            interpreter: Interpreter {
+                root,
+                program,
+                is_active,
+                ..Default::default()
+            },
         }
     }
 
     #[test]
     fn an_installation_is_spelled_for_its_installer_and_interpreter() {
-        let pip = Command::Install(Install { replace: vec!["a".into()], ..Install::of("a<2") });
-        let conda = Command::Conda(CondaInstall { specs: vec!["a=1".into()], ..Default::default() });
+        let pip = Command::Install(Install {
+            replace: vec!["a".into()],
+            ..Install::of("a<2")
+        });
+        let conda = Command::Conda(CondaInstall {
+            specs: vec!["a=1".into()],
+            ..Default::default()
+        });
         for (installer, shell, is_active, command, expected) in [
-            (Installer::Pip, Shell::Sh, true, &pip, r#"pip install --force-reinstall "a<2""#),
+            (
+                Installer::Pip,
+                Shell::Sh,
+                true,
+                &pip,
+                r#"pip install --force-reinstall "a<2""#,
+            ),
             (
                 Installer::Conda,
                 Shell::Cmd,
@@ -268,10 +343,25 @@ mod tests {
                 &pip,
                 r#"uv pip install --reinstall-package a "a<2" --python "/my env/python""#,
             ),
-            (Installer::Micromamba, Shell::Sh, false, &conda, r#"micromamba install a=1 --prefix "/my env""#),
-            (Installer::Conda, Shell::Sh, true, &conda, "conda install a=1"),
+            (
+                Installer::Micromamba,
+                Shell::Sh,
+                false,
+                &conda,
+                r#"micromamba install a=1 --prefix "/my env""#,
+            ),
+            (
+                Installer::Conda,
+                Shell::Sh,
+                true,
+                &conda,
+                "conda install a=1",
+            ),
         ] {
-            assert_eq!(speller(installer, shell, is_active).spell(command), expected);
+            assert_eq!(
+                speller(installer, shell, is_active).spell(command),
+                expected
+            );
         }
     }
 
@@ -285,9 +375,15 @@ mod tests {
         for (shell, expected) in [
             (Shell::Sh, r#"unset A && export B="1;2" && x"#),
             (Shell::Cmd, r#"set "A=" && set "B=1;2" && x"#),
-            (Shell::PowerShell, r#"$env:A = $null; if ($?) { $env:B = "1;2"; if ($?) { x } }"#),
+            (
+                Shell::PowerShell,
+                r#"$env:A = $null; if ($?) { $env:B = "1;2"; if ($?) { x } }"#,
+            ),
         ] {
-            assert_eq!(speller(Installer::Pip, shell, true).spell(&command), expected);
+            assert_eq!(
+                speller(Installer::Pip, shell, true).spell(&command),
+                expected
+            );
         }
     }
 }

@@ -14,9 +14,10 @@ pub(crate) fn finding(suspect: &Suspect, gpu: &Gpu, entry: &Entry) -> Option<Fin
              does not tell which it is."
         );
         let finding = Finding::new(Code::NeedMoreInfo, Severity::Error, name, message);
-        return Some(
-            finding.fix("Name the GPU in full, as in --gpu \"Tesla T4\", or update the driver", None),
-        );
+        return Some(finding.fix(
+            "Name the GPU in full, as in --gpu \"Tesla T4\", or update the driver",
+            None,
+        ));
     }
     let outside = suspect.subject().assess(&entry.host).verdict;
     match entry.start.refusal {
@@ -26,13 +27,20 @@ pub(crate) fn finding(suspect: &Suspect, gpu: &Gpu, entry: &Entry) -> Option<Fin
         Some(((variable, _), Certainty::Doubt)) => {
             let message = format!("Whether the host meets the image's {variable} is not known.");
             let finding = Finding::new(Code::NeedMoreInfo, Severity::Error, variable, message);
-            return Some(
-                finding.fix("Give the driver's version with --driver, or start the image there", None),
-            );
+            return Some(finding.fix(
+                "Give the driver's version with --driver, or start the image there",
+                None,
+            ));
         }
         None => {}
     }
-    let compat = suspect.judge.installation.container.as_ref()?.compat.as_ref()?;
+    let compat = suspect
+        .judge
+        .installation
+        .container
+        .as_ref()?
+        .compat
+        .as_ref()?;
     if entry.start.uses_compat && outside > entry.verdict {
         let message = format!(
             "On {name} it depends on the image's forward-compatibility libraries, of driver {compat}."
@@ -58,9 +66,12 @@ fn refusal(variable: &str, value: &str, host: &Device, runs_anyway: bool) -> Fin
          refuses to start it. With CDI, the default from its toolkit 1.18 on, it starts.",
         host.cuda
     );
-    let mut finding = Finding::new(Code::DriverTooOld, Severity::Error, variable, message)
-        .symptom(&format!("nvidia-container-cli: requirement error: unsatisfied condition: {first}"));
-    if let Some(cuda) = first.strip_prefix("cuda>=").and_then(|cuda| cuda.parse::<CudaVersion>().ok())
+    let mut finding = Finding::new(Code::DriverTooOld, Severity::Error, variable, message).symptom(
+        &format!("nvidia-container-cli: requirement error: unsatisfied condition: {first}"),
+    );
+    if let Some(cuda) = first
+        .strip_prefix("cuda>=")
+        .and_then(|cuda| cuda.parse::<CudaVersion>().ok())
         && Device::newest(host.cc).cuda >= cuda
         && let Some(driver) = implementing(cuda)
     {

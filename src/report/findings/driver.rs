@@ -15,7 +15,11 @@ pub(crate) fn update(oldest: Option<DriverVersion>, gpus: &[ComputeCapability]) 
     if let Some(oldest) = &oldest {
         summary += &format!(" to {oldest} or newer");
     }
-    if let Some(last) = gpus.iter().filter_map(|&cc| facts::capability(cc)?.last_driver).min() {
+    if let Some(last) = gpus
+        .iter()
+        .filter_map(|&cc| facts::capability(cc)?.last_driver)
+        .min()
+    {
         summary += &format!(", up to branch {last}, the last for this GPU");
     }
     if gpus.iter().any(|&cc| facts::is_tegra(cc)) {
@@ -26,20 +30,39 @@ pub(crate) fn update(oldest: Option<DriverVersion>, gpus: &[ComputeCapability]) 
 
 pub(crate) fn no_gpu(machines: &[Machine], speller: &Speller) -> Finding {
     const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
-    let hidden: Vec<_> =
-        machines.iter().flat_map(|machine| &machine.hidden_gpus).map(|gpu| &gpu.name).collect();
+    let hidden: Vec<_> = machines
+        .iter()
+        .flat_map(|machine| &machine.hidden_gpus)
+        .map(|gpu| &gpu.name)
+        .collect();
     let finding = if !hidden.is_empty() {
         let message = format!("{VARIABLE} hides every GPU: {}.", list(hidden, "and"));
         let unset = speller.spell(&Command::Unset(vec![VARIABLE.into()]));
         Finding::new(Code::NoGpu, Severity::Error, VARIABLE, message)
             .symptom("no CUDA-capable device is detected")
             .with_fix(Fix::new(Action::Unset, "Remove the setting", unset))
-    } else if let Some(problem) = machines.iter().find_map(|machine| machine.driver_problem.as_ref()) {
-        Finding::new(Code::DriverBroken, Severity::Error, "driver", format!("No GPU can be seen: {problem}."))
+    } else if let Some(problem) = machines
+        .iter()
+        .find_map(|machine| machine.driver_problem.as_ref())
+    {
+        Finding::new(
+            Code::DriverBroken,
+            Severity::Error,
+            "driver",
+            format!("No GPU can be seen: {problem}."),
+        )
     } else {
-        Finding::new(Code::NoGpu, Severity::Error, "machine", "No NVIDIA GPU was found on this machine.")
+        Finding::new(
+            Code::NoGpu,
+            Severity::Error,
+            "machine",
+            "No NVIDIA GPU was found on this machine.",
+        )
     };
-    finding.fix("Name the GPU to check for, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1", None)
+    finding.fix(
+        "Name the GPU to check for, as in --gpu \"GTX 1080 Ti\" or --gpu 6.1",
+        None,
+    )
 }
 
 /// A driver that cannot serve this GPU.
@@ -50,7 +73,9 @@ pub(crate) fn trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
     let row = gpu.cc.last().and_then(|&cc| facts::capability(cc));
     let summary = match row.map(|row| (row.first_driver, row.last_driver)) {
         Some((_, Some(last))) => {
-            format!("Install the NVIDIA driver of branch {last}, the last for this GPU, and restart")
+            format!(
+                "Install the NVIDIA driver of branch {last}, the last for this GPU, and restart"
+            )
         }
         Some((Some(first), _)) => format!("Install NVIDIA driver {first} or newer, and restart"),
         _ => "Install the NVIDIA driver, and restart".to_owned(),
@@ -60,10 +85,17 @@ pub(crate) fn trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
         let message = format!("No CUDA program can use {}: {problem}.", gpu.name);
         let finding = Finding::new(Code::DriverBroken, Severity::Error, "driver", message);
         // The driver is there, and what stops CUDA has a remedy of its own.
-        if let Some(failure) = START_FAILURES.iter().find(|failure| *problem == failure.problem()) {
+        if let Some(failure) = START_FAILURES
+            .iter()
+            .find(|failure| *problem == failure.problem())
+        {
             return Some(finding.symptom(failure.error).fix(failure.remedy, None));
         }
-        return Some(finding.symptom("Found no NVIDIA driver on your system").with_fix(install));
+        return Some(
+            finding
+                .symptom("Found no NVIDIA driver on your system")
+                .with_fix(install),
+        );
     }
     let driver = machine.driver.as_ref()?;
     let (code, relation) = match facts::driver_support(*gpu.cc.last()?, driver) {
@@ -77,5 +109,9 @@ pub(crate) fn trouble(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
         "driver",
         format!("Driver {driver} {relation} the {}.", gpu.name),
     );
-    Some(finding.symptom("no CUDA-capable device is detected").with_fix(install))
+    Some(
+        finding
+            .symptom("no CUDA-capable device is detected")
+            .with_fix(install),
+    )
 }

@@ -18,13 +18,24 @@ const NO_KERNEL_IMAGE: &str = "no kernel image is available for execution on the
 const INVALID_IMAGE: &str = "device kernel image is invalid";
 
 /// One finding for each owner or library at fault, from its most telling file.
-pub(super) fn findings(question: &Question, assessment: &Assessment, device: &Device) -> Vec<Finding> {
-    let mut faulty: Vec<_> = assessment.files.iter().filter(|file| !file.fit.verdict.runs()).collect();
-    let own_fails =
-        faulty.iter().any(|file| matches!(file.part, Part::Own) && file.fit.verdict == Verdict::Fails);
+pub(super) fn findings(
+    question: &Question,
+    assessment: &Assessment,
+    device: &Device,
+) -> Vec<Finding> {
+    let mut faulty: Vec<_> = assessment
+        .files
+        .iter()
+        .filter(|file| !file.fit.verdict.runs())
+        .collect();
+    let own_fails = faulty
+        .iter()
+        .any(|file| matches!(file.part, Part::Own) && file.fit.verdict == Verdict::Fails);
     faulty.retain(|file| match file.part {
         Part::Own => true,
-        Part::Optional => feature_of(file).is_some() && file.fit.verdict.is_no() && assessment.verdict.runs(),
+        Part::Optional => {
+            feature_of(file).is_some() && file.fit.verdict.is_no() && assessment.verdict.runs()
+        }
         // Libraries that share the package's fate are no news.
         Part::Loaded(_) if own_fails && assessment.verdict == Verdict::Fails => false,
         Part::Loaded(vendor) => {
@@ -32,14 +43,30 @@ pub(super) fn findings(question: &Question, assessment: &Assessment, device: &De
                 || file.fit.verdict == Verdict::Fails && assessment.verdict != Verdict::Fails
         }
     });
-    let vendor =
-        |file: &FileFit| if let Part::Loaded(vendor) = file.part { Some(&vendor.name) } else { None };
-    faulty.sort_by_key(|file| (vendor(file), std::cmp::Reverse((file.fit.verdict, file.plan.fatbins()))));
+    let vendor = |file: &FileFit| {
+        if let Part::Loaded(vendor) = file.part {
+            Some(&vendor.name)
+        } else {
+            None
+        }
+    };
+    faulty.sort_by_key(|file| {
+        (
+            vendor(file),
+            std::cmp::Reverse((file.fit.verdict, file.plan.fatbins())),
+        )
+    });
     faulty.dedup_by_key(|file| vendor(file));
     faulty
         .iter()
         .filter_map(|file| {
-            FailingFile { question, file, device, verdict: assessment.verdict }.finding(assessment)
+            FailingFile {
+                question,
+                file,
+                device,
+                verdict: assessment.verdict,
+            }
+            .finding(assessment)
         })
         .collect()
 }
@@ -53,7 +80,9 @@ fn feature_of<'x>(file: &FileFit<'x, 'x>) -> Option<(&'x str, &'static str)> {
             let (library, plan) = (file.plan.library, file.plan);
             let feature = match known::package(&file.owner.name) {
                 Some(known) => known.features.get(&plan.stem)?,
-                None if library.linkage == Linkage::Loose || plan.is_for_one_architecture() => return None,
+                None if library.linkage == Linkage::Loose || plan.is_for_one_architecture() => {
+                    return None;
+                }
                 None => "whatever it serves",
             };
             Some((known::file_name(&library.path), feature))
@@ -73,7 +102,8 @@ impl FailingFile<'_> {
     fn finding(&self, assessment: &Assessment) -> Option<Finding> {
         let (who, gpu) = (self.who(), self.question.gpu);
         if let Some((name, feature)) = feature_of(self.file) {
-            let message = format!("{name} has no usable code for {gpu}, so {feature} is unavailable.");
+            let message =
+                format!("{name} has no usable code for {gpu}, so {feature} is unavailable.");
             return Some(Finding::new(
                 Code::FeatureUnavailable,
                 Severity::Note,
@@ -81,8 +111,9 @@ impl FailingFile<'_> {
                 message,
             ));
         }
-        let error =
-            |code, message: String| Finding::new(code, Severity::Error, &self.file.owner.name, message);
+        let error = |code, message: String| {
+            Finding::new(code, Severity::Error, &self.file.owner.name, message)
+        };
         let Load::Blocked(obstacle) = self.file.fit.load else {
             if self.file.owner.evidence == Evidence::CatalogDeclared {
                 let message = format!(
@@ -97,14 +128,20 @@ impl FailingFile<'_> {
                 "{who} are {}. No documented rule says that these load on {gpu}.",
                 self.image_names()
             );
-            return Some(error(Code::NeedMoreInfo, message).fix("Run one of its kernels on that GPU", None));
+            return Some(
+                error(Code::NeedMoreInfo, message).fix("Run one of its kernels on that GPU", None),
+            );
         };
         Some(match obstacle {
             Obstacle::NoImage => self.no_image(),
             // A driver that is too old for the whole build has its own finding.
             Obstacle::Zstd | Obstacle::PtxTooNew(_)
                 if assessment.refused_runtime.is_some()
-                    && self.question.suspect.subject().gains_from_newer_driver(self.device) =>
+                    && self
+                        .question
+                        .suspect
+                        .subject()
+                        .gains_from_newer_driver(self.device) =>
             {
                 return None;
             }
@@ -112,14 +149,20 @@ impl FailingFile<'_> {
                 let message = format!(
                     "{who} are packed with zstd, which drivers before {FIRST_WITH_ZSTD} cannot unpack."
                 );
-                self.blame(error(Code::DriverTooOld, message).symptom(INVALID_IMAGE), CodeObstacle::Image)
+                self.blame(
+                    error(Code::DriverTooOld, message).symptom(INVALID_IMAGE),
+                    CodeObstacle::Image,
+                )
             }
             Obstacle::AddedBy(major) => {
                 let message = format!(
                     "{who} were assembled for {gpu} with CUDA {major}, and {} is older.",
                     self.question.driver_name(self.device)
                 );
-                self.blame(error(Code::DriverTooOld, message).symptom(INVALID_IMAGE), CodeObstacle::Image)
+                self.blame(
+                    error(Code::DriverTooOld, message).symptom(INVALID_IMAGE),
+                    CodeObstacle::Image,
+                )
             }
             Obstacle::PtxTooNew(version) => {
                 let message = format!(
@@ -129,12 +172,19 @@ impl FailingFile<'_> {
                     self.device.ptx
                 );
                 let symptom = "the provided PTX was compiled with an unsupported toolchain";
-                self.blame(error(Code::PtxTooNew, message).symptom(symptom), CodeObstacle::Image)
+                self.blame(
+                    error(Code::PtxTooNew, message).symptom(symptom),
+                    CodeObstacle::Image,
+                )
             }
             Obstacle::JitSetting => {
                 let (variable, effect, symptom) = match self.device.jit {
                     Jit::Forced => ("CUDA_FORCE_PTX_JIT", "machine code", NO_KERNEL_IMAGE),
-                    _ => ("CUDA_DISABLE_PTX_JIT", "PTX", "PTX JIT compilation was disabled"),
+                    _ => (
+                        "CUDA_DISABLE_PTX_JIT",
+                        "PTX",
+                        "PTX JIT compilation was disabled",
+                    ),
                 };
                 let message = format!(
                     "{who} serve {gpu} with {effect} alone, and {variable} makes the driver ignore that."
@@ -147,16 +197,28 @@ impl FailingFile<'_> {
 
     /// The subject of the sentence, always plural.
     fn who(&self) -> String {
-        let FileFit { owner, plan, part, fit } = self.file;
+        let FileFit {
+            owner,
+            plan,
+            part,
+            fit,
+        } = self.file;
         let file = known::file_name(&plan.library.path);
         match part {
             Part::Loaded(vendor) if owner.name == self.question.suspect.package().name => {
                 format!("The kernels of its {} ({file})", vendor.name)
             }
-            Part::Loaded(vendor) => format!("It loads {} from {}, whose kernels", vendor.name, owner.title()),
+            Part::Loaded(vendor) => format!(
+                "It loads {} from {}, whose kernels",
+                vendor.name,
+                owner.title()
+            ),
             _ if fit.verdict == Verdict::Partial => {
                 let missing: u64 = fit.codes.iter().map(|code| code.group.fatbins).sum();
-                format!("The kernels in {missing} of the {} fatbins of {file}", plan.fatbins())
+                format!(
+                    "The kernels in {missing} of the {} fatbins of {file}",
+                    plan.fatbins()
+                )
             }
             _ if self.verdict == Verdict::Partial => format!("The kernels of {file}"),
             _ => "Its kernels".to_owned(),
@@ -164,8 +226,13 @@ impl FailingFile<'_> {
     }
 
     fn images(&self) -> Vec<Image> {
-        let mut images: Vec<_> =
-            self.file.fit.codes.iter().flat_map(|code| code.images.iter().copied()).collect();
+        let mut images: Vec<_> = self
+            .file
+            .fit
+            .codes
+            .iter()
+            .flat_map(|code| code.images.iter().copied())
+            .collect();
         images.sort();
         images
     }
@@ -186,15 +253,31 @@ impl FailingFile<'_> {
         let path = &self.file.plan.library.path;
         let published = owner.published || known::vendor(path).is_some();
         let (code, obstacle, range) = if published && cc < oldest {
-            (Code::GpuTooOld, CodeObstacle::GpuTooOld, format!("start at compute capability {oldest}"))
+            (
+                Code::GpuTooOld,
+                CodeObstacle::GpuTooOld,
+                format!("start at compute capability {oldest}"),
+            )
         } else if published && cc > newest && !facts::is_tegra(cc) {
-            (Code::GpuTooNew, CodeObstacle::GpuTooNew, format!("end at compute capability {newest}{no_ptx}"))
+            (
+                Code::GpuTooNew,
+                CodeObstacle::GpuTooNew,
+                format!("end at compute capability {newest}{no_ptx}"),
+            )
         } else {
-            let range = format!("are built for {}, and none of these runs on {cc}", self.image_names());
+            let range = format!(
+                "are built for {}, and none of these runs on {cc}",
+                self.image_names()
+            );
             (Code::ArchMissing, CodeObstacle::Gap, range)
         };
         let mut message = format!("{} {range}.", self.who());
-        let others_load = self.file.plan.loads(self.device).iter().any(|(_, load)| load.verdict().runs());
+        let others_load = self
+            .file
+            .plan
+            .loads(self.device)
+            .iter()
+            .any(|(_, load)| load.verdict().runs());
         if self.file.fit.verdict == Verdict::Fails && others_load {
             message += &format!(
                 " {} also holds code for {cc}, but not for the kernels that it always needs.",
@@ -214,13 +297,18 @@ impl FailingFile<'_> {
 
     fn blame(&self, finding: Finding, obstacle: CodeObstacle) -> Finding {
         let library = self.file.plan.library;
-        let role = if matches!(self.file.part, Part::Loaded(_)) || known::vendor(&library.path).is_some() {
+        let role = if matches!(self.file.part, Part::Loaded(_))
+            || known::vendor(&library.path).is_some()
+        {
             FileRole::Nvidia
         } else if library.linkage == Linkage::Loose {
             FileRole::BareImage
         } else {
             FileRole::Library
         };
-        finding.caused_by(self.question.cause(self.device, obstacle, self.file.owner, role))
+        finding.caused_by(
+            self.question
+                .cause(self.device, obstacle, self.file.owner, role),
+        )
     }
 }

@@ -44,7 +44,11 @@ impl<'x> Suspect<'x> {
     }
 
     pub fn cause(&self, fault: Fault) -> Cause {
-        Cause { target: self.target, package: self.place, fault }
+        Cause {
+            target: self.target,
+            package: self.place,
+            fault,
+        }
     }
 
     /// The host's name, for a package that follows its host's CUDA.
@@ -59,11 +63,18 @@ impl<'x> Suspect<'x> {
     pub fn unreadable(&self, severity: Severity) -> Vec<Finding> {
         let (package, mut findings) = (self.package(), Vec::new());
         for file in package.unreadable.iter().take(MAX_UNREADABLE_FINDINGS) {
-            let finding = |message| Finding::new(Code::UnreadableFile, severity, &package.name, message);
+            let finding =
+                |message| Finding::new(Code::UnreadableFile, severity, &package.name, message);
             let plain = finding(format!("{}: {}.", file.path, file.cause));
             findings.push(match file.damage {
-                Damage::NotFetched => finding(format!("its dependency {}: {}.", file.path, file.cause))
-                    .fix("Check again where the index can be reached, or leave it out with --no-deps", None),
+                Damage::NotFetched => finding(format!(
+                    "its dependency {}: {}.",
+                    file.path, file.cause
+                ))
+                .fix(
+                    "Check again where the index can be reached, or leave it out with --no-deps",
+                    None,
+                ),
                 Damage::Denied => plain.fix("Check again as a user who may read it", None),
                 Damage::TooLarge | Damage::NeedsSecondPass => plain,
                 Damage::Corrupt | Damage::Missing | Damage::Other => {
@@ -80,31 +91,44 @@ impl<'x> Suspect<'x> {
         if !package.unreadable.is_empty() {
             return self.unreadable(Severity::Error);
         }
-        let error = |code, message: &str| Finding::new(code, Severity::Error, &package.name, message);
+        let error =
+            |code, message: &str| Finding::new(code, Severity::Error, &package.name, message);
         vec![match subject.code_kind() {
             CodeKind::Kernels => {
-                let Some(cuda) = subject.selector.filter(|_| subject.candidates().is_empty()) else {
+                let Some(cuda) = subject.selector.filter(|_| subject.candidates().is_empty())
+                else {
                     return Vec::new();
                 };
-                let offered = list(subject.builds.iter().filter_map(|build| build.for_cuda), "and");
+                let offered = list(
+                    subject.builds.iter().filter_map(|build| build.for_cuda),
+                    "and",
+                );
                 let message = format!(
                     "It has libraries for CUDA {offered}, and none for {}'s CUDA {cuda}. Which it loads, if \
                      any, is its own choice.",
                     self.host_name()
                 );
-                let upgrade = Command::Install(Install { upgrade: true, ..Install::of(&package.name) });
-                error(Code::ToolkitMismatch, &message)
-                    .fix("Install a release that knows this CUDA", self.speller.spell(&upgrade))
+                let upgrade = Command::Install(Install {
+                    upgrade: true,
+                    ..Install::of(&package.name)
+                });
+                error(Code::ToolkitMismatch, &message).fix(
+                    "Install a release that knows this CUDA",
+                    self.speller.spell(&upgrade),
+                )
             }
             CodeKind::NoImages if compiler::range(package).is_some() => return Vec::new(),
             CodeKind::NoImages => {
                 let message = "It uses CUDA and holds no kernels: it compiles them at run time, or calls \
                                other libraries.";
-                error(Code::NeedMoreInfo, message)
-                    .fix("Check the libraries that it calls, or run one of its kernels on the GPU", None)
+                error(Code::NeedMoreInfo, message).fix(
+                    "Check the libraries that it calls, or run one of its kernels on the GPU",
+                    None,
+                )
             }
             CodeKind::CpuOnlyBuild => {
-                let symptom = known::host(&package.name).map(|host| host.error_without_cuda.clone());
+                let symptom =
+                    known::host(&package.name).map(|host| host.error_without_cuda.clone());
                 let mut message = "It was built without CUDA.".to_owned();
                 if let Some(twin) = overwritten_twin(self.judge.installation, package) {
                     message += &format!(" It has overwritten the files of {}.", twin.title());
@@ -113,15 +137,17 @@ impl<'x> Suspect<'x> {
                 Finding { symptom, ..finding }.caused_by(self.cause(Fault::BuiltWithoutCuda))
             }
             CodeKind::Ordinary if self.judge.installation.kind == TargetKind::Folder => {
-                let message =
-                    "It holds no compiled GPU code. Of archives, only wheels and conda packages are opened.";
+                let message = "It holds no compiled GPU code. Of archives, only wheels and conda packages are opened.";
                 error(Code::NoGpuCode, message).fix(
                     "If it is a project's source, check its requirements or lock file, and its build files \
                      with",
                     self.speller.spell(&Command::run("kernelfit lint").with_path(&package.name)),
                 )
             }
-            CodeKind::Ordinary => error(Code::NoGpuCode, "It holds no GPU code and does not call CUDA."),
+            CodeKind::Ordinary => error(
+                Code::NoGpuCode,
+                "It holds no GPU code and does not call CUDA.",
+            ),
         }]
     }
 }
@@ -131,27 +157,40 @@ impl Question<'_> {
     pub fn explain(&self, chips: &[Chip]) -> Vec<Finding> {
         let subject = self.suspect.subject();
         if subject.code_kind() == CodeKind::NoImages {
-            let gpu = Gpu { name: self.gpu.name.clone(), cc: self.gpu.cc.clone() };
+            let gpu = Gpu {
+                name: self.gpu.name.clone(),
+                cc: self.gpu.cc.clone(),
+            };
             let mut findings: Vec<_> = compiler_limit(subject.package, &gpu).into_iter().collect();
             // Where the compiler itself is the question, its limit is the answer.
             if let (Some((floor, _)), Some(finding)) =
                 (compiler::range(subject.package), findings.first_mut())
             {
-                let code = if gpu.cc.last() < Some(&floor) { Code::GpuTooOld } else { Code::GpuTooNew };
+                let code = if gpu.cc.last() < Some(&floor) {
+                    Code::GpuTooOld
+                } else {
+                    Code::GpuTooNew
+                };
                 (finding.code, finding.severity) = (code, Severity::Error);
             }
             return findings;
         }
         let verdict = Verdict::either(chips.iter().map(|chip| chip.assessment.verdict));
-        let Some(Chip { assessment, device, .. }) =
-            chips.iter().rfind(|chip| chip.assessment.verdict == verdict)
+        let Some(Chip {
+            assessment, device, ..
+        }) = chips
+            .iter()
+            .rfind(|chip| chip.assessment.verdict == verdict)
         else {
             return self.undecided(chips).into_iter().collect();
         };
         let mut findings = kernels::findings(self, assessment, device);
-        let lacks_image = findings
-            .iter()
-            .any(|finding| matches!(finding.code, Code::GpuTooOld | Code::GpuTooNew | Code::ArchMissing));
+        let lacks_image = findings.iter().any(|finding| {
+            matches!(
+                finding.code,
+                Code::GpuTooOld | Code::GpuTooNew | Code::ArchMissing
+            )
+        });
         // No driver would help a GPU that the build leaves out.
         if !lacks_image || subject.gains_from_newer_driver(device) {
             findings.extend(self.refused_runtime(assessment, device));
@@ -161,10 +200,28 @@ impl Question<'_> {
     }
 
     /// The cause for code of `owner` that does not load on this chip.
-    pub fn cause(&self, device: &Device, obstacle: CodeObstacle, owner: &Package, file: FileRole) -> Cause {
-        let gpus = vec![Gpu { name: self.gpu.name.clone(), cc: vec![device.cc] }];
-        let machine = Machine { gpus, hidden_gpus: Vec::new(), ..self.machine.clone() };
-        self.suspect.cause(Fault::Code { machine, obstacle, owner: owner.name.clone(), file })
+    pub fn cause(
+        &self,
+        device: &Device,
+        obstacle: CodeObstacle,
+        owner: &Package,
+        file: FileRole,
+    ) -> Cause {
+        let gpus = vec![Gpu {
+            name: self.gpu.name.clone(),
+            cc: vec![device.cc],
+        }];
+        let machine = Machine {
+            gpus,
+            hidden_gpus: Vec::new(),
+            ..self.machine.clone()
+        };
+        self.suspect.cause(Fault::Code {
+            machine,
+            obstacle,
+            owner: owner.name.clone(),
+            file,
+        })
     }
 
     fn undecided(&self, chips: &[Chip]) -> Option<Finding> {
@@ -181,12 +238,21 @@ impl Question<'_> {
         let message = match chips {
             [] if self.suspect.subject().code_kind() != CodeKind::Kernels => return None,
             [] => format!("The compute capability of {name} is not known."),
-            _ => format!("The {name} was sold with different chips. It {}.", list(outcomes, "and")),
+            _ => format!(
+                "The {name} was sold with different chips. It {}.",
+                list(outcomes, "and")
+            ),
         };
         Some(
             Finding::new(Code::NeedMoreInfo, Severity::Error, name, message)
-                .fix("Read the chip, on the machine that has the card", "kernelfit gpus".to_owned())
-                .fix("Or pass the line that this prints as --gpu", "lspci | grep -i nvidia".to_owned()),
+                .fix(
+                    "Read the chip, on the machine that has the card",
+                    "kernelfit gpus".to_owned(),
+                )
+                .fix(
+                    "Or pass the line that this prints as --gpu",
+                    "lspci | grep -i nvidia".to_owned(),
+                ),
         )
     }
 
@@ -197,7 +263,10 @@ impl Question<'_> {
             _ => format!("a driver for CUDA {}", cuda.major),
         };
         // The newest CUDA may be that of a library, and not the package's own.
-        let mut newest = assessment.files.iter().filter(|file| file.plan.cuda == Some(cuda));
+        let mut newest = assessment
+            .files
+            .iter()
+            .filter(|file| file.plan.cuda == Some(cuda));
         let message = match (cuda_of(package), newest.next()) {
             (Some(own), _) if own.major == cuda.major && own.major >= 11 => {
                 format!("It is built with CUDA {own}")
@@ -207,7 +276,10 @@ impl Question<'_> {
             }
             _ => format!("It is built with CUDA {cuda}"),
         };
-        let message = format!("{message}, which needs {needs}, and {} is older.", self.driver_name(device));
+        let message = format!(
+            "{message}, which needs {needs}, and {} is older.",
+            self.driver_name(device)
+        );
         Some(
             Finding::new(Code::DriverTooOld, Severity::Error, &package.name, message)
                 .symptom("CUDA driver version is insufficient for CUDA runtime version")
@@ -218,7 +290,9 @@ impl Question<'_> {
     /// For a package with one library per CUDA release: which of them serve.
     fn alternatives(&self, device: &Device) -> Option<Finding> {
         let subject = self.suspect.subject();
-        if subject.builds.len() < 2 || subject.selector.is_some() && subject.assess(device).verdict.runs() {
+        if subject.builds.len() < 2
+            || subject.selector.is_some() && subject.assess(device).verdict.runs()
+        {
             return None;
         }
         let verdicts: Vec<_> = subject
@@ -227,8 +301,11 @@ impl Question<'_> {
             .map(|build| (build.for_cuda, subject.assess_build(build, device).verdict))
             .collect();
         let best = verdicts.iter().map(|(_, verdict)| *verdict).min()?;
-        let serving: Vec<_> =
-            verdicts.iter().filter(|(_, verdict)| *verdict == best).filter_map(|(cuda, _)| *cuda).collect();
+        let serving: Vec<_> = verdicts
+            .iter()
+            .filter(|(_, verdict)| *verdict == best)
+            .filter_map(|(cuda, _)| *cuda)
+            .collect();
         if !best.runs() || serving.is_empty() || serving.len() == subject.builds.len() {
             return None;
         }
@@ -237,14 +314,25 @@ impl Question<'_> {
             Some(cuda) => format!("that of {host}'s CUDA {cuda}"),
             None => format!("the one that matches {host}"),
         };
-        let (releases, code) =
-            (list(serving, "and"), if best == Verdict::Runs { "machine code" } else { "PTX" });
+        let (releases, code) = (
+            list(serving, "and"),
+            if best == Verdict::Runs {
+                "machine code"
+            } else {
+                "PTX"
+            },
+        );
         let message = format!(
             "{name} has one library for each CUDA release and loads {loads}. Those for CUDA {releases} have \
              {code} for {}.",
             self.gpu
         );
-        Some(Finding::new(Code::Alternatives, Severity::Note, name, message))
+        Some(Finding::new(
+            Code::Alternatives,
+            Severity::Note,
+            name,
+            message,
+        ))
     }
 
     pub fn driver_name(&self, device: &Device) -> String {
@@ -261,10 +349,14 @@ pub(crate) fn retargeted(package: &Package) -> Option<Finding> {
         return None;
     }
     let (title, methods) = (package.title(), package.retargeted.join(", "));
-    let message =
-        format!("{title} was retargeted by kernelfit ({methods}). No GPU has confirmed that method yet.");
+    let message = format!(
+        "{title} was retargeted by kernelfit ({methods}). No GPU has confirmed that method yet."
+    );
     let finding = Finding::new(Code::Retargeted, Severity::Note, &package.name, message);
-    Some(finding.fix("Put it to the test, on the machine with the card", "kernelfit verify".to_owned()))
+    Some(finding.fix(
+        "Put it to the test, on the machine with the card",
+        "kernelfit verify".to_owned(),
+    ))
 }
 
 /// A package that compiles at run time is limited by its compiler.
@@ -281,13 +373,23 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
                 )
             }
             (_, Some(ceiling)) if newest > ceiling => {
-                format!("{title} knows compute capabilities up to {ceiling}, so {feature} may fail on {gpu}.")
+                format!(
+                    "{title} knows compute capabilities up to {ceiling}, so {feature} may fail on {gpu}."
+                )
             }
             _ => return None,
         };
-        return Some(Finding::new(Code::FeatureUnavailable, Severity::Note, &package.name, message));
+        return Some(Finding::new(
+            Code::FeatureUnavailable,
+            Severity::Note,
+            &package.name,
+            message,
+        ));
     }
-    let own = package.libraries.iter().filter(|library| known::vendor(&library.path).is_none());
+    let own = package
+        .libraries
+        .iter()
+        .filter(|library| known::vendor(&library.path).is_none());
     let nvrtc = own
         .flat_map(|library| library.needed_with_role(Role::Compiler))
         .find_map(|name| runtime_version(name))?;
@@ -300,8 +402,16 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
         "{title} compiles its kernels with NVRTC {major}, which starts at compute capability {oldest}."
     );
     Some(
-        Finding::new(Code::ToolkitLacksArch, Severity::Warning, &package.name, message)
-            .symptom("invalid value for --gpu-architecture (-arch)")
-            .fix(format!("Install its build for {}", toolkit_range(&[newest])?), None),
+        Finding::new(
+            Code::ToolkitLacksArch,
+            Severity::Warning,
+            &package.name,
+            message,
+        )
+        .symptom("invalid value for --gpu-architecture (-arch)")
+        .fix(
+            format!("Install its build for {}", toolkit_range(&[newest])?),
+            None,
+        ),
     )
 }

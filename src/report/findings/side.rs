@@ -22,7 +22,10 @@ pub(crate) fn whatever_the_gpu(suspect: &Suspect) -> Option<Finding> {
         }
         Standing::Side
             if !judge.load_verdict(suspect.place).runs()
-                && judge.reported.iter().all(|&place| judge.load_verdict(place).runs()) =>
+                && judge
+                    .reported
+                    .iter()
+                    .all(|&place| judge.load_verdict(place).runs()) =>
         {
             let cause = loading::findings(suspect).into_iter().next()?;
             let message = format!(
@@ -30,7 +33,12 @@ pub(crate) fn whatever_the_gpu(suspect: &Suspect) -> Option<Finding> {
                 feature(suspect),
                 cause.message
             );
-            Some(Finding::new(Code::FeatureUnavailable, Severity::Note, &package.name, message))
+            Some(Finding::new(
+                Code::FeatureUnavailable,
+                Severity::Note,
+                &package.name,
+                message,
+            ))
         }
         _ => None,
     }
@@ -56,22 +64,46 @@ pub(crate) fn on_gpu(suspect: &Suspect, machine: &Machine, gpu: &Gpu) -> Option<
         gpu.name,
         feature(suspect)
     );
-    Some(Finding::new(Code::FeatureUnavailable, Severity::Note, &package.name, message))
+    Some(Finding::new(
+        Code::FeatureUnavailable,
+        Severity::Note,
+        &package.name,
+        message,
+    ))
 }
 
 /// What `data/troubles.tsv` knows of the package on this GPU.
 pub(crate) fn known_troubles(suspect: &Suspect, gpu: &Gpu) -> Vec<Finding> {
-    let (package, Some(&cc)) = (suspect.package(), gpu.cc.last()) else { return Vec::new() };
+    let (package, Some(&cc)) = (suspect.package(), gpu.cc.last()) else {
+        return Vec::new();
+    };
     let mut findings = Vec::new();
     if !TROUBLES.iter().any(|trouble| package.is(trouble.package)) {
         return findings;
     }
     let cuda = cuda_of(package);
-    for trouble in TROUBLES.iter().filter(|trouble| trouble.strikes(package, cuda, cc)) {
-        let message = format!("With {} on {}, {}.", package.title(), gpu.name, trouble.effect);
-        let finding = Finding::new(Code::FeatureUnavailable, Severity::Note, &package.name, message);
+    for trouble in TROUBLES
+        .iter()
+        .filter(|trouble| trouble.strikes(package, cuda, cc))
+    {
+        let message = format!(
+            "With {} on {}, {}.",
+            package.title(),
+            gpu.name,
+            trouble.effect
+        );
+        let finding = Finding::new(
+            Code::FeatureUnavailable,
+            Severity::Note,
+            &package.name,
+            message,
+        );
         findings.push(
-            Finding { symptom: trouble.error.map(str::to_owned), ..finding }.fix(trouble.way_round, None),
+            Finding {
+                symptom: trouble.error.map(str::to_owned),
+                ..finding
+            }
+            .fix(trouble.way_round, None),
         );
     }
     findings
@@ -80,7 +112,10 @@ pub(crate) fn known_troubles(suspect: &Suspect, gpu: &Gpu) -> Vec<Finding> {
 /// For a package whose library another package has replaced with its own.
 pub(crate) fn overwritten(suspect: &Suspect) -> Option<Finding> {
     let package = suspect.package();
-    let file = package.overwritten.iter().find(|file| known::vendor(&file.path).is_some())?;
+    let file = package
+        .overwritten
+        .iter()
+        .find(|file| known::vendor(&file.path).is_some())?;
     let message = format!(
         "{} and {} both install {}, and the copy of {} is the one that is there. Uninstalling either removes it.",
         package.name, file.by, file.path, file.by

@@ -13,7 +13,12 @@ impl CompileTargets {
     /// The GPUs that pass `test`, each kind once.
     pub fn names(&self, test: impl Fn(&Device) -> bool) -> String {
         let mut names: Vec<_> = Vec::new();
-        for (gpu, _) in self.gpus.iter().zip(&self.devices).filter(|(_, device)| test(device)) {
+        for (gpu, _) in self
+            .gpus
+            .iter()
+            .zip(&self.devices)
+            .filter(|(_, device)| test(device))
+        {
             names.extend(Some(gpu.to_string()).filter(|name| !names.contains(name)));
         }
         list(names, "and")
@@ -21,20 +26,27 @@ impl CompileTargets {
 
     /// Why `toolkit`, or else every toolkit, cannot compile for all the GPUs.
     pub fn refusal(&self, toolkit: Option<&Toolkit>) -> Finding {
-        let error = |message| Finding::new(Code::ToolkitLacksArch, Severity::Error, "nvcc", message);
+        let error =
+            |message| Finding::new(Code::ToolkitLacksArch, Severity::Error, "nvcc", message);
         let serving = range_in_words(TOOLKITS.iter().filter(|toolkit| self.is_exact(toolkit)))
             .or_else(|| range_in_words(self.compiling()));
         if let (Some(toolkit), Some(serving)) = (toolkit, serving) {
             let lacking = self.names(|device| closest(device.cc, &toolkit.targets).is_none());
-            return error(format!("CUDA {} cannot compile for {lacking}.", toolkit.version))
-                .symptom("Unsupported gpu architecture")
-                .fix(format!("Use {serving}. `kernelfit build` fetches such a toolkit by itself"), None);
+            return error(format!(
+                "CUDA {} cannot compile for {lacking}.",
+                toolkit.version
+            ))
+            .symptom("Unsupported gpu architecture")
+            .fix(
+                format!("Use {serving}. `kernelfit build` fetches such a toolkit by itself"),
+                None,
+            );
         }
         let all = self.capabilities();
         let (oldest, newest) = (all[0], all[all.len() - 1]);
         let needs = |cc| {
-            let range =
-                toolkit_range(&[cc]).unwrap_or_else(|| format!("a CUDA before {}", TOOLKITS[0].version));
+            let range = toolkit_range(&[cc])
+                .unwrap_or_else(|| format!("a CUDA before {}", TOOLKITS[0].version));
             format!("{} needs {range}", self.names(|device| device.cc == cc))
         };
         let Some(last) = knowing(&[oldest]).next_back().filter(|_| oldest != newest) else {
@@ -46,9 +58,11 @@ impl CompileTargets {
             "Or use CUDA {last} with --gpu {reach} --ptx in place of the new GPUs, whose driver then \
              compiles the PTX"
         );
-        error(format!("No single toolkit compiles for all of these GPUs: {old}, and {new}."))
-            .fix("Make one build for the old GPUs and one for the new", None)
-            .fix(with_ptx, None)
+        error(format!(
+            "No single toolkit compiles for all of these GPUs: {old}, and {new}."
+        ))
+        .fix("Make one build for the old GPUs and one for the new", None)
+        .fix(with_ptx, None)
     }
 
     pub fn driver_refusal(&self, toolkit: &Toolkit) -> Finding {
@@ -69,7 +83,10 @@ impl CompileTargets {
 
     /// The fix that makes the drivers accept what `toolkit` builds.
     pub fn driver_update(&self, toolkit: &Toolkit) -> crate::Fix {
-        super::driver::update(Some(toolkit.oldest_driver(self.platform.os()).clone()), &self.capabilities())
+        super::driver::update(
+            Some(toolkit.oldest_driver(self.platform.os()).clone()),
+            &self.capabilities(),
+        )
     }
 
     /// Where the targets are not simply the GPUs' capabilities.
@@ -77,7 +94,9 @@ impl CompileTargets {
         let mut notes = Vec::new();
         for gpu in &self.gpus {
             let mut note = |message| {
-                notes.extend(Some(Finding::note(&gpu.name, message)).filter(|new| !notes.contains(new)))
+                notes.extend(
+                    Some(Finding::note(&gpu.name, message)).filter(|new| !notes.contains(new)),
+                )
             };
             for &cc in &gpu.cc {
                 match closest(cc, &targets.real) {

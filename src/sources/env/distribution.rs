@@ -30,31 +30,47 @@ pub(super) struct Distribution {
 }
 
 fn is_metadata(path: &Path) -> bool {
-    [".dist-info", ".egg-info", "EGG-INFO"].iter().any(|suffix| name_of(path).ends_with(suffix))
+    [".dist-info", ".egg-info", "EGG-INFO"]
+        .iter()
+        .any(|suffix| name_of(path).ends_with(suffix))
 }
 
 /// With `is_site`, whatever no installer accounts for is a package too. Elsewhere only well-known names are.
 pub(super) fn all_in(tree: &dyn FileTree, folder: &Path, is_site: bool) -> Vec<Distribution> {
-    let (mut infos, entries): (Vec<_>, Vec<_>) =
-        tree.children(folder).into_iter().partition(|path| is_metadata(path));
+    let (mut infos, entries): (Vec<_>, Vec<_>) = tree
+        .children(folder)
+        .into_iter()
+        .partition(|path| is_metadata(path));
     // Where one installer overwrote another's copy, the later record is the true one.
     infos.sort_by_cached_key(|path| {
-        (name_of(path).split('-').next().map(known::normalise), std::cmp::Reverse(tree.modified(path)))
+        (
+            name_of(path).split('-').next().map(known::normalise),
+            std::cmp::Reverse(tree.modified(path)),
+        )
     });
     let modules = Modules::of(&entries);
-    let mut found: Vec<_> =
-        infos.par_iter().filter_map(|info| Distribution::recorded_in(tree, info, folder, &modules)).collect();
+    let mut found: Vec<_> = infos
+        .par_iter()
+        .filter_map(|info| Distribution::recorded_in(tree, info, folder, &modules))
+        .collect();
     // `setup.py develop` leaves no direct_url.json.
-    let is_project =
-        |path: &&Path| ["setup.py", "pyproject.toml"].iter().any(|name| tree.is_file(&path.join(name)));
+    let is_project = |path: &&Path| {
+        ["setup.py", "pyproject.toml"]
+            .iter()
+            .any(|name| tree.is_file(&path.join(name)))
+    };
     if !is_site && let Some(project) = folder.ancestors().take(2).find(is_project) {
         for distribution in found.iter_mut().filter(|found| found.recorded.is_empty()) {
-            distribution.package.provenance =
-                Provenance::Folder { path: project.to_owned(), is_editable: true };
+            distribution.package.provenance = Provenance::Folder {
+                path: project.to_owned(),
+                is_editable: true,
+            };
         }
     }
-    let claimed: HashSet<_> =
-        found.iter().flat_map(|distribution| distribution.claims.iter().cloned()).collect();
+    let claimed: HashSet<_> = found
+        .iter()
+        .flat_map(|distribution| distribution.claims.iter().cloned())
+        .collect();
     for entry in &entries {
         let name = name_of(entry);
         if claimed.contains(&*name) {
@@ -62,19 +78,32 @@ pub(super) fn all_in(tree: &dyn FileTree, folder: &Path, is_site: bool) -> Vec<D
         }
         let module = name.split('.').next().unwrap_or_default();
         let is_extension = name.ends_with(".so") || name.ends_with(".pyd");
-        let is_importable = is_extension || module == name && name != "__pycache__" && tree.is_dir(entry);
+        let is_importable =
+            is_extension || module == name && name != "__pycache__" && tree.is_dir(entry);
         if is_importable
-            && (is_site || known::package(&name).is_some() && tree.is_file(&entry.join("__init__.py")))
+            && (is_site
+                || known::package(&name).is_some() && tree.is_file(&entry.join("__init__.py")))
         {
-            let mut bare =
-                Distribution::new(Package { name: module.to_owned(), ..Package::default() }, folder);
+            let mut bare = Distribution::new(
+                Package {
+                    name: module.to_owned(),
+                    ..Package::default()
+                },
+                folder,
+            );
             bare.owned.push(entry.clone());
             found.push(bare);
         }
     }
-    for Distribution { package, folder, .. } in &mut found {
+    for Distribution {
+        package, folder, ..
+    } in &mut found
+    {
         if let Some(file) = metadata::version_file(package) {
-            metadata::apply_version_file(package, &tree.text(&folder.join(file)).unwrap_or_default());
+            metadata::apply_version_file(
+                package,
+                &tree.text(&folder.join(file)).unwrap_or_default(),
+            );
         }
     }
     found
@@ -84,17 +113,35 @@ pub(super) fn all_in(tree: &dyn FileTree, folder: &Path, is_site: bool) -> Vec<D
 pub(super) fn settle_ownership(tree: &dyn FileTree, all: &mut [Distribution]) {
     let mut claims: BTreeMap<PathBuf, Vec<(usize, String, Option<u64>)>> = BTreeMap::new();
     for (place, distribution) in all.iter().enumerate() {
-        for (name, len) in distribution.recorded.iter().filter(|(name, _)| is_named_like_code(name)) {
-            claims.entry(distribution.folder.join(name)).or_default().push((place, name.clone(), *len));
+        for (name, len) in distribution
+            .recorded
+            .iter()
+            .filter(|(name, _)| is_named_like_code(name))
+        {
+            claims
+                .entry(distribution.folder.join(name))
+                .or_default()
+                .push((place, name.clone(), *len));
         }
     }
-    for (path, claimants) in claims.into_iter().filter(|(_, claimants)| claimants.len() > 1) {
+    for (path, claimants) in claims
+        .into_iter()
+        .filter(|(_, claimants)| claimants.len() > 1)
+    {
         let Some(len) = tree.len(&path) else { continue };
-        let Some(&(winner, ..)) = claimants.iter().find(|(.., own)| *own == Some(len)) else { continue };
+        let Some(&(winner, ..)) = claimants.iter().find(|(.., own)| *own == Some(len)) else {
+            continue;
+        };
         let by = all[winner].package.name.clone();
-        for (loser, name, _) in claimants.into_iter().filter(|(.., own)| own.is_some_and(|own| own != len)) {
+        for (loser, name, _) in claimants
+            .into_iter()
+            .filter(|(.., own)| own.is_some_and(|own| own != len))
+        {
             all[loser].recorded.retain(|(other, _)| *other != name);
-            all[loser].package.overwritten.push(Overwritten { path: name, by: by.clone() });
+            all[loser].package.overwritten.push(Overwritten {
+                path: name,
+                by: by.clone(),
+            });
         }
     }
 }
@@ -102,14 +149,29 @@ pub(super) fn settle_ownership(tree: &dyn FileTree, all: &mut [Distribution]) {
 impl Distribution {
     fn new(package: Package, folder: &Path) -> Self {
         let (key, folder) = (known::normalise(&package.name), folder.to_owned());
-        Self { key, package, folder, recorded: Vec::new(), owned: Vec::new(), claims: HashSet::new() }
+        Self {
+            key,
+            package,
+            folder,
+            recorded: Vec::new(),
+            owned: Vec::new(),
+            claims: HashSet::new(),
+        }
     }
 
-    fn recorded_in(tree: &dyn FileTree, info: &Path, folder: &Path, beside: &Modules) -> Option<Self> {
+    fn recorded_in(
+        tree: &dyn FileTree,
+        info: &Path,
+        folder: &Path,
+        beside: &Modules,
+    ) -> Option<Self> {
         let text = |name: &str| tree.text(&info.join(name));
-        let description = text("METADATA").or_else(|| text("PKG-INFO")).or_else(|| tree.text(info));
-        let package =
-            metadata::installed(&description.unwrap_or_default(), |name| text(name).unwrap_or_default());
+        let description = text("METADATA")
+            .or_else(|| text("PKG-INFO"))
+            .or_else(|| tree.text(info));
+        let package = metadata::installed(&description.unwrap_or_default(), |name| {
+            text(name).unwrap_or_default()
+        });
         if package.name.is_empty() {
             log::debug!("{} is passed over: it names no package", info.display());
             return None;
@@ -132,8 +194,13 @@ impl Distribution {
                 }
             }
         }
-        let direct = distribution.owned.iter().filter(|path| path.parent() == Some(folder));
-        distribution.claims.extend(direct.map(|path| name_of(path).into_owned()));
+        let direct = distribution
+            .owned
+            .iter()
+            .filter(|path| path.parent() == Some(folder));
+        distribution
+            .claims
+            .extend(direct.map(|path| name_of(path).into_owned()));
         Some(distribution)
     }
 
@@ -146,14 +213,20 @@ impl Distribution {
             }
             // An editable install points at its source with a .pth file or with a generated finder module.
             if top == path && path.ends_with(".pth") {
-                for added in
-                    added_by(tree, &site.join(path)).0.into_iter().filter(|added| !added.starts_with(&site))
+                for added in added_by(tree, &site.join(path))
+                    .0
+                    .into_iter()
+                    .filter(|added| !added.starts_with(&site))
                 {
                     let own = modules_in(tree, &added, modules);
-                    self.owned.extend(if own.is_empty() { vec![added] } else { own });
+                    self.owned
+                        .extend(if own.is_empty() { vec![added] } else { own });
                 }
             } else if top == path && path.contains("editable") && path.ends_with(".py") {
-                self.owned.extend(mapped_by(tree, &tree.text(&site.join(path)).unwrap_or_default()));
+                self.owned.extend(mapped_by(
+                    tree,
+                    &tree.text(&site.join(path)).unwrap_or_default(),
+                ));
             } else if worth_opening(path, len) {
                 self.recorded.push((path.to_owned(), len));
             }
@@ -177,7 +250,11 @@ impl Distribution {
                 Ok(found) => files.extend(found),
                 Err(error) => {
                     let (path, cause) = (root.display().to_string(), error.to_string());
-                    self.package.unreadable.push(Unreadable { path, cause, damage: Damage::Other });
+                    self.package.unreadable.push(Unreadable {
+                        path,
+                        cause,
+                        damage: Damage::Other,
+                    });
                 }
             }
         }
@@ -204,14 +281,22 @@ impl<'a> Modules<'a> {
     fn of(entries: &'a [PathBuf]) -> Self {
         let mut modules: HashMap<_, Vec<_>> = HashMap::new();
         for path in entries.iter().filter(|path| !is_metadata(path)) {
-            let name = name_of(path).split('.').next().unwrap_or_default().to_owned();
+            let name = name_of(path)
+                .split('.')
+                .next()
+                .unwrap_or_default()
+                .to_owned();
             modules.entry(name).or_default().push(path);
         }
         Self(modules)
     }
 
     fn named(&self, names: &[String]) -> Vec<PathBuf> {
-        let paths: BTreeSet<_> = names.iter().filter_map(|name| self.0.get(name)).flatten().collect();
+        let paths: BTreeSet<_> = names
+            .iter()
+            .filter_map(|name| self.0.get(name))
+            .flatten()
+            .collect();
         paths.into_iter().map(|path| path.to_path_buf()).collect()
     }
 }
@@ -222,15 +307,25 @@ fn modules_in(tree: &dyn FileTree, folder: &Path, names: &[String]) -> Vec<PathB
 
 /// The strings in a piece of Python, as paths.
 fn quoted_paths(source: &str) -> impl Iterator<Item = PathBuf> {
-    source.split(['\'', '"']).skip(1).step_by(2).map(|text| PathBuf::from(text.replace("\\\\", "\\")))
+    source
+        .split(['\'', '"'])
+        .skip(1)
+        .step_by(2)
+        .map(|text| PathBuf::from(text.replace("\\\\", "\\")))
 }
 
 /// The sources in setuptools' `MAPPING = {'name': '/path/to/name'}`, or the build folder of meson-python.
 fn mapped_by(tree: &dyn FileTree, finder: &str) -> Vec<PathBuf> {
     if let Some((_, arguments)) = finder.rsplit_once("MesonpyMetaFinder(") {
-        return quoted_paths(arguments).filter(|path| path.has_root() && tree.is_dir(path)).take(1).collect();
+        return quoted_paths(arguments)
+            .filter(|path| path.has_root() && tree.is_dir(path))
+            .take(1)
+            .collect();
     }
-    let mapping = finder.lines().find(|line| line.starts_with("MAPPING")).unwrap_or_default();
+    let mapping = finder
+        .lines()
+        .find(|line| line.starts_with("MAPPING"))
+        .unwrap_or_default();
     let mut sources = Vec::new();
     for path in quoted_paths(mapping).skip(1).step_by(2) {
         if let Some(folder) = path.parent() {

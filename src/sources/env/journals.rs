@@ -27,7 +27,10 @@ pub(crate) fn numbered(root: &Path) -> Vec<(u64, PathBuf)> {
 
 /// The folder of the last journal that counts. One that may not be looked into is taken to count.
 pub(crate) fn latest(root: &Path) -> Option<PathBuf> {
-    numbered(root).into_iter().map(|(_, folder)| folder).rfind(|folder| counts(folder))
+    numbered(root)
+        .into_iter()
+        .map(|(_, folder)| folder)
+        .rfind(|folder| counts(folder))
 }
 
 pub(crate) fn counts(folder: &Path) -> bool {
@@ -40,5 +43,6 @@ pub(crate) fn latest_is_unfinished(root: &Path) -> bool {
         return false;
     };
     let mut start = Vec::new();
-    file.take(64).read_to_end(&mut start).is_ok() && !crate::decode::text(&start).contains("\"applied\"")
+    file.take(64).read_to_end(&mut start).is_ok()
+        && !crate::decode::text(&start).contains("\"applied\"")
 }

@@ -16,11 +16,16 @@ use crate::sources::file_tree::FileTree;
 pub(super) fn add_conda_libraries(tree: &dyn FileTree, root: &Path, listed: &mut Vec<Listed>) {
     let mut paths = tree.children(&root.join("conda-meta"));
     paths.retain(|path| name_of(path).ends_with(".json"));
-    let records: Vec<Record> =
-        paths.par_iter().filter_map(|path| serde_json::from_str(&tree.text(path)?).ok()).collect();
+    let records: Vec<Record> = paths
+        .par_iter()
+        .filter_map(|path| serde_json::from_str(&tree.text(path)?).ok())
+        .collect();
     let placed = |file: &String| (file.clone(), root.join(file));
     for record in records {
-        if let Some((package, own)) = listed.iter_mut().find(|(package, _)| record.is_part_of(package)) {
+        if let Some((package, own)) = listed
+            .iter_mut()
+            .find(|(package, _)| record.is_part_of(package))
+        {
             package.published = true;
             own.extend(record.libraries().map(placed));
             continue;
@@ -42,14 +47,26 @@ fn identity(name: &str) -> Option<(&'static str, Option<u16>)> {
 pub(super) fn system_libraries(tree: &dyn FileTree, found: &BTreeSet<PathBuf>) -> Vec<Listed> {
     let mut folders: BTreeMap<&Path, BTreeSet<_>> = BTreeMap::new();
     for path in found {
-        folders.entry(path.parent().unwrap_or(path)).or_default().extend(identity(&name_of(path)));
+        folders
+            .entry(path.parent().unwrap_or(path))
+            .or_default()
+            .extend(identity(&name_of(path)));
     }
     let mut listed = Vec::new();
     for (folder, wanted) in folders {
         let mut parts = tree.children(folder);
         parts.retain(|path| identity(&name_of(path)).is_some_and(|own| wanted.contains(&own)));
-        let files = parts.into_iter().map(|path| (path.display().to_string(), path)).collect();
-        listed.push((Package { name: folder.display().to_string(), ..Package::default() }, files));
+        let files = parts
+            .into_iter()
+            .map(|path| (path.display().to_string(), path))
+            .collect();
+        listed.push((
+            Package {
+                name: folder.display().to_string(),
+                ..Package::default()
+            },
+            files,
+        ));
     }
     listed
 }

@@ -12,8 +12,15 @@ pub(super) fn added_by(tree: &dyn FileTree, pth: &Path) -> (Vec<PathBuf>, bool) 
     let site = pth.parent().unwrap_or(pth);
     let mut folders = Vec::new();
     for line in text.lines().map(str::trim_end) {
-        if !line.is_empty() && !["#", "import ", "import\t"].iter().any(|start| line.starts_with(start)) {
-            folders.extend(tree.real(&site.join(line)).filter(|folder| tree.is_dir(folder)));
+        if !line.is_empty()
+            && !["#", "import ", "import\t"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        {
+            folders.extend(
+                tree.real(&site.join(line))
+                    .filter(|folder| tree.is_dir(folder)),
+            );
         }
     }
     (folders, text.contains("sys.__plen"))
@@ -22,10 +29,18 @@ pub(super) fn added_by(tree: &dyn FileTree, pth: &Path) -> (Vec<PathBuf>, bool) 
 impl Environment {
     pub(super) fn import_path(&self) -> Vec<PathBuf> {
         let tree = &*self.tree;
-        let mut folders = if self.has_interpreter { tree.folders_in("PYTHONPATH") } else { Vec::new() };
+        let mut folders = if self.has_interpreter {
+            tree.folders_in("PYTHONPATH")
+        } else {
+            Vec::new()
+        };
         for site in &self.sites {
             folders.push(site.clone());
-            for pth in tree.children(site).iter().filter(|path| name_of(path).ends_with(".pth")) {
+            for pth in tree
+                .children(site)
+                .iter()
+                .filter(|path| name_of(path).ends_with(".pth"))
+            {
                 let (added, to_front) = added_by(tree, pth);
                 let place = if to_front { 0 } else { folders.len() };
                 folders.splice(place..place, added);

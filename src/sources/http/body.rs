@@ -34,7 +34,11 @@ pub(crate) struct Body {
 
 impl Body {
     pub fn of(response: Response) -> Self {
-        Self { reader: response.into_body().into_reader(), waited: Duration::ZERO, bytes: 0 }
+        Self {
+            reader: response.into_body().into_reader(),
+            waited: Duration::ZERO,
+            bytes: 0,
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use crate::files::variable;
 pub(super) fn choose(url: &Url, setting: Option<&str>) -> Option<String> {
     let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_ascii_uppercase()));
     let from_variables = || {
-        let proxy = either_case(&format!("{}_proxy", url.scheme())).or_else(|| either_case("all_proxy"));
+        let proxy =
+            either_case(&format!("{}_proxy", url.scheme())).or_else(|| either_case("all_proxy"));
         proxy.filter(|_| !either_case("no_proxy").is_some_and(|list| is_exempt(url, &list)))
     };
     setting.map(str::to_owned).or_else(from_variables)
@@ -24,13 +25,21 @@ fn is_exempt(url: &Url, list: &str) -> bool {
             network.parse::<Ipv4Addr>().ok()?.to_bits() ^ host.parse::<Ipv4Addr>().ok()?.to_bits();
         Some(different.leading_zeros() >= bits.parse().ok()?)
     };
-    let names = [host.to_owned(), format!("{host}:{}", url.port_or_known_default().unwrap_or_default())];
-    list.to_ascii_lowercase().split(',').map(str::trim).any(|entry| {
-        let domain = format!(".{}", entry.trim_start_matches(['*', '.']));
-        entry == "*"
-            || in_network(entry) == Some(true)
-            || names.iter().any(|name| format!(".{name}").ends_with(&domain))
-    })
+    let names = [
+        host.to_owned(),
+        format!("{host}:{}", url.port_or_known_default().unwrap_or_default()),
+    ];
+    list.to_ascii_lowercase()
+        .split(',')
+        .map(str::trim)
+        .any(|entry| {
+            let domain = format!(".{}", entry.trim_start_matches(['*', '.']));
+            entry == "*"
+                || in_network(entry) == Some(true)
+                || names
+                    .iter()
+                    .any(|name| format!(".{name}").ends_with(&domain))
+        })
 }
 
 #[cfg(test)]
@@ -48,7 +57,11 @@ mod tests {
             ("box:8080", true),
             ("box", false),
         ] {
-            assert_eq!(super::is_exempt(&format!("http://{host}/").parse().unwrap(), list), exempt, "{host}");
+            assert_eq!(
+                super::is_exempt(&format!("http://{host}/").parse().unwrap(), list),
+                exempt,
+                "{host}"
+            );
         }
     }
 }

@@ -18,8 +18,14 @@ pub(super) struct Ends {
 impl Ends {
     /// `head` is the start of the file, which has already passed.
     pub fn new(head: &[u8], len: u64) -> Self {
-        let ranges = [0..END_LEN, len.saturating_sub(END_LEN)..len].into_iter().chain(dynamic_segment(head));
-        let mut ends = Self { len, position: 0, kept: ranges.map(|range| (range, Vec::new())).collect() };
+        let ranges = [0..END_LEN, len.saturating_sub(END_LEN)..len]
+            .into_iter()
+            .chain(dynamic_segment(head));
+        let mut ends = Self {
+            len,
+            position: 0,
+            kept: ranges.map(|range| (range, Vec::new())).collect(),
+        };
         ends.take(head);
         ends
     }
@@ -44,7 +50,12 @@ impl ReadAt for Ends {
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         for (range, kept) in &self.kept {
-            if offset >= range.start && kept.as_slice().read_exact_at(buffer, offset - range.start).is_ok() {
+            if offset >= range.start
+                && kept
+                    .as_slice()
+                    .read_exact_at(buffer, offset - range.start)
+                    .is_ok()
+            {
                 return Ok(());
             }
         }

@@ -55,7 +55,11 @@ pub(super) struct Layer<T> {
 pub(super) fn normalised(path: &[u8]) -> String {
     let (path, mut parts) = (String::from_utf8_lossy(path), Vec::new());
     for part in path.split('/').filter(|part| !["", "."].contains(part)) {
-        if part == ".." { parts.truncate(parts.len().saturating_sub(1)) } else { parts.push(part) }
+        if part == ".." {
+            parts.truncate(parts.len().saturating_sub(1))
+        } else {
+            parts.push(part)
+        }
     }
     parts.join("/")
 }
@@ -63,7 +67,10 @@ pub(super) fn normalised(path: &[u8]) -> String {
 /// Whether reading an environment may ask for this file's text.
 fn describes_a_package(path: &str) -> bool {
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-    if folder.ends_with(".dist-info") || folder.ends_with(".egg-info") || folder.ends_with("EGG-INFO") {
+    if folder.ends_with(".dist-info")
+        || folder.ends_with(".egg-info")
+        || folder.ends_with("EGG-INFO")
+    {
         return metadata::INFO_FILES.contains(&name);
     }
     if folder.ends_with("conda-meta") {
@@ -87,7 +94,8 @@ impl<T> Layer<T> {
         again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
         visitor: &Visitor<T>,
     ) -> io::Result<Self> {
-        let (mut deleted, mut nodes, mut kept_len, mut digest) = (Vec::new(), Vec::new(), 0, Sha256::new());
+        let (mut deleted, mut nodes, mut kept_len, mut digest) =
+            (Vec::new(), Vec::new(), 0, Sha256::new());
         let hashed = Watched(content, |bytes: &[u8]| {
             digest.update(bytes);
             Ok(())
@@ -99,19 +107,28 @@ impl<T> Layer<T> {
                 entry.size(),
                 entry.raw_file_position(),
             );
-            let (name, target) =
-                (known::file_name(&path), entry.link_name_bytes().unwrap_or_default().into_owned());
+            let (name, target) = (
+                known::file_name(&path),
+                entry.link_name_bytes().unwrap_or_default().into_owned(),
+            );
             let folder = &path[..path.len() - name.len()];
             kept_len += path.len() as u64
                 + target.len() as u64
-                + if describes_a_package(&path) { len.min(MAX_KEPT_TEXT_LEN + 1) } else { 0 };
+                + if describes_a_package(&path) {
+                    len.min(MAX_KEPT_TEXT_LEN + 1)
+                } else {
+                    0
+                };
             if nodes.len() + deleted.len() == MAX_ENTRIES || kept_len > MAX_KEPT_TEXT_LEN {
                 return Err(exceeded(format_args!(
                     "more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
                 )));
             }
             if let Some(gone) = name.strip_prefix(WHITEOUT) {
-                deleted.push(format!("{folder}{}", if name == OPAQUE { "" } else { gone }));
+                deleted.push(format!(
+                    "{folder}{}",
+                    if name == OPAQUE { "" } else { gone }
+                ));
                 return Ok(());
             }
             let node = if kind.is_dir() {
@@ -132,15 +149,28 @@ impl<T> Layer<T> {
                 // Static libraries are never loaded, and a toolkit has gigabytes of them.
                 Node::Other
             } else {
-                scan(&format!("/{path}"), &mut entry, len, &|| after(again()?, start, len), visitor)?
+                scan(
+                    &format!("/{path}"),
+                    &mut entry,
+                    len,
+                    &|| after(again()?, start, len),
+                    visitor,
+                )?
             };
-            if let Node::Scanned { links: Ok(links), .. } = &node {
+            if let Node::Scanned {
+                links: Ok(links), ..
+            } = &node
+            {
                 kept_len += links.weight() as u64;
             }
             nodes.push((path, node));
             Ok(())
         })?;
-        Ok(Self { digest: format!("sha256:{}", hex(&digest.finalize())), deleted, nodes })
+        Ok(Self {
+            digest: format!("sha256:{}", hex(&digest.finalize())),
+            deleted,
+            nodes,
+        })
     }
 }
 
@@ -156,7 +186,10 @@ fn scan<'a, T>(
         Ok(false) => return Ok(Node::Other),
         Ok(true) if len <= MAX_HELD_LEN => {
             entry.read_to_end(&mut bytes)?;
-            let content = Content::Stream { open: &|| Ok(Box::new(bytes.as_slice())), len };
+            let content = Content::Stream {
+                open: &|| Ok(Box::new(bytes.as_slice())),
+                len,
+            };
             (visitor(path, content), read_links(&bytes.as_slice()))
         }
         Ok(true) => {
@@ -166,8 +199,13 @@ fn scan<'a, T>(
                 Ok(())
             });
             let result = {
-                let live = RefCell::new(Some(Box::new(bytes.as_slice().chain(&mut rest)) as Box<dyn Read>));
-                let open = || live.take().map_or_else(|| again().map(|reader| reader as Box<dyn Read>), Ok);
+                let live = RefCell::new(Some(
+                    Box::new(bytes.as_slice().chain(&mut rest)) as Box<dyn Read>
+                ));
+                let open = || {
+                    live.take()
+                        .map_or_else(|| again().map(|reader| reader as Box<dyn Read>), Ok)
+                };
                 visitor(path, Content::Stream { open: &open, len })
             };
             io::copy(&mut rest, &mut io::sink())?;

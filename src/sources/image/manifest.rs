@@ -24,28 +24,49 @@ pub(super) struct Manifest {
 type Documents<'a> = dyn Fn(&str) -> Option<Vec<u8>> + 'a;
 
 fn texts(value: &Value) -> impl Iterator<Item = &str> {
-    value.as_array().into_iter().flatten().filter_map(Value::as_str)
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 fn blob(descriptor: &Value) -> String {
-    format!("blobs/{}", descriptor["digest"].as_str().unwrap_or_default().replace(':', "/"))
+    format!(
+        "blobs/{}",
+        descriptor["digest"]
+            .as_str()
+            .unwrap_or_default()
+            .replace(':', "/")
+    )
 }
 
 fn read(documents: &Documents, name: &str) -> Result<Value> {
     let bytes = documents(name).ok_or_else(|| Error::new(format!("{name} is missing")))?;
     let stem = crate::model::known::file_name(name).trim_end_matches(".json");
     if stem.len() == 64 && hex(&Sha256::digest(&bytes)) != stem {
-        return Err(Error::new(format!("{name} is corrupt: it does not match its digest")));
+        return Err(Error::new(format!(
+            "{name} is corrupt: it does not match its digest"
+        )));
     }
     serde_json::from_slice(&bytes).about(name)
 }
 
 impl Manifest {
-    fn new(documents: &Documents, name: Option<&str>, config: &str, layers: Vec<String>) -> Result<Self> {
+    fn new(
+        documents: &Documents,
+        name: Option<&str>,
+        config: &str,
+        layers: Vec<String>,
+    ) -> Result<Self> {
         let settings = read(documents, config)?;
-        let digests: Vec<_> = texts(&settings["rootfs"]["diff_ids"]).map(str::to_owned).collect();
+        let digests: Vec<_> = texts(&settings["rootfs"]["diff_ids"])
+            .map(str::to_owned)
+            .collect();
         if layers.len() > MAX_LAYERS {
-            return Err(Error::new(format!("past a size limit: more than {MAX_LAYERS} layers")));
+            return Err(Error::new(format!(
+                "past a size limit: more than {MAX_LAYERS} layers"
+            )));
         }
         if digests.len() != layers.len() {
             return Err(Error::new(format!(
@@ -54,13 +75,19 @@ impl Manifest {
                 layers.len()
             )));
         }
-        let variables = texts(&settings["config"]["Env"]).filter_map(|variable| variable.split_once('='));
-        let [os, cpu] = ["os", "architecture"].map(|key| settings[key].as_str().unwrap_or_default());
+        let variables =
+            texts(&settings["config"]["Env"]).filter_map(|variable| variable.split_once('='));
+        let [os, cpu] =
+            ["os", "architecture"].map(|key| settings[key].as_str().unwrap_or_default());
         Ok(Self {
             name: name.unwrap_or(config).to_owned(),
             layers: layers.into_iter().zip(digests).collect(),
-            variables: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            platform: format!("{os}-{}", cpu.replace("amd64", "x86_64")).parse().ok(),
+            variables: variables
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
+            platform: format!("{os}-{}", cpu.replace("amd64", "x86_64"))
+                .parse()
+                .ok(),
         })
     }
 }
@@ -70,12 +97,28 @@ pub(super) fn all(documents: &Documents, platform: Platform) -> Result<Vec<Manif
     let mut manifests = match (documents("manifest.json"), documents("index.json")) {
         // `skopeo copy` into a folder writes one OCI manifest, with its blobs beside it.
         (Some(_), _)
-            if let Some(manifest) = Some(read(documents, "manifest.json")?).filter(Value::is_object) =>
+            if let Some(manifest) =
+                Some(read(documents, "manifest.json")?).filter(Value::is_object) =>
         {
-            let name =
-                |descriptor: &Value| blob(descriptor).rsplit('/').next().unwrap_or_default().to_owned();
-            let layers = manifest["layers"].as_array().into_iter().flatten().map(name).collect();
-            vec![Manifest::new(documents, None, &name(&manifest["config"]), layers)?]
+            let name = |descriptor: &Value| {
+                blob(descriptor)
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            };
+            let layers = manifest["layers"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(name)
+                .collect();
+            vec![Manifest::new(
+                documents,
+                None,
+                &name(&manifest["config"]),
+                layers,
+            )?]
         }
         (Some(_), _) => {
             let image = |image: &Value| {
@@ -98,7 +141,10 @@ pub(super) fn all(documents: &Documents, platform: Platform) -> Result<Vec<Manif
         (_, Some(_)) => of_index(documents)?,
         _ => Vec::new(),
     };
-    if manifests.iter().any(|manifest| manifest.platform == Some(platform)) {
+    if manifests
+        .iter()
+        .any(|manifest| manifest.platform == Some(platform))
+    {
         manifests.retain(|manifest| manifest.platform == Some(platform));
     }
     // One image may have several tags.
@@ -113,9 +159,12 @@ pub(super) fn all(documents: &Documents, platform: Platform) -> Result<Vec<Manif
 }
 
 fn of_index(documents: &Documents) -> Result<Vec<Manifest>> {
-    let (mut manifests, mut waiting) = (Vec::new(), vec![("index.json".to_owned(), None::<String>)]);
+    let (mut manifests, mut waiting) =
+        (Vec::new(), vec![("index.json".to_owned(), None::<String>)]);
     for _ in 0..MAX_DOCUMENTS {
-        let Some((path, name)) = waiting.pop() else { return Ok(manifests) };
+        let Some((path, name)) = waiting.pop() else {
+            return Ok(manifests);
+        };
         let document = read(documents, &path)?;
         if let Some(layers) = document["layers"].as_array() {
             manifests.push(Manifest::new(
@@ -130,9 +179,13 @@ fn of_index(documents: &Documents) -> Result<Vec<Manifest>> {
             // not need.
             let is_absent = !entry["platform"].is_null()
                 && (entry["platform"]["os"] == "unknown" || documents(&blob(entry)).is_none());
-            let tag = entry["annotations"]["org.opencontainers.image.ref.name"].as_str().map(str::to_owned);
+            let tag = entry["annotations"]["org.opencontainers.image.ref.name"]
+                .as_str()
+                .map(str::to_owned);
             waiting.extend((!is_absent).then(|| (blob(entry), tag.or_else(|| name.clone()))));
         }
     }
-    Err(Error::new(format!("past a size limit: more than {MAX_DOCUMENTS} manifests")))
+    Err(Error::new(format!(
+        "past a size limit: more than {MAX_DOCUMENTS} manifests"
+    )))
 }

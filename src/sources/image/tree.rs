@@ -45,14 +45,27 @@ impl<T: Clone> Tree<T> {
 
 impl<T> Tree<T> {
     /// Everything below a folder, which is "" for the root.
-    pub fn under<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a String, &'a Node<T>)> + use<'a, T> {
-        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        self.0.range(prefix.clone()..).take_while(move |(path, _)| path.starts_with(&prefix))
+    pub fn under<'a>(
+        &'a self,
+        folder: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a Node<T>)> + use<'a, T> {
+        let prefix = if folder.is_empty() {
+            String::new()
+        } else {
+            format!("{folder}/")
+        };
+        self.0
+            .range(prefix.clone()..)
+            .take_while(move |(path, _)| path.starts_with(&prefix))
     }
 
     pub fn scanned(&self) -> impl Iterator<Item = (&String, &Result<T, Unreadable>)> {
         self.0.iter().filter_map(|(path, node)| {
-            if let Node::Scanned { result, .. } = node { Some((path, result)) } else { None }
+            if let Node::Scanned { result, .. } = node {
+                Some((path, result))
+            } else {
+                None
+            }
         })
     }
 
@@ -63,7 +76,11 @@ impl<T> Tree<T> {
 
     /// The names directly in a folder.
     pub fn names_in(&self, folder: &str) -> BTreeSet<&str> {
-        let start = if folder.is_empty() { 0 } else { folder.len() + 1 };
+        let start = if folder.is_empty() {
+            0
+        } else {
+            folder.len() + 1
+        };
         self.under(folder)
             .filter_map(|(path, _)| path[start..].split('/').next())
             .filter(|name| !name.is_empty())
@@ -74,13 +91,22 @@ impl<T> Tree<T> {
     pub fn follow(&self, path: &str) -> Option<String> {
         let mut path = normalised(path.as_bytes());
         for _ in 0..MAX_LINKS {
-            let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+            let mut ends = path
+                .match_indices('/')
+                .map(|(at, _)| at)
+                .chain([path.len()]);
             let link = ends.find_map(|end| match self.0.get(&path[..end])? {
                 Node::Link(target) => Some((end, target)),
                 _ => None,
             });
-            let Some((end, target)) = link else { return Some(path) };
-            let base = if target.starts_with('/') { "" } else { &path[..end] };
+            let Some((end, target)) = link else {
+                return Some(path);
+            };
+            let base = if target.starts_with('/') {
+                ""
+            } else {
+                &path[..end]
+            };
             path = normalised(format!("{base}/../{target}{}", &path[end..]).as_bytes());
         }
         None

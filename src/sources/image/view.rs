@@ -27,11 +27,18 @@ fn key(path: &Path) -> String {
 
 impl ImageFiles {
     pub fn new(tree: Tree<Scanned>, variables: Vec<(String, String)>) -> Self {
-        Self { tree, variables, claimed: Mutex::default() }
+        Self {
+            tree,
+            variables,
+            claimed: Mutex::default(),
+        }
     }
 
     pub fn is_claimed(&self, path: &str) -> bool {
-        self.claimed.lock().unwrap_or_else(PoisonError::into_inner).contains(path)
+        self.claimed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains(path)
     }
 
     fn node(&self, path: &Path) -> Option<&Node<Scanned>> {
@@ -66,23 +73,36 @@ impl FileTree for ImageFiles {
     }
 
     fn children(&self, folder: &Path) -> Vec<PathBuf> {
-        let Some(real) = self.tree.follow(&key(folder)) else { return Vec::new() };
-        self.tree.names_in(&real).into_iter().map(|name| folder.join(name)).collect()
+        let Some(real) = self.tree.follow(&key(folder)) else {
+            return Vec::new();
+        };
+        self.tree
+            .names_in(&real)
+            .into_iter()
+            .map(|name| folder.join(name))
+            .collect()
     }
 
     fn is_dir(&self, path: &Path) -> bool {
-        let Some(real) = self.tree.follow(&key(path)) else { return false };
-        matches!(self.tree.node(&real), Some(Node::Folder)) || self.tree.under(&real).next().is_some()
+        let Some(real) = self.tree.follow(&key(path)) else {
+            return false;
+        };
+        matches!(self.tree.node(&real), Some(Node::Folder))
+            || self.tree.under(&real).next().is_some()
     }
 
     fn is_file(&self, path: &Path) -> bool {
-        self.node(path).is_some_and(|node| !matches!(node, Node::Folder))
+        self.node(path)
+            .is_some_and(|node| !matches!(node, Node::Folder))
     }
 
     fn is_link(&self, path: &Path) -> bool {
-        let Some(folder) = path.parent().and_then(|folder| self.real(folder)) else { return false };
+        let Some(folder) = path.parent().and_then(|folder| self.real(folder)) else {
+            return false;
+        };
         matches!(
-            self.tree.node(&key(&folder.join(path.file_name().unwrap_or_default()))),
+            self.tree
+                .node(&key(&folder.join(path.file_name().unwrap_or_default()))),
             Some(Node::Link(_))
         )
     }
@@ -102,13 +122,24 @@ impl FileTree for ImageFiles {
         let (mut files, mut pending) = (Vec::new(), vec![(root.to_owned(), 0)]);
         while let Some((path, depth)) = pending.pop() {
             let is_dir = self.is_dir(&path) && (depth == 0 || !self.is_link(&path));
-            if depth > 0 && skip(&Entry { path: &path, is_dir, depth }) {
+            if depth > 0
+                && skip(&Entry {
+                    path: &path,
+                    is_dir,
+                    depth,
+                })
+            {
                 continue;
             }
             if !is_dir {
                 files.push((key(path.strip_prefix(base).unwrap_or(&path)), path));
             } else if depth < crate::sources::folder::MAX_DEPTH {
-                pending.extend(self.children(&path).into_iter().rev().map(|child| (child, depth + 1)));
+                pending.extend(
+                    self.children(&path)
+                        .into_iter()
+                        .rev()
+                        .map(|child| (child, depth + 1)),
+                );
             }
         }
         Ok(files)
@@ -118,22 +149,38 @@ impl FileTree for ImageFiles {
         for (name, path) in files {
             let real = self.tree.follow(&key(&path)).unwrap_or_default();
             match self.tree.node(&real) {
-                Some(Node::Scanned { result: Ok((native, library)), .. }) => {
+                Some(Node::Scanned {
+                    result: Ok((native, library)),
+                    ..
+                }) => {
                     package.native |= native;
                     package
                         .libraries
-                        .extend(library.clone().map(|library| Library { path: name, ..library }));
+                        .extend(library.clone().map(|library| Library {
+                            path: name,
+                            ..library
+                        }));
                 }
-                Some(Node::Scanned { result: Err(file), .. }) => {
-                    package.unreadable.push(Unreadable { path: name, ..file.clone() })
-                }
+                Some(Node::Scanned {
+                    result: Err(file), ..
+                }) => package.unreadable.push(Unreadable {
+                    path: name,
+                    ..file.clone()
+                }),
                 None if is_named_like_code(&name) => {
                     let cause = "the image does not have it".to_owned();
-                    package.unreadable.push(Unreadable { path: name, cause, damage: Damage::Missing });
+                    package.unreadable.push(Unreadable {
+                        path: name,
+                        cause,
+                        damage: Damage::Missing,
+                    });
                 }
                 _ => continue,
             }
-            self.claimed.lock().unwrap_or_else(PoisonError::into_inner).insert(real);
+            self.claimed
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(real);
         }
         package.libraries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(package)
@@ -146,7 +193,11 @@ impl FileTree for ImageFiles {
 
     fn folders_in(&self, name: &str) -> Vec<PathBuf> {
         let value = self.variable(name).unwrap_or_default();
-        value.split(':').filter(|folder| folder.starts_with('/')).map(PathBuf::from).collect()
+        value
+            .split(':')
+            .filter(|folder| folder.starts_with('/'))
+            .map(PathBuf::from)
+            .collect()
     }
 
     /// Who runs a container is not settled by its image.

@@ -12,11 +12,23 @@ pub(super) fn parse(text: &str) -> Result<Option<Timestamp>> {
     if text == "false" {
         return Ok(None);
     }
-    let end_of_day = || text.parse::<Date>()?.tomorrow()?.to_zoned_datetime(TimeZone::UTC);
-    let ago = || Timestamp::now().to_zoned_datetime(TimeZone::UTC).checked_sub(text.parse::<Span>()?.abs());
-    let moment = text.parse().or_else(|_| end_of_day().or_else(|_| ago()).map(|time| time.timestamp()));
+    let end_of_day = || {
+        text.parse::<Date>()?
+            .tomorrow()?
+            .to_zoned_datetime(TimeZone::UTC)
+    };
+    let ago = || {
+        Timestamp::now()
+            .to_zoned_datetime(TimeZone::UTC)
+            .checked_sub(text.parse::<Span>()?.abs())
+    };
+    let moment = text
+        .parse()
+        .or_else(|_| end_of_day().or_else(|_| ago()).map(|time| time.timestamp()));
     moment.map(Some).map_err(|_| {
-        Error::new(format!("the installer's limit on upload times, \"{text}\", is no time, day or age"))
+        Error::new(format!(
+            "the installer's limit on upload times, \"{text}\", is no time, day or age"
+        ))
     })
 }
 

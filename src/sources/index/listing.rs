@@ -14,8 +14,7 @@ use crate::model::wheel_name::WheelName;
 use crate::sources::http::{self, Body, is_trickle, shown};
 use crate::sources::remote::{Fetcher, Link};
 
-const ACCEPT: &str =
-    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
+const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
@@ -68,7 +67,10 @@ pub(super) fn read(fetcher: &Fetcher, request: &Request) -> Result<Option<Vec<Ca
     let address = request.address;
     let page = match address.scheme() {
         _ if address.path().ends_with(".whl") => Some(Page {
-            files: vec![Entry { url: address.to_string(), ..Entry::default() }],
+            files: vec![Entry {
+                url: address.to_string(),
+                ..Entry::default()
+            }],
             ..Page::default()
         }),
         "file" => read_local(address)?,
@@ -79,7 +81,10 @@ pub(super) fn read(fetcher: &Fetcher, request: &Request) -> Result<Option<Vec<Ca
             .base
             .and_then(|base| address.join(&unmasked(&base, address)).ok())
             .unwrap_or_else(|| address.clone());
-        page.files.into_iter().filter_map(|entry| candidate(entry, &base, address)).collect()
+        page.files
+            .into_iter()
+            .filter_map(|entry| candidate(entry, &base, address))
+            .collect()
     }))
 }
 
@@ -90,7 +95,10 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
         .filter(|url| url.scheme() != "file" || page.scheme() == "file")?;
     // An index's credentials go to its own host alone.
     if url.origin() == page.origin() && url.username().is_empty() {
-        let _ = (url.set_username(page.username()), url.set_password(page.password()));
+        let _ = (
+            url.set_username(page.username()),
+            url.set_password(page.password()),
+        );
     }
     let mut link = Link::new(url);
     for (function, hash) in &entry.hashes {
@@ -109,34 +117,56 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
 
 fn read_local(address: &Url) -> Result<Option<Page>> {
     let path = http::local_path(address).unwrap_or_default();
-    let file = if path.is_dir() { path.join("index.html") } else { path.clone() };
+    let file = if path.is_dir() {
+        path.join("index.html")
+    } else {
+        path.clone()
+    };
     let mut page = match file.is_file() {
         true => parse(&files::read_text(&file).about(file.display())?).about(file.display())?,
         false => Page::default(),
     };
-    let entry =
-        |file: std::path::PathBuf| Some(Entry { url: http::file_address(&file)?.into(), ..Entry::default() });
+    let entry = |file: std::path::PathBuf| {
+        Some(Entry {
+            url: http::file_address(&file)?.into(),
+            ..Entry::default()
+        })
+    };
     let own = http::file_address(&file).unwrap_or_else(|| address.clone());
-    page.base = own.join(page.base.as_deref().unwrap_or_default()).ok().map(String::from);
+    page.base = own
+        .join(page.base.as_deref().unwrap_or_default())
+        .ok()
+        .map(String::from);
     // A page may mark a file beside it as yanked, so its own entry stands.
     let listed: HashSet<_> = page
         .files
         .iter()
         .filter_map(|entry| Some(Link::new(address.join(&entry.url).ok()?).file_name()))
         .collect();
-    let beside = files::children(&path).into_iter().filter(|file| !listed.contains(&*files::name_of(file)));
+    let beside = files::children(&path)
+        .into_iter()
+        .filter(|file| !listed.contains(&*files::name_of(file)));
     page.files.extend(beside.filter_map(entry));
     Ok(path.exists().then_some(page))
 }
 
 fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
     const SHELF: &str = "listings";
-    let Request { address, max_age, .. } = *request;
+    let Request {
+        address, max_age, ..
+    } = *request;
     let key = http::cache_key(address);
-    if let Some(page) = fetcher.client.offline.then(|| fetcher.cache.get(SHELF, key.as_bytes())).flatten() {
+    if let Some(page) = fetcher
+        .client
+        .offline
+        .then(|| fetcher.cache.get(SHELF, key.as_bytes()))
+        .flatten()
+    {
         return Ok(page);
     }
-    let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+    let now = std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs());
     // An index of one's own, which is mostly plain HTTP, changes from one minute to the next.
     if max_age > 0
         && address.scheme() == "https"
@@ -157,7 +187,9 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
         let redirected = response.get_uri().to_string();
         attempt += 1;
         match files::read_limited(Body::of(response)) {
-            Err(error) if attempt < fetcher.client.attempts && !is_trickle(&error) => http::pause(attempt),
+            Err(error) if attempt < fetcher.client.attempts && !is_trickle(&error) => {
+                http::pause(attempt)
+            }
             bytes => {
                 let text = crate::decode::text(&bytes.about(shown(address))?);
                 let mut page = parse(&text).about(shown(address))?;
@@ -166,13 +198,14 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
                         "{}: the server answered with a sign-in page or some other page, not with a list of files",
                         shown(address)
                     );
-                    return Err(
-                        Error::of_kind(ErrorKind::Network, message).with_hint(http::WHERE_CREDENTIALS_GO)
-                    );
+                    return Err(Error::of_kind(ErrorKind::Network, message)
+                        .with_hint(http::WHERE_CREDENTIALS_GO));
                 }
                 let base = Url::parse(&redirected)
                     .and_then(|url| url.join(page.base.as_deref().unwrap_or_default()));
-                page.base = base.ok().map(|base| masked(&http::cache_key(&base), address));
+                page.base = base
+                    .ok()
+                    .map(|base| masked(&http::cache_key(&base), address));
                 for entry in &mut page.files {
                     entry.url = masked(&entry.url, address);
                 }
@@ -181,8 +214,9 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
         }
     };
     // A link may bring a password or a signature of its own.
-    let has_secret =
-        |entry: &Entry| entry.url.contains('?') || entry.url.contains("://") && entry.url.contains('@');
+    let has_secret = |entry: &Entry| {
+        entry.url.contains('?') || entry.url.contains("://") && entry.url.contains('@')
+    };
     if !page.iter().flat_map(|page| &page.files).any(has_secret) {
         fetcher.cache.put(SHELF, key.as_bytes(), &page);
     }
@@ -193,8 +227,16 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
 /// its heading.
 fn is_something_else(page: &Page, text: &str, project: Option<&str>) -> bool {
     const SUFFIXES: [&str; 6] = [".whl", ".gz", ".zip", ".bz2", ".egg", ".exe"];
-    const SIGNS: [&str; 8] =
-        ["<form", "password", "sign in", "sign-in", "signin", "log in", "login", "http-equiv=\"refresh"];
+    const SIGNS: [&str; 8] = [
+        "<form",
+        "password",
+        "sign in",
+        "sign-in",
+        "signin",
+        "log in",
+        "login",
+        "http-equiv=\"refresh",
+    ];
     let is_file = |entry: &Entry| {
         let path = entry.url.split(['#', '?']).next().unwrap_or_default();
         SUFFIXES.iter().any(|suffix| path.ends_with(suffix))
@@ -207,7 +249,10 @@ fn is_something_else(page: &Page, text: &str, project: Option<&str>) -> bool {
     if SIGNS.iter().any(|sign| rest.contains(sign)) {
         return true;
     }
-    let words: String = text.split('<').map(|piece| piece.rsplit('>').next().unwrap_or_default()).collect();
+    let words: String = text
+        .split('<')
+        .map(|piece| piece.rsplit('>').next().unwrap_or_default())
+        .collect();
     project.is_some_and(|name| !words.trim().is_empty() && !words.contains(name))
 }
 
@@ -223,10 +268,16 @@ fn parse(text: &str) -> Result<Page> {
     let mut page = Page::default();
     for tag in document.nodes().iter().filter_map(tl::Node::as_tag) {
         let attribute = |wanted: &str| {
-            let (_, value) = tag.attributes().iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+            let (_, value) = tag
+                .attributes()
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
             Some(html_escape::decode_html_entities(&value.unwrap_or_default()).into_owned())
         };
-        match (tag.name().as_utf8_str().to_ascii_lowercase().as_str(), attribute("href")) {
+        match (
+            tag.name().as_utf8_str().to_ascii_lowercase().as_str(),
+            attribute("href"),
+        ) {
             ("base", base) => page.base = base,
             ("a", Some(url)) => page.files.push(Entry {
                 url,
@@ -255,12 +306,22 @@ mod tests {
             ("", false),
             ("<html><body></body></html>", false),
             ("<h1>Links for My_Login</h1>", false),
-            ("<form></form><a href='my_login-1.tar.gz#md5=0'>file</a>", false),
-            ("<form action='/sso?next=/simple/my-login/'><input></form>", true),
+            (
+                "<form></form><a href='my_login-1.tar.gz#md5=0'>file</a>",
+                false,
+            ),
+            (
+                "<form action='/sso?next=/simple/my-login/'><input></form>",
+                true,
+            ),
             ("<p>Please sign in to see my-login</p>", true),
             ("<h1>Anmeldung</h1><a href='/hilfe'>Hilfe</a>", true),
         ] {
-            assert_eq!(is_something_else(&parse(text).unwrap(), text, Some("my-login")), is_other, "{text}");
+            assert_eq!(
+                is_something_else(&parse(text).unwrap(), text, Some("my-login")),
+                is_other,
+                "{text}"
+            );
         }
     }
 }

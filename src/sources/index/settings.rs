@@ -127,7 +127,9 @@ impl Layer {
 
 /// An address with a user and a password in it.
 fn with_login(address: &str, user: Option<String>, password: Option<String>) -> String {
-    let Ok(mut url) = address.parse::<Url>() else { return address.to_owned() };
+    let Ok(mut url) = address.parse::<Url>() else {
+        return address.to_owned();
+    };
     if user.is_none() && password.is_none() {
         return address.to_owned();
     }
@@ -139,8 +141,14 @@ fn with_login(address: &str, user: Option<String>, password: Option<String>) -> 
 
 /// The variables that hold the user and the password of an index that a project has given a name.
 pub(crate) fn login_variables(tool: ProjectTool, name: &str) -> [String; 2] {
-    let name = name.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let start = if tool == ProjectTool::Uv { "UV_INDEX" } else { "POETRY_HTTP_BASIC" };
+    let name = name
+        .to_ascii_uppercase()
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let start = if tool == ProjectTool::Uv {
+        "UV_INDEX"
+    } else {
+        "POETRY_HTTP_BASIC"
+    };
     ["USERNAME", "PASSWORD"].map(|part| format!("{start}_{name}_{part}"))
 }
 
@@ -162,18 +170,27 @@ fn settings_folders() -> Vec<PathBuf> {
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".config")));
     match cfg!(windows) {
-        true => ["APPDATA", "PROGRAMDATA"].into_iter().filter_map(variable).map(PathBuf::from).collect(),
-        false => {
-            user.into_iter().chain(files::folders_in("XDG_CONFIG_DIRS")).chain(["/etc/xdg".into()]).collect()
-        }
+        true => ["APPDATA", "PROGRAMDATA"]
+            .into_iter()
+            .filter_map(variable)
+            .map(PathBuf::from)
+            .collect(),
+        false => user
+            .into_iter()
+            .chain(files::folders_in("XDG_CONFIG_DIRS"))
+            .chain(["/etc/xdg".into()])
+            .collect(),
     }
 }
 
 impl Settings {
     /// For the active environment.
     pub fn load(options: &Options) -> Result<Self> {
-        let environment =
-            if options.is_about_another_python() { None } else { Environment::active(options).ok() };
+        let environment = if options.is_about_another_python() {
+            None
+        } else {
+            Environment::active(options).ok()
+        };
         Self::of(options, &Owner::of(environment.as_ref(), options))
     }
 
@@ -186,10 +203,16 @@ impl Settings {
         let (layer, installer, policy) = owner.read()?;
         let merged = flags.or(layer);
 
-        let locations =
-            |texts: &[String]| texts.iter().map(|text| parse_location(text)).collect::<Result<Vec<_>>>();
+        let locations = |texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| parse_location(text))
+                .collect::<Result<Vec<_>>>()
+        };
         let main = parse_location(merged.index_url.as_deref().unwrap_or(INSTALLERS_DEFAULT))?;
-        let (extra, first_index_wins) = merged.extra.unwrap_or((Vec::new(), installer == Installer::Uv));
+        let (extra, first_index_wins) = merged
+            .extra
+            .unwrap_or((Vec::new(), installer == Installer::Uv));
         let extra = locations(&extra)?;
         let from_flags = locations(&options.extra_index_urls)?;
         let mut indexes = if first_index_wins {
@@ -207,19 +230,28 @@ impl Settings {
         }
         let mut bound = BTreeMap::new();
         for (package, index) in merged.bound {
-            if let Some((_, url)) = named.iter().find(|(name, _)| name.eq_ignore_ascii_case(&index)) {
+            if let Some((_, url)) = named
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(&index))
+            {
                 bound.entry(package).or_insert(url.clone());
             }
         }
-        let certificates = merged
-            .certificates
-            .or_else(|| ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].into_iter().find_map(variable));
+        let certificates = merged.certificates.or_else(|| {
+            ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
+                .into_iter()
+                .find_map(variable)
+        });
         Ok(Self {
             indexes,
             main,
             first_index_wins,
             find_links: locations(
-                &[merged.find_links.unwrap_or_default(), options.find_links.clone()].concat(),
+                &[
+                    merged.find_links.unwrap_or_default(),
+                    options.find_links.clone(),
+                ]
+                .concat(),
             )?,
             flat,
             refusing: locations(&merged.refusing)?,
@@ -228,18 +260,30 @@ impl Settings {
             installer,
             policy,
             network: Network {
-                certificates: certificates.map(PathBuf::from).filter(|path| path.is_file()),
+                certificates: certificates
+                    .map(PathBuf::from)
+                    .filter(|path| path.is_file()),
                 proxy: merged.proxy,
             },
         })
     }
 
     /// What a printed command has to name: the flags, and what holds in one folder alone.
-    pub fn for_commands(options: &Options, environment: Option<&Environment>) -> Result<IndexOptions> {
+    pub fn for_commands(
+        options: &Options,
+        environment: Option<&Environment>,
+    ) -> Result<IndexOptions> {
         let owner = Owner::of(environment, options);
         let here = Self::of(options, &owner)?;
         let of_uv = uv::variables().or(uv::Files::read(owner.folder.as_deref())?.layer(false));
-        let anywhere = Self::of(&options.without_indexes(), &Owner { project: None, folder: None, ..owner })?;
+        let anywhere = Self::of(
+            &options.without_indexes(),
+            &Owner {
+                project: None,
+                folder: None,
+                ..owner
+            },
+        )?;
         let mut found = IndexOptions {
             no_index: options.no_index,
             uv_has_a_default: of_uv.index_url.is_some(),
@@ -248,11 +292,17 @@ impl Settings {
         for place in here.indexes.iter().chain(&here.find_links) {
             let is_flag = here.is_named_by(options, place);
             if is_flag || !anywhere.has(place) && !is_default(place.as_str()) {
-                found.named.push((here.kind_of(place), for_a_command(place)));
+                found
+                    .named
+                    .push((here.kind_of(place), for_a_command(place)));
             }
         }
         // For the packages of our data, a fix often is to leave their index.
-        for (name, index) in here.bound.iter().filter(|(name, _)| known::package(name).is_none()) {
+        for (name, index) in here
+            .bound
+            .iter()
+            .filter(|(name, _)| known::package(name).is_none())
+        {
             found.bound.push((name.clone(), for_a_command(index)));
         }
         Ok(found)
@@ -260,13 +310,20 @@ impl Settings {
 
     /// Whether a flag names this index or page of links.
     pub fn is_named_by(&self, options: &Options, place: &Url) -> bool {
-        let mut flags = options.index_url.iter().chain(&options.extra_index_urls).chain(&options.find_links);
+        let mut flags = options
+            .index_url
+            .iter()
+            .chain(&options.extra_index_urls)
+            .chain(&options.find_links);
         flags.any(|text| parse_location(text).is_ok_and(|url| is_same_index(&url, place)))
     }
 
     /// Whether the index or page of links is asked for any package that is not bound to another.
     pub fn has(&self, place: &Url) -> bool {
-        self.indexes.iter().chain(&self.find_links).any(|own| is_same_index(own, place))
+        self.indexes
+            .iter()
+            .chain(&self.find_links)
+            .any(|own| is_same_index(own, place))
     }
 
     /// The option that names it to an installer.
@@ -283,7 +340,8 @@ impl Settings {
     /// Whether a command for `installer` has to name a place that one of its packages comes from.
     pub fn must_be_named(&self, place: &Url, installer: Installer) -> bool {
         // Named without its secret, it would take the place of the setting that has it.
-        let is_set_already = installer == self.installer && (*place == self.main || has_secret(place));
+        let is_set_already =
+            installer == self.installer && (*place == self.main || has_secret(place));
         !is_default(place.as_str()) && !is_set_already
     }
 
@@ -298,7 +356,11 @@ impl Settings {
 
     /// The indexes and pages of links that any package is looked for in.
     pub fn usual_places(&self) -> Vec<Url> {
-        self.indexes.iter().chain(&self.find_links).cloned().collect()
+        self.indexes
+            .iter()
+            .chain(&self.find_links)
+            .cloned()
+            .collect()
     }
 
     /// Those that this package is looked for in.

@@ -43,16 +43,28 @@ pub(super) struct Followed {
 impl Followed {
     /// How many attempts failed.
     pub fn fault_count(&self) -> usize {
-        self.loading.attempts.iter().filter(|attempt| !attempt.faults.is_empty()).count()
+        self.loading
+            .attempts
+            .iter()
+            .filter(|attempt| !attempt.faults.is_empty())
+            .count()
     }
 
     pub fn lacks_what_is_required(&self) -> bool {
         self.loading.attempts.is_empty()
-            || self.loading.attempts.iter().any(|attempt| attempt.is_required && !attempt.faults.is_empty())
+            || self
+                .loading
+                .attempts
+                .iter()
+                .any(|attempt| attempt.is_required && !attempt.faults.is_empty())
     }
 
     pub fn is_at_fault(&self, file: &Path) -> bool {
-        let mut faults = self.loading.attempts.iter().flat_map(|attempt| &attempt.faults);
+        let mut faults = self
+            .loading
+            .attempts
+            .iter()
+            .flat_map(|attempt| &attempt.faults);
         faults.any(|fault| {
             let mut involved = [&fault.wanted_by].into_iter().chain(fault.lack.provider());
             involved.any(|found| Path::new(&found.path) == file)
@@ -69,7 +81,12 @@ struct OwnFile<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(surroundings: &'a Surroundings<'a>, library_path: Vec<PathBuf>) -> Self {
-        Self { surroundings, library_path, start: None, hosts: HashMap::new() }
+        Self {
+            surroundings,
+            library_path,
+            start: None,
+            hosts: HashMap::new(),
+        }
     }
 
     pub fn follow(&mut self, place: usize) -> Followed {
@@ -78,17 +95,31 @@ impl<'a> Follower<'a> {
         }
         let (surroundings, library_path) = (self.surroundings, self.library_path.clone());
         let search = Search::new(surroundings, &library_path, place);
-        let (package, files) = (&surroundings.packages[place], own_files(surroundings, place));
+        let (package, files) = (
+            &surroundings.packages[place],
+            own_files(surroundings, place),
+        );
         let mut followed = Followed::default();
-        let mut process = self.start.get_or_insert_with(|| Process::start(&search)).clone();
+        let mut process = self
+            .start
+            .get_or_insert_with(|| Process::start(&search))
+            .clone();
         let is_host = known::host(&package.name).is_some();
         if !is_host && let Some(host) = host_of(&search, package, &files) {
             followed.loading.host = Some(surroundings.packages[host].name.clone());
             // What would go wrong after a host that does not load is aftermath.
-            let Some(imported) = self.follow(host).imported else { return followed };
+            let Some(imported) = self.follow(host).imported else {
+                return followed;
+            };
             process = imported;
         }
-        let mut run = Run { search: &search, package, files: &files, process, followed };
+        let mut run = Run {
+            search: &search,
+            package,
+            files: &files,
+            process,
+            followed,
+        };
         run.all();
         if is_host {
             self.hosts.insert(place, run.followed.clone());
@@ -100,7 +131,10 @@ impl<'a> Follower<'a> {
 fn own_files<'a>(surroundings: &Surroundings<'a>, place: usize) -> Vec<OwnFile<'a>> {
     let mut files = Vec::new();
     for (name, path) in &surroundings.files[place] {
-        let links = surroundings.tree.real(path).and_then(|real| surroundings.links(&real).ok());
+        let links = surroundings
+            .tree
+            .real(path)
+            .and_then(|real| surroundings.links(&real).ok());
         files.push(OwnFile { name, path, links });
     }
     files
@@ -108,9 +142,16 @@ fn own_files<'a>(surroundings: &Surroundings<'a>, place: usize) -> Vec<OwnFile<'
 
 /// The installed host that the package requires, is known to import, or is linked against.
 fn host_of(search: &Search, package: &Package, files: &[OwnFile]) -> Option<usize> {
-    let needed = files.iter().filter_map(|file| file.links.as_ref()).flat_map(|links| &links.needed);
+    let needed = files
+        .iter()
+        .filter_map(|file| file.links.as_ref())
+        .flat_map(|links| &links.needed);
     let name = package.host_name().or(search.habits.after.as_deref());
-    let name = name.or_else(|| needed.into_iter().find_map(|name| known::host_with_library(name)))?;
+    let name = name.or_else(|| {
+        needed
+            .into_iter()
+            .find_map(|name| known::host_with_library(name))
+    })?;
     search.surroundings.place_of(name)
 }
 
@@ -129,7 +170,9 @@ impl Run<'_> {
         let mut is_imported = true;
         for (index, wanted) in habits.files.iter().enumerate() {
             let is_wanted = |file: &&OwnFile| {
-                file.name.strip_prefix(wanted.as_str()).is_some_and(|rest| rest.starts_with('.'))
+                file.name
+                    .strip_prefix(wanted.as_str())
+                    .is_some_and(|rest| rest.starts_with('.'))
             };
             if is_imported && let Some(file) = files.iter().find(is_wanted) {
                 let opened = self.process.open_file(self.search, file.path);
@@ -145,9 +188,13 @@ impl Run<'_> {
         }
         let main = known::package(&self.package.name).map_or(&[][..], |known| &known.main);
         let (tree, mut roots) = (self.search.surroundings.tree, roots(self.package, files));
-        roots.retain(|file| tree.real(file.path).is_none_or(|real| self.process.at(&real).is_none()));
-        let (first, others): (Vec<_>, Vec<_>) =
-            roots.into_iter().partition(|file| main.contains(&known::stem(file.name)));
+        roots.retain(|file| {
+            tree.real(file.path)
+                .is_none_or(|real| self.process.at(&real).is_none())
+        });
+        let (first, others): (Vec<_>, Vec<_>) = roots
+            .into_iter()
+            .partition(|file| main.contains(&known::stem(file.name)));
         for file in first {
             let opened = self.process.open_file(self.search, file.path);
             self.record(file.name, false, opened);
@@ -159,8 +206,11 @@ impl Run<'_> {
             let first = self.process.objects.len();
             let mut opened = self.process.open_file(self.search, file.path);
             if opened.faults.is_empty() {
-                opened.faults =
-                    self.open_parts(first).into_iter().flat_map(|(_, part)| part.faults).collect();
+                opened.faults = self
+                    .open_parts(first)
+                    .into_iter()
+                    .flat_map(|(_, part)| part.faults)
+                    .collect();
             }
             self.record(file.name, false, opened);
             self.process = base.clone();
@@ -169,9 +219,12 @@ impl Run<'_> {
 
     /// The libraries that the package takes from NVIDIA's wheels, whatever the search path says.
     fn preload(&mut self) {
-        let Some(cuda) = cuda_of(self.package) else { return };
+        let Some(cuda) = cuda_of(self.package) else {
+            return;
+        };
         for stem in &self.search.habits.preloads {
-            let name = library_names::of_release(stem, cuda, None).and_then(|row| row.on(self.os()));
+            let name =
+                library_names::of_release(stem, cuda, None).and_then(|row| row.on(self.os()));
             if let Some(path) = name.and_then(|name| self.search.in_wheels(name).next()) {
                 self.process.open_file(self.search, &path);
             }
@@ -179,27 +232,41 @@ impl Run<'_> {
     }
 
     fn os(&self) -> Os {
-        let is_windows =
-            self.files.iter().any(|file| file.links.as_ref().is_some_and(|links| links.is_windows));
+        let is_windows = self
+            .files
+            .iter()
+            .any(|file| file.links.as_ref().is_some_and(|links| links.is_windows));
         if is_windows { Os::Windows } else { Os::Linux }
     }
 
     /// The libraries that the package opens by name, and the parts that those open in turn.
     fn open_by_name(&mut self) {
         let (habits, surroundings) = (&self.search.habits, self.search.surroundings);
-        let is_own = |object: &Rc<Object>| surroundings.owner(&object.path) == Some(self.search.place);
-        let has_kernels = self.package.libraries.iter().any(|library| !library.groups.is_empty());
+        let is_own =
+            |object: &Rc<Object>| surroundings.owner(&object.path) == Some(self.search.place);
+        let has_kernels = self
+            .package
+            .libraries
+            .iter()
+            .any(|library| !library.groups.is_empty());
         if !habits.opens.is_empty()
             && has_kernels
             && let Some(cuda) = cuda_of(self.package)
         {
             // Which of its files makes the call is not known, so any may.
-            let openers: Vec<_> =
-                self.process.objects.iter().filter(|object| is_own(object)).cloned().collect();
+            let openers: Vec<_> = self
+                .process
+                .objects
+                .iter()
+                .filter(|object| is_own(object))
+                .cloned()
+                .collect();
             for stem in &habits.opens {
                 let major = habits.cudnn.filter(|_| known::cudnn().stems.contains(stem));
                 let row = library_names::of_release(stem, cuda, major);
-                let Some(name) = row.and_then(|row| row.on(self.os())) else { continue };
+                let Some(name) = row.and_then(|row| row.on(self.os())) else {
+                    continue;
+                };
                 let mut best: Option<Opened> = None;
                 for opener in &openers {
                     let opened = self.process.open_name(self.search, name, opener);
@@ -215,8 +282,11 @@ impl Run<'_> {
             }
         }
         // Parts of a library that only its host has loaded are the host's affair.
-        let first =
-            self.process.objects.iter().position(|object| self.followed.loaded.contains(&object.path));
+        let first = self
+            .process
+            .objects
+            .iter()
+            .position(|object| self.followed.loaded.contains(&object.path));
         for (name, opened) in self.open_parts(first.unwrap_or(self.process.objects.len())) {
             self.record(&name, true, opened);
         }
@@ -229,7 +299,10 @@ impl Run<'_> {
         let loaded = self.process.objects[first..].to_vec();
         for object in loaded {
             let name = name_of(&object.path);
-            for part in known::vendor(&name).map(|vendor| vendor.parts_of(&name)).unwrap_or_default() {
+            for part in known::vendor(&name)
+                .map(|vendor| vendor.parts_of(&name))
+                .unwrap_or_default()
+            {
                 let opened = self.process.open_name(self.search, &part, &object);
                 all.push((part, opened));
             }
@@ -240,19 +313,33 @@ impl Run<'_> {
     /// Returns whether it loaded.
     fn record(&mut self, file: &str, is_required: bool, opened: Opened) -> bool {
         let surroundings = self.search.surroundings;
-        let mut attempt =
-            Attempt { file: file.to_owned(), is_required, faults: opened.faults, ..Attempt::default() };
-        for object in opened.objects.iter().filter(|object| object.path.has_root()) {
+        let mut attempt = Attempt {
+            file: file.to_owned(),
+            is_required,
+            faults: opened.faults,
+            ..Attempt::default()
+        };
+        for object in opened
+            .objects
+            .iter()
+            .filter(|object| object.path.has_root())
+        {
             let (name, followed) = (name_of(&object.path), &mut self.followed);
             followed.loaded.push(object.path.clone());
             match object.route {
                 Route::LibraryPath => followed.from_library_path.push(object.path.clone()),
-                Route::OnRequest => followed.loading.on_request.push(surroundings.found(&object.path)),
+                Route::OnRequest => followed
+                    .loading
+                    .on_request
+                    .push(surroundings.found(&object.path)),
                 Route::Plain => {}
             }
             let owner = surroundings.owner(&object.path);
             if known::vendor(&name).is_some_and(known::Vendor::has_kernels) {
-                let real = surroundings.tree.real(&object.path).unwrap_or_else(|| object.path.clone());
+                let real = surroundings
+                    .tree
+                    .real(&object.path)
+                    .unwrap_or_else(|| object.path.clone());
                 let lender = match owner {
                     Some(place) => surroundings.packages[place].name.clone(),
                     None => real.parent().unwrap_or(&real).display().to_string(),
@@ -270,11 +357,18 @@ impl Run<'_> {
             }
             // The system's own libraries suit the system's glibc, whichever machine that is.
             if owner.is_some() {
-                let versions = links.origins.iter().filter_map(|origin| origin.version.as_deref());
+                let versions = links
+                    .origins
+                    .iter()
+                    .filter_map(|origin| origin.version.as_deref());
                 attempt.needs_glibc = attempt.needs_glibc.max(newest_glibc(versions));
             }
         }
-        let reached = self.files.iter().find(|own| own.name == file).map(|own| reached_from(own, self.files));
+        let reached = self
+            .files
+            .iter()
+            .find(|own| own.name == file)
+            .map(|own| reached_from(own, self.files));
         attempt.covers = gpu_files(self.package)
             .filter(|name| reached.as_ref().is_some_and(|all| all.contains(name)))
             .map(str::to_owned)
@@ -293,15 +387,22 @@ impl Run<'_> {
 fn newest_glibc<'v>(versions: impl Iterator<Item = &'v str>) -> Option<Release> {
     let release = |version: &str| {
         let mut numbers = version.strip_prefix("GLIBC_")?.split('.');
-        Some(Release::new(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+        Some(Release::new(
+            numbers.next()?.parse().ok()?,
+            numbers.next()?.parse().ok()?,
+        ))
     };
     versions.filter_map(release).max()
 }
 
 /// The names of the package's own libraries that have to do with GPUs.
 fn gpu_files(package: &Package) -> impl Iterator<Item = &str> {
-    let own = package.libraries.iter().filter(|library| library.linkage == Linkage::Loaded);
-    own.map(|library| library.path.as_str()).filter(|path| known::vendor(path).is_none())
+    let own = package
+        .libraries
+        .iter()
+        .filter(|library| library.linkage == Linkage::Loaded);
+    own.map(|library| library.path.as_str())
+        .filter(|path| known::vendor(path).is_none())
 }
 
 /// The names of the package's files that `root` brings in, and its own.
@@ -311,9 +412,17 @@ fn reached_from<'f>(root: &OwnFile<'f>, files: &[OwnFile<'f>]) -> HashSet<&'f st
         for needed in file.links.iter().flat_map(|links| &links.needed) {
             let is_it = |other: &&OwnFile| {
                 known::file_name(other.name).eq_ignore_ascii_case(needed)
-                    || other.links.as_ref().is_some_and(|links| links.soname.as_ref() == Some(needed))
+                    || other
+                        .links
+                        .as_ref()
+                        .is_some_and(|links| links.soname.as_ref() == Some(needed))
             };
-            pending.extend(files.iter().filter(is_it).filter(|other| reached.insert(other.name)));
+            pending.extend(
+                files
+                    .iter()
+                    .filter(is_it)
+                    .filter(|other| reached.insert(other.name)),
+            );
         }
     }
     reached
@@ -325,7 +434,9 @@ fn roots<'f>(package: &Package, files: &'f [OwnFile<'f>]) -> Vec<&'f OwnFile<'f>
     let reached: Vec<_> = files.iter().map(|file| reached_from(file, files)).collect();
     let mut roots = Vec::new();
     for (file, own) in files.iter().zip(&reached) {
-        let is_needed = reached.iter().any(|other| other.contains(file.name) && other.len() > own.len());
+        let is_needed = reached
+            .iter()
+            .any(|other| other.contains(file.name) && other.len() > own.len());
         if file.links.is_some() && !is_needed && !own.is_disjoint(&wanted) {
             roots.push(file);
         }

@@ -30,12 +30,25 @@ pub(super) struct Object {
 }
 
 impl Object {
-    pub fn new(path: PathBuf, links: Option<Arc<Links>>, parent: Option<&Object>, route: Route) -> Self {
-        let own = links.iter().filter(|links| links.runpath.is_none()).flat_map(|links| &links.rpath);
+    pub fn new(
+        path: PathBuf,
+        links: Option<Arc<Links>>,
+        parent: Option<&Object>,
+        route: Route,
+    ) -> Self {
+        let own = links
+            .iter()
+            .filter(|links| links.runpath.is_none())
+            .flat_map(|links| &links.rpath);
         let mut rpath: Vec<_> = own.filter_map(|folder| expand(folder, &path)).collect();
         rpath.extend(parent.into_iter().flat_map(|parent| parent.rpath.clone()));
         rpath.truncate(MAX_FOLDERS);
-        Self { path, links, rpath, route }
+        Self {
+            path,
+            links,
+            rpath,
+            route,
+        }
     }
 
     pub fn is_windows(&self) -> bool {
@@ -69,7 +82,10 @@ impl Process {
     /// Python as it starts.
     pub fn start(search: &Search) -> Self {
         let (surroundings, mut process) = (search.surroundings, Self::default());
-        let Some(real) = surroundings.interpreter.as_ref().and_then(|path| surroundings.tree.real(path))
+        let Some(real) = surroundings
+            .interpreter
+            .as_ref()
+            .and_then(|path| surroundings.tree.real(path))
         else {
             return process;
         };
@@ -106,7 +122,10 @@ impl Process {
             },
             Err(lack) => *lack,
         };
-        Opened { faults: vec![LoadFault { wanted_by, lack }], objects: Vec::new() }
+        Opened {
+            faults: vec![LoadFault { wanted_by, lack }],
+            objects: Vec::new(),
+        }
     }
 
     /// Opens a library by its name, as the code in `opener` would.
@@ -115,8 +134,14 @@ impl Process {
         match self.find(search, name, opener, true) {
             Ok(()) => self.finish(search, first),
             Err(lack) => {
-                let fault = LoadFault { wanted_by: search.surroundings.found(&opener.path), lack: *lack };
-                Opened { faults: vec![fault], objects: Vec::new() }
+                let fault = LoadFault {
+                    wanted_by: search.surroundings.found(&opener.path),
+                    lack: *lack,
+                };
+                Opened {
+                    faults: vec![fault],
+                    objects: Vec::new(),
+                }
             }
         }
     }
@@ -124,7 +149,12 @@ impl Process {
     /// Loads what the objects from `first` on need, breadth first, and then binds their symbols.
     fn finish(&mut self, search: &Search, first: usize) -> Opened {
         let (mut faults, mut failed, mut next) = (Vec::new(), Vec::new(), first);
-        while let Some(object) = self.objects.get(next).cloned().filter(|_| next < MAX_OBJECTS) {
+        while let Some(object) = self
+            .objects
+            .get(next)
+            .cloned()
+            .filter(|_| next < MAX_OBJECTS)
+        {
             next += 1;
             for name in object.needed() {
                 if !failed.contains(name)
@@ -132,8 +162,10 @@ impl Process {
                     && let Err(lack) = self.find(search, name, &object, false)
                 {
                     failed.push(name.clone());
-                    faults
-                        .push(LoadFault { wanted_by: search.surroundings.found(&object.path), lack: *lack });
+                    faults.push(LoadFault {
+                        wanted_by: search.surroundings.found(&object.path),
+                        lack: *lack,
+                    });
                 }
             }
         }
@@ -160,15 +192,17 @@ impl Process {
             return Ok(());
         }
         if !known::is_driver_library(name) {
-            let is_found = self.first_of(search, search.candidates(name, wanting), name, wanting)?
-                || self.first_of(search, search.fallbacks(name, wanting), name, wanting)?;
+            let is_found =
+                self.first_of(search, search.candidates(name, wanting), name, wanting)?
+                    || self.first_of(search, search.fallbacks(name, wanting), name, wanting)?;
             if is_found {
                 return Ok(());
             }
             let sees_the_system = self.sees_the_system(search, wanting);
             if sees_the_system && !wanting.is_windows() || !known::is_system_library(name) {
                 let mut whereabouts = search.surroundings.whereabouts(name);
-                let is_well_known = known::vendor(name).is_some() || known::host_with_library(name).is_some();
+                let is_well_known =
+                    known::vendor(name).is_some() || known::host_with_library(name).is_some();
                 if whereabouts == Whereabouts::Nowhere && !sees_the_system && !is_well_known {
                     whereabouts = Whereabouts::OutOfView;
                 }
@@ -182,7 +216,8 @@ impl Process {
             }
         }
         self.by_name.insert(key(name), self.objects.len());
-        self.objects.push(Rc::new(Object::new(name.into(), None, None, Route::Plain)));
+        self.objects
+            .push(Rc::new(Object::new(name.into(), None, None, Route::Plain)));
         Ok(())
     }
 
@@ -195,7 +230,13 @@ impl Process {
         wanting: &Object,
     ) -> Result<bool, Box<Lack>> {
         for (path, route) in paths {
-            if let Some(place) = self.load(search, &path, Some(wanting), route, wanting.links.as_deref())? {
+            if let Some(place) = self.load(
+                search,
+                &path,
+                Some(wanting),
+                route,
+                wanting.links.as_deref(),
+            )? {
                 self.by_name.insert(key(name), place);
                 return Ok(true);
             }
@@ -216,7 +257,9 @@ impl Process {
         if !surroundings.tree.is_file(path) {
             return Ok(None);
         }
-        let Some(real) = surroundings.tree.real(path) else { return Ok(None) };
+        let Some(real) = surroundings.tree.real(path) else {
+            return Ok(None);
+        };
         if let Some(&place) = self.by_real_path.get(&real) {
             return Ok(Some(place));
         }
@@ -226,7 +269,10 @@ impl Process {
             Err(Unlinked::Foreign) => return Ok(None),
             Err(Unlinked::Unread) => None,
             Err(Unlinked::Damaged(cause)) => {
-                return Err(Box::new(Lack::Damaged { file: surroundings.found(path), cause }));
+                return Err(Box::new(Lack::Damaged {
+                    file: surroundings.found(path),
+                    cause,
+                }));
             }
         };
         let place = self.objects.len();
@@ -240,25 +286,38 @@ impl Process {
             self.by_name.entry(key(&name)).or_insert(place);
         }
         self.by_real_path.insert(real, place);
-        self.objects.push(Rc::new(Object::new(path.to_owned(), links, parent, route)));
+        self.objects
+            .push(Rc::new(Object::new(path.to_owned(), links, parent, route)));
         Ok(Some(place))
     }
 
     /// Whether the system that `wanting` is for can be searched. A copied folder has none around it.
     fn sees_the_system(&self, search: &Search, wanting: &Object) -> bool {
-        let (surroundings, Some(like)) = (search.surroundings, &wanting.links) else { return false };
+        let (surroundings, Some(like)) = (search.surroundings, &wanting.links) else {
+            return false;
+        };
         if like.is_windows {
             return surroundings.tree.variable("SystemRoot").is_some();
         }
-        let mut copies =
-            surroundings.in_system("libc.so.6").into_iter().filter_map(|path| surroundings.tree.real(&path));
-        copies.any(|real| surroundings.links(&real).is_ok_and(|links| links.machine == like.machine))
+        let mut copies = surroundings
+            .in_system("libc.so.6")
+            .into_iter()
+            .filter_map(|path| surroundings.tree.real(&path));
+        copies.any(|real| {
+            surroundings
+                .links(&real)
+                .is_ok_and(|links| links.machine == like.machine)
+        })
     }
 }
 
 /// Windows ignores the case of a library's name.
 fn key(name: &str) -> String {
-    if name.contains(".so") { name.to_owned() } else { name.to_ascii_lowercase() }
+    if name.contains(".so") {
+        name.to_owned()
+    } else {
+        name.to_ascii_lowercase()
+    }
 }
 
 fn searched(search: &Search, wanting: &Object) -> Vec<String> {

@@ -32,7 +32,11 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(surroundings: &'a Surroundings<'a>, library_path: &'a [PathBuf], place: usize) -> Self {
+    pub fn new(
+        surroundings: &'a Surroundings<'a>,
+        library_path: &'a [PathBuf],
+        place: usize,
+    ) -> Self {
         let habits = LoadHabits::of(&surroundings.packages[place]);
         Self {
             surroundings,
@@ -49,12 +53,24 @@ impl<'a> Search<'a> {
         if wanting.is_windows() {
             return self.windows_folders(wanting);
         }
-        let runpath = wanting.links.as_ref().and_then(|links| links.runpath.as_ref());
+        let runpath = wanting
+            .links
+            .as_ref()
+            .and_then(|links| links.runpath.as_ref());
         let mut folders = Vec::new();
         if runpath.is_none() {
-            folders.extend(wanting.rpath.iter().map(|folder| (folder.clone(), Route::Plain)));
+            folders.extend(
+                wanting
+                    .rpath
+                    .iter()
+                    .map(|folder| (folder.clone(), Route::Plain)),
+            );
         }
-        folders.extend(self.library_path.iter().map(|folder| (folder.clone(), Route::LibraryPath)));
+        folders.extend(
+            self.library_path
+                .iter()
+                .map(|folder| (folder.clone(), Route::LibraryPath)),
+        );
         for folder in runpath.into_iter().flatten() {
             folders.extend(expand(folder, &wanting.path).map(|folder| (folder, Route::Plain)));
         }
@@ -63,16 +79,38 @@ impl<'a> Search<'a> {
 
     fn windows_folders(&self, wanting: &Object) -> Vec<(PathBuf, Route)> {
         let Surroundings { tree, root, .. } = self.surroundings;
-        let mut folders: Vec<_> = wanting.path.parent().into_iter().map(Path::to_owned).collect();
+        let mut folders: Vec<_> = wanting
+            .path
+            .parent()
+            .into_iter()
+            .map(Path::to_owned)
+            .collect();
         // conda's Python adds the last two.
-        folders.extend([root.to_path_buf(), root.join("Library/bin"), root.join("bin")]);
-        folders.extend(tree.variable("SystemRoot").map(|windows| Path::new(&windows).join("System32")));
-        let mut folders: Vec<_> = folders.into_iter().map(|folder| (folder, Route::Plain)).collect();
-        folders.extend(self.library_path.iter().map(|folder| (folder.clone(), Route::Plain)));
+        folders.extend([
+            root.to_path_buf(),
+            root.join("Library/bin"),
+            root.join("bin"),
+        ]);
+        folders.extend(
+            tree.variable("SystemRoot")
+                .map(|windows| Path::new(&windows).join("System32")),
+        );
+        let mut folders: Vec<_> = folders
+            .into_iter()
+            .map(|folder| (folder, Route::Plain))
+            .collect();
+        folders.extend(
+            self.library_path
+                .iter()
+                .map(|folder| (folder.clone(), Route::Plain)),
+        );
         // Python's import leaves PATH out. Native code that opens a library does not, and packages that use a
         // toolkit add its folder.
         if !self.habits.opens.is_empty() || self.habits.request.is_some() || self.loads_by_hand() {
-            let others = tree.folders_in("PATH").into_iter().chain(self.surroundings.toolkit_folders());
+            let others = tree
+                .folders_in("PATH")
+                .into_iter()
+                .chain(self.surroundings.toolkit_folders());
             folders.extend(others.map(|folder| (folder, Route::Plain)));
         }
         folders
@@ -81,7 +119,10 @@ impl<'a> Search<'a> {
     /// Every path that may give the library `name`, in the order in which they are tried.
     pub fn candidates(&self, name: &str, wanting: &Object) -> Vec<(PathBuf, Route)> {
         if name.contains('/') {
-            return expand(name, &wanting.path).into_iter().map(|path| (path, Route::Plain)).collect();
+            return expand(name, &wanting.path)
+                .into_iter()
+                .map(|path| (path, Route::Plain))
+                .collect();
         }
         let mut paths = Vec::new();
         if self.habits.wheels == Some(WheelUse::First) {
@@ -90,11 +131,21 @@ impl<'a> Search<'a> {
         let listed = self.surroundings.listed(name);
         for (folder, route) in self.folders(wanting) {
             // Windows ignores case, which the disk under a copied folder may not.
-            let same = listed.iter().find(|(_, path)| wanting.is_windows() && path.parent() == Some(&folder));
-            paths.push((same.map_or_else(|| folder.join(name), |(_, path)| path.to_path_buf()), route));
+            let same = listed
+                .iter()
+                .find(|(_, path)| wanting.is_windows() && path.parent() == Some(&folder));
+            paths.push((
+                same.map_or_else(|| folder.join(name), |(_, path)| path.to_path_buf()),
+                route,
+            ));
         }
         if !wanting.is_windows() {
-            paths.extend(self.surroundings.in_system(name).into_iter().map(|path| (path, Route::Plain)));
+            paths.extend(
+                self.surroundings
+                    .in_system(name)
+                    .into_iter()
+                    .map(|path| (path, Route::Plain)),
+            );
         }
         paths
     }
@@ -120,7 +171,9 @@ impl<'a> Search<'a> {
         }
         match self.habits.wheels {
             Some(WheelUse::OnRequest) => {
-                let own = self.in_wheels(name).filter(|path| self.suits_its_cuda(name, path, wanting));
+                let own = self
+                    .in_wheels(name)
+                    .filter(|path| self.suits_its_cuda(name, path, wanting));
                 paths.extend(own.map(|path| (path, Route::OnRequest)))
             }
             Some(_) => paths.extend(self.in_wheels(name).map(|path| (path, Route::Plain))),
@@ -144,14 +197,21 @@ impl<'a> Search<'a> {
     /// The copies of one of NVIDIA's libraries that packages hold for all to use.
     pub fn in_wheels(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         let packages = self.surroundings.packages;
-        let listed = if known::vendor(name).is_some() { self.surroundings.listed(name) } else { &[] };
-        let lent = listed.iter().filter(move |(owner, _)| lends_libraries(&packages[*owner]));
+        let listed = if known::vendor(name).is_some() {
+            self.surroundings.listed(name)
+        } else {
+            &[]
+        };
+        let lent = listed
+            .iter()
+            .filter(move |(owner, _)| lends_libraries(&packages[*owner]));
         lent.map(|(_, path)| path.to_path_buf())
     }
 
     /// The package and all that it requires.
     pub fn related(&self) -> &HashSet<usize> {
-        self.related.get_or_init(|| self.surroundings.with_dependencies(self.place))
+        self.related
+            .get_or_init(|| self.surroundings.with_dependencies(self.place))
     }
 
     /// Whether the Python code near the package's libraries loads libraries itself.
@@ -166,7 +226,9 @@ impl<'a> Search<'a> {
             let mut sources = folders.into_iter().flat_map(|folder| tree.children(folder));
             sources.any(|path| {
                 name_of(&path).ends_with(".py")
-                    && tree.bytes(&path).is_some_and(|source| super::loading_sign(&source).is_some())
+                    && tree
+                        .bytes(&path)
+                        .is_some_and(|source| super::loading_sign(&source).is_some())
             })
         })
     }

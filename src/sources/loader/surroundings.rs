@@ -50,18 +50,26 @@ impl<'a> Surroundings<'a> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         for (place, own) in files.iter().enumerate() {
             for (_, path) in own {
-                by_name.entry(name_of(path).to_ascii_lowercase()).or_default().push((place, path.as_path()));
+                by_name
+                    .entry(name_of(path).to_ascii_lowercase())
+                    .or_default()
+                    .push((place, path.as_path()));
             }
         }
         let mut places = HashMap::new();
         for (place, package) in packages.iter().enumerate() {
-            places.entry(known::canonical(&package.name)).or_insert(place);
+            places
+                .entry(known::canonical(&package.name))
+                .or_insert(place);
         }
         let mut cached: HashMap<_, Vec<_>> = HashMap::new();
-        for path in
-            cached_libraries(&tree.bytes(Path::new(CACHE_FILE)).unwrap_or_default()).unwrap_or_default()
+        for path in cached_libraries(&tree.bytes(Path::new(CACHE_FILE)).unwrap_or_default())
+            .unwrap_or_default()
         {
-            cached.entry(name_of(&path).into_owned()).or_default().push(path);
+            cached
+                .entry(name_of(&path).into_owned())
+                .or_default()
+                .push(path);
         }
         let library_path = tree.folders_in("LD_LIBRARY_PATH");
         Self {
@@ -80,7 +88,11 @@ impl<'a> Surroundings<'a> {
 
     /// `real` must be free of links, so that each file is read once.
     pub(super) fn links(&self, real: &Path) -> FileLinks {
-        self.read.borrow_mut().entry(real.to_owned()).or_insert_with(|| self.tree.links(real)).clone()
+        self.read
+            .borrow_mut()
+            .entry(real.to_owned())
+            .or_insert_with(|| self.tree.links(real))
+            .clone()
     }
 
     pub(super) fn place_of(&self, name: &str) -> Option<usize> {
@@ -89,21 +101,31 @@ impl<'a> Surroundings<'a> {
 
     /// The packages that list a file of this name, whether or not it is there.
     pub(super) fn listed(&self, name: &str) -> &[(usize, &'a Path)] {
-        self.by_name.get(&name.to_ascii_lowercase()).map_or(&[], Vec::as_slice)
+        self.by_name
+            .get(&name.to_ascii_lowercase())
+            .map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn owner(&self, path: &Path) -> Option<usize> {
         let (listed, real) = (self.listed(&name_of(path)), self.tree.real(path));
-        let mut owners =
-            listed.iter().filter(|(_, own)| *own == path || real.is_some() && self.tree.real(own) == real);
+        let mut owners = listed
+            .iter()
+            .filter(|(_, own)| *own == path || real.is_some() && self.tree.real(own) == real);
         owners.next().map(|(place, _)| *place)
     }
 
     pub(super) fn found(&self, path: &Path) -> Found {
-        let owner = self.owner(path).map(|place| self.packages[place].name.clone());
+        let owner = self
+            .owner(path)
+            .map(|place| self.packages[place].name.clone());
         // A Python that the system installed has the whole of /usr for its folder.
-        let is_inside = path.starts_with(self.root) && self.tree.is_dir(&self.root.join("conda-meta"));
-        Found { path: tidy(path).display().to_string(), is_system: owner.is_none() && !is_inside, owner }
+        let is_inside =
+            path.starts_with(self.root) && self.tree.is_dir(&self.root.join("conda-meta"));
+        Found {
+            path: tidy(path).display().to_string(),
+            is_system: owner.is_none() && !is_inside,
+            owner,
+        }
     }
 
     /// The package and all that it requires, directly or not.
@@ -112,19 +134,26 @@ impl<'a> Surroundings<'a> {
         while let Some(next) = pending.pop() {
             // Nothing records which extras were installed, so all count.
             for need in &self.packages[next].requires {
-                pending.extend(self.place_of(need.name()).filter(|place| all.insert(*place)));
+                pending.extend(
+                    self.place_of(need.name())
+                        .filter(|place| all.insert(*place)),
+                );
             }
         }
         all
     }
 
     fn uses_system_cuda(&self) -> bool {
-        self.tree.variable(crate::files::IGNORE_SYSTEM_CUDA).is_none()
+        self.tree
+            .variable(crate::files::IGNORE_SYSTEM_CUDA)
+            .is_none()
     }
 
     /// Where the system would have a library, in the loader's order.
     pub(super) fn in_system(&self, name: &str) -> Vec<PathBuf> {
-        if !self.uses_system_cuda() && (known::vendor(name).is_some() || known::is_driver_library(name)) {
+        if !self.uses_system_cuda()
+            && (known::vendor(name).is_some() || known::is_driver_library(name))
+        {
             return Vec::new();
         }
         let mut paths = self.cached.get(name).cloned().unwrap_or_default();
@@ -145,7 +174,10 @@ impl<'a> Surroundings<'a> {
                 .into_iter()
                 .filter(|folder| name_of(folder).starts_with("cuda") && self.uses_system_cuda()),
         );
-        homes.iter().flat_map(|home| ["lib64", "bin", "bin/x64"].map(|folder| home.join(folder))).collect()
+        homes
+            .iter()
+            .flat_map(|home| ["lib64", "bin", "bin/x64"].map(|folder| home.join(folder)))
+            .collect()
     }
 
     /// What there is of a library that the loader did not find.
@@ -159,8 +191,10 @@ impl<'a> Surroundings<'a> {
         }
         let mut folders = self.toolkit_folders();
         folders.push(self.root.join("lib"));
-        if let Some(path) =
-            folders.iter().map(|folder| folder.join(name)).find(|path| self.tree.is_file(path))
+        if let Some(path) = folders
+            .iter()
+            .map(|folder| folder.join(name))
+            .find(|path| self.tree.is_file(path))
         {
             return Whereabouts::OffPath(self.found(&path));
         }
@@ -177,11 +211,20 @@ impl<'a> Surroundings<'a> {
             others.extend(listed.iter().map(|(_, path)| path.to_path_buf()));
         }
         others.sort();
-        let mut of_system: Vec<_> = self.cached.iter().filter(|(other, _)| is_namesake(other)).collect();
+        let mut of_system: Vec<_> = self
+            .cached
+            .iter()
+            .filter(|(other, _)| is_namesake(other))
+            .collect();
         of_system.sort();
         others.extend(of_system.into_iter().flat_map(|(_, paths)| paths.clone()));
         for folder in self.library_path.iter().chain(&folders) {
-            others.extend(self.tree.children(folder).into_iter().filter(|path| is_namesake(&name_of(path))));
+            others.extend(
+                self.tree
+                    .children(folder)
+                    .into_iter()
+                    .filter(|path| is_namesake(&name_of(path))),
+            );
         }
         match others.iter().find(|path| self.tree.is_file(path)) {
             Some(path) => Whereabouts::OtherVersion(self.found(path)),
@@ -207,7 +250,8 @@ fn cached_libraries(cache: &[u8]) -> Option<Vec<PathBuf>> {
     const ENTRY_LEN: usize = 24;
     // Before glibc 2.32 a table of an older format comes first.
     let cache = &cache[memchr::memmem::find(cache, b"glibc-ld.so.cache1.1")?..];
-    let number_at = |at: usize| Some(u32::from_le_bytes(cache.get(at..at + 4)?.try_into().ok()?) as usize);
+    let number_at =
+        |at: usize| Some(u32::from_le_bytes(cache.get(at..at + 4)?.try_into().ok()?) as usize);
     let mut paths = Vec::new();
     for index in 0..number_at(20)?.min(cache.len() / ENTRY_LEN) {
         let text = cache.get(number_at(HEADER_LEN + index * ENTRY_LEN + 8)?..)?;

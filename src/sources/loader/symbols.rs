@@ -14,16 +14,24 @@ use crate::model::{known, library_names};
 pub(super) fn first_fault(process: &Process, search: &Search, first: usize) -> Option<LoadFault> {
     let new = &process.objects[first..];
     // Libraries are bound before the files that need them.
-    let (object, lack) =
-        new.iter().find_map(|object| Some((object, missing_version(process, search, object)?))).or_else(
-            || new.iter().rev().find_map(|object| Some((object, missing_symbol(process, search, object)?))),
-        )?;
-    Some(LoadFault { wanted_by: search.surroundings.found(&object.path), lack })
+    let (object, lack) = new
+        .iter()
+        .find_map(|object| Some((object, missing_version(process, search, object)?)))
+        .or_else(|| {
+            new.iter()
+                .rev()
+                .find_map(|object| Some((object, missing_symbol(process, search, object)?)))
+        })?;
+    Some(LoadFault {
+        wanted_by: search.surroundings.found(&object.path),
+        lack,
+    })
 }
 
 fn missing_version(process: &Process, search: &Search, object: &Object) -> Option<Lack> {
     for origin in &object.links.as_ref()?.origins {
-        let (Some(version), Some(provider)) = (&origin.version, process.by_name(&origin.library)) else {
+        let (Some(version), Some(provider)) = (&origin.version, process.by_name(&origin.library))
+        else {
             continue;
         };
         // A library without any versions earns only a warning.
@@ -33,20 +41,34 @@ fn missing_version(process: &Process, search: &Search, object: &Object) -> Optio
             .is_some_and(|links| !links.versions.is_empty() && !links.versions.contains(version))
         {
             let provider = search.surroundings.found(&provider.path);
-            return Some(Lack::Version { version: version.clone(), provider });
+            return Some(Lack::Version {
+                version: version.clone(),
+                provider,
+            });
         }
     }
     None
 }
 
 fn defines(object: &Object, import: &Import) -> bool {
-    object.links.as_ref().is_some_and(|links| links.defines(import))
+    object
+        .links
+        .as_ref()
+        .is_some_and(|links| links.defines(import))
 }
 
 fn missing_symbol(process: &Process, search: &Search, object: &Object) -> Option<Lack> {
     let links = object.links.as_ref()?;
-    let needed: Vec<_> = links.needed.iter().filter_map(|name| process.by_name(name)).collect();
-    let origins: Vec<_> = links.origins.iter().map(|origin| process.by_name(&origin.library)).collect();
+    let needed: Vec<_> = links
+        .needed
+        .iter()
+        .filter_map(|name| process.by_name(name))
+        .collect();
+    let origins: Vec<_> = links
+        .origins
+        .iter()
+        .map(|origin| process.by_name(&origin.library))
+        .collect();
     for import in &links.imports {
         let origin = import.origin.and_then(|place| origins[usize::from(place)]);
         if origin.is_some_and(|origin| origin.links.is_none() || defines(origin, import)) {
@@ -70,10 +92,15 @@ fn missing_symbol(process: &Process, search: &Search, object: &Object) -> Option
         if provider.is_some_and(|provider| provider.links.is_none()) {
             continue;
         }
-        let (own, theirs) = (cxx_abi(links), provider.and_then(|other| cxx_abi(other.links.as_ref()?)));
+        let (own, theirs) = (
+            cxx_abi(links),
+            provider.and_then(|other| cxx_abi(other.links.as_ref()?)),
+        );
         return Some(Lack::Symbol {
             name: import.name.to_string(),
-            version: import.origin.and_then(|place| links.origins[usize::from(place)].version.clone()),
+            version: import
+                .origin
+                .and_then(|place| links.origins[usize::from(place)].version.clone()),
             provider: provider.map(|provider| search.surroundings.found(&provider.path)),
             other_abi: own.filter(|_| theirs.is_some() && own != theirs),
         });
@@ -86,7 +113,9 @@ fn missing_symbol(process: &Process, search: &Search, object: &Object) -> Option
 fn is_part_of_windows(object: &Rc<Object>) -> bool {
     let name = name_of(&object.path).to_ascii_lowercase();
     known::is_system_library(&name)
-        && !["msvcp", "vcruntime", "vcomp"].iter().any(|start| name.starts_with(start))
+        && !["msvcp", "vcruntime", "vcomp"]
+            .iter()
+            .any(|start| name.starts_with(start))
 }
 
 /// The interpreter defines these, and an extension's file name says which interpreter it is for.
@@ -108,7 +137,10 @@ fn provider_by_name<'p>(
         // One whose tables are not known may be the one that defines it.
         let unread = own.clone().find(|other| other.links.is_none());
         return unread
-            .or_else(|| own.clone().find(|other| other.links.as_deref().and_then(cxx_abi).is_some()))
+            .or_else(|| {
+                own.clone()
+                    .find(|other| other.links.as_deref().and_then(cxx_abi).is_some())
+            })
             .or_else(|| own.next());
     }
     let start = symbol.trim_start_matches('_').to_ascii_lowercase();
@@ -132,14 +164,23 @@ fn provider_by_name<'p>(
 }
 
 /// For a symbol whose name points nowhere.
-fn may_be_defined_unseen(process: &Process, search: &Search, object: &Object, import: &Import) -> bool {
+fn may_be_defined_unseen(
+    process: &Process,
+    search: &Search,
+    object: &Object,
+    import: &Import,
+) -> bool {
     // A file that names no library at all counts on whoever loads it.
     if object.needed().is_empty() || is_driver_s(&import.name) {
         return true;
     }
-    let is_unread =
-        |other: &Rc<Object>| other.links.is_none() && !known::is_driver_library(&name_of(&other.path));
-    let needs_the_driver = object.needed().iter().any(|name| known::is_driver_library(name));
+    let is_unread = |other: &Rc<Object>| {
+        other.links.is_none() && !known::is_driver_library(&name_of(&other.path))
+    };
+    let needs_the_driver = object
+        .needed()
+        .iter()
+        .any(|name| known::is_driver_library(name));
     if process.objects.iter().any(is_unread) || needs_the_driver && !import.name.starts_with("_Z") {
         return true;
     }
@@ -148,7 +189,10 @@ fn may_be_defined_unseen(process: &Process, search: &Search, object: &Object, im
     }
     // The package, or one that it requires, may have made another library global.
     let surroundings = search.surroundings;
-    let mut files = search.related().iter().flat_map(|&place| &surroundings.files[place]);
+    let mut files = search
+        .related()
+        .iter()
+        .flat_map(|&place| &surroundings.files[place]);
     files.any(|(name, path)| {
         let is_library = known::file_name(name).starts_with("lib");
         let links = surroundings
@@ -162,13 +206,21 @@ fn may_be_defined_unseen(process: &Process, search: &Search, object: &Object, im
 
 /// Whether it is named like `cuInit`.
 fn is_driver_s(symbol: &str) -> bool {
-    symbol.strip_prefix("cu").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
+    symbol
+        .strip_prefix("cu")
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
 }
 
 /// Which `std::string` a file's own code was compiled with, where its imports show just one.
 fn cxx_abi(links: &Links) -> Option<CxxAbi> {
-    let is_new = links.imports.iter().any(|import| import.name.contains("__cxx11"));
-    let is_old = links.imports.iter().any(|import| import.name.starts_with("_ZNSs"));
+    let is_new = links
+        .imports
+        .iter()
+        .any(|import| import.name.contains("__cxx11"));
+    let is_old = links
+        .imports
+        .iter()
+        .any(|import| import.name.starts_with("_ZNSs"));
     match (is_old, is_new) {
         (true, false) => Some(CxxAbi::Old),
         (false, true) => Some(CxxAbi::New),

@@ -32,7 +32,12 @@ enum Entry {
 }
 
 impl Manifest {
-    pub(super) fn add_conda_environment(&mut self, path: &Path, text: &str, want: &Want) -> Result<()> {
+    pub(super) fn add_conda_environment(
+        &mut self,
+        path: &Path,
+        text: &str,
+        want: &Want,
+    ) -> Result<()> {
         // The parser's own message quotes the lines around the fault, which may hold a password.
         serde_saphyr::from_str::<serde::de::IgnoredAny>(text).map_err(|error| {
             let cause = without_secrets(&error.without_snippet().to_string());
@@ -50,7 +55,9 @@ impl Manifest {
             match entry {
                 Entry::Conda(line) => match Spec::parse(line) {
                     Some(spec) => specs.push(spec),
-                    None => self.unread.push(format!("the line \"{}\"", without_secrets(line))),
+                    None => self
+                        .unread
+                        .push(format!("the line \"{}\"", without_secrets(line))),
                 },
                 Entry::Pip { pip } => lines.extend(pip.iter().flatten().cloned()),
             }
@@ -69,7 +76,9 @@ impl Manifest {
                     }
                 }
                 Some(_) => {}
-                None if known::package(&name).is_some() => self.unread.push(format!("conda's {}", spec.text)),
+                None if known::package(&name).is_some() => {
+                    self.unread.push(format!("conda's {}", spec.text))
+                }
                 None => {}
             }
         }
@@ -85,33 +94,66 @@ fn build_for(
     channels: &[String],
     want: &Want,
 ) -> Option<Build> {
-    let own: Vec<_> = all.iter().filter(|other| other.package() == family.lead()).collect();
+    let own: Vec<_> = all
+        .iter()
+        .filter(|other| other.package() == family.lead())
+        .collect();
     let is_toolkit = |other: &&Spec| {
         ["cudatoolkit", "cuda-version"].contains(&other.name.as_str())
-            || other.name.strip_suffix("-cuda").and_then(Family::of).is_some()
+            || other
+                .name
+                .strip_suffix("-cuda")
+                .and_then(Family::of)
+                .is_some()
     };
     let toolkits: Vec<_> = all.iter().filter(is_toolkit).collect();
     let is_cpu_only = all.iter().any(|other| other.name == "cpuonly")
-        || own.iter().any(|own| own.name.ends_with("-cpu") || own.build.contains("cpu"));
-    let has_release =
-        |build: &Build| build.platform == want.platform && own.iter().all(|own| own.allows(&build.version));
+        || own
+            .iter()
+            .any(|own| own.name.ends_with("-cpu") || own.build.contains("cpu"));
+    let has_release = |build: &Build| {
+        build.platform == want.platform && own.iter().all(|own| own.allows(&build.version))
+    };
     if is_cpu_only {
         let release = builds::of(family.lead()).find(|build| has_release(build))?;
-        return Some(Build::new(family, &release.version, Variant::Cpu, want.platform, Channel::OWN_CONDA));
+        return Some(Build::new(
+            family,
+            &release.version,
+            Variant::Cpu,
+            want.platform,
+            Channel::OWN_CONDA,
+        ));
     }
     let fits = |build: &&Build| {
-        let Some(cuda) = build.variant.cuda() else { return false };
+        let Some(cuda) = build.variant.cuda() else {
+            return false;
+        };
         let version = pep440_rs::Version::new([cuda.major, cuda.minor].map(u64::from));
         has_release(build)
-            && own.iter().all(|own| own.cuda().is_none_or(|wanted| wanted == cuda))
-            && toolkits.iter().all(|toolkit| toolkit.allows_series(&version))
-            && want.python.is_none_or(|python| build.serves_python(family.lead(), python))
+            && own
+                .iter()
+                .all(|own| own.cuda().is_none_or(|wanted| wanted == cuda))
+            && toolkits
+                .iter()
+                .all(|toolkit| toolkit.allows_series(&version))
+            && want
+                .python
+                .is_none_or(|python| build.serves_python(family.lead(), python))
     };
 
     // The first channel that has the package decides. A file without any is taken to mean the publisher's.
     let mut order = Vec::new();
-    for name in spec.channel.iter().chain(channels.iter().filter(|_| spec.channel.is_none())) {
-        match name.trim_end_matches('/').rsplit('/').next().unwrap_or_default() {
+    for name in spec
+        .channel
+        .iter()
+        .chain(channels.iter().filter(|_| spec.channel.is_none()))
+    {
+        match name
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+        {
             "conda-forge" => order.push(Channel::CondaForge),
             name if Family::of(name).is_some() => order.push(Channel::OWN_CONDA),
             _ => {}
@@ -121,7 +163,9 @@ fn build_for(
         order = vec![Channel::OWN_CONDA, Channel::CondaForge];
     }
     for channel in order {
-        let found = builds::of(family.lead()).filter(|build| build.channel == channel).filter(fits);
+        let found = builds::of(family.lead())
+            .filter(|build| build.channel == channel)
+            .filter(fits);
         let best = found.max_by_key(|build| (build.version.clone(), build.variant));
         // The catalog has all of the publisher's channel, and only some of conda-forge: an open spec may take another.
         let is_settled = channel == Channel::OWN_CONDA || own.iter().any(|own| own.is_one_series());
@@ -135,10 +179,13 @@ fn build_for(
 /// The Python that an environment file names.
 pub(super) fn python_in(text: &str, local: Option<Release>) -> Option<Release> {
     let environment: Environment = serde_saphyr::from_str(text).ok()?;
-    let lines = environment
-        .dependencies
-        .iter()
-        .filter_map(|entry| if let Entry::Conda(line) = entry { Spec::parse(line) } else { None });
+    let lines = environment.dependencies.iter().filter_map(|entry| {
+        if let Entry::Conda(line) = entry {
+            Spec::parse(line)
+        } else {
+            None
+        }
+    });
     let python = lines.into_iter().find(|spec| spec.name == "python")?;
     super::python_within(local, |version| python.allows(version))
 }

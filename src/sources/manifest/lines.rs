@@ -74,8 +74,9 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
             line.extend(lines.next().map(|(_, next)| format!(" {}", next.trim())));
         }
         let line = line.split(" #").next().unwrap_or_default().trim();
-        let filled = VARIABLE
-            .replace_all(line, |found: &Captures| files::variable(&found[1]).unwrap_or(found[0].into()));
+        let filled = VARIABLE.replace_all(line, |found: &Captures| {
+            files::variable(&found[1]).unwrap_or(found[0].into())
+        });
         logical.extend((!line.is_empty()).then(|| (number, filled.into_owned())));
     }
     logical
@@ -85,10 +86,18 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
 fn requirement(line: &str) -> Result<Option<Requirement>> {
     let (place, marker) = line
         .split_once(';')
-        .map_or((line, String::new()), |(place, marker)| (place.trim(), format!(" ;{marker}")));
-    let (place, extras) =
-        place.split_at(place.rfind('[').filter(|_| place.ends_with(']')).unwrap_or(place.len()));
-    let is_named = place.split_once('@').is_some_and(|(name, _)| !name.contains([':', '/']));
+        .map_or((line, String::new()), |(place, marker)| {
+            (place.trim(), format!(" ;{marker}"))
+        });
+    let (place, extras) = place.split_at(
+        place
+            .rfind('[')
+            .filter(|_| place.ends_with(']'))
+            .unwrap_or(place.len()),
+    );
+    let is_named = place
+        .split_once('@')
+        .is_some_and(|(name, _)| !name.contains([':', '/']));
     let is_place = place.starts_with('.') || place.contains(['/', '\\']) || place.ends_with(".whl");
     if is_named || !is_place {
         return requirement::parse(line).map(Some);
@@ -96,18 +105,32 @@ fn requirement(line: &str) -> Result<Option<Requirement>> {
     // pip takes a path from the current folder, not from the file's.
     let link = parse_location(place).ok().map(Link::new);
     let wheel = link.and_then(|link| Some((WheelName::parse(&link.file_name())?.name, link.url)));
-    wheel.map(|(name, url)| requirement::parse(&format!("{name}{extras} @ {url}{marker}"))).transpose()
+    wheel
+        .map(|(name, url)| requirement::parse(&format!("{name}{extras} @ {url}{marker}")))
+        .transpose()
 }
 
 impl Manifest {
     pub(super) fn add_requirements(&mut self, path: &Path, text: &str, want: &Want) -> Result<()> {
-        Reader { manifest: self, want, open: Vec::new(), done: HashSet::new() }.file(path, text, false)?;
+        Reader {
+            manifest: self,
+            want,
+            open: Vec::new(),
+            done: HashSet::new(),
+        }
+        .file(path, text, false)?;
         self.meet_every_bound();
         Ok(())
     }
 
     pub(super) fn add_constraints(&mut self, path: &Path, text: &str, want: &Want) -> Result<()> {
-        Reader { manifest: self, want, open: Vec::new(), done: HashSet::new() }.file(path, text, true)
+        Reader {
+            manifest: self,
+            want,
+            open: Vec::new(),
+            done: HashSet::new(),
+        }
+        .file(path, text, true)
     }
 
     /// A package is installed once, within the bounds of all its lines and constraints.
@@ -115,16 +138,20 @@ impl Manifest {
         let mut all: HashMap<_, Vec<VersionSpecifier>> = HashMap::new();
         let mut addresses = HashMap::new();
         for requirement in self.relevant.iter().chain(&self.pins) {
-            all.entry(requirement.name.clone()).or_default().extend(bounds(requirement).iter().cloned());
+            all.entry(requirement.name.clone())
+                .or_default()
+                .extend(bounds(requirement).iter().cloned());
             if let Some(address @ VersionOrUrl::Url(_)) = &requirement.version_or_url {
                 addresses.insert(requirement.name.clone(), address.clone());
             }
         }
         self.relevant.retain_mut(|requirement| {
-            let Some(mut bounds) = all.remove(&requirement.name) else { return false };
+            let Some(mut bounds) = all.remove(&requirement.name) else {
+                return false;
+            };
             bounds.dedup();
-            let within =
-                (!bounds.is_empty()).then(|| VersionOrUrl::VersionSpecifier(bounds.into_iter().collect()));
+            let within = (!bounds.is_empty())
+                .then(|| VersionOrUrl::VersionSpecifier(bounds.into_iter().collect()));
             requirement.version_or_url = addresses.remove(&requirement.name).or(within);
             true
         });
@@ -157,18 +184,25 @@ impl Reader<'_> {
     }
 
     fn options(&mut self, path: &Path, line: &str, constrains: bool) -> Result<()> {
-        let line = if cfg!(windows) { &line.replace('\\', "/") } else { line };
-        let mut words =
-            shlex::split(line).ok_or_else(|| Error::new("a quotation mark is not closed"))?.into_iter();
+        let line = if cfg!(windows) {
+            &line.replace('\\', "/")
+        } else {
+            line
+        };
+        let mut words = shlex::split(line)
+            .ok_or_else(|| Error::new("a quotation mark is not closed"))?
+            .into_iter();
         while let Some(word) = words.next() {
             let (option, attached) = match word.starts_with("--") {
                 true => word.split_once('=').unwrap_or((&word, "")),
                 false => word.split_at_checked(2).unwrap_or((&word, "")),
             };
             let mut value = || {
-                let attached =
-                    Some(attached.trim_start_matches('=').to_owned()).filter(|value| !value.is_empty());
-                attached.or_else(|| words.next()).ok_or_else(|| Error::new(format!("{option} has no value")))
+                let attached = Some(attached.trim_start_matches('=').to_owned())
+                    .filter(|value| !value.is_empty());
+                attached
+                    .or_else(|| words.next())
+                    .ok_or_else(|| Error::new(format!("{option} has no value")))
             };
             let options = &mut self.manifest.options;
             // pip takes the start of a long option for the whole.
@@ -216,15 +250,22 @@ impl Reader<'_> {
             )));
         }
         let path = from.with_file_name(name);
-        self.file(&path, &files::read_text(&path).about(path.display())?, constrains)
+        self.file(
+            &path,
+            &files::read_text(&path).about(path.display())?,
+            constrains,
+        )
     }
 
     fn package(&mut self, line: &str, constrains: bool) -> Result<()> {
         if line.starts_with(['‐', '–', '—', '−']) {
-            return Err(Error::new("it starts with a typographic dash, where an option has - or --"));
+            return Err(Error::new(
+                "it starts with a typographic dash, where an option has - or --",
+            ));
         }
         let manifest = &mut *self.manifest;
-        let Some(requirement) = requirement(line.split(" --").next().unwrap_or(line).trim())? else {
+        let Some(requirement) = requirement(line.split(" --").next().unwrap_or(line).trim())?
+        else {
             manifest.unread.push("a project without a wheel".into());
             return Ok(());
         };

@@ -75,7 +75,9 @@ pub(crate) fn holds(marker: &str, want: &Want) -> bool {
 
 /// Whether a marker holds here without any extra, or with one of those that it names.
 pub(crate) fn may_hold(marker: &str, want: &Want) -> bool {
-    let Ok(parsed) = requirement::parse(&format!("x; {marker}")) else { return true };
+    let Ok(parsed) = requirement::parse(&format!("x; {marker}")) else {
+        return true;
+    };
     let markers = want.markers();
     let mut words = marker
         .split(['\'', '"'])
@@ -83,14 +85,20 @@ pub(crate) fn may_hold(marker: &str, want: &Want) -> bool {
         .step_by(2)
         .filter(|word| word.ends_with(|c: char| c.is_ascii_alphanumeric()));
     parsed.evaluate_markers(&markers, &[])
-        || words.any(|word| word.parse().is_ok_and(|extra| parsed.evaluate_markers(&markers, &[extra])))
+        || words.any(|word| {
+            word.parse()
+                .is_ok_and(|extra| parsed.evaluate_markers(&markers, &[extra]))
+        })
 }
 
 impl Manifest {
     pub(super) fn add_lock(&mut self, path: &Path, text: &str, want: &Want) -> Result<()> {
         let not_one = |cause: &str| {
-            Error::new(format!("{}: not a uv.lock or pylock.toml: {cause}", path.display()))
-                .with_hint("export it as a requirements.txt, or check the environment that it makes")
+            Error::new(format!(
+                "{}: not a uv.lock or pylock.toml: {cause}",
+                path.display()
+            ))
+            .with_hint("export it as a requirements.txt, or check the environment that it makes")
         };
         let table: toml::Table = files::parse_toml(text).map_err(|cause| not_one(&cause))?;
         // Poetry's and PDM's have tables of the same name, with another meaning.
@@ -106,38 +114,66 @@ impl Manifest {
     }
 
     fn add_locked(&mut self, package: &Locked, folder: &Path, want: &Want) -> Result<()> {
-        let Locked { name, source, resolution_markers, .. } = package;
+        let Locked {
+            name,
+            source,
+            resolution_markers,
+            ..
+        } = package;
         let applies = package.marker.iter().all(|marker| holds(marker, want))
-            && (resolution_markers.is_empty() || resolution_markers.iter().any(|marker| holds(marker, want)));
+            && (resolution_markers.is_empty()
+                || resolution_markers.iter().any(|marker| holds(marker, want)));
         let index = source.registry.as_ref().or(package.index.as_ref());
         // uv writes the wheels of a folder of links from that folder.
-        let links = folder.join(index.filter(|index| !index.contains("://")).map_or("", String::as_str));
-        let mut wheels: Vec<_> = package.wheels.iter().filter_map(|wheel| wheel.wheel(&links)).collect();
+        let links = folder.join(
+            index
+                .filter(|index| !index.contains("://"))
+                .map_or("", String::as_str),
+        );
+        let mut wheels: Vec<_> = package
+            .wheels
+            .iter()
+            .filter_map(|wheel| wheel.wheel(&links))
+            .collect();
         let has_wheels = !wheels.is_empty();
         wheels.retain(|(wheel, _)| {
-            wheel.platform.split('.').any(|tag| glibc_floor(tag, want.platform).is_some())
+            wheel
+                .platform
+                .split('.')
+                .any(|tag| glibc_floor(tag, want.platform).is_some())
         });
         let is_pure = wheels.iter().all(|(wheel, _)| wheel.platform == "any");
         // Pure Python holds no kernels, and neither does what is not installed here.
         if !applies || has_wheels && (wheels.is_empty() || is_pure && !bears_on_gpus(name)) {
             return Ok(());
         }
-        let mut needs = package.dependencies.iter().filter_map(|need| need.get("name")?.as_str());
+        let mut needs = package
+            .dependencies
+            .iter()
+            .filter_map(|need| need.get("name")?.as_str());
         // Any compiled wheel may hold GPU code. Without the network, only the likely ones are worth an error.
         let is_read = !self.options.offline || needs.any(bears_on_gpus);
         let seems_relevant = has_wheels && is_read && !name.starts_with("nvidia-");
 
-        let best = wheels.into_iter().max_by_key(|(wheel, _)| want.rank(wheel, None));
+        let best = wheels
+            .into_iter()
+            .max_by_key(|(wheel, _)| want.rank(wheel, None));
         let is_public =
             |address: &str| settings::is_default(address) || on_publishers_index(address).is_some();
         // Another index is taken for a mirror where the catalog has the package. A label shows a build of
         // one's own.
-        let is_mirrored = |wheel: &WheelName| !wheel.version.is_local() && newest_known(name).is_some();
+        let is_mirrored =
+            |wheel: &WheelName| !wheel.version.is_local() && newest_known(name).is_some();
         let is_elsewhere = |(wheel, link): &(WheelName, Link)| {
-            link.url.scheme() == "file" || index.is_some_and(|index| !is_public(index) && !is_mirrored(wheel))
+            link.url.scheme() == "file"
+                || index.is_some_and(|index| !is_public(index) && !is_mirrored(wheel))
         };
-        let own = source.wheel(folder).or_else(|| package.archive.wheel(folder));
-        let is_the_project = [&source.editable, &source.r#virtual].iter().any(|path| path.is_some());
+        let own = source
+            .wheel(folder)
+            .or_else(|| package.archive.wheel(folder));
+        let is_the_project = [&source.editable, &source.r#virtual]
+            .iter()
+            .any(|path| path.is_some());
         let is_source = [
             &source.url,
             &source.path,
@@ -153,7 +189,8 @@ impl Manifest {
             (Some((_, link)), _) => format!("{name} @ {}", link.url),
             _ if is_the_project => return Ok(()),
             (_, Some(version)) if !is_source => {
-                let version = best.map_or_else(|| version.clone(), |(wheel, _)| wheel.version.to_string());
+                let version =
+                    best.map_or_else(|| version.clone(), |(wheel, _)| wheel.version.to_string());
                 let variant = index.and_then(|index| variant_at(&index.parse().ok()?));
                 match variant.filter(|_| !version.contains('+') && Family::of(name).is_some()) {
                     Some(variant) => format!("{name}=={version}+{variant}"),

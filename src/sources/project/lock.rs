@@ -46,9 +46,20 @@ pub(crate) enum LockedSource {
 impl Lock {
     pub fn parse(source: &str) -> Result<Self, String> {
         let table: Table = files::parse_toml(source)?;
-        let packages = items(table.get("package")).into_iter().filter_map(Locked::of).collect();
-        let options = table.get("options").and_then(Value::as_table).cloned().unwrap_or_default();
-        Ok(Self { packages, options, members: texts(at(&table, "manifest.members")) })
+        let packages = items(table.get("package"))
+            .into_iter()
+            .filter_map(Locked::of)
+            .collect();
+        let options = table
+            .get("options")
+            .and_then(Value::as_table)
+            .cloned()
+            .unwrap_or_default();
+        Ok(Self {
+            packages,
+            options,
+            members: texts(at(&table, "manifest.members")),
+        })
     }
 
     pub fn member_folders(&self) -> Vec<&str> {
@@ -62,13 +73,20 @@ impl Lock {
     /// The entries of a package that may be installed here. Extras that exclude each other give several.
     pub fn entries(&self, name: &str, want: &Want) -> Vec<&Locked> {
         let applies = |package: &Locked| {
-            package.markers.is_empty() || package.markers.iter().any(|marker| may_hold(marker, want))
+            package.markers.is_empty()
+                || package.markers.iter().any(|marker| may_hold(marker, want))
         };
-        self.packages.iter().filter(|package| package.name == name && applies(package)).collect()
+        self.packages
+            .iter()
+            .filter(|package| package.name == name && applies(package))
+            .collect()
     }
 
     pub fn versions(&self, name: &str, want: &Want) -> BTreeSet<&Version> {
-        self.entries(name, want).into_iter().filter_map(|package| package.version.as_ref()).collect()
+        self.entries(name, want)
+            .into_iter()
+            .filter_map(|package| package.version.as_ref())
+            .collect()
     }
 
     pub fn names(&self) -> BTreeSet<&str> {
@@ -89,7 +107,9 @@ impl Locked {
         }
         let mut hashes = Vec::new();
         for file in items(package.get("wheels").or(package.get("files"))) {
-            let place = ["url", "path", "file", "filename"].into_iter().find_map(|key| text(file, key));
+            let place = ["url", "path", "file", "filename"]
+                .into_iter()
+                .find_map(|key| text(file, key));
             if let Some((place, hash)) = place.zip(text(file, "hash")) {
                 hashes.push((file_name(place).replace("%2B", "+"), hash.to_owned()));
             }
@@ -104,7 +124,11 @@ impl Locked {
     }
 
     pub fn folder(&self) -> Option<&str> {
-        if let LockedSource::Folder(path) = &self.source { Some(path) } else { None }
+        if let LockedSource::Folder(path) = &self.source {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// The index that it comes from, in a project at `folder`.
@@ -115,7 +139,9 @@ impl Locked {
 
 impl LockedSource {
     pub fn index(&self, folder: &Path) -> Option<Url> {
-        let Self::Index(address) = self else { return None };
+        let Self::Index(address) = self else {
+            return None;
+        };
         if address.contains("://") {
             return parse_location(address).ok();
         }
@@ -124,8 +150,14 @@ impl LockedSource {
 }
 
 fn source_of(source: Option<&Value>) -> LockedSource {
-    let Some(source) = source else { return LockedSource::Index(INSTALLERS_DEFAULT.to_owned()) };
-    let first = |keys: &[&str]| keys.iter().find_map(|key| text(source, key)).map(str::to_owned);
+    let Some(source) = source else {
+        return LockedSource::Index(INSTALLERS_DEFAULT.to_owned());
+    };
+    let first = |keys: &[&str]| {
+        keys.iter()
+            .find_map(|key| text(source, key))
+            .map(str::to_owned)
+    };
     let other = first(&["url", "path", "git"]).unwrap_or_default();
     if let Some(address) = first(&["registry"]) {
         return LockedSource::Index(address);

@@ -17,7 +17,9 @@ const STREAMS: usize = 6;
 
 /// The first byte and the file's length in `Content-Range: bytes 0-9/100`.
 pub(super) fn content_range(response: &Response) -> Option<(u64, u64)> {
-    let (range, len) = header(response, "content-range")?.strip_prefix("bytes ")?.split_once('/')?;
+    let (range, len) = header(response, "content-range")?
+        .strip_prefix("bytes ")?
+        .split_once('/')?;
     Some((range.split('-').next()?.parse().ok()?, len.parse().ok()?))
 }
 
@@ -37,10 +39,20 @@ pub(super) struct Ranged<'a> {
 impl<'a> Ranged<'a> {
     /// The end of a zip file lists the checksums of all its members.
     pub fn fingerprint(&self) -> Vec<u8> {
-        [&self.len.to_le_bytes(), self.validator.as_bytes(), &self.tail].concat()
+        [
+            &self.len.to_le_bytes(),
+            self.validator.as_bytes(),
+            &self.tail,
+        ]
+        .concat()
     }
 
-    pub fn new(fetcher: &'a Fetcher<'a>, link: &Link, len: u64, mut first: Response) -> Result<Self> {
+    pub fn new(
+        fetcher: &'a Fetcher<'a>,
+        link: &Link,
+        len: u64,
+        mut first: Response,
+    ) -> Result<Self> {
         // A drained body frees its connection for the next request.
         let _ = first.body_mut().with_config().limit(16).read_to_vec();
         let validator = validator(&first).unwrap_or_default().to_owned();
@@ -57,8 +69,12 @@ impl<'a> Ranged<'a> {
             failure,
         };
         let mut tail = Vec::new();
-        let read = Resuming { ranged: &ranged, left: len.saturating_sub(TAIL_LEN)..len, body: None }
-            .read_to_end(&mut tail);
+        let read = Resuming {
+            ranged: &ranged,
+            left: len.saturating_sub(TAIL_LEN)..len,
+            body: None,
+        }
+        .read_to_end(&mut tail);
         read.map_err(|error| Error::new(error.to_string()))?;
         ranged.tail = tail;
         Ok(ranged)
@@ -66,10 +82,13 @@ impl<'a> Ranged<'a> {
 
     fn request(&self, range: &Range<u64>) -> Result<Body> {
         let url = &self.link.url;
-        let response = self
-            .fetcher
-            .client
-            .get(url, &[("Range", &format!("bytes={}-{}", range.start, range.end - 1)), IDENTITY])?;
+        let response = self.fetcher.client.get(
+            url,
+            &[
+                ("Range", &format!("bytes={}-{}", range.start, range.end - 1)),
+                IDENTITY,
+            ],
+        )?;
         match response.status().as_u16() {
             206 if validator(&response)
                 .is_some_and(|now| !self.validator.is_empty() && now != self.validator) =>
@@ -79,10 +98,13 @@ impl<'a> Ranged<'a> {
                     format!("{}: it changed while it was read", shown(url)),
                 ))
             }
-            206 if content_range(&response) == Some((range.start, self.len)) => Ok(Body::of(response)),
-            200 | 206 => {
-                Err(Error::new(format!("{}: the server sent other bytes than were asked for", shown(url))))
+            206 if content_range(&response) == Some((range.start, self.len)) => {
+                Ok(Body::of(response))
             }
+            200 | 206 => Err(Error::new(format!(
+                "{}: the server sent other bytes than were asked for",
+                shown(url)
+            ))),
             _ => Err(http::refusal(url, &response)),
         }
     }
@@ -96,8 +118,14 @@ impl Blob for Ranged<'_> {
     fn open(&self, range: Range<u64>) -> io::Result<Box<dyn Read + '_>> {
         let tail_start = self.len - self.tail.len() as u64;
         let in_tail = |offset: u64| (offset.clamp(tail_start, self.len) - tail_start) as usize;
-        let before = Resuming { ranged: self, left: range.start..range.end.min(tail_start), body: None };
-        Ok(Box::new(before.chain(&self.tail[in_tail(range.start)..in_tail(range.end)])))
+        let before = Resuming {
+            ranged: self,
+            left: range.start..range.end.min(tail_start),
+            body: None,
+        };
+        Ok(Box::new(before.chain(
+            &self.tail[in_tail(range.start)..in_tail(range.end)],
+        )))
     }
 
     fn streams(&self) -> usize {
@@ -125,7 +153,10 @@ impl Resuming<'_> {
     fn read_or_resume(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let mut cause = String::new();
         for attempt in 0..http::ATTEMPTS {
-            let mut body = self.body.take().map_or_else(|| self.ranged.request(&self.left), Ok)?;
+            let mut body = self
+                .body
+                .take()
+                .map_or_else(|| self.ranged.request(&self.left), Ok)?;
             match body.read(buffer) {
                 Ok(len @ 1..) => {
                     self.left.start += len as u64;
@@ -136,7 +167,10 @@ impl Resuming<'_> {
                 }
                 Ok(_) => cause = "the reply ended early".into(),
                 Err(error) if http::is_trickle(&error) => {
-                    return Err(Error::new(format!("{}: {error}", shown(&self.ranged.link.url))));
+                    return Err(Error::new(format!(
+                        "{}: {error}",
+                        shown(&self.ranged.link.url)
+                    )));
                 }
                 Err(error) => cause = error.to_string(),
             }
@@ -152,7 +186,11 @@ impl Resuming<'_> {
 
 impl Read for Resuming<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.left.end.saturating_sub(self.left.start).min(buffer.len() as u64) as usize;
+        let wanted = self
+            .left
+            .end
+            .saturating_sub(self.left.start)
+            .min(buffer.len() as u64) as usize;
         if wanted == 0 {
             return Ok(0);
         }
@@ -162,7 +200,10 @@ impl Read for Resuming<'_> {
             .map_err(|error| io::Error::other(ranged.failure.get_or_init(|| error).clone()))?;
         let done = ranged.done.fetch_add(len as u64, Ordering::Relaxed) + len as u64;
         if let expected @ 1.. = ranged.expected.load(Ordering::Relaxed) {
-            ranged.fetcher.options.report_progress(&ranged.name, done.min(expected), expected);
+            ranged
+                .fetcher
+                .options
+                .report_progress(&ranged.name, done.min(expected), expected);
         }
         Ok(len)
     }

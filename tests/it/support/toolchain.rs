@@ -27,7 +27,10 @@ esac"#;
 
 /// The processor that scripts run on, which under an emulator is not the program's.
 pub fn processor() -> String {
-    let output = std::process::Command::new("uname").arg("-m").output().unwrap();
+    let output = std::process::Command::new("uname")
+        .arg("-m")
+        .output()
+        .unwrap();
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
@@ -43,8 +46,13 @@ impl Sandbox {
         sandbox.script("bin/python3.11", PYTHON);
         #[cfg(unix)]
         for name in SYSTEM_TOOLS.split_whitespace() {
-            let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
-            if let Some(real) = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()) {
+            let folders: Vec<_> =
+                std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect();
+            if let Some(real) = folders
+                .iter()
+                .map(|folder| folder.join(name))
+                .find(|path| path.is_file())
+            {
                 std::os::unix::fs::symlink(real, sandbox.path("bin").join(name)).unwrap();
             }
         }

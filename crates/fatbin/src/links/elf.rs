@@ -52,7 +52,9 @@ struct Segment {
 fn segments(source: &dyn ReadAt) -> Result<(u16, Vec<Segment>)> {
     let header = table::<64>(source, 0, 1)?[0];
     if header[..6] != *b"\x7fELF\x02\x01" {
-        return Err(Error::Unsupported("it is no 64-bit, little-endian ELF file".into()));
+        return Err(Error::Unsupported(
+            "it is no 64-bit, little-endian ELF file".into(),
+        ));
     }
     let mut segments = Vec::new();
     for entry in table::<56>(source, u64_at(&header, 32), u16_at(&header, 56).into())? {
@@ -69,8 +71,17 @@ fn segments(source: &dyn ReadAt) -> Result<(u16, Vec<Segment>)> {
 
 /// Where the dynamic segment lies, given the start of a file. All other tables lie near the file's ends.
 pub fn dynamic_segment(head: &[u8]) -> Option<Range<u64>> {
-    let segment = segments(&head).ok()?.1.into_iter().find(|segment| segment.kind == PT_DYNAMIC)?;
-    Some(segment.offset..segment.offset.saturating_add(segment.len.min(16 * MAX_ENTRIES)))
+    let segment = segments(&head)
+        .ok()?
+        .1
+        .into_iter()
+        .find(|segment| segment.kind == PT_DYNAMIC)?;
+    Some(
+        segment.offset
+            ..segment
+                .offset
+                .saturating_add(segment.len.min(16 * MAX_ENTRIES)),
+    )
 }
 
 struct Reader<'a> {
@@ -84,7 +95,10 @@ struct Reader<'a> {
 
 pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
     let (machine, segments) = segments(source)?;
-    let mut links = Links { machine, ..Links::default() };
+    let mut links = Links {
+        machine,
+        ..Links::default()
+    };
     let mut entries = Vec::new();
     for segment in &segments {
         if segment.offset.saturating_add(segment.len) > source.size()? {
@@ -99,9 +113,17 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
             entries = all.take_while(|(tag, _)| *tag != 0).collect();
         }
     }
-    let mut reader = Reader { source, names: Names::new(source)?, segments, entries, strings: 0 };
+    let mut reader = Reader {
+        source,
+        names: Names::new(source)?,
+        segments,
+        entries,
+        strings: 0,
+    };
     // A program that is linked statically has no dynamic segment.
-    let Some(strings) = reader.table_at(DT_STRTAB)? else { return Ok(links) };
+    let Some(strings) = reader.table_at(DT_STRTAB)? else {
+        return Ok(links);
+    };
     reader.strings = strings;
 
     let folders = |list: String| list.split(':').map(str::to_owned).collect::<Vec<_>>();
@@ -123,8 +145,14 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
 impl Reader<'_> {
     /// Where in the file the table lies that an entry points to.
     fn table_at(&self, tag: u64) -> Result<Option<u64>> {
-        let Some(&(_, address)) = self.entries.iter().find(|(own, _)| *own == tag) else { return Ok(None) };
-        for segment in self.segments.iter().filter(|segment| segment.kind == PT_LOAD) {
+        let Some(&(_, address)) = self.entries.iter().find(|(own, _)| *own == tag) else {
+            return Ok(None);
+        };
+        for segment in self
+            .segments
+            .iter()
+            .filter(|segment| segment.kind == PT_LOAD)
+        {
             if address >= segment.address && address - segment.address < segment.len {
                 return Ok(Some(segment.offset + (address - segment.address)));
             }
@@ -151,7 +179,9 @@ impl Reader<'_> {
     }
 
     fn defined_versions(&mut self) -> Result<Vec<String>> {
-        let Some(start) = self.table_at(DT_VERDEF)? else { return Ok(Vec::new()) };
+        let Some(start) = self.table_at(DT_VERDEF)? else {
+            return Ok(Vec::new());
+        };
         let mut versions = Vec::new();
         for (at, entry) in self.chain::<20>(start)? {
             let name = words(&self.names.source, at + u64::from(u32_at(&entry, 12)), 1)?[0];
@@ -163,7 +193,9 @@ impl Reader<'_> {
     /// Fills `origins`, and returns each one's place by the index that symbols refer to it with.
     fn needed_versions(&mut self, origins: &mut Vec<Origin>) -> Result<HashMap<u16, u16>> {
         let mut places = HashMap::new();
-        let Some(start) = self.table_at(DT_VERNEED)? else { return Ok(places) };
+        let Some(start) = self.table_at(DT_VERNEED)? else {
+            return Ok(places);
+        };
         for (at, library) in self.chain::<16>(start)? {
             for (_, version) in self.chain::<16>(at + u64::from(u32_at(&library, 8)))? {
                 if origins.len() as u64 == MAX_ENTRIES {
@@ -173,14 +205,19 @@ impl Reader<'_> {
                 let name = self.name(u32_at(&version, 8))?;
                 let is_weak = u16_at(&version, 4) & VER_FLG_WEAK != 0;
                 let library = self.name(u32_at(&library, 4))?;
-                origins.push(Origin { library, version: (!is_weak).then_some(name) });
+                origins.push(Origin {
+                    library,
+                    version: (!is_weak).then_some(name),
+                });
             }
         }
         Ok(places)
     }
 
     fn symbols(&mut self, links: &mut Links, origin_by_index: &HashMap<u16, u16>) -> Result<()> {
-        let Some(start) = self.table_at(DT_SYMTAB)? else { return Ok(()) };
+        let Some(start) = self.table_at(DT_SYMTAB)? else {
+            return Ok(());
+        };
         // How many symbols have to be read by name.
         let count = match (self.table_at(DT_GNU_HASH)?, self.table_at(DT_HASH)?) {
             (Some(at), _) => self.hashed_exports(at, &mut links.exports)?,
@@ -197,11 +234,14 @@ impl Reader<'_> {
         order.sort_unstable_by_key(|&place| u32_at(&symbols[place], 0));
         for place in order {
             let symbol = &symbols[place];
-            let (name, binding, is_defined) = (u32_at(symbol, 0), symbol[4] >> 4, u16_at(symbol, 6) != 0);
+            let (name, binding, is_defined) =
+                (u32_at(symbol, 0), symbol[4] >> 4, u16_at(symbol, 6) != 0);
             if is_defined && binding != 0 {
                 links.exports.push(gnu_hash(&self.name(name)?));
             } else if !is_defined && binding == STB_GLOBAL {
-                let index = indexes.get(place).map(|index| u16::from_le_bytes(*index) & 0x7fff);
+                let index = indexes
+                    .get(place)
+                    .map(|index| u16::from_le_bytes(*index) & 0x7fff);
                 let origin = index.and_then(|index| origin_by_index.get(&index)).copied();
                 links.imports.push(Import::new(self.name(name)?, origin));
             }
@@ -213,7 +253,8 @@ impl Reader<'_> {
     /// Returns how many symbols, from the first on, that leaves unread.
     fn hashed_exports(&self, at: u64, exports: &mut Vec<u32>) -> Result<u64> {
         let header = words(self.source, at, 4)?;
-        let (bucket_count, first_hashed, bloom_len) = (header[0], u64::from(header[1]), u64::from(header[2]));
+        let (bucket_count, first_hashed, bloom_len) =
+            (header[0], u64::from(header[1]), u64::from(header[2]));
         let buckets_at = at + 16 + 8 * bloom_len;
         let buckets = words(self.source, buckets_at, bucket_count.into())?;
         let last_start = u64::from(buckets.iter().copied().max().unwrap_or(0));
@@ -223,20 +264,32 @@ impl Reader<'_> {
         // Each symbol has its hash in a chain. The lowest bit marks the last symbol of a bucket.
         let chains_at = buckets_at + 4 * u64::from(bucket_count);
         let mut chains = words(self.source, chains_at, last_start - first_hashed + 1)?;
-        while chains.last().is_some_and(|hash| hash & 1 == 0) && (chains.len() as u64) < MAX_SYMBOLS {
-            chains.extend(words(&self.names.source, chains_at + 4 * chains.len() as u64, 1)?);
+        while chains.last().is_some_and(|hash| hash & 1 == 0) && (chains.len() as u64) < MAX_SYMBOLS
+        {
+            chains.extend(words(
+                &self.names.source,
+                chains_at + 4 * chains.len() as u64,
+                1,
+            )?);
         }
         // The bucket gives the lowest bit back, unless there is only one.
         if bucket_count == 1 {
             return Ok(first_hashed + chains.len() as u64);
         }
         for (bucket, &start) in (0..).zip(&buckets) {
-            let Some(start) = u64::from(start).checked_sub(first_hashed).filter(|_| start != 0) else {
+            let Some(start) = u64::from(start)
+                .checked_sub(first_hashed)
+                .filter(|_| start != 0)
+            else {
                 continue;
             };
             for hash in &chains[start as usize..] {
                 let even = hash & !1;
-                exports.push(if even % bucket_count == bucket { even } else { even | 1 });
+                exports.push(if even % bucket_count == bucket {
+                    even
+                } else {
+                    even | 1
+                });
                 if exports.len() > chains.len() {
                     return corrupt("the chains of its hash table overlap");
                 }

@@ -1,7 +1,9 @@
 //! The import and export tables of a PE file. Delayed imports are left out, as loading does without them.
 
 use object::LittleEndian as Le;
-use object::pe::{IMAGE_DIRECTORY_ENTRY_EXPORT, IMAGE_DIRECTORY_ENTRY_IMPORT, IMAGE_FILE_MACHINE_I386};
+use object::pe::{
+    IMAGE_DIRECTORY_ENTRY_EXPORT, IMAGE_DIRECTORY_ENTRY_IMPORT, IMAGE_FILE_MACHINE_I386,
+};
 
 use super::{Import, Links, MAX_ENTRIES, MAX_SYMBOLS, Names, Origin, gnu_hash, table, words};
 use crate::layout::pe::{Headers, file_offset, headers, table_offset};
@@ -18,7 +20,11 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
         if machine == IMAGE_FILE_MACHINE_I386 {
             return Err(Error::Unsupported("it is a 32-bit file".into()));
         }
-        let mut links = Links { is_windows: true, machine: machine.0, ..Links::default() };
+        let mut links = Links {
+            is_windows: true,
+            machine: machine.0,
+            ..Links::default()
+        };
         let mut names = Names::new(source)?;
         imports(source, &headers, &mut names, &mut links)?;
         if let Some(at) = table_offset(&headers, IMAGE_DIRECTORY_ENTRY_EXPORT) {
@@ -26,7 +32,9 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
             let (count, list) = (directory[6], directory[8]);
             if count > 0 {
                 for name in words(source, offset(&headers, list)?, count.into())? {
-                    links.exports.push(gnu_hash(&names.at(offset(&headers, name)?)?));
+                    links
+                        .exports
+                        .push(gnu_hash(&names.at(offset(&headers, name)?)?));
                 }
             }
         }
@@ -35,11 +43,19 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
 }
 
 fn offset(headers: &Headers, address: u32) -> Result<u64> {
-    file_offset(&headers.2, address).map_or_else(|| corrupt("one of its tables lies in no section"), Ok)
+    file_offset(&headers.2, address)
+        .map_or_else(|| corrupt("one of its tables lies in no section"), Ok)
 }
 
-fn imports(source: &dyn ReadAt, headers: &Headers, names: &mut Names, links: &mut Links) -> Result<()> {
-    let Some(start) = table_offset(headers, IMAGE_DIRECTORY_ENTRY_IMPORT) else { return Ok(()) };
+fn imports(
+    source: &dyn ReadAt,
+    headers: &Headers,
+    names: &mut Names,
+    links: &mut Links,
+) -> Result<()> {
+    let Some(start) = table_offset(headers, IMAGE_DIRECTORY_ENTRY_IMPORT) else {
+        return Ok(());
+    };
     let (ahead, mut left) = (crate::source::ReadAhead::new(source)?, MAX_SYMBOLS);
     for index in 0..MAX_ENTRIES {
         let entry = words(source, start + 20 * index, 5)?;
@@ -49,7 +65,10 @@ fn imports(source: &dyn ReadAt, headers: &Headers, names: &mut Names, links: &mu
         }
         let library = names.at(offset(headers, name)?)?;
         links.needed.push(library.clone());
-        links.origins.push(Origin { library, version: None });
+        links.origins.push(Origin {
+            library,
+            version: None,
+        });
         let mut at = offset(headers, if lookups == 0 { addresses } else { lookups })?;
         while let lookup @ 1.. = u64::from_le_bytes(table(&ahead, at, 1)?[0]) {
             if left == 0 {

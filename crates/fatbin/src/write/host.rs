@@ -75,14 +75,20 @@ pub struct Host<'a> {
 }
 
 fn len_of(entries: &[Entry]) -> u64 {
-    HEADER_LEN + entries.iter().map(|entry| entry.range.end - entry.range.start).sum::<u64>()
+    HEADER_LEN
+        + entries
+            .iter()
+            .map(|entry| entry.range.end - entry.range.start)
+            .sum::<u64>()
 }
 
 impl<'a> Host<'a> {
     /// `binary` is what [`scan`](crate::scan()) found in `source`: a 64-bit ELF or PE file, or a bare fatbin.
     pub fn new(source: &'a dyn ReadAt, binary: &'a Binary) -> Result<Self> {
         let (kind, section) = match binary.format {
-            Format::Elf => Elf::read(source).map(|(elf, section)| (Kind::Elf(Box::new(elf)), section))?,
+            Format::Elf => {
+                Elf::read(source).map(|(elf, section)| (Kind::Elf(Box::new(elf)), section))?
+            }
             Format::Pe => pe::read(source).map(|(seals, section)| (Kind::Pe(seals), section))?,
             Format::Fatbin => (
                 Kind::Bare,
@@ -99,28 +105,44 @@ impl<'a> Host<'a> {
                 ));
             }
         };
-        Ok(Self { source, fatbins: &binary.fatbins, kind, section })
+        Ok(Self {
+            source,
+            fatbins: &binary.fatbins,
+            kind,
+            section,
+        })
     }
 
     fn is_registered(&self, fatbin: &Fatbin) -> bool {
         fatbin.placement == Placement::Main
-            && self.section.as_ref().is_some_and(|section| section.range.contains(&fatbin.offset))
+            && self
+                .section
+                .as_ref()
+                .is_some_and(|section| section.range.contains(&fatbin.offset))
     }
 
     fn can_move(&self, fatbin: &Fatbin) -> bool {
         let is_wrapped = |section: &Section| {
-            section.wrapped.contains(&(fatbin.offset - section.range.start + section.address))
+            section
+                .wrapped
+                .contains(&(fatbin.offset - section.range.start + section.address))
         };
         self.is_registered(fatbin) && self.section.as_ref().is_some_and(is_wrapped)
     }
 
     /// `fatbins` has the new entries of each fatbin of the binary, in order.
     pub fn room(&self, fatbins: &[Vec<Entry>]) -> Room {
-        let pairs = || self.fatbins.iter().zip(fatbins.iter().map(|entries| len_of(entries)));
+        let pairs = || {
+            self.fatbins
+                .iter()
+                .zip(fatbins.iter().map(|entries| len_of(entries)))
+        };
         let registered = || pairs().filter(|(old, _)| self.is_registered(old));
         let fits = match self.section.as_ref().filter(|_| self.can_pack()) {
             Some(section) => {
-                registered().map(|(_, len)| len.next_multiple_of(8)).sum::<u64>()
+                registered()
+                    .map(|(_, len)| len.next_multiple_of(8))
+                    .sum::<u64>()
                     <= (section.range.end - section.range.start).next_multiple_of(8)
             }
             None => pairs().all(|(old, len)| len <= old.len),
@@ -140,7 +162,10 @@ impl<'a> Host<'a> {
 
     /// Whether the registered fatbins can be laid end to end. Otherwise each keeps its place.
     fn can_pack(&self) -> bool {
-        self.fatbins.iter().filter(|fatbin| self.is_registered(fatbin)).all(|fatbin| self.can_move(fatbin))
+        self.fatbins
+            .iter()
+            .filter(|fatbin| self.is_registered(fatbin))
+            .all(|fatbin| self.can_move(fatbin))
     }
 
     /// Writes the file with these entries into `output`, which is empty. With `shrink`, an ELF file gives up the
@@ -153,7 +178,9 @@ impl<'a> Host<'a> {
     ) -> Result<()> {
         let room = self.room(fatbins);
         if room == Room::Lacking {
-            return Err(Error::Unsupported("there is no room for the new images".into()));
+            return Err(Error::Unsupported(
+                "there is no room for the new images".into(),
+            ));
         }
         let grows = room == Room::ByGrowing;
         let section = self.section.as_ref().filter(|_| grows || self.can_pack());
@@ -177,13 +204,18 @@ impl<'a> Host<'a> {
             place = section.range.start;
             match &self.kind {
                 Kind::Elf(elf) => {
-                    (changes, place, address) =
-                        elf.arrange(used, grows, (shrink || grows) && self.can_pack(), self.source.size()?)
+                    (changes, place, address) = elf.arrange(
+                        used,
+                        grows,
+                        (shrink || grows) && self.can_pack(),
+                        self.source.size()?,
+                    )
                 }
                 Kind::Bare => changes.hole = used.min(section.range.end)..section.range.end,
                 Kind::Pe(_) => {}
             }
-            let old_address = |index: usize| moved[index].0.offset - section.range.start + section.address;
+            let old_address =
+                |index: usize| moved[index].0.offset - section.range.start + section.address;
             for pointer in &section.pointers {
                 // A symbol may also mark the section's end, or a place inside a fatbin.
                 let index = moved
@@ -191,10 +223,16 @@ impl<'a> Host<'a> {
                         old.offset - section.range.start + section.address <= pointer.target
                     })
                     .saturating_sub(1);
-                let within =
-                    if moved.is_empty() { 0 } else { pointer.target.saturating_sub(old_address(index)) };
-                let target = address + (starts[index] + within).min(*starts.get(index + 1).unwrap_or(&used));
-                changes.patches.push((pointer.place, target.to_le_bytes().into()));
+                let within = if moved.is_empty() {
+                    0
+                } else {
+                    pointer.target.saturating_sub(old_address(index))
+                };
+                let target =
+                    address + (starts[index] + within).min(*starts.get(index + 1).unwrap_or(&used));
+                changes
+                    .patches
+                    .push((pointer.place, target.to_le_bytes().into()));
             }
         }
         if let Kind::Pe(seals) = &self.kind {
@@ -202,10 +240,19 @@ impl<'a> Host<'a> {
         }
 
         let (size, hole) = (self.source.size()?, changes.hole.clone());
-        let shifted = |place: u64| if place >= hole.end { place - (hole.end - hole.start) } else { place };
+        let shifted = |place: u64| {
+            if place >= hole.end {
+                place - (hole.end - hole.start)
+            } else {
+                place
+            }
+        };
         let vacated = section.map_or(size..size, |section| section.range.clone());
         copy(self.source, 0..vacated.start, output)?;
-        zeros(vacated.end - vacated.start - (hole.end - hole.start), output)?;
+        zeros(
+            vacated.end - vacated.start - (hole.end - hole.start),
+            output,
+        )?;
         copy(self.source, vacated.end..size, output)?;
         for (old, entries) in in_place {
             output.seek(SeekFrom::Start(shifted(old.offset)))?;
@@ -235,16 +282,28 @@ fn write_fatbin(entries: &[Entry], room: u64, output: &mut impl Write) -> Result
         .iter()
         .rposition(|header| header[16..20] != [0; 4])
         .unwrap_or(entries.len().saturating_sub(1));
-    let (spare, len) = (room - len_of(entries), if entries.is_empty() { HEADER_LEN } else { room });
+    let (spare, len) = (
+        room - len_of(entries),
+        if entries.is_empty() { HEADER_LEN } else { room },
+    );
     output.write_all(
-        &[&SIGNATURE[..], &(HEADER_LEN as u16).to_le_bytes(), &(len - HEADER_LEN).to_le_bytes()].concat(),
+        &[
+            &SIGNATURE[..],
+            &(HEADER_LEN as u16).to_le_bytes(),
+            &(len - HEADER_LEN).to_le_bytes(),
+        ]
+        .concat(),
     )?;
     for (index, (entry, mut header)) in entries.iter().zip(headers).enumerate() {
         let padding = if index == padded { spare } else { 0 };
         let padded_len = u64::from_le_bytes(field(&header, 8)) + padding;
         put(&mut header, 8, padded_len.to_le_bytes());
         output.write_all(&header)?;
-        copy(entry.source, entry.range.start + header.len() as u64..entry.range.end, output)?;
+        copy(
+            entry.source,
+            entry.range.start + header.len() as u64..entry.range.end,
+            output,
+        )?;
         zeros(padding, output)?;
     }
     Ok(zeros(room - len, output)?)
@@ -255,7 +314,9 @@ fn copy(source: &dyn ReadAt, range: Range<u64>, output: &mut impl Write) -> io::
     let mut buffer = vec![0; BLOCK.min(range.end - range.start) as usize];
     range.clone().step_by(BLOCK as usize).try_for_each(|start| {
         let block = &mut buffer[..BLOCK.min(range.end - start) as usize];
-        source.read_exact_at(block, start).and_then(|()| output.write_all(block))
+        source
+            .read_exact_at(block, start)
+            .and_then(|()| output.write_all(block))
     })
 }
 

@@ -44,7 +44,8 @@ const KNOWN: [u8; 21] = [
 ];
 
 pub(super) fn relabel(bytes: &mut [u8]) -> Result<()> {
-    if bytes.len() < 64 || bytes[4] != 2 || bytes[8] >= cubin::NOTES_ABI || bytes[LABELS[0]] != K80 {
+    if bytes.len() < 64 || bytes[4] != 2 || bytes[8] >= cubin::NOTES_ABI || bytes[LABELS[0]] != K80
+    {
         return Err(Error::Unsupported("it is not a 64-bit sm_37 cubin".into()));
     }
     check(bytes)?;
@@ -75,9 +76,13 @@ fn check(bytes: &[u8]) -> Result<()> {
             continue;
         }
         // A kernel's attributes link to its code, whose header has the number of registers.
-        let code = sections.section(object::SectionIndex(section.sh_info(Le) as usize)).ok();
-        let (kernel, registers) =
-            (name.strip_prefix(".nv.info."), code.map_or(0, |code| u64::from(code.sh_info(Le) >> 24)));
+        let code = sections
+            .section(object::SectionIndex(section.sh_info(Le) as usize))
+            .ok();
+        let (kernel, registers) = (
+            name.strip_prefix(".nv.info."),
+            code.map_or(0, |code| u64::from(code.sh_info(Le) >> 24)),
+        );
         let mut rest = section.data(Le, bytes)?;
         while !rest.is_empty() {
             let Some((attribute, value)) = next_attribute(&mut rest) else {
@@ -86,10 +91,16 @@ fn check(bytes: &[u8]) -> Result<()> {
             if !KNOWN.contains(&attribute) {
                 return refuse(
                     kernel,
-                    format!("has the attribute {attribute:#04x}, whose meaning on sm_35 is not known"),
+                    format!(
+                        "has the attribute {attribute:#04x}, whose meaning on sm_35 is not known"
+                    ),
                 );
             }
-            let sizes = value.as_chunks::<4>().0.iter().map(|size| u64::from(u32::from_le_bytes(*size)));
+            let sizes = value
+                .as_chunks::<4>()
+                .0
+                .iter()
+                .map(|size| u64::from(u32::from_le_bytes(*size)));
             let threads = sizes.fold(1u64, u64::saturating_mul).min(1024);
             if [MAX_THREADS, REQUIRED_THREADS].contains(&attribute)
                 && registers_per_block(registers, threads) > MAX_REGISTERS
@@ -114,7 +125,11 @@ fn registers_per_block(registers: u64, threads: u64) -> u64 {
 fn next_attribute<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     const HAS_LENGTH: u8 = 4;
     let (head, after) = rest.split_first_chunk::<4>()?;
-    let len = if head[0] == HAS_LENGTH { u16::from_le_bytes(field(head, 2)).into() } else { 0 };
+    let len = if head[0] == HAS_LENGTH {
+        u16::from_le_bytes(field(head, 2)).into()
+    } else {
+        0
+    };
     let (value, after) = after.split_at_checked(len)?;
     *rest = after;
     Some((head[1], value))

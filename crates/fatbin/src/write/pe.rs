@@ -23,18 +23,31 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<(Patches, Option<Section>)> {
         let sections = headers.sections(data, offset)?;
         let mut seals = vec![(start + CHECKSUM, vec![0; 4])];
         seals.extend(
-            directories.get(pe::IMAGE_DIRECTORY_ENTRY_SECURITY).map(|_| (start + CERTIFICATES, vec![0; 8])),
+            directories
+                .get(pe::IMAGE_DIRECTORY_ENTRY_SECURITY)
+                .map(|_| (start + CERTIFICATES, vec![0; 8])),
         );
         let named = |name: &[u8]| {
             let section = sections.iter().find(|section| section.raw_name() == name)?;
             let (start, len) = section.pe_file_range();
-            let address =
-                headers.optional_header().image_base().checked_add(section.virtual_address.get(Le).into())?;
-            Some((u64::from(start)..u64::from(start) + u64::from(len), address)).filter(|_| address < 1 << 56)
+            let address = headers
+                .optional_header()
+                .image_base()
+                .checked_add(section.virtual_address.get(Le).into())?;
+            Some((u64::from(start)..u64::from(start) + u64::from(len), address))
+                .filter(|_| address < 1 << 56)
         };
-        let Some((range, address)) = named(b".nv_fatb") else { return Ok((seals, None)) };
-        let wrappers = named(b".nvFatBi").map(|(range, _)| range).unwrap_or_default();
-        let bytes = read_vec(source, wrappers.start, (wrappers.end - wrappers.start).min(64 << 20))?;
+        let Some((range, address)) = named(b".nv_fatb") else {
+            return Ok((seals, None));
+        };
+        let wrappers = named(b".nvFatBi")
+            .map(|(range, _)| range)
+            .unwrap_or_default();
+        let bytes = read_vec(
+            source,
+            wrappers.start,
+            (wrappers.end - wrappers.start).min(64 << 20),
+        )?;
         let starts = (0..bytes.len().saturating_sub(15))
             .step_by(8)
             .filter(|&at| bytes[at..].starts_with(WRAPPER_MAGIC));
@@ -44,8 +57,18 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<(Patches, Option<Section>)> {
                 target: u64::from_le_bytes(field(&bytes, at + 8)),
             })
             .collect();
-        pointers.retain(|pointer| (address..address + range.end - range.start).contains(&pointer.target));
+        pointers.retain(|pointer| {
+            (address..address + range.end - range.start).contains(&pointer.target)
+        });
         let wrapped = pointers.iter().map(|pointer| pointer.target).collect();
-        Ok((seals, Some(Section { range, address, pointers, wrapped })))
+        Ok((
+            seals,
+            Some(Section {
+                range,
+                address,
+                pointers,
+                wrapped,
+            }),
+        ))
     })
 }

@@ -39,7 +39,9 @@ pub struct MachineArgs {
 
 fn with_hint<T: std::str::FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: Error| {
-        error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}: {hint}"))
+        error
+            .hint()
+            .map_or_else(|| error.to_string(), |hint| format!("{error}: {hint}"))
     })
 }
 
@@ -49,7 +51,11 @@ fn is_on_path(program: &str) -> bool {
 
 impl Cli {
     fn gpu_names(&self) -> impl Iterator<Item = &String> {
-        let required = if let Command::Check { require, .. } = &self.command { &require[..] } else { &[] };
+        let required = if let Command::Check { require, .. } = &self.command {
+            &require[..]
+        } else {
+            &[]
+        };
         self.machine.gpus.iter().chain(required)
     }
 
@@ -70,18 +76,24 @@ impl Cli {
     pub fn stated_machine(&self, options: &Options) -> Result<Option<Machine>, Failure> {
         match &self.machine.driver {
             _ if self.names_a_machine() => self.one_machine(options).map(Some),
-            driver => Ok(driver.as_ref().map(|driver| Machine::new(Vec::new(), Some(driver.clone())))),
+            driver => Ok(driver
+                .as_ref()
+                .map(|driver| Machine::new(Vec::new(), Some(driver.clone())))),
         }
     }
 
     /// With no machine named, the scheduler that is installed here is asked.
     pub fn nodes(&self, options: &Options) -> Result<Vec<Node>, Failure> {
         let (args, is_open) = (&self.machine, !self.names_a_machine());
-        let mut nodes =
-            args.snapshots.iter().map(|path| Node::load(path)).collect::<Result<Vec<_>, _>>()?.concat();
+        let mut nodes = args
+            .snapshots
+            .iter()
+            .map(|path| Node::load(path))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat();
         if self.names_slurm() || is_open && is_on_path("sinfo") {
-            let program =
-                std::env::current_exe().map_err(|error| format!("the path of kernelfit itself: {error}"))?;
+            let program = std::env::current_exe()
+                .map_err(|error| format!("the path of kernelfit itself: {error}"))?;
             nodes.extend(Node::from_slurm(
                 args.partition.as_deref(),
                 args.probe.then_some(&program),
@@ -91,19 +103,30 @@ impl Cli {
         if args.kubernetes || is_open && nodes.is_empty() && is_on_path("kubectl") {
             nodes.extend(Node::from_kubernetes()?);
         }
-        let gpus = self.gpu_names().map(|name| Gpu::named(name)).collect::<Result<Vec<_>, _>>()?;
+        let gpus = self
+            .gpu_names()
+            .map(|name| Gpu::named(name))
+            .collect::<Result<Vec<_>, _>>()?;
         match self.command {
             Command::Fleet { .. } => nodes.extend(
-                gpus.into_iter().map(|gpu| Node::new(gpu.name.clone(), Machine::new(vec![gpu], None))),
+                gpus.into_iter()
+                    .map(|gpu| Node::new(gpu.name.clone(), Machine::new(vec![gpu], None))),
             ),
-            _ => nodes.extend((!gpus.is_empty()).then(|| Node::new("--gpu", Machine::new(gpus, None)))),
+            _ => nodes
+                .extend((!gpus.is_empty()).then(|| Node::new("--gpu", Machine::new(gpus, None)))),
         }
         if nodes.is_empty() {
-            let hint =
-                Some("name the nodes with --machine FILE_OR_FOLDER, --slurm or --kubernetes".to_owned());
-            return Err(Failure { message: "neither sinfo nor kubectl is on PATH".into(), hint });
+            let hint = Some(
+                "name the nodes with --machine FILE_OR_FOLDER, --slurm or --kubernetes".to_owned(),
+            );
+            return Err(Failure {
+                message: "neither sinfo nor kubectl is on PATH".into(),
+                hint,
+            });
         }
-        nodes.iter_mut().for_each(|node| self.amend(node.machine_mut()));
+        nodes
+            .iter_mut()
+            .for_each(|node| self.amend(node.machine_mut()));
         Ok(nodes)
     }
 
@@ -128,7 +151,10 @@ impl Cli {
             || nodes.len() > self.machine.snapshots.len() + 1
             || self.machine.snapshots.iter().any(|path| path.is_dir());
         if !is_fleet {
-            return Ok(nodes.iter_mut().map(|node| node.machine_mut().clone()).collect());
+            return Ok(nodes
+                .iter_mut()
+                .map(|node| node.machine_mut().clone())
+                .collect());
         }
         if nodes.iter().any(Node::hides_gpus) {
             let names = plain(&Node::names(nodes.iter().filter(|node| node.hides_gpus())));
@@ -142,10 +168,9 @@ impl Cli {
     }
 
     pub fn one_machine(&self, options: &Options) -> Result<Machine, Failure> {
-        let [machine] = self
-            .machines(options)?
-            .try_into()
-            .map_err(|_| "this command takes one machine: give one --machine, or --gpu".to_owned())?;
+        let [machine] = self.machines(options)?.try_into().map_err(|_| {
+            "this command takes one machine: give one --machine, or --gpu".to_owned()
+        })?;
         Ok(machine)
     }
 }

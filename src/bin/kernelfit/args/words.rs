@@ -42,11 +42,18 @@ fn with_short_help(mut command: clap::Command) -> clap::Command {
 /// The first word that is neither an option nor an option's value.
 fn first_operand<'w>(command: &clap::Command, words: &'w [OsString]) -> Option<&'w OsString> {
     let takes_value = |word: &str| {
-        let mut options = command.get_arguments().filter(|option| option.get_action().takes_values());
+        let mut options = command
+            .get_arguments()
+            .filter(|option| option.get_action().takes_values());
         options.any(|option| {
-            let mut longs = option.get_long().into_iter().chain(option.get_all_aliases().unwrap_or_default());
+            let mut longs = option
+                .get_long()
+                .into_iter()
+                .chain(option.get_all_aliases().unwrap_or_default());
             longs.any(|long| word == format!("--{long}"))
-                || option.get_short().is_some_and(|short| word == format!("-{short}"))
+                || option
+                    .get_short()
+                    .is_some_and(|short| word == format!("-{short}"))
         })
     };
     let mut words = words.iter();
@@ -65,7 +72,10 @@ impl Cli {
     pub fn read() -> Result<Self, clap::Error> {
         let (mut words, command): (Vec<_>, _) = (std::env::args_os().collect(), Self::command());
         let rest = words.get(1..).unwrap_or_default();
-        let has = |flags: &[&str]| rest.iter().any(|word| flags.iter().any(|flag| word == flag));
+        let has = |flags: &[&str]| {
+            rest.iter()
+                .any(|word| flags.iter().any(|flag| word == flag))
+        };
         let wants_help = has(&["-h", "--help", "help"]);
         let has_command = match first_operand(&command, rest) {
             Some(word) => word == "help" || command.find_subcommand(word).is_some(),
@@ -74,13 +84,24 @@ impl Cli {
         if !has_command {
             words.insert(words.len().min(1), "check".into());
         }
-        let command = if wants_help { with_short_help(command) } else { command };
+        let command = if wants_help {
+            with_short_help(command)
+        } else {
+            command
+        };
         // An error quotes the words, so it is made from harmless ones.
-        let inert = || words.iter().map(|word| crate::show::plain(&word.to_string_lossy()));
+        let inert = || {
+            words
+                .iter()
+                .map(|word| crate::show::plain(&word.to_string_lossy()))
+        };
         let matches = command.try_get_matches_from(&words);
         let with_inert_words = |error: clap::Error| {
             if error.use_stderr() {
-                Self::command().try_get_matches_from(inert()).err().unwrap_or(error)
+                Self::command()
+                    .try_get_matches_from(inert())
+                    .err()
+                    .unwrap_or(error)
             } else {
                 error
             }
@@ -92,17 +113,25 @@ impl Cli {
     pub fn hint_for(targets: &[OsString]) -> Option<String> {
         let word = targets.first()?.to_str()?;
         let is_near = |name: &&str| name.len() > 4 && strsim::damerau_levenshtein(name, word) == 1;
-        let command =
-            Self::command().get_subcommands().map(clap::Command::get_name).find(is_near).map(str::to_owned);
-        let is_variant =
-            |word: &OsString| ["ti", "super"].iter().any(|variant| word.eq_ignore_ascii_case(variant));
+        let command = Self::command()
+            .get_subcommands()
+            .map(clap::Command::get_name)
+            .find(is_near)
+            .map(str::to_owned);
+        let is_variant = |word: &OsString| {
+            ["ti", "super"]
+                .iter()
+                .any(|variant| word.eq_ignore_ascii_case(variant))
+        };
         let quoting = || {
             targets
                 .iter()
                 .any(is_variant)
                 .then(|| "put a name with spaces in quotes: --gpu \"GTX 1080 Ti\"".into())
         };
-        command.map(|name| format!("did you mean `kernelfit {name}`?")).or_else(quoting)
+        command
+            .map(|name| format!("did you mean `kernelfit {name}`?"))
+            .or_else(quoting)
     }
 
     /// One page, with a section for each command.
@@ -114,7 +143,10 @@ impl Cli {
         main.render_options_section(page)?;
         let mut whole = Self::command().disable_help_subcommand(true);
         whole.build();
-        for command in whole.get_subcommands().filter(|command| !command.is_hide_set()) {
+        for command in whole
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set())
+        {
             let own_options = command.clone().mut_args(|option| {
                 let is_hidden = option.is_global_set();
                 option.hide(is_hidden)
@@ -124,7 +156,11 @@ impl Cli {
             own.render_description_section(&mut text)?;
             own.render_options_section(&mut text)?;
             let body = String::from_utf8_lossy(&text).replace(".SH ", ".SS ");
-            write!(page, ".SH \"KERNELFIT {}\"\n{body}", command.get_name().to_uppercase())?;
+            write!(
+                page,
+                ".SH \"KERNELFIT {}\"\n{body}",
+                command.get_name().to_uppercase()
+            )?;
         }
         main.render_extra_section(page)
     }

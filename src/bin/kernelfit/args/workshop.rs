@@ -86,7 +86,11 @@ pub struct LintArgs {
 
 impl LintArgs {
     pub fn compiler(&self) -> Compiler {
-        CompilerArgs { cuda: self.cuda, torch: self.torch.clone() }.compiler(false)
+        CompilerArgs {
+            cuda: self.cuda,
+            torch: self.torch.clone(),
+        }
+        .compiler(false)
     }
 }
 
@@ -149,14 +153,17 @@ enum StageArg {
 }
 
 fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("it has no =")
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("it has no =")
 }
 
 impl BuildArgs {
     pub fn request(&self) -> BuildRequest {
         let mut request = BuildRequest::default();
         request.compiler = self.compiler.compiler(self.ptx);
-        (request.cuda_home, request.host_compiler) = (self.cuda_home.clone(), self.host_compiler.clone());
+        (request.cuda_home, request.host_compiler) =
+            (self.cuda_home.clone(), self.host_compiler.clone());
         (request.jobs, request.elsewhere) = (self.jobs.map(usize::from), self.emit.is_some());
         request.lean = self.lean;
         request.settings = self.settings.iter().cloned().collect();

@@ -1,7 +1,8 @@
 //! A report as text: the answer, then the evidence, then the fixes.
 
 use kernelfit::{
-    Code, Evidence, Finding, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind, Verdict,
+    Code, Evidence, Finding, JudgedGpu, PackageReport, PackageResult, Report, Severity, TargetKind,
+    Verdict,
 };
 
 use super::{BOLD, DIM, PLAIN, Page, joined, mark};
@@ -17,7 +18,12 @@ fn title(report: &Report, package: &PackageReport) -> String {
         return format!("{} (with {choice})", package.title());
     }
     let is_among_several = target.kind == TargetKind::Image && report.targets.len() > 1;
-    package.title() + &if is_among_several { format!(" in {}", target.name) } else { String::new() }
+    package.title()
+        + &if is_among_several {
+            format!(" in {}", target.name)
+        } else {
+            String::new()
+        }
 }
 
 pub fn footer(report: &Report) -> String {
@@ -46,9 +52,11 @@ impl<'a> Pending<'a> {
 pub fn report(page: &mut Page, report: &Report, verbose: bool) {
     let mut pending = Pending(report.findings.iter().collect());
     // Eight GPUs of one kind get one answer.
-    let kinds: Vec<_> =
-        (0..report.gpus.len()).filter(|&index| !report.gpus[..index].contains(&report.gpus[index])).collect();
-    let one_line = report.verdict.runs() && kinds.len() == 1 && report.findings.is_empty() && !verbose;
+    let kinds: Vec<_> = (0..report.gpus.len())
+        .filter(|&index| !report.gpus[..index].contains(&report.gpus[index]))
+        .collect();
+    let one_line =
+        report.verdict.runs() && kinds.len() == 1 && report.findings.is_empty() && !verbose;
 
     for (place, package) in report.packages.iter().enumerate() {
         let is_error_of = |finding: &Finding, gpu: &usize| {
@@ -57,23 +65,41 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
                 && finding.gpus.contains(gpu)
         };
         let everywhere = |finding: &Finding| {
-            finding.severity == Severity::Error && finding.package == Some(place) && finding.gpus.is_empty()
+            finding.severity == Severity::Error
+                && finding.package == Some(place)
+                && finding.gpus.is_empty()
         };
-        if package.results.iter().all(|result| result.verdict == Verdict::NoCuda) {
+        if package
+            .results
+            .iter()
+            .all(|result| result.verdict == Verdict::NoCuda)
+        {
             let findings = pending.take(everywhere);
             without_gpu(page, report, package, &findings);
             continue;
         }
-        for result in kinds.iter().map(|&gpu| &package.results[gpu]).filter(|result| !result.verdict.runs()) {
-            refusal(page, title(report, package), result, &report.gpus[result.gpu]);
+        for result in kinds
+            .iter()
+            .map(|&gpu| &package.results[gpu])
+            .filter(|result| !result.verdict.runs())
+        {
+            refusal(
+                page,
+                title(report, package),
+                result,
+                &report.gpus[result.gpu],
+            );
             // One finding may be the reason on several GPUs, and a broken driver the reason for several
             // packages.
-            let reasons = |finding: &Finding| everywhere(finding) || is_error_of(finding, &result.gpu);
+            let reasons =
+                |finding: &Finding| everywhere(finding) || is_error_of(finding, &result.gpu);
             let unseen = pending.take(reasons);
             let own: Vec<_> = report
                 .findings
                 .iter()
-                .filter(|finding| reasons(finding) && (finding.package.is_some() || unseen.contains(finding)))
+                .filter(|finding| {
+                    reasons(finding) && (finding.package.is_some() || unseen.contains(finding))
+                })
                 .collect();
             page.causes(own);
         }
@@ -85,7 +111,11 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
     });
     if !doubts.is_empty() {
         let (sign, style) = mark(Verdict::Unknown);
-        page.prose((&format!("{sign} "), style), "Cannot tell whether all of it runs", BOLD);
+        page.prose(
+            (&format!("{sign} "), style),
+            "Cannot tell whether all of it runs",
+            BOLD,
+        );
         page.causes(doubts);
         page.gap();
     }
@@ -119,7 +149,11 @@ fn basis(report: &Report) -> String {
         .filter(|target| matches!(target.kind, TargetKind::Environment | TargetKind::Image))
         .map(|target| &target.name)
         .collect();
-    let mut kinds: Vec<_> = report.packages.iter().map(|package| package.evidence).collect();
+    let mut kinds: Vec<_> = report
+        .packages
+        .iter()
+        .map(|package| package.evidence)
+        .collect();
     kinds.sort();
     kinds.dedup();
     let words = kinds.iter().map(|evidence| match evidence {
@@ -135,7 +169,11 @@ fn basis(report: &Report) -> String {
 
 fn refusal(page: &mut Page, title: String, result: &PackageResult, gpu: &JudgedGpu) {
     let (sign, style) = mark(result.verdict);
-    let driver = gpu.driver.as_ref().map(|driver| format!(" with driver {driver}")).unwrap_or_default();
+    let driver = gpu
+        .driver
+        .as_ref()
+        .map(|driver| format!(" with driver {driver}"))
+        .unwrap_or_default();
     let headline = match result.verdict {
         Verdict::Partial => format!("{title} runs only in part on {gpu}{driver}"),
         Verdict::Unknown => format!("Cannot tell whether {title} runs on {gpu}{driver}"),
@@ -157,22 +195,51 @@ fn without_gpu(page: &mut Page, report: &Report, package: &PackageReport, findin
     let is_about_loading =
         |finding: &&Finding| matches!(finding.code, Code::MissingLibrary | Code::AbiMismatch);
     if findings.iter().any(is_about_loading) {
-        let verdict = if report.verdict.is_no() { Verdict::Fails } else { Verdict::Unknown };
+        let verdict = if report.verdict.is_no() {
+            Verdict::Fails
+        } else {
+            Verdict::Unknown
+        };
         let (sign, style) = mark(verdict);
-        let outcome = if verdict.is_no() { "will not load" } else { "may not load" };
-        page.prose((&format!("{sign} "), style), &format!("{} {outcome}", title(report, package)), BOLD);
+        let outcome = if verdict.is_no() {
+            "will not load"
+        } else {
+            "may not load"
+        };
+        page.prose(
+            (&format!("{sign} "), style),
+            &format!("{} {outcome}", title(report, package)),
+            BOLD,
+        );
     } else if rows.iter().all(|(_, capabilities)| capabilities.is_empty()) {
-        let no_cuda =
-            findings.iter().any(|finding| matches!(finding.code, Code::CpuOnlyBuild | Code::NoGpuCode));
-        let (sign, style) =
-            mark(if no_cuda { Verdict::NoCuda } else { report.verdict.min(Verdict::Unknown) });
-        let outcome =
-            if no_cuda { "cannot use any GPU" } else { "shows no kernels that load on a known GPU" };
-        page.prose((&format!("{sign} "), style), &format!("{} {outcome}", title(report, package)), BOLD);
+        let no_cuda = findings
+            .iter()
+            .any(|finding| matches!(finding.code, Code::CpuOnlyBuild | Code::NoGpuCode));
+        let (sign, style) = mark(if no_cuda {
+            Verdict::NoCuda
+        } else {
+            report.verdict.min(Verdict::Unknown)
+        });
+        let outcome = if no_cuda {
+            "cannot use any GPU"
+        } else {
+            "shows no kernels that load on a known GPU"
+        };
+        page.prose(
+            (&format!("{sign} "), style),
+            &format!("{} {outcome}", title(report, package)),
+            BOLD,
+        );
     } else {
-        let cuda = package.cuda.map(|cuda| format!(", built with CUDA {cuda}")).unwrap_or_default();
+        let cuda = package
+            .cuda
+            .map(|cuda| format!(", built with CUDA {cuda}"))
+            .unwrap_or_default();
         page.line(&[(&title(report, package), BOLD), (&cuda, PLAIN)]);
-        for (verb, capabilities) in rows.iter().filter(|(_, capabilities)| !capabilities.is_empty()) {
+        for (verb, capabilities) in rows
+            .iter()
+            .filter(|(_, capabilities)| !capabilities.is_empty())
+        {
             page.prose(
                 ("  ", PLAIN),
                 &format!("{verb} compute capability {}", joined(*capabilities, ", ")),
@@ -194,7 +261,10 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
     let (gpu, (sign, style)) = (&report.gpus[index], mark(Verdict::Runs));
     let named = |wanted: &dyn Fn(&PackageResult) -> bool| {
         joined(
-            running.iter().filter(|(_, result)| wanted(result)).map(|(package, _)| title(report, package)),
+            running
+                .iter()
+                .filter(|(_, result)| wanted(result))
+                .map(|(package, _)| title(report, package)),
             ", ",
         )
     };
@@ -203,12 +273,20 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
         1 => format!("{} runs on {gpu}", named(&|_| true)),
         _ => format!("{} run on {gpu}", named(&|_| true)),
     };
-    if let (None, Some(oldest)) =
-        (&gpu.driver, running.iter().filter_map(|(_, result)| result.oldest_driver.as_ref()).max())
-    {
+    if let (None, Some(oldest)) = (
+        &gpu.driver,
+        running
+            .iter()
+            .filter_map(|(_, result)| result.oldest_driver.as_ref())
+            .max(),
+    ) {
         line += &format!(", driver {oldest}+");
     }
-    match running.iter().filter(|(_, result)| result.verdict == Verdict::RunsJit).count() {
+    match running
+        .iter()
+        .filter(|(_, result)| result.verdict == Verdict::RunsJit)
+        .count()
+    {
         0 => {}
         all if all == running.len() => line += ", after a slow first start that compiles PTX",
         _ => {
@@ -218,13 +296,25 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
             )
         }
     }
-    let basis = if with_basis { format!(" [from {}]", basis(report)) } else { String::new() };
+    let basis = if with_basis {
+        format!(" [from {}]", basis(report))
+    } else {
+        String::new()
+    };
     page.line(&[(sign, style), (" ", PLAIN), (&line, PLAIN), (&basis, DIM)]);
 }
 
 fn files(page: &mut Page, report: &Report, gpu: usize) {
-    for package in report.packages.iter().filter(|package| !package.results[gpu].files.is_empty()) {
-        let mut rows = vec![["verdict", "use", "package", "file"].map(String::from).to_vec()];
+    for package in report
+        .packages
+        .iter()
+        .filter(|package| !package.results[gpu].files.is_empty())
+    {
+        let mut rows = vec![
+            ["verdict", "use", "package", "file"]
+                .map(String::from)
+                .to_vec(),
+        ];
         rows.extend(package.results[gpu].files.iter().map(|file| {
             vec![
                 file.verdict.to_string(),
@@ -234,7 +324,10 @@ fn files(page: &mut Page, report: &Report, gpu: usize) {
             ]
         }));
         page.gap();
-        page.line(&[(&format!("{} on {}", title(report, package), report.gpus[gpu]), BOLD)]);
+        page.line(&[(
+            &format!("{} on {}", title(report, package), report.gpus[gpu]),
+            BOLD,
+        )]);
         page.table(&rows, &[]);
     }
 }

@@ -19,16 +19,23 @@ fn headline(difference: &Difference) -> String {
         (Trend::OlderDriver, "takes an older driver on"),
         (Trend::NowNative, "adds machine code for"),
     ];
-    let changes: Vec<_> =
-        phrases.iter().filter_map(|(trend, phrase)| Some(format!("{phrase} {}", with(*trend)?))).collect();
-    let changes =
-        if changes.is_empty() { "runs on the same GPUs and drivers".to_owned() } else { changes.join("; ") };
+    let changes: Vec<_> = phrases
+        .iter()
+        .filter_map(|(trend, phrase)| Some(format!("{phrase} {}", with(*trend)?)))
+        .collect();
+    let changes = if changes.is_empty() {
+        "runs on the same GPUs and drivers".to_owned()
+    } else {
+        changes.join("; ")
+    };
     format!("Against {}, {} {changes}", difference.old, difference.new)
 }
 
 fn rows(difference: &Difference) -> Vec<Vec<String>> {
     let side = |verdict: Verdict, driver: &Option<DriverVersion>| {
-        driver.as_ref().map_or(verdict.to_string(), |driver| format!("{verdict}, driver {driver}+"))
+        driver.as_ref().map_or(verdict.to_string(), |driver| {
+            format!("{verdict}, driver {driver}+")
+        })
     };
     let row = |gpu: &GpuDifference| {
         vec![
@@ -38,11 +45,16 @@ fn rows(difference: &Difference) -> Vec<Vec<String>> {
             side(gpu.new, &gpu.new_driver),
         ]
     };
-    let changed = difference.gpus.iter().filter(|gpu| gpu.change != Trend::Same);
-    [["Capability", "GPUs", "Old", "New"].map(String::from).to_vec()]
-        .into_iter()
-        .chain(changed.map(row))
-        .collect()
+    let changed = difference
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.change != Trend::Same);
+    [["Capability", "GPUs", "Old", "New"]
+        .map(String::from)
+        .to_vec()]
+    .into_iter()
+    .chain(changed.map(row))
+    .collect()
 }
 
 fn footer(difference: &Difference) -> String {
@@ -62,15 +74,27 @@ pub fn text(page: &mut Page, difference: &Difference) {
     };
     page.prose(lead, &headline(difference), BOLD);
     page.gap();
-    Some(rows(difference)).into_iter().filter(|rows| rows.len() > 1).for_each(|rows| page.table(&rows, &[]));
-    difference.findings.iter().for_each(|finding| page.finding(finding));
+    Some(rows(difference))
+        .into_iter()
+        .filter(|rows| rows.len() > 1)
+        .for_each(|rows| page.table(&rows, &[]));
+    difference
+        .findings
+        .iter()
+        .for_each(|finding| page.finding(finding));
     page.gap();
     page.prose(("", PLAIN), &footer(difference), DIM);
 }
 
 pub fn markdown(difference: &Difference) -> String {
-    let table = Some(rows(difference)).filter(|rows| rows.len() > 1).map(|rows| markdown::table(&rows));
-    let findings: String = difference.findings.iter().map(|finding| markdown::finding("", finding)).collect();
+    let table = Some(rows(difference))
+        .filter(|rows| rows.len() > 1)
+        .map(|rows| markdown::table(&rows));
+    let findings: String = difference
+        .findings
+        .iter()
+        .map(|finding| markdown::finding("", finding))
+        .collect();
     format!(
         "### GPU support\n\n{}.\n\n{}{findings}*{}*\n",
         markdown::escaped(&headline(difference)),

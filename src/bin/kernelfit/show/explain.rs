@@ -7,13 +7,19 @@ use super::{BAD, BOLD, DIM, PLAIN, Page, UNSURE};
 pub fn text(page: &mut Page, explanation: &Explanation) {
     for (heading, diagnosis) in explanation.diagnoses() {
         page.gap();
-        heading.iter().for_each(|heading| page.line(&[(heading, BOLD)]));
+        heading
+            .iter()
+            .for_each(|heading| page.line(&[(heading, BOLD)]));
         for finding in &diagnosis.findings {
-            let is_sure =
-                finding.severity == Severity::Error && !finding.likely && finding.code != Code::NeedMoreInfo;
+            let is_sure = finding.severity == Severity::Error
+                && !finding.likely
+                && finding.code != Code::NeedMoreInfo;
             page.gap();
             page.prose(
-                (&format!("{}: ", finding.label()), if is_sure { BAD } else { UNSURE }),
+                (
+                    &format!("{}: ", finding.label()),
+                    if is_sure { BAD } else { UNSURE },
+                ),
                 &finding.message,
                 PLAIN,
             );
@@ -25,7 +31,11 @@ pub fn text(page: &mut Page, explanation: &Explanation) {
         if !diagnosis.facts.is_empty() {
             let mut rows = vec![["line", "fact", "from"].map(String::from).to_vec()];
             rows.extend(diagnosis.facts.iter().map(|clue| {
-                vec![clue.line.to_string(), clue.fact.clone(), clue.quote.chars().take(48).collect()]
+                vec![
+                    clue.line.to_string(),
+                    clue.fact.clone(),
+                    clue.quote.chars().take(48).collect(),
+                ]
             }));
             page.gap();
             page.table(&rows, &[0]);

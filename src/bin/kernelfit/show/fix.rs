@@ -13,15 +13,23 @@ fn runs(repair: &Repair) -> bool {
 fn changes(page: &mut Page, repair: &Repair) {
     let mut rows = vec![["package", "from", "to", "why"].map(String::from).to_vec()];
     for change in &repair.changes {
-        let [from, to] = [&change.from, &change.to].map(|version| version.clone().unwrap_or("-".to_owned()));
+        let [from, to] =
+            [&change.from, &change.to].map(|version| version.clone().unwrap_or("-".to_owned()));
         rows.push(vec![change.name.clone(), from, to, change.reason.clone()]);
     }
     page.gap();
     page.table(&rows, &[]);
     page.gap();
-    let indexes: BTreeSet<_> = repair.changes.iter().filter_map(|change| change.index.as_ref()).collect();
+    let indexes: BTreeSet<_> = repair
+        .changes
+        .iter()
+        .filter_map(|change| change.index.as_ref())
+        .collect();
     for index in indexes {
-        let names = repair.changes.iter().filter(|change| change.index.as_ref() == Some(index));
+        let names = repair
+            .changes
+            .iter()
+            .filter(|change| change.index.as_ref() == Some(index));
         let names = joined(names.map(|change| &change.name), ", ");
         page.prose(("  ", PLAIN), &format!("From {index}: {names}"), PLAIN);
     }
@@ -34,7 +42,10 @@ fn changes(page: &mut Page, repair: &Repair) {
         let verb = if repair.applied { "were" } else { "will be" };
         page.prose(
             ("  ", PLAIN),
-            &format!("Of the project's files, these {verb} written: {}", repair.files.join(", ")),
+            &format!(
+                "Of the project's files, these {verb} written: {}",
+                repair.files.join(", ")
+            ),
             PLAIN,
         );
         page.gap();
@@ -57,13 +68,28 @@ fn remarks(page: &mut Page, repair: &Repair) {
 pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
     let (environment, gpus) = (repair.environment.display(), gpu_names(&repair.gpus));
     let effect = if runs(repair) { "make" } else { "bring" };
-    let goal = if runs(repair) { "run" } else { "nearer to running" };
-    page.prose(("", PLAIN), &format!("These changes {effect} {environment} {goal} on {gpus}"), BOLD);
+    let goal = if runs(repair) {
+        "run"
+    } else {
+        "nearer to running"
+    };
+    page.prose(
+        ("", PLAIN),
+        &format!("These changes {effect} {environment} {goal} on {gpus}"),
+        BOLD,
+    );
     changes(page, repair);
-    let bytes: u64 = repair.changes.iter().filter_map(|change| change.bytes).sum();
+    let bytes: u64 = repair
+        .changes
+        .iter()
+        .filter_map(|change| change.bytes)
+        .sum();
     page.prose(
         ("  ", PLAIN),
-        &format!("The download is {} MB. Everything else stays as it is.", bytes.div_ceil(1_000_000)),
+        &format!(
+            "The download is {} MB. Everything else stays as it is.",
+            bytes.div_ceil(1_000_000)
+        ),
         PLAIN,
     );
     remarks(page, repair);
@@ -74,13 +100,18 @@ pub fn result(page: &mut Page, repair: &Repair) {
     let (environment, gpus) = (repair.environment.display(), gpu_names(&repair.gpus));
     let (mark, headline) = match (runs(repair), repair.applied) {
         (true, true) => (("✓ ", GOOD), format!("{environment} now runs on {gpus}")),
-        (true, false) => (("✓ ", GOOD), format!("{environment} runs on {gpus}, so nothing was changed")),
-        (false, true) => {
-            (("✗ ", BAD), format!("The changes are made, and {environment} needs more to run on {gpus}"))
-        }
-        (false, false) => {
-            (("✗ ", BAD), format!("kernelfit cannot make {environment} run on {gpus} by itself"))
-        }
+        (true, false) => (
+            ("✓ ", GOOD),
+            format!("{environment} runs on {gpus}, so nothing was changed"),
+        ),
+        (false, true) => (
+            ("✗ ", BAD),
+            format!("The changes are made, and {environment} needs more to run on {gpus}"),
+        ),
+        (false, false) => (
+            ("✗ ", BAD),
+            format!("kernelfit cannot make {environment} run on {gpus} by itself"),
+        ),
     };
     page.prose(mark, &headline, BOLD);
     remarks(page, repair);
@@ -101,10 +132,18 @@ pub fn recovery(page: &mut Page, repair: &Repair) {
 pub fn undone(page: &mut Page, repair: &Repair) {
     let environment = repair.environment.display();
     if repair.changes.is_empty() && repair.notes.is_empty() {
-        return page.prose(("", PLAIN), &format!("There is no fix to undo in {environment}."), PLAIN);
+        return page.prose(
+            ("", PLAIN),
+            &format!("There is no fix to undo in {environment}."),
+            PLAIN,
+        );
     }
     let verb = if repair.applied { "is" } else { "would be" };
-    page.prose(("✓ ", GOOD), &format!("The last fix of {environment} {verb} taken back"), BOLD);
+    page.prose(
+        ("✓ ", GOOD),
+        &format!("The last fix of {environment} {verb} taken back"),
+        BOLD,
+    );
     changes(page, repair);
     remarks(page, repair);
 }

@@ -24,7 +24,12 @@ fn gpus(group: &NodeGroup) -> String {
         }
     };
     if group.gpus.is_empty() {
-        if group.unknown.is_some() { "?" } else { "no GPU" }.to_owned()
+        if group.unknown.is_some() {
+            "?"
+        } else {
+            "no GPU"
+        }
+        .to_owned()
     } else {
         joined(group.gpus.iter().map(name), ", ")
     }
@@ -40,7 +45,10 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
             .map(|group| group.nodes.len())
             .sum::<usize>()
     };
-    let rest = [(count(Verdict::is_no), "cannot"), (count(|verdict| verdict == Verdict::Unknown), "unknown")];
+    let rest = [
+        (count(Verdict::is_no), "cannot"),
+        (count(|verdict| verdict == Verdict::Unknown), "unknown"),
+    ];
     let rest: String = rest
         .iter()
         .filter(|(number, _)| *number > 0)
@@ -48,12 +56,18 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
         .collect();
     page.prose(
         (&format!("{sign} "), style),
-        &format!("{} of {} can run it{rest}", count(Verdict::runs), counted(count(|_| true), "GPU node")),
+        &format!(
+            "{} of {} can run it{rest}",
+            count(Verdict::runs),
+            counted(count(|_| true), "GPU node")
+        ),
         BOLD,
     );
 
-    let heading =
-        ["nodes", "", "GPUs", "driver"].map(String::from).into_iter().chain(super::check::titles(report));
+    let heading = ["nodes", "", "GPUs", "driver"]
+        .map(String::from)
+        .into_iter()
+        .chain(super::check::titles(report));
     let row = |group: &NodeGroup| {
         let cell = |place: usize| match group
             .unknown
@@ -64,53 +78,87 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
             Some(verdict) => format!("{} {verdict}", mark(*verdict).0),
             None => String::new(),
         };
-        let driver = group
-            .driver
-            .as_ref()
-            .map_or(if group.verdict.is_some() { "?" } else { "" }.to_owned(), ToString::to_string);
-        [group.nodes.len().to_string(), hosts(group), gpus(group), driver]
-            .into_iter()
-            .chain((0..report.packages.len()).map(cell))
-            .collect()
+        let driver = group.driver.as_ref().map_or(
+            if group.verdict.is_some() { "?" } else { "" }.to_owned(),
+            ToString::to_string,
+        );
+        [
+            group.nodes.len().to_string(),
+            hosts(group),
+            gpus(group),
+            driver,
+        ]
+        .into_iter()
+        .chain((0..report.packages.len()).map(cell))
+        .collect()
     };
     page.gap();
     page.table(
-        &[heading.collect()].into_iter().chain(fleet.groups.iter().map(row)).collect::<Vec<_>>(),
+        &[heading.collect()]
+            .into_iter()
+            .chain(fleet.groups.iter().map(row))
+            .collect::<Vec<_>>(),
         &[0],
     );
     page.gap();
-    for (group, why) in fleet.groups.iter().filter_map(|group| Some((group, group.unknown.as_ref()?))) {
+    for (group, why) in fleet
+        .groups
+        .iter()
+        .filter_map(|group| Some((group, group.unknown.as_ref()?)))
+    {
         let listed = group
             .verdicts
             .iter()
             .max()
             .filter(|verdict| **verdict != Verdict::Unknown)
             .map(|verdict| format!(" By its listed GPUs the verdict would be {verdict}."));
-        page.prose(("  ", PLAIN), &format!("{}: {why}.{}", hosts(group), listed.unwrap_or_default()), PLAIN);
+        page.prose(
+            ("  ", PLAIN),
+            &format!("{}: {why}.{}", hosts(group), listed.unwrap_or_default()),
+            PLAIN,
+        );
     }
     let mut causes = Vec::new();
-    for finding in report.findings.iter().filter(|finding| finding.severity == Severity::Error) {
-        let gpus: Vec<_> = finding.gpus.iter().map(|&gpu| report.gpus[gpu].clone()).collect();
+    for finding in report
+        .findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Error)
+    {
+        let gpus: Vec<_> = finding
+            .gpus
+            .iter()
+            .map(|&gpu| report.gpus[gpu].clone())
+            .collect();
         let subject = [
             finding.package.map(|place| report.packages[place].title()),
             Some(super::gpu_names(&gpus)).filter(|names| !names.is_empty()),
         ];
-        let subject =
-            Some(joined(subject.into_iter().flatten(), " on ")).filter(|subject| !subject.is_empty());
+        let subject = Some(joined(subject.into_iter().flatten(), " on "))
+            .filter(|subject| !subject.is_empty());
         causes.extend(
-            Some(format!("{}{}", subject.map(|subject| subject + ": ").unwrap_or_default(), finding.message))
-                .filter(|cause| !causes.contains(cause)),
+            Some(format!(
+                "{}{}",
+                subject.map(|subject| subject + ": ").unwrap_or_default(),
+                finding.message
+            ))
+            .filter(|cause| !causes.contains(cause)),
         );
     }
-    causes.iter().for_each(|cause| page.prose(("  ", PLAIN), cause, PLAIN));
+    causes
+        .iter()
+        .for_each(|cause| page.prose(("  ", PLAIN), cause, PLAIN));
 
     if let Some(placement) = &fleet.placement {
         page.gap();
         page.line(&[("  To keep a job on the nodes where it runs", BOLD)]);
-        [&placement.constraint, &placement.exclude, &placement.affinity]
-            .into_iter()
-            .flatten()
-            .for_each(|text| page.command("      ", text));
+        [
+            &placement.constraint,
+            &placement.exclude,
+            &placement.affinity,
+        ]
+        .into_iter()
+        .flatten()
+        .for_each(|text| page.command("      ", text));
     }
     if !fleet.builds.is_empty() {
         page.gap();
@@ -123,15 +171,34 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
         )]);
     }
     for build in &fleet.builds {
-        let mut names: Vec<_> = build.groups.iter().map(|&place| gpus(&fleet.groups[place])).collect();
+        let mut names: Vec<_> = build
+            .groups
+            .iter()
+            .map(|&place| gpus(&fleet.groups[place]))
+            .collect();
         names.sort();
         names.dedup();
-        let whose = if fleet.builds.len() > 1 { format!("{}: ", joined(names, ", ")) } else { String::new() };
-        page.prose(("  - ", PLAIN), &format!("{whose}{}.", build.fix.summary), PLAIN);
-        build.fix.command.iter().for_each(|command| page.command("      ", command));
+        let whose = if fleet.builds.len() > 1 {
+            format!("{}: ", joined(names, ", "))
+        } else {
+            String::new()
+        };
+        page.prose(
+            ("  - ", PLAIN),
+            &format!("{whose}{}.", build.fix.summary),
+            PLAIN,
+        );
+        build
+            .fix
+            .command
+            .iter()
+            .for_each(|command| page.command("      ", command));
     }
     page.gap();
-    let assumes = fleet.groups.iter().any(|group| group.driver.is_none() && !group.gpus.is_empty());
+    let assumes = fleet
+        .groups
+        .iter()
+        .any(|group| group.driver.is_none() && !group.gpus.is_empty());
     let drivers = if assumes {
         " An unknown driver is taken to be the newest for its GPU; under Slurm, --probe finds it out."
     } else {

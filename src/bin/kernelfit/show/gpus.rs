@@ -9,14 +9,24 @@ use super::{BAD, BOLD, DIM, PLAIN, Page, joined};
 fn gpu(page: &mut Page, gpu: &Gpu, remark: &str) {
     let capability = match gpu.cc[..] {
         [] => ": compute capability unknown".to_owned(),
-        _ => format!(": compute capability {} ({})", joined(&gpu.cc, " or "), gpu.generations().join(" or ")),
+        _ => format!(
+            ": compute capability {} ({})",
+            joined(&gpu.cc, " or "),
+            gpu.generations().join(" or ")
+        ),
     };
     page.line(&[(&gpu.name, BOLD), (&capability, PLAIN), (remark, DIM)]);
 }
 
 pub fn machine(page: &mut Page, machine: &Machine, saved_to: Option<&Path>) {
-    machine.gpus.iter().for_each(|visible| gpu(page, visible, ""));
-    machine.hidden_gpus.iter().for_each(|hidden| gpu(page, hidden, ", hidden by CUDA_VISIBLE_DEVICES"));
+    machine
+        .gpus
+        .iter()
+        .for_each(|visible| gpu(page, visible, ""));
+    machine
+        .hidden_gpus
+        .iter()
+        .for_each(|hidden| gpu(page, hidden, ", hidden by CUDA_VISIBLE_DEVICES"));
     if machine.gpus.is_empty() && machine.hidden_gpus.is_empty() {
         page.prose(
             ("", PLAIN),
@@ -32,17 +42,34 @@ pub fn machine(page: &mut Page, machine: &Machine, saved_to: Option<&Path>) {
         );
     }
     let driver = [
-        machine.driver.as_ref().map(|version| format!("Driver {version}")),
-        machine.driver_cuda.map(|cuda| format!("implements CUDA {cuda}")),
+        machine
+            .driver
+            .as_ref()
+            .map(|version| format!("Driver {version}")),
+        machine
+            .driver_cuda
+            .map(|cuda| format!("implements CUDA {cuda}")),
     ];
     if driver.iter().any(Option::is_some) {
-        let subject = if driver[0].is_none() { "The driver " } else { "" };
-        page.line(&[(subject, PLAIN), (&joined(driver.iter().flatten(), " "), PLAIN)]);
+        let subject = if driver[0].is_none() {
+            "The driver "
+        } else {
+            ""
+        };
+        page.line(&[
+            (subject, PLAIN),
+            (&joined(driver.iter().flatten(), " "), PLAIN),
+        ]);
     }
     machine
         .driver_problem
         .iter()
         .for_each(|problem| page.prose(("The driver does not work: ", BAD), problem, PLAIN));
-    machine.found_by.iter().for_each(|way| page.line(&[(&format!("Found by {way}."), DIM)]));
-    saved_to.iter().for_each(|path| page.line(&[(&format!("Saved to {}.", path.display()), PLAIN)]));
+    machine
+        .found_by
+        .iter()
+        .for_each(|way| page.line(&[(&format!("Found by {way}."), DIM)]));
+    saved_to
+        .iter()
+        .for_each(|path| page.line(&[(&format!("Saved to {}.", path.display()), PLAIN)]));
 }

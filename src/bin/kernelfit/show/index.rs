@@ -18,7 +18,10 @@ pub fn site(page: &mut Page, site: &Site, has_address: bool) {
         page.gap();
         page.prose(
             ("  ", PLAIN),
-            &format!("Beside simple/ it has sm_XY/simple/ for {}.", joined(&site.capabilities, ", ")),
+            &format!(
+                "Beside simple/ it has sm_XY/simple/ for {}.",
+                joined(&site.capabilities, ", ")
+            ),
             PLAIN,
         );
     }
@@ -27,7 +30,10 @@ pub fn site(page: &mut Page, site: &Site, has_address: bool) {
     }
     for wheel in &site.dropped {
         let text = match &wheel.deleted {
-            Some(copy) => format!("Dropped {}, and deleted the site's copy, {copy}.", wheel.file),
+            Some(copy) => format!(
+                "Dropped {}, and deleted the site's copy, {copy}.",
+                wheel.file
+            ),
             None => format!("Dropped {}.", wheel.file),
         };
         page.prose(("  ", PLAIN), &text, PLAIN);
@@ -41,7 +47,11 @@ pub fn site(page: &mut Page, site: &Site, has_address: bool) {
         page.command("    ", &wheel.uv);
     }
     page.gap();
-    let address = if has_address { "" } else { " Served over the web, it shows them with its own address." };
+    let address = if has_address {
+        ""
+    } else {
+        " Served over the web, it shows them with its own address."
+    };
     page.prose(
         ("", PLAIN),
         &format!(

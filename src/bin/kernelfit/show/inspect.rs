@@ -23,10 +23,17 @@ fn outcome(verdict: Verdict) -> &'static str {
 
 pub fn inspection(page: &mut Page, inspection: &Inspection) {
     for file in &inspection.files {
-        let facts = [file.package.clone(), file.cuda.map(|cuda| format!("CUDA {cuda}"))];
+        let facts = [
+            file.package.clone(),
+            file.cuda.map(|cuda| format!("CUDA {cuda}")),
+        ];
         let facts = joined(facts.into_iter().flatten(), ", ");
         page.gap();
-        page.line(&[(&file.path, BOLD), (if facts.is_empty() { "" } else { "  " }, PLAIN), (&facts, DIM)]);
+        page.line(&[
+            (&file.path, BOLD),
+            (if facts.is_empty() { "" } else { "  " }, PLAIN),
+            (&facts, DIM),
+        ]);
         if file.kernels.is_none() && file.extracted.is_none() {
             let tallies = [
                 ("fatbin", Some(&file.main)),
@@ -47,7 +54,11 @@ pub fn inspection(page: &mut Page, inspection: &Inspection) {
                 .and_then(|path| path.parent())
                 .map(|folder| format!(" to {}", folder.display()));
             page.line(&[(
-                &format!("  Wrote {}{}", counted(written.len(), "image"), folder.unwrap_or_default()),
+                &format!(
+                    "  Wrote {}{}",
+                    counted(written.len(), "image"),
+                    folder.unwrap_or_default()
+                ),
                 PLAIN,
             )]);
         }
@@ -64,25 +75,48 @@ pub fn inspection(page: &mut Page, inspection: &Inspection) {
 fn tally(page: &mut Page, noun: &str, tally: &Tally, gpus: &[JudgedGpu]) {
     page.gap();
     page.line(&[("  ", PLAIN), (&counted(tally.fatbins, noun), PLAIN)]);
-    let mut rows = vec![["image", "count", "stored", "unpacked"].map(String::from).to_vec()];
+    let mut rows = vec![
+        ["image", "count", "stored", "unpacked"]
+            .map(String::from)
+            .to_vec(),
+    ];
     rows.extend(tally.sizes.iter().map(|row| {
-        vec![row.image.clone(), tally.images[&row.image].to_string(), size(row.stored), size(row.unpacked)]
+        vec![
+            row.image.clone(),
+            tally.images[&row.image].to_string(),
+            size(row.stored),
+            size(row.unpacked),
+        ]
     }));
     page.table(&rows, &[1, 2, 3]);
 
-    let heading =
-        ["fatbins", "bytes"].map(String::from).into_iter().chain(gpus.iter().map(ToString::to_string));
+    let heading = ["fatbins", "bytes"]
+        .map(String::from)
+        .into_iter()
+        .chain(gpus.iter().map(ToString::to_string));
     let mut rows = vec![heading.chain(["images".to_owned()]).collect::<Vec<_>>()];
     rows.extend(tally.groups.iter().map(|group| {
-        let loads = group
-            .loads
-            .iter()
-            .map(|&verdict| if group.has_kernels { outcome(verdict) } else { "-" }.to_owned());
+        let loads = group.loads.iter().map(|&verdict| {
+            if group.has_kernels {
+                outcome(verdict)
+            } else {
+                "-"
+            }
+            .to_owned()
+        });
         let images = joined(
-            group.images.iter().map(String::as_str).chain((!group.has_kernels).then_some("(no kernels)")),
+            group
+                .images
+                .iter()
+                .map(String::as_str)
+                .chain((!group.has_kernels).then_some("(no kernels)")),
             " ",
         );
-        [group.fatbins.to_string(), size(group.bytes)].into_iter().chain(loads).chain([images]).collect()
+        [group.fatbins.to_string(), size(group.bytes)]
+            .into_iter()
+            .chain(loads)
+            .chain([images])
+            .collect()
     }));
     page.gap();
     page.table(&rows, &[0, 1]);
@@ -91,8 +125,14 @@ fn tally(page: &mut Page, noun: &str, tally: &Tally, gpus: &[JudgedGpu]) {
 fn kernels(page: &mut Page, file: &InspectedFile, gpus: &[JudgedGpu]) {
     let Some(kernels) = &file.kernels else { return };
     for kernel in kernels {
-        let refusing = gpus.iter().zip(&kernel.loads).filter(|(_, verdict)| !verdict.runs());
-        let marks = joined(refusing.map(|(gpu, verdict)| format!("  {} on {gpu}", outcome(*verdict))), ",");
+        let refusing = gpus
+            .iter()
+            .zip(&kernel.loads)
+            .filter(|(_, verdict)| !verdict.runs());
+        let marks = joined(
+            refusing.map(|(gpu, verdict)| format!("  {} on {gpu}", outcome(*verdict))),
+            ",",
+        );
         page.line(&[
             ("  ", PLAIN),
             (&kernel.name, PLAIN),
@@ -103,8 +143,17 @@ fn kernels(page: &mut Page, file: &InspectedFile, gpus: &[JudgedGpu]) {
     let refused = gpus.iter().enumerate().map(|(index, gpu)| {
         format!(
             ", {} cannot load on {gpu}",
-            kernels.iter().filter(|kernel| kernel.loads[index].is_no()).count()
+            kernels
+                .iter()
+                .filter(|kernel| kernel.loads[index].is_no())
+                .count()
         )
     });
-    page.line(&[("  ", PLAIN), (&(counted(kernels.len(), "kernel") + &joined(refused, "")), BOLD)]);
+    page.line(&[
+        ("  ", PLAIN),
+        (
+            &(counted(kernels.len(), "kernel") + &joined(refused, "")),
+            BOLD,
+        ),
+    ]);
 }

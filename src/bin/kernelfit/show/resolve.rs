@@ -6,15 +6,20 @@ use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, UNSURE, joined};
 
 pub fn resolution(page: &mut Page, resolution: &Resolution) {
     let gpus = super::gpu_names(&resolution.gpus);
-    let python = resolution.python.map(|python| format!("Python {python}, ")).unwrap_or_default();
+    let python = resolution
+        .python
+        .map(|python| format!("Python {python}, "))
+        .unwrap_or_default();
     let system = format!("{python}{}", resolution.platform);
     match &resolution.choice {
         Some(choice) => {
             let headline = format!("{choice} is the newest build for {gpus} with {system}");
             match choice.verdict {
-                Verdict::Unknown => {
-                    page.prose(("? ", UNSURE), &format!("{headline}, and some of it was not read"), BOLD)
-                }
+                Verdict::Unknown => page.prose(
+                    ("? ", UNSURE),
+                    &format!("{headline}, and some of it was not read"),
+                    BOLD,
+                ),
                 _ => page.prose(("✓ ", GOOD), &headline, BOLD),
             }
             page.gap();
@@ -22,12 +27,20 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
             page.gap();
             page.prose(("  ", PLAIN), &choice.conditions(), DIM);
         }
-        None => page.prose(("✗ ", BAD), &format!("No official build runs on {gpus} with {system}"), BOLD),
+        None => page.prose(
+            ("✗ ", BAD),
+            &format!("No official build runs on {gpus} with {system}"),
+            BOLD,
+        ),
     }
 
     heading(
         page,
-        if resolution.choice.is_some() { "What stops anything newer" } else { "What is in the way" },
+        if resolution.choice.is_some() {
+            "What stops anything newer"
+        } else {
+            "What is in the way"
+        },
         resolution.limits.len(),
     );
     for limit in &resolution.limits {
@@ -47,7 +60,9 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
             + resolution.from_source.iter().len(),
     );
     for choice in &resolution.elsewhere {
-        let other_python = resolution.python.is_some_and(|python| !choice.pythons.contains(&python));
+        let other_python = resolution
+            .python
+            .is_some_and(|python| !choice.pythons.contains(&python));
         let pythons = if other_python {
             format!(", for Python {}", joined(&choice.pythons, ", "))
         } else {
@@ -55,14 +70,20 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
         };
         page.prose(
             ("  - ", PLAIN),
-            &format!("{choice}, {}{pythons}. {}", choice.channel, choice.conditions()),
+            &format!(
+                "{choice}, {}{pythons}. {}",
+                choice.channel,
+                choice.conditions()
+            ),
             PLAIN,
         );
         page.command("      ", &choice.command);
     }
     if let Some(fix) = &resolution.by_retargeting {
         page.prose(("  - ", PLAIN), &format!("{}.", fix.summary), PLAIN);
-        fix.command.iter().for_each(|command| page.command("      ", command));
+        fix.command
+            .iter()
+            .for_each(|command| page.command("      ", command));
     }
     if let Some(build) = &resolution.from_source {
         page.prose(
@@ -76,14 +97,21 @@ pub fn resolution(page: &mut Page, resolution: &Resolution) {
         page.gap();
         page.prose(("note: ", BOLD), note, PLAIN);
     }
-    resolution.builds.iter().for_each(|builds| table(page, builds));
+    resolution
+        .builds
+        .iter()
+        .for_each(|builds| table(page, builds));
     page.gap();
     let environment = resolution
         .environment
         .as_ref()
         .map(|root| format!("For the environment {}. ", root.display()))
         .unwrap_or_default();
-    page.prose(("", PLAIN), &format!("{environment}Nothing was run on a GPU."), DIM);
+    page.prose(
+        ("", PLAIN),
+        &format!("{environment}Nothing was run on a GPU."),
+        DIM,
+    );
 }
 
 fn heading(page: &mut Page, text: &str, entries: usize) {
@@ -105,7 +133,9 @@ fn table(page: &mut Page, builds: &[BuildVerdict]) {
     let mut rows = vec![[name, "source", "variants"].map(String::from).to_vec()];
     for release in builds.chunk_by(|a, b| a.version == b.version && source(a) == source(b)) {
         let is_default = |variant: &str| {
-            release.iter().any(|build| build.variant == variant && build.channel == Channel::Default)
+            release
+                .iter()
+                .any(|build| build.variant == variant && build.channel == Channel::Default)
         };
         let mut distinct: Vec<_> = release
             .iter()
@@ -128,7 +158,11 @@ fn table(page: &mut Page, builds: &[BuildVerdict]) {
         } else {
             format!("({})", release[0].version)
         };
-        rows.push(vec![version, source(&release[0]).to_owned(), joined(cells, " ")]);
+        rows.push(vec![
+            version,
+            source(&release[0]).to_owned(),
+            joined(cells, " "),
+        ]);
     }
     page.gap();
     page.table(&rows, &[]);

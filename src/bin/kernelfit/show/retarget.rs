@@ -14,14 +14,20 @@ fn duration(seconds: u64) -> String {
 }
 
 fn changes(page: &mut Page, changes: &[Change]) {
-    for change in changes.iter().filter(|change| change.method != Method::Slim) {
+    for change in changes
+        .iter()
+        .filter(|change| change.method != Method::Slim)
+    {
         let to = change
             .to
             .as_ref()
             .filter(|to| **to != change.from)
             .map(|to| format!(" as {to}"))
             .unwrap_or_default();
-        let ptxas = change.ptxas.map(|cuda| format!(", with ptxas {cuda}")).unwrap_or_default();
+        let ptxas = change
+            .ptxas
+            .map(|cuda| format!(", with ptxas {cuda}"))
+            .unwrap_or_default();
         page.prose(
             ("    ", PLAIN),
             &format!(
@@ -33,17 +39,28 @@ fn changes(page: &mut Page, changes: &[Change]) {
             PLAIN,
         );
     }
-    let dropped: Vec<_> =
-        changes.iter().filter(|change| change.method == Method::Slim).map(|change| &change.from).collect();
+    let dropped: Vec<_> = changes
+        .iter()
+        .filter(|change| change.method == Method::Slim)
+        .map(|change| &change.from)
+        .collect();
     if !dropped.is_empty() {
-        page.prose(("    ", PLAIN), &format!("drop {}", joined(dropped, ", ")), PLAIN);
+        page.prose(
+            ("    ", PLAIN),
+            &format!("drop {}", joined(dropped, ", ")),
+            PLAIN,
+        );
     }
 }
 
 pub fn plan(page: &mut Page, plan: &RetargetPlan, with_findings: bool) {
     let (title, gpus) = (&plan.title, gpu_names(&plan.gpus));
     if !plan.possible {
-        page.prose(("✗ ", BAD), &format!("{title} cannot be retargeted for {gpus}"), BOLD);
+        page.prose(
+            ("✗ ", BAD),
+            &format!("{title} cannot be retargeted for {gpus}"),
+            BOLD,
+        );
         return page.causes(&plan.findings);
     }
     if plan.files.is_empty() {
@@ -53,21 +70,34 @@ pub fn plan(page: &mut Page, plan: &RetargetPlan, with_findings: bool) {
         } else {
             "already has its code for"
         };
-        page.prose((&format!("{sign} "), style), &format!("Nothing to do: {title} {state} {gpus}"), BOLD);
+        page.prose(
+            (&format!("{sign} "), style),
+            &format!("Nothing to do: {title} {state} {gpus}"),
+            BOLD,
+        );
     } else {
         page.prose(
             ("", PLAIN),
-            &format!("Plan for {title} on {gpus}: about {}", duration(plan.seconds)),
+            &format!(
+                "Plan for {title} on {gpus}: about {}",
+                duration(plan.seconds)
+            ),
             BOLD,
         );
     }
     for file in &plan.files {
         page.gap();
-        page.line(&[("  ", PLAIN), (&file.path, PLAIN), (&format!("  {}", duration(file.seconds)), DIM)]);
+        page.line(&[
+            ("  ", PLAIN),
+            (&file.path, PLAIN),
+            (&format!("  {}", duration(file.seconds)), DIM),
+        ]);
         changes(page, &file.changes);
     }
     if with_findings {
-        plan.findings.iter().for_each(|finding| page.finding(finding));
+        plan.findings
+            .iter()
+            .for_each(|finding| page.finding(finding));
         unconfirmed(page, plan, "the result");
     }
 }
@@ -89,7 +119,11 @@ fn unconfirmed(page: &mut Page, plan: &RetargetPlan, what: &str) {
 pub fn retargeted(page: &mut Page, plan: &RetargetPlan, done: &Retargeted) {
     let gpus = gpu_names(&plan.gpus);
     let Some(first) = done.outputs.first() else {
-        page.prose(("✗ ", BAD), &format!("{} cannot be retargeted for {gpus}", plan.title), BOLD);
+        page.prose(
+            ("✗ ", BAD),
+            &format!("{} cannot be retargeted for {gpus}", plan.title),
+            BOLD,
+        );
         return page.causes(&done.findings);
     };
     let (sign, style) = mark(plan.verdict);
@@ -98,12 +132,21 @@ pub fn retargeted(page: &mut Page, plan: &RetargetPlan, done: &Retargeted) {
     } else {
         "is written, but its dependencies keep it from running in full on"
     };
-    page.prose((&format!("{sign} "), style), &format!("{} {outcome} {gpus}", first.display()), BOLD);
-    let (errors, notes): (Vec<_>, Vec<_>) =
-        plan.findings.iter().chain(&done.findings).partition(|finding| finding.severity == Severity::Error);
+    page.prose(
+        (&format!("{sign} "), style),
+        &format!("{} {outcome} {gpus}", first.display()),
+        BOLD,
+    );
+    let (errors, notes): (Vec<_>, Vec<_>) = plan
+        .findings
+        .iter()
+        .chain(&done.findings)
+        .partition(|finding| finding.severity == Severity::Error);
     page.causes(errors);
     page.gap();
-    done.install.iter().for_each(|command| page.command("    ", command));
+    done.install
+        .iter()
+        .for_each(|command| page.command("    ", command));
     notes.into_iter().for_each(|finding| page.finding(finding));
     unconfirmed(page, plan, "it");
 }
@@ -111,8 +154,16 @@ pub fn retargeted(page: &mut Page, plan: &RetargetPlan, done: &Retargeted) {
 pub fn verification(page: &mut Page, verification: &Verification) {
     let gpus = gpu_names(&verification.gpus);
     match verification.loads {
-        true => page.prose(("✓ ", GOOD), &format!("The driver loaded all the code that {gpus} needs"), BOLD),
-        false => page.prose(("✗ ", BAD), &format!("The driver could not load code that {gpus} needs"), BOLD),
+        true => page.prose(
+            ("✓ ", GOOD),
+            &format!("The driver loaded all the code that {gpus} needs"),
+            BOLD,
+        ),
+        false => page.prose(
+            ("✗ ", BAD),
+            &format!("The driver could not load code that {gpus} needs"),
+            BOLD,
+        ),
     }
     for file in &verification.files {
         let failed: u64 = file.failures.iter().map(|failure| failure.fatbins).sum();
@@ -134,8 +185,16 @@ pub fn verification(page: &mut Page, verification: &Verification) {
                 PLAIN,
             ),
         ]);
-        for failure in file.failures.iter().filter(|failure| failure.needed || !failure.expected) {
-            let surprise = if failure.expected { "" } else { ", against the rules" };
+        for failure in file
+            .failures
+            .iter()
+            .filter(|failure| failure.needed || !failure.expected)
+        {
+            let surprise = if failure.expected {
+                ""
+            } else {
+                ", against the rules"
+            };
             page.prose(
                 ("    ", PLAIN),
                 &format!(
@@ -154,13 +213,21 @@ pub fn verification(page: &mut Page, verification: &Verification) {
             .map(|failure| failure.fatbins)
             .sum();
         let rest = [
-            (spare, "failed as expected, being for other GPUs or one feature"),
+            (
+                spare,
+                "failed as expected, being for other GPUs or one feature",
+            ),
             (file.untested, "can be loaded by the CUDA runtime only"),
-            (file.loaded_against_rules, "loaded although the rules say otherwise"),
+            (
+                file.loaded_against_rules,
+                "loaded although the rules say otherwise",
+            ),
         ];
         rest.iter()
             .filter(|(number, _)| *number > 0)
-            .for_each(|(number, what)| page.prose(("    ", PLAIN), &format!("{number} {what}"), PLAIN));
+            .for_each(|(number, what)| {
+                page.prose(("    ", PLAIN), &format!("{number} {what}"), PLAIN)
+            });
     }
     page.gap();
     let ending = match verification.agrees {
@@ -174,5 +241,9 @@ pub fn verification(page: &mut Page, verification: &Verification) {
             verification.verdict
         ),
     };
-    page.prose(("", PLAIN), &ending, if verification.agrees { DIM } else { BOLD });
+    page.prose(
+        ("", PLAIN),
+        &ending,
+        if verification.agrees { DIM } else { BOLD },
+    );
 }

@@ -21,15 +21,19 @@ fn layer(get: impl Fn(&str) -> Option<String>) -> Layer {
 }
 
 fn in_variable(name: &str) -> Option<String> {
-    variable(&format!("PIP_{}", name.replace('-', "_").to_ascii_uppercase()))
+    variable(&format!(
+        "PIP_{}",
+        name.replace('-', "_").to_ascii_uppercase()
+    ))
 }
 
 /// One line for each setting. As in Python's configparser, a line goes on only where it is indented beyond
 /// its key.
 fn unfolded(text: &str) -> String {
     let (mut lines, mut key_indent) = (String::new(), usize::MAX);
-    for line in
-        text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
+    for line in text
+        .lines()
+        .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
     {
         let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
         let goes_on = indent > key_indent;
@@ -40,7 +44,11 @@ fn unfolded(text: &str) -> String {
         };
         lines.extend([if goes_on { " " } else { "\n" }, line]);
         if !goes_on {
-            key_indent = if line.starts_with('[') { usize::MAX } else { indent };
+            key_indent = if line.starts_with('[') {
+                usize::MAX
+            } else {
+                indent
+            };
         }
     }
     lines
@@ -50,20 +58,34 @@ fn unfolded(text: &str) -> String {
 fn paths(environment: Option<&Path>) -> Vec<PathBuf> {
     let name = if cfg!(windows) { "pip.ini" } else { "pip.conf" };
     let chosen = variable("PIP_CONFIG_FILE").map(PathBuf::from);
-    if chosen.as_ref().is_some_and(|path| path == Path::new("/dev/null") || path == Path::new("nul")) {
+    if chosen
+        .as_ref()
+        .is_some_and(|path| path == Path::new("/dev/null") || path == Path::new("nul"))
+    {
         return Vec::new();
     }
     let site = environment.map(Path::to_owned);
-    let mut folders = settings_folders().into_iter().map(|folder| folder.join("pip"));
-    let legacy = std::env::home_dir().map(|home| home.join(if cfg!(windows) { "pip" } else { ".pip" }));
+    let mut folders = settings_folders()
+        .into_iter()
+        .map(|folder| folder.join("pip"));
+    let legacy =
+        std::env::home_dir().map(|home| home.join(if cfg!(windows) { "pip" } else { ".pip" }));
     // A chosen file takes the place of the user's.
     let user = folders
         .next()
         .into_iter()
         .chain(legacy)
         .filter(|_| !chosen.as_ref().is_some_and(|path| path.exists()));
-    let folders = site.into_iter().chain(user).chain(["/etc".into()]).chain(folders);
-    chosen.iter().cloned().chain(folders.map(|folder| folder.join(name))).collect()
+    let folders = site
+        .into_iter()
+        .chain(user)
+        .chain(["/etc".into()])
+        .chain(folders);
+    chosen
+        .iter()
+        .cloned()
+        .chain(folders.map(|folder| folder.join(name)))
+        .collect()
 }
 
 /// pip's files, the most binding first.
@@ -74,23 +96,35 @@ impl Files {
         let mut files = Vec::new();
         for path in paths(environment) {
             let Ok(text) = read_text(&path) else { continue };
-            let syntax =
-                ini::ParseOption { enabled_quote: false, enabled_escape: false, ..Default::default() };
-            files.push(ini::Ini::load_from_str_opt(&unfolded(&text), syntax).about(path.display())?);
+            let syntax = ini::ParseOption {
+                enabled_quote: false,
+                enabled_escape: false,
+                ..Default::default()
+            };
+            files
+                .push(ini::Ini::load_from_str_opt(&unfolded(&text), syntax).about(path.display())?);
         }
         Ok(Self(files))
     }
 
     /// `[install]` in any file comes before `[global]` in every file.
     fn get(&self, name: &str) -> Option<String> {
-        let sections = ["install", "global"]
-            .into_iter()
-            .flat_map(|section| self.0.iter().filter_map(move |file| file.section(Some(section))));
+        let sections = ["install", "global"].into_iter().flat_map(|section| {
+            self.0
+                .iter()
+                .filter_map(move |file| file.section(Some(section)))
+        });
         let is_it = |(key, value): &(&str, &str)| {
-            key.trim().trim_start_matches("--").replace('_', "-").eq_ignore_ascii_case(name)
+            key.trim()
+                .trim_start_matches("--")
+                .replace('_', "-")
+                .eq_ignore_ascii_case(name)
                 && !value.trim().is_empty()
         };
-        sections.flatten().find(is_it).map(|(_, value)| value.to_owned())
+        sections
+            .flatten()
+            .find(is_it)
+            .map(|(_, value)| value.to_owned())
     }
 
     pub fn layer(&self) -> Layer {
@@ -108,7 +142,9 @@ impl Files {
                 .collect(),
             requires_hashes: is_set("require-hashes"),
             exclude_newer: get("uploaded-prior-to"),
-            other_destination: ["target", "prefix", "root"].into_iter().find(|name| get(name).is_some()),
+            other_destination: ["target", "prefix", "root"]
+                .into_iter()
+                .find(|name| get(name).is_some()),
             installs_for_user: is_set("user"),
             ..Policy::default()
         }

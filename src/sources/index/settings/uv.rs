@@ -57,14 +57,21 @@ fn with_credentials(name: &str, address: &str) -> String {
 
 /// The address with what `uv auth login` has saved for it.
 fn with_saved_login(address: &str) -> String {
-    let usual = etcetera::choose_base_strategy().ok().map(|base| base.data_dir().join("uv/credentials"));
+    let usual = etcetera::choose_base_strategy()
+        .ok()
+        .map(|base| base.data_dir().join("uv/credentials"));
     let Some(folder) = variable("UV_CREDENTIALS_DIR").map(PathBuf::from).or(usual) else {
         return address.to_owned();
     };
     let saved: toml::Table =
-        parse_toml(&read_text(&folder.join("credentials.toml")).unwrap_or_default()).unwrap_or_default();
-    let service =
-        |login: &&toml::Value| format!("{}/", text(login, "service").unwrap_or("?").trim_end_matches('/'));
+        parse_toml(&read_text(&folder.join("credentials.toml")).unwrap_or_default())
+            .unwrap_or_default();
+    let service = |login: &&toml::Value| {
+        format!(
+            "{}/",
+            text(login, "service").unwrap_or("?").trim_end_matches('/')
+        )
+    };
     let fitting = items(saved.get("credential"))
         .into_iter()
         .filter(|login| format!("{address}/").starts_with(&service(login)));
@@ -93,29 +100,51 @@ pub(super) fn variables() -> Layer {
     // An index may be given as name=address.
     let address = |text: &str| {
         let named = text.split_once('=').filter(|(name, _)| !name.contains('/'));
-        named.map_or(with_saved_login(text), |(name, url)| with_credentials(name, url))
+        named.map_or(with_saved_login(text), |(name, url)| {
+            with_credentials(name, url)
+        })
     };
     let mut lists = Vec::new();
     for publishing in known::all_publishing() {
-        let word = publishing.uv_variable.as_deref().and_then(variable).unwrap_or_default();
+        let word = publishing
+            .uv_variable
+            .as_deref()
+            .and_then(variable)
+            .unwrap_or_default();
         lists.extend(Variant::parse(&word).and_then(|variant| publishing.index_of(variant)));
     }
-    lists.extend(["UV_INDEX", "UV_EXTRA_INDEX_URL"].into_iter().filter_map(variable));
+    lists.extend(
+        ["UV_INDEX", "UV_EXTRA_INDEX_URL"]
+            .into_iter()
+            .filter_map(variable),
+    );
     Layer {
         index_url: variable("UV_DEFAULT_INDEX")
             .or_else(|| variable("UV_INDEX_URL"))
             .map(|url| address(url.trim())),
-        extra: extra(lists.iter().flat_map(|list| list.split_whitespace()).map(address).collect(), None),
-        find_links: variable("UV_FIND_LINKS").map(|links| links.split(',').map(str::to_owned).collect()),
+        extra: extra(
+            lists
+                .iter()
+                .flat_map(|list| list.split_whitespace())
+                .map(address)
+                .collect(),
+            None,
+        ),
+        find_links: variable("UV_FIND_LINKS")
+            .map(|links| links.split(',').map(str::to_owned).collect()),
         ..Layer::default()
     }
 }
 
 fn read(path: &Path) -> Result<Option<Table>> {
-    let Ok(text) = read_text(path) else { return Ok(None) };
+    let Ok(text) = read_text(path) else {
+        return Ok(None);
+    };
     let document = parse_toml::<toml::Value>(&text);
     let table = match path.ends_with("pyproject.toml") {
-        true => document.ok().and_then(|document| document.get("tool")?.get("uv").cloned()),
+        true => document
+            .ok()
+            .and_then(|document| document.get("tool")?.get("uv").cloned()),
         false => Some(document.about(path.display())?),
     };
     table
@@ -134,19 +163,33 @@ pub(super) struct Files(Vec<(Table, PathBuf)>);
 impl Files {
     /// The search for a project's file starts at `folder`.
     pub fn read(folder: Option<&Path>) -> Result<Self> {
-        let with_folder =
-            |path: PathBuf| Some(read(&path).transpose()?.map(|table| (table, path.with_file_name(""))));
+        let with_folder = |path: PathBuf| {
+            Some(
+                read(&path)
+                    .transpose()?
+                    .map(|table| (table, path.with_file_name(""))),
+            )
+        };
         if let Some(path) = variable("UV_CONFIG_FILE") {
-            return with_folder(path.into()).into_iter().collect::<Result<_>>().map(Self);
+            return with_folder(path.into())
+                .into_iter()
+                .collect::<Result<_>>()
+                .map(Self);
         }
         if variable("UV_NO_CONFIG").as_deref().is_some_and(is_on) {
             return Ok(Self(Vec::new()));
         }
         let above = folder.into_iter().flat_map(Path::ancestors);
-        let in_project = above.flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
-        let elsewhere =
-            settings_folders().into_iter().chain(["/etc".into()]).map(|folder| folder.join("uv/uv.toml"));
-        let all = in_project.filter_map(with_folder).take(1).chain(elsewhere.filter_map(with_folder));
+        let in_project =
+            above.flat_map(|folder| [folder.join("uv.toml"), folder.join("pyproject.toml")]);
+        let elsewhere = settings_folders()
+            .into_iter()
+            .chain(["/etc".into()])
+            .map(|folder| folder.join("uv/uv.toml"));
+        let all = in_project
+            .filter_map(with_folder)
+            .take(1)
+            .chain(elsewhere.filter_map(with_folder));
         all.collect::<Result<_>>().map(Self)
     }
 
@@ -184,7 +227,11 @@ impl Files {
             indexes.extend(table.extra_index_url.iter().map(placed));
             links.extend(table.find_links.iter().map(placed));
         }
-        Layer { extra: extra(indexes, strategy), find_links: if_any(links), ..layer }
+        Layer {
+            extra: extra(indexes, strategy),
+            find_links: if_any(links),
+            ..layer
+        }
     }
 
     pub fn policy(&self, is_for_a_project: bool) -> Policy {
@@ -201,19 +248,33 @@ impl Files {
         let mut requires_hashes = variable("UV_REQUIRE_HASHES").as_deref().map(is_on);
         for (table, _) in self.tables(is_for_a_project) {
             requires_hashes = requires_hashes.or(table.require_hashes);
-            policy.exclude_newer = policy.exclude_newer.or(table.exclude_newer.as_ref().and_then(date));
+            policy.exclude_newer = policy
+                .exclude_newer
+                .or(table.exclude_newer.as_ref().and_then(date));
             for (name, value) in &table.exclude_newer_package {
-                policy.exclude_newer_by_name.entry(known::normalise(name)).or_insert(date(value));
+                policy
+                    .exclude_newer_by_name
+                    .entry(known::normalise(name))
+                    .or_insert(date(value));
             }
             if table.target.is_some() || table.prefix.is_some() {
-                policy.other_destination = Some(if table.target.is_some() { "target" } else { "prefix" });
+                policy.other_destination = Some(if table.target.is_some() {
+                    "target"
+                } else {
+                    "prefix"
+                });
             }
             // A project's own constraints are read with the rest of its pyproject.toml.
             if !is_for_a_project {
-                policy.constraint_lines.extend(table.constraint_dependencies.iter().cloned());
+                policy
+                    .constraint_lines
+                    .extend(table.constraint_dependencies.iter().cloned());
             }
         }
-        Policy { requires_hashes: requires_hashes == Some(true), ..policy }
+        Policy {
+            requires_hashes: requires_hashes == Some(true),
+            ..policy
+        }
     }
 }
 
@@ -222,7 +283,9 @@ fn placed(address: &str, folder: &Path) -> String {
     if address.contains("://") {
         address.to_owned()
     } else {
-        crate::files::without_dots(&folder.join(address)).display().to_string()
+        crate::files::without_dots(&folder.join(address))
+            .display()
+            .to_string()
     }
 }
 
@@ -252,11 +315,14 @@ pub(super) fn sources(project: &Project, want: &Want) -> Result<Layer> {
                 index.add_to(&mut layer, &path.with_file_name(""));
             }
         }
-        for (name, sources) in
-            at(&table, "tool.uv.sources").and_then(toml::Value::as_table).into_iter().flatten()
+        for (name, sources) in at(&table, "tool.uv.sources")
+            .and_then(toml::Value::as_table)
+            .into_iter()
+            .flatten()
         {
             let mut sources = items(Some(sources));
-            sources.retain(|source| text(source, "marker").is_none_or(|marker| holds(marker, want)));
+            sources
+                .retain(|source| text(source, "marker").is_none_or(|marker| holds(marker, want)));
             // Where an extra or a group chooses the source, only the lock file tells which is installed.
             if let [source] = sources[..]
                 && source.get("extra").or(source.get("group")).is_none()

@@ -24,20 +24,23 @@ impl Spec {
     /// `None` for a form that is not understood.
     pub fn parse(line: &str) -> Option<Self> {
         static KEYED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"([a-z_]+) *= *(?:"([^"]*)"|'([^']*)'|([^,\]]*))"#).expect("the pattern is constant")
+            Regex::new(r#"([a-z_]+) *= *(?:"([^"]*)"|'([^']*)'|([^,\]]*))"#)
+                .expect("the pattern is constant")
         });
         static SPACED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r" *([,|]) *|([<>=]) +").expect("the pattern is constant"));
         let (head, keyed) = line.trim().split_once('[').unwrap_or((line.trim(), ""));
-        let (channel, head) =
-            head.rsplit_once("::").map_or((None, head), |(channel, rest)| (Some(channel), rest));
+        let (channel, head) = head
+            .rsplit_once("::")
+            .map_or((None, head), |(channel, rest)| (Some(channel), rest));
         let (name, rest) = head.split_at(name_in(head).len());
         let rest = SPACED.replace_all(rest.trim(), "$1$2");
 
         // The build follows a space, or an = that is no part of an operator.
         let is_separator = |(place, c): &(usize, char)| {
             *c == ' '
-                || *c == '=' && rest[..*place].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '*')
+                || *c == '='
+                    && rest[..*place].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '*')
         };
         let (version, build) = match rest.char_indices().find(is_separator) {
             Some((place, _)) => (&rest[..place], rest[place + 1..].trim()),
@@ -73,25 +76,42 @@ impl Spec {
     }
 
     fn bears_on_the_verdict(&self) -> bool {
-        self.name == "python" || self.name.contains("cuda") || known::package(&self.package()).is_some()
+        self.name == "python"
+            || self.name.contains("cuda")
+            || known::package(&self.package()).is_some()
     }
 
     /// The package's name on an index. conda-forge chooses a build by a suffix, as in `NAME-gpu`.
     pub fn package(&self) -> String {
-        let stem = self.name.strip_suffix("-gpu").or(self.name.strip_suffix("-cpu"));
-        known::canonical(stem.filter(|stem| known::host(stem).is_some()).unwrap_or(&self.name))
+        let stem = self
+            .name
+            .strip_suffix("-gpu")
+            .or(self.name.strip_suffix("-cpu"));
+        known::canonical(
+            stem.filter(|stem| known::host(stem).is_some())
+                .unwrap_or(&self.name),
+        )
     }
 
     pub fn allows(&self, version: &Version) -> bool {
-        self.alternatives.is_empty() || self.alternatives.iter().any(|bounds| bounds.contains(version))
+        self.alternatives.is_empty()
+            || self
+                .alternatives
+                .iter()
+                .any(|bounds| bounds.contains(version))
     }
 
     /// Whether it allows some patch of a release such as 11.3.
     pub fn allows_series(&self, series: &Version) -> bool {
-        let mut named =
-            self.alternatives.iter().flat_map(|bounds| bounds.iter()).map(|bound| bound.version());
+        let mut named = self
+            .alternatives
+            .iter()
+            .flat_map(|bounds| bounds.iter())
+            .map(|bound| bound.version());
         self.allows(series)
-            || named.any(|version| version.release().starts_with(series.release()) && self.allows(version))
+            || named.any(|version| {
+                version.release().starts_with(series.release()) && self.allows(version)
+            })
     }
 
     /// Whether it names one release, down to the patch.
@@ -107,8 +127,12 @@ impl Spec {
 
     /// The CUDA release in a build such as `cuda118_py310*` or `py3.8_cuda11.3_cudnn8*`.
     pub fn cuda(&self) -> Option<CudaVersion> {
-        let digits =
-            self.build.split_once("cuda")?.1.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        let digits = self
+            .build
+            .split_once("cuda")?
+            .1
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .next()?;
         if digits.contains('.') {
             digits.trim_end_matches('.').parse().ok()
         } else {
@@ -126,11 +150,18 @@ fn alternatives(version: &str) -> Option<Vec<VersionSpecifiers>> {
             let operator = &term[..term.len() - numbers.len()];
             let plain = numbers.trim_end_matches(['*', '.']);
             // `=1.2` and a bare `1.2` stand for the series, and `==1.2` for that version alone.
-            let is_series =
-                ["", "="].contains(&operator) || numbers.ends_with('*') && ["==", "!="].contains(&operator);
-            let operator = if ["", "="].contains(&operator) { "==" } else { operator };
+            let is_series = ["", "="].contains(&operator)
+                || numbers.ends_with('*') && ["==", "!="].contains(&operator);
+            let operator = if ["", "="].contains(&operator) {
+                "=="
+            } else {
+                operator
+            };
             if !plain.is_empty() {
-                let series = format!("{operator}{plain}.*").parse().ok().filter(|_| is_series);
+                let series = format!("{operator}{plain}.*")
+                    .parse()
+                    .ok()
+                    .filter(|_| is_series);
                 bounds.push(series.or_else(|| format!("{operator}{plain}").parse().ok())?);
             }
         }
@@ -147,7 +178,11 @@ mod tests {
 
     #[test]
     fn what_is_not_understood_is_no_spec() {
-        for line in ["python >=3.8,(<3.9|>3.10)", "https://a.example/x.conda", "=1"] {
+        for line in [
+            "python >=3.8,(<3.9|>3.10)",
+            "https://a.example/x.conda",
+            "=1",
+        ] {
             assert!(Spec::parse(line).is_none(), "{line}");
         }
         assert!(Spec::parse("jpeg=9e=h7f8727e_0").is_some());
