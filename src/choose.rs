@@ -16,7 +16,7 @@ use crate::model::facts;
 use crate::model::installation::{Installation, Installer};
 use crate::model::wheel_tags::Want;
 use crate::report::SCHEMA;
-use crate::report::command::Speller;
+use crate::report::command::CommandPrinter;
 use crate::report::findings::driver;
 use crate::words::list;
 use crate::{Channel, Choice, InstallFormat, JudgedGpu, Machine, Resolution};
@@ -29,7 +29,7 @@ pub(crate) type Wanted = Vec<(String, VersionSpecifiers)>;
 
 pub(crate) struct Chooser<'a> {
     pub search: Search<'a>,
-    speller: Speller,
+    printer: CommandPrinter,
     format: InstallFormat,
     /// Whether the format was only inferred from the environment.
     may_change_format: bool,
@@ -81,7 +81,7 @@ impl<'a> Chooser<'a> {
         );
         Ok(Self {
             search,
-            speller: Speller::of(destination),
+            printer: CommandPrinter::of(destination),
             format,
             may_change_format: true,
             gpus,
@@ -143,7 +143,7 @@ impl<'a> Chooser<'a> {
             python: self.search.want.python,
             platform: self.search.want.platform,
             glibc: self.search.want.glibc,
-            environment: self.speller.interpreter.root.clone(),
+            environment: self.printer.interpreter.root.clone(),
             elsewhere: self.elsewhere(choice.as_ref()),
             limits: self.limits(choice.as_ref()),
             by_retargeting: self.by_retargeting(choice.as_ref()),

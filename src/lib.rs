@@ -29,47 +29,34 @@
 )]
 
 #[cfg(not(target_family = "wasm"))]
-mod build;
+mod apply;
 mod catalog;
-mod check;
 mod choose;
+mod commands;
 mod decode;
-mod diff;
 mod error;
 mod explain;
 mod files;
 mod fixes;
-mod flags;
-mod fleet;
-mod host;
-mod inspect;
-mod lint;
-mod measure;
-#[cfg(not(target_family = "wasm"))]
-mod mend;
+mod machine;
+mod make;
 mod model;
-mod repack;
+mod project;
 mod report;
-mod resolve;
-#[cfg(not(target_family = "wasm"))]
-mod retarget;
 mod rules;
-mod site;
 mod solve;
 mod sources;
-mod summary;
 #[cfg(test)]
 mod testing;
-#[cfg(not(target_family = "wasm"))]
-mod verify;
 mod words;
 
-pub use check::check;
-pub use error::Error;
-pub use explain::{Clue, Diagnosis, Explanation, explain, explain_with};
-pub use inspect::{
+pub use commands::check::check;
+pub use commands::inspect::{
     FatbinGroup, ImageSize, InspectRequest, InspectedFile, Inspection, Kernel, Tally, inspect,
 };
+pub use commands::resolve::resolve;
+pub use error::Error;
+pub use explain::{Clue, Diagnosis, Explanation, explain, explain_with};
 pub use model::channel::Channel;
 pub use model::installation::TargetKind;
 pub use model::machine::{Gpu, JudgedGpu, Machine};
@@ -84,33 +71,34 @@ pub use report::markdown;
 pub use report::resolution::{
     Barrier, BuildVerdict, Choice, InstallFormat, Limit, Resolution, ResolveRequest, SourceBuild,
 };
-pub use resolve::resolve;
 pub use rules::Verdict;
 
 /// What the command line needs for its other commands. It is no part of the API, and changes in any release.
 #[doc(hidden)]
 #[cfg(not(target_family = "wasm"))]
 pub mod internal {
-    pub use crate::build::{
+    pub use crate::apply::{
+        FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo,
+    };
+    pub use crate::catalog::replace_catalog;
+    pub use crate::commands::check::only_ptx;
+    pub use crate::commands::diff::{Difference, GpuDifference, Trend, diff};
+    pub use crate::commands::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
+    pub use crate::commands::measure::update_catalog;
+    pub use crate::commands::site::{Addresses, Site, index};
+    pub use crate::commands::summary::report;
+    pub use crate::commands::verify::{Verification, verify};
+    pub use crate::files::programs;
+    pub use crate::make::build::{
         BuildPlan, BuildRequest, Built, Script, Stage, emit_builds, minutes_in_words, plan_build,
         plan_matrix,
     };
-    pub use crate::catalog::replace_catalog;
-    pub use crate::check::only_ptx;
-    pub use crate::diff::{Difference, GpuDifference, Trend, diff};
-    pub use crate::files::programs;
-    pub use crate::flags::{Compiler, flags};
-    pub use crate::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
-    pub use crate::lint::{Lint, LintFinding, lint};
-    pub use crate::measure::update_catalog;
-    pub use crate::mend::{
-        FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo,
+    pub use crate::make::flags::{Compiler, flags};
+    pub use crate::make::lint::{Lint, LintFinding, lint};
+    pub use crate::make::retarget::{
+        Change, RetargetPlan, RetargetRequest, Retargeted, plan_retarget,
     };
     pub use crate::model::installation::Shell;
-    pub use crate::retarget::{Change, RetargetPlan, RetargetRequest, Retargeted, plan_retarget};
     pub use crate::rules::retarget::Method;
-    pub use crate::site::{Addresses, Site, index};
-    pub use crate::summary::report;
-    pub use crate::verify::{Verification, verify};
     pub use crate::words::{acts_on_a_terminal, plain};
 }

@@ -17,7 +17,7 @@ pub(crate) mod loads;
 pub(crate) mod package;
 pub(crate) mod pairing;
 pub(crate) mod retarget;
-pub(crate) mod standing;
+pub(crate) mod role;
 pub(crate) mod targets;
 pub(crate) mod toolkit;
 

@@ -39,16 +39,16 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::Resolution>("resolve");
     assert_schema::<crate::Explanation>("explain");
     assert_schema::<crate::Inspection>("inspect");
-    assert_schema::<crate::mend::Repair>("fix");
-    assert_schema::<crate::flags::Flags>("flags");
-    assert_schema::<crate::lint::Lint>("lint");
-    assert_schema::<crate::build::BuildPlan>("build");
-    assert_schema::<crate::build::Built>("built");
-    assert_schema::<crate::site::Site>("index");
-    assert_schema::<crate::fleet::FleetReport>("fleet");
-    assert_schema::<crate::diff::Difference>("diff");
-    assert_schema::<crate::retarget::RetargetPlan>("retarget");
-    assert_schema::<crate::retarget::Retargeted>("retargeted");
-    assert_schema::<crate::verify::Verification>("verify");
-    assert_schema::<crate::host::snapshot::Snapshot>("gpus");
+    assert_schema::<crate::apply::Repair>("fix");
+    assert_schema::<crate::make::flags::Flags>("flags");
+    assert_schema::<crate::make::lint::Lint>("lint");
+    assert_schema::<crate::make::build::BuildPlan>("build");
+    assert_schema::<crate::make::build::Built>("built");
+    assert_schema::<crate::commands::site::Site>("index");
+    assert_schema::<crate::commands::fleet::FleetReport>("fleet");
+    assert_schema::<crate::commands::diff::Difference>("diff");
+    assert_schema::<crate::make::retarget::RetargetPlan>("retarget");
+    assert_schema::<crate::make::retarget::Retargeted>("retargeted");
+    assert_schema::<crate::commands::verify::Verification>("verify");
+    assert_schema::<crate::machine::snapshot::Snapshot>("gpus");
 }

@@ -8,8 +8,8 @@ use pep440_rs::{Operator, Version};
 use super::declared::{self, DECLARED, Declared};
 use super::family::{FAMILIES, Family};
 use super::store::{CONDA_FORGE, DEFAULT_INDEX, Listed, MEASURED, Row};
-use crate::model::habits::{BuildHabits, BuildKey};
 use crate::model::package::Package;
+use crate::model::package_facts::{BuildFacts, BuildKey};
 use crate::model::platform::Os;
 use crate::model::requirement::Dependency;
 use crate::model::variant::Variant;
@@ -198,8 +198,8 @@ impl Build {
     }
 
     /// How it is installed.
-    pub fn habits(&self) -> BuildHabits {
-        self.family.publishing().habits(&self.key())
+    pub fn facts(&self) -> BuildFacts {
+        self.family.publishing().facts(&self.key())
     }
 
     /// The version of the lead or of a companion in this build, if the build has that package.

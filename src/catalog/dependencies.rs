@@ -11,7 +11,7 @@ use super::lookup::{self, Indexes};
 use crate::Evidence;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::installation::Installation;
-use crate::model::known::{self, Role};
+use crate::model::known::{self, LibraryRole};
 use crate::model::package::{Damage, Package, Unreadable};
 use crate::model::requirement::{Requirement, bears_on_gpus, bounds, title};
 use crate::model::wheel_tags::Want;
@@ -147,6 +147,6 @@ pub(crate) fn only_compiles(name: &str) -> bool {
 
 /// Whether the verdict can do without a dependency.
 fn is_dispensable(name: &str) -> bool {
-    known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != Role::Core)
+    known::vendor_of_wheel(name).is_some_and(|vendor| vendor.role != LibraryRole::Core)
         || only_compiles(name)
 }

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::declared::DECLARED;
-use crate::model::habits::Publishing;
 use crate::model::known;
+use crate::model::package_facts::Publishing;
 
 #[derive(Debug)]
 pub(crate) struct Family {

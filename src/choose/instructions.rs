@@ -8,9 +8,9 @@ use pep440_rs::Version;
 use super::Chooser;
 use super::search::{Found, Relaxed};
 use crate::catalog::builds::{Build, conda_cudnn};
-use crate::model::habits::{BuildHabits, IndexKind};
 use crate::model::installation::Installer;
 use crate::model::known;
+use crate::model::package_facts::{BuildFacts, IndexKind};
 use crate::model::platform::Os;
 use crate::report::action::Action;
 use crate::report::command::{Command, CondaInstall, Install};
@@ -19,7 +19,7 @@ use crate::{Channel, Choice, ComputeCapability, InstallFormat, Release};
 /// The packages to take from one build.
 struct Selection<'a> {
     build: &'a Build,
-    habits: BuildHabits,
+    habits: BuildFacts,
     packages: Vec<(&'static str, Version)>,
     /// Companions whose version conda chooses.
     unpinned: Vec<&'a str>,
@@ -39,7 +39,7 @@ impl Chooser<'_> {
             .python
             .filter(|python| pythons.contains(python));
         let wanted = self.search.wanted.iter().map(|(name, _)| name.as_str());
-        let mut habits = build.habits();
+        let mut habits = build.facts();
         let of_companions = habits
             .pins_with
             .iter()
@@ -66,15 +66,15 @@ impl Chooser<'_> {
         } else {
             own_python != self.search.want.python
         };
-        let mut speller = match self.format {
-            _ if is_conda => self.speller.clone(),
-            InstallFormat::Uv => self.speller.using(Installer::Uv),
-            _ => self.speller.using(Installer::Pip),
+        let mut printer = match self.format {
+            _ if is_conda => self.printer.clone(),
+            InstallFormat::Uv => self.printer.using(Installer::Uv),
+            _ => self.printer.using(Installer::Pip),
         };
         if needs_own_environment {
-            speller = speller.elsewhere();
+            printer = printer.elsewhere();
         }
-        let indexes = self.speller.with_indexes(&Install::default());
+        let indexes = self.printer.with_indexes(&Install::default());
         let (command, program) = match self.format {
             InstallFormat::Requirements if !is_conda => {
                 (selection.requirements_txt(&indexes), Vec::new())
@@ -86,7 +86,7 @@ impl Chooser<'_> {
                 } else {
                     selection.pip()
                 };
-                (speller.spell(&command), speller.program(&command))
+                (printer.print(&command), printer.program(&command))
             }
         };
         let (installed, oldest_driver) = self.search.installed(build, relaxed);

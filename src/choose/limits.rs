@@ -181,7 +181,7 @@ impl Chooser<'_> {
         Some(Fix::new(
             Action::InstallElsewhere,
             summary,
-            self.speller.spell(&command),
+            self.printer.print(&command),
         ))
     }
 
@@ -200,7 +200,7 @@ impl Chooser<'_> {
                 .map(ToString::to_string)
                 .collect::<Vec<_>>()
                 .join(";"),
-            command: self.speller.spell(&command),
+            command: self.printer.print(&command),
         })
     }
 }

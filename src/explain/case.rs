@@ -10,7 +10,7 @@ use crate::model::installation::{Installation, Installer, ProjectTool};
 use crate::model::inventory::Image;
 use crate::model::known;
 use crate::model::variant::Variant;
-use crate::report::command::{Command, Speller};
+use crate::report::command::{Command, CommandPrinter};
 use crate::words::list;
 use crate::{
     Code, ComputeCapability, CudaVersion, Finding, Gpu, Machine, Platform, Release, Severity,
@@ -337,13 +337,13 @@ impl Case {
         installation
     }
 
-    pub fn speller(&self) -> Speller {
-        Speller::of(&self.destination())
+    pub fn printer(&self) -> CommandPrinter {
+        CommandPrinter::of(&self.destination())
     }
 
     /// A command for the reporter's system.
-    pub fn spell(&self, command: &Command) -> String {
-        self.speller().spell(command)
+    pub fn print(&self, command: &Command) -> String {
+        self.printer().print(command)
     }
 
     pub fn python(&self) -> Option<Release> {

@@ -249,7 +249,7 @@ pub(super) fn old_cudnn(case: &Case) -> Finding {
     );
     let install = Command::Install(Install::of(&format!("nvidia-cudnn-cu12<{cudnn}")));
     error(Code::GpuTooOld, "cudnn", message)
-        .fix("Install the last cuDNN for it", case.spell(&install))
+        .fix("Install the last cuDNN for it", case.print(&install))
 }
 
 fn old_for_compiler(case: &Case, compiler: &str) -> Finding {
@@ -259,7 +259,7 @@ fn old_for_compiler(case: &Case, compiler: &str) -> Finding {
         .unwrap_or("compiling at run time");
     let switch = known.and_then(|known| known.switched_off_by.as_deref());
     let message = format!("{compiler} does not support this GPU. Only {feature} needs it.");
-    let command = switch.map(|name| case.spell(&Command::set(name, "1")));
+    let command = switch.map(|name| case.print(&Command::set(name, "1")));
     error(Code::GpuTooOld, compiler, message).fix(format!("Run without {feature}"), command)
 }
 
@@ -276,7 +276,7 @@ fn out_of_memory(case: &Case, subject: &str) -> Finding {
 fn faulty_program(case: &Case, subject: &str) -> Finding {
     let message = "The program or its input is at fault, often by an index out of range. Later CUDA errors \
                    only follow from that.";
-    let command = case.spell(&Command::set("CUDA_LAUNCH_BLOCKING", "1"));
+    let command = case.print(&Command::set("CUDA_LAUNCH_BLOCKING", "1"));
     error(Code::NotCompatibility, subject, message).fix(
         "Find the line that causes it, or run once on the CPU",
         command,

@@ -556,7 +556,7 @@ fn own_code(case: &Case, host_fits: bool) -> Finding {
     )
     .fix(
         "See which files lack the GPU, and which toolkits disagree",
-        case.spell(&look),
+        case.print(&look),
     )
     .fix(
         "Correct the flags in its Makefiles and scripts",
@@ -591,10 +591,10 @@ fn self_built_host(name: &str, case: &Case) -> Finding {
     error(Code::ArchMissing, name, message)
         .likely()
         .fix("See which of the two it is", "kernelfit check".to_owned())
-        .fix(summary, case.spell(&rebuild))
+        .fix(summary, case.print(&rebuild))
         .fix(
             "Or have the toolchain and the flags chosen for you",
-            case.spell(
+            case.print(
                 &Command::run("kernelfit build")
                     .with(name)
                     .with_gpus(capabilities),

@@ -7,15 +7,15 @@ use super::projects::with_remedy;
 use crate::catalog::builds;
 use crate::catalog::family::Family;
 use crate::model::facts::rows;
-use crate::model::habits::IndexKind;
 use crate::model::known;
 use crate::model::library_names::{self, LibraryName};
+use crate::model::package_facts::IndexKind;
 use crate::model::platform::Os;
 use crate::report::command::{Command, CondaInstall, Install};
 use crate::{Code, Finding};
 
 fn unset_search_path(case: &Case) -> String {
-    case.spell(&Command::Unset(vec!["LD_LIBRARY_PATH".to_owned()]))
+    case.print(&Command::Unset(vec!["LD_LIBRARY_PATH".to_owned()]))
 }
 
 /// `file` is empty where the message names none, and may be a bare word such as `cusparse`.
@@ -171,7 +171,7 @@ pub(super) fn no_gpu_in_a_library(case: &Case) -> Finding {
         format!(
             "Use WSL 2, or go back to {name} {last}, which needs Python 3.10 or older, CUDA 11.2 and cuDNN 8"
         ),
-        case.spell(&install),
+        case.print(&install),
     )
 }
 
@@ -202,7 +202,7 @@ fn supply(finding: Finding, row: &LibraryName, case: &Case) -> Finding {
             "Install the libraries of CUDA toolkit {}, from NVIDIA or with conda",
             row.cuda
         );
-        return finding.fix(summary, case.spell(&Command::Conda(install)));
+        return finding.fix(summary, case.print(&Command::Conda(install)));
     };
     let variable = if is_windows {
         "PATH"
@@ -227,7 +227,7 @@ fn supply(finding: Finding, row: &LibraryName, case: &Case) -> Finding {
     );
     finding.fix(
         summary,
-        case.spell(&Command::Install(Install::of(&format!(
+        case.print(&Command::Install(Install::of(&format!(
             "{wheel}{}",
             row.bounds
         )))),
@@ -251,10 +251,10 @@ fn host_without_its_libraries(case: &Case, host: &str, file: &str) -> Finding {
         index: index.map(|index| (IndexKind::IndexUrl, index)),
         ..Install::of(&need)
     };
-    let speller = case.speller().outside_the_project();
+    let printer = case.printer().outside_the_project();
     error(Code::MissingLibrary, host, message).fix(
         format!("Install {host} again, with its dependencies"),
-        speller.spell(&Command::Install(install)),
+        printer.print(&Command::Install(install)),
     )
 }
 
@@ -294,7 +294,7 @@ fn driver_library(case: &Case, file: &str) -> Finding {
             paths: vec![("LD_LIBRARY_PATH".into(), "/usr/lib/wsl/lib".into())],
         };
         return finding("Under WSL it lies in a folder that is not searched for this name.")
-            .fix("Put that folder on the path", case.spell(&command));
+            .fix("Put that folder on the path", case.print(&command));
     }
     if case.has(&Fact::Place(Place::Docker)) {
         return finding(
@@ -409,7 +409,7 @@ pub(super) fn symbol_version(case: &Case, version: &str) -> Finding {
         )
         .fix(
             "Install a newer libstdc++. In a conda environment",
-            case.spell(&Command::Conda(install)),
+            case.print(&Command::Conda(install)),
         );
     }
     let message = format!(
@@ -504,6 +504,6 @@ pub(super) fn other_host(case: &Case, subject: &str) -> Finding {
     };
     finding.fix(
         format!("Reinstall {host} and {name} together, in matching versions from one index"),
-        case.spell(&Command::Install(install)),
+        case.print(&Command::Install(install)),
     )
 }

@@ -116,7 +116,7 @@ fn spelled(steps: &str, case: &Case) -> Option<String> {
         ["-"] => None,
         _ => Some(Command::run(text)),
     };
-    Some(case.spell(&Command::Then(
+    Some(case.print(&Command::Then(
         steps.split(" && ").map(step).collect::<Option<_>>()?,
     )))
 }

@@ -41,7 +41,7 @@ pub(super) fn with_measurements(mut finding: Finding, case: &Case) -> Finding {
 // PTX alone is what has just failed.
 && Judge::new(&installation).verdict(&machines) == crate::Verdict::Runs
     {
-        let command = case.spell(&Command::Install(Install::of(&format!(
+        let command = case.print(&Command::Install(Install::of(&format!(
             "{name}=={version}"
         ))));
         let summary = format!(

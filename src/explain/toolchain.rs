@@ -7,7 +7,7 @@ use super::diagnose::error;
 use super::kernels::add_install_fixes;
 use crate::model::facts;
 use crate::model::platform::Os;
-use crate::report::command::{Command, Install, Speller};
+use crate::report::command::{Command, CommandPrinter, Install};
 use crate::report::words::toolkit_range;
 use crate::rules::targets::gencode;
 use crate::rules::toolkit::knowing;
@@ -29,7 +29,7 @@ pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Find
     );
     match case.mentioned_host() {
         Some(host) => {
-            let command = case.spell(&Command::run("kernelfit build .").with_gpus(capabilities));
+            let command = case.print(&Command::run("kernelfit build .").with_gpus(capabilities));
             finding.fix(
                 format!("{summary}. In the folder of a {host} extension, this does all that"),
                 command,
@@ -57,7 +57,7 @@ pub(super) fn other_nvcc(case: &Case) -> Finding {
     );
     let toolkit = wanted.map_or(format!("{host}'s CUDA"), |cuda| format!("CUDA {cuda}"));
     let command = match (wanted, case.platform().os()) {
-        (Some(cuda), Os::Linux) => Some(case.spell(&Command::set(
+        (Some(cuda), Os::Linux) => Some(case.print(&Command::set(
             "CUDA_HOME",
             format!("/usr/local/cuda-{cuda}"),
         ))),
@@ -115,7 +115,7 @@ pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding
         };
         let message = format!("CUDA {cuda} knows {what}, so another, older nvcc has spoken.");
         return error(Code::ToolkitLacksArch, compiler, message)
-            .fix("Put the right one first", case.spell(&command));
+            .fix("Put the right one first", case.print(&command));
     }
     if !["nvcc", "ptxas"].contains(&compiler)
         && let Some(host) = case.host().filter(|_| case.failing_package().is_none())
@@ -179,7 +179,7 @@ pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding
 }
 
 pub(super) fn build_tool(case: &Case, tool: &str) -> Finding {
-    let install = |requirement: &str| case.spell(&Command::Install(Install::of(requirement)));
+    let install = |requirement: &str| case.print(&Command::Install(Install::of(requirement)));
     match tool {
         "msvc" => no_msvc(),
         "cmake" if case.platform().os() == Os::Windows => no_msvc(),
@@ -209,14 +209,14 @@ pub(super) fn build_tool(case: &Case, tool: &str) -> Finding {
 
 /// Microsoft's prompt is cmd, whatever shell the user prefers.
 fn no_msvc() -> Finding {
-    let cmd = Speller {
+    let cmd = CommandPrinter {
         shell: crate::model::installation::Shell::Cmd,
-        ..Speller::default()
+        ..CommandPrinter::default()
     };
     let install = "In the Visual Studio installer, add \"Desktop development with C++\" with the Windows \
                    SDK. Install CUDA after it";
-    let use_the_sdk = cmd.spell(&Command::set("DISTUTILS_USE_SDK", "1"));
-    let generator = cmd.spell(&Command::set("CMAKE_GENERATOR", "Visual Studio 16 2019"));
+    let use_the_sdk = cmd.print(&Command::set("DISTUTILS_USE_SDK", "1"));
+    let generator = cmd.print(&Command::set("CMAKE_GENERATOR", "Visual Studio 16 2019"));
     error(
         Code::BuildTool,
         "msvc",
@@ -249,7 +249,7 @@ fn no_nvcc(case: &Case) -> Finding {
         paths: vec![("PATH".to_owned(), "/usr/local/cuda/bin".to_owned())],
     };
     // NVIDIA's installer for Windows sets the variables itself.
-    let command = (case.platform().os() == Os::Linux).then(|| case.spell(&command));
+    let command = (case.platform().os() == Os::Linux).then(|| case.print(&command));
     error(Code::BuildTool, "nvcc", message).fix(
         format!("Install the CUDA toolkit{version} and point the build at it"),
         command,

@@ -6,17 +6,17 @@ use pep440_rs::VersionSpecifiers;
 use super::propose::reinstall;
 use crate::catalog::builds;
 use crate::catalog::family::Family;
-use crate::model::habits::IndexKind;
 use crate::model::installation::{Installation, Shell};
 use crate::model::known;
 use crate::model::library_names::{self, LibraryName};
-use crate::model::load_habits::LoadHabits;
+use crate::model::load_facts::LoadFacts;
 use crate::model::loading::{LoadFault, PathCure};
 use crate::model::package::Package;
+use crate::model::package_facts::IndexKind;
 use crate::model::requirement::is_pinned;
 use crate::model::variant::Variant;
 use crate::report::action::Action;
-use crate::report::command::{Command, CondaInstall, Install, Speller, package_word};
+use crate::report::command::{Command, CommandPrinter, CondaInstall, Install, package_word};
 use crate::rules::blame::Blame;
 use crate::rules::loading::Kind;
 use crate::rules::package::cuda_of;
@@ -107,8 +107,8 @@ impl Loader<'_> {
         }
     }
 
-    fn speller(&self) -> Speller {
-        Speller::of(self.installation)
+    fn printer(&self) -> CommandPrinter {
+        CommandPrinter::of(self.installation)
     }
 
     /// With the tool that installed `like`.
@@ -129,7 +129,7 @@ impl Loader<'_> {
         Fix::new(
             Action::Require,
             summary,
-            self.speller().using(installer).spell(&command),
+            self.printer().using(installer).print(&command),
         )
     }
 
@@ -145,7 +145,7 @@ impl Loader<'_> {
     }
 
     fn search_path(&self) -> Option<Fix> {
-        let speller = self.speller();
+        let printer = self.printer();
         let (summary, command) = match self.package.loading.as_ref()?.path_cure.as_ref()? {
             PathCure::Remove { folders, rest, .. } => {
                 let command = if rest.is_empty() {
@@ -169,12 +169,12 @@ impl Loader<'_> {
         Some(Fix::new(
             Action::SearchPath,
             summary,
-            speller.spell(&command),
+            printer.print(&command),
         ))
     }
 
     fn prepend(&self, folders: &[String]) -> Command {
-        let (variable, separator) = if self.speller().shell == Shell::Sh {
+        let (variable, separator) = if self.printer().shell == Shell::Sh {
             ("LD_LIBRARY_PATH", ":")
         } else {
             ("PATH", ";")
@@ -227,7 +227,7 @@ impl Loader<'_> {
         if !finds_wheels(self.package)
             && let Some(site) = site_of(self.package, faults[0])
         {
-            let is_windows = self.speller().shell != Shell::Sh;
+            let is_windows = self.printer().shell != Shell::Sh;
             let mut folders: Vec<_> = wheels
                 .iter()
                 .filter_map(|(_, row)| Some(format!("{site}{}", row.folder(is_windows)?)))
@@ -235,13 +235,13 @@ impl Loader<'_> {
             folders.dedup();
             command = Command::Then(vec![command, self.prepend(&folders)]);
             summary += ", and put them on the search path";
-        } else if let Some(call) = LoadHabits::of(self.package).request {
+        } else if let Some(call) = LoadFacts::of(self.package).request {
             summary += &format!(", and call {call} in the program");
         }
-        let speller = self
-            .speller()
+        let printer = self
+            .printer()
             .using(self.installation.installer_of(self.package));
-        Fix::new(Action::Require, summary, speller.spell(&command))
+        Fix::new(Action::Require, summary, printer.print(&command))
     }
 
     /// The build of the package that goes with the host that is there.
@@ -255,7 +255,7 @@ impl Loader<'_> {
         };
         let summary = format!("Install the {name} that was built for {}", host.title());
         let installer = self.installation.installer_of(self.package);
-        let speller = self.speller().using(installer);
+        let printer = self.printer().using(installer);
         let variant = host.variant().filter(|variant| *variant != Variant::Other);
         let index = variant.and_then(|variant| known::publishing(&host_name).index_of(variant));
 
@@ -280,7 +280,7 @@ impl Loader<'_> {
             return vec![Fix::new(
                 Action::Require,
                 summary,
-                speller.spell(&Command::Install(install)),
+                printer.print(&Command::Install(install)),
             )];
         }
 
@@ -309,7 +309,7 @@ impl Loader<'_> {
             fixes.push(Fix::new(
                 Action::Advice,
                 format!("Find a {name} that was built for {}", host.title()),
-                speller.spell(&command),
+                printer.print(&command),
             ));
             let rebuild = Install {
                 replace: vec![name.clone()],
@@ -322,7 +322,7 @@ impl Loader<'_> {
             fixes.push(Fix::new(
                 Action::Build,
                 summary,
-                speller.spell(&Command::Install(rebuild)),
+                printer.print(&Command::Install(rebuild)),
             ));
         }
         fixes
@@ -355,7 +355,7 @@ impl Loader<'_> {
             return Fix::new(
                 Action::Require,
                 "Install a newer libstdc++",
-                self.speller().spell(&Command::Conda(install)),
+                self.printer().print(&Command::Conda(install)),
             );
         }
         let summary = format!(
@@ -432,7 +432,7 @@ pub(crate) fn bounds_for(
 
 /// A package that names NVIDIA's wheels, if only in an extra, also looks in them.
 pub(crate) fn finds_wheels(package: &Package) -> bool {
-    LoadHabits::of(package).wheels.is_some()
+    LoadFacts::of(package).wheels.is_some()
         || package
             .requires
             .iter()

@@ -6,21 +6,21 @@ use super::loading::Loader;
 use super::predict::State;
 use crate::catalog::family::Family;
 use crate::choose::retarget_command;
-use crate::model::habits::IndexKind;
 use crate::model::installation::Installation;
 use crate::model::known;
 use crate::model::package::Package;
+use crate::model::package_facts::IndexKind;
 use crate::model::source_builds;
 use crate::model::variant::Variant;
 use crate::model::wheel_name::is_conda_name;
 use crate::report::action::{Action, Cause, CodeObstacle, Fault, FileRole};
-use crate::report::command::{Command, CondaInstall, Install, Speller, package_word};
+use crate::report::command::{Command, CommandPrinter, CondaInstall, Install, package_word};
 use crate::report::findings::driver;
 use crate::report::words::{methods_in_words, toolkit_range};
 use crate::rules::driver::Device;
 use crate::rules::installation::Judge;
 use crate::rules::retarget::Means;
-use crate::rules::standing::overwritten_twin;
+use crate::rules::role::overwritten_twin;
 use crate::rules::targets::gencode;
 use crate::rules::toolkit::compiling;
 use crate::{ComputeCapability, Fix, Machine, TargetKind, Verdict};
@@ -44,14 +44,14 @@ pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> V
                 .iter()
                 .find(|package| package.name == *owner)
                 .unwrap_or(package);
-            let speller = Speller::of(installation);
+            let printer = CommandPrinter::of(installation);
             let mender = Mender {
                 installation,
                 package,
                 machine,
                 before: state.verdict_of_code(),
                 state: &state,
-                speller,
+                printer,
             };
             mender.fixes(*obstacle, owner, *file)
         }
@@ -77,7 +77,7 @@ pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> V
             vec![Fix::new(
                 Action::Advice,
                 "Find a CUDA build to install",
-                Speller::of(installation).spell(&command),
+                CommandPrinter::of(installation).print(&command),
             )]
         }
         Fault::BuiltWithoutCuda | Fault::OtherCudaThanHost => Vec::new(),
@@ -131,7 +131,9 @@ pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
     Fix::new(
         Action::Reinstall,
         "Install it again",
-        Speller::of(installation).using(installer).spell(&command),
+        CommandPrinter::of(installation)
+            .using(installer)
+            .print(&command),
     )
 }
 
@@ -143,7 +145,7 @@ struct Mender<'a> {
     /// The package first, then what bears on it.
     state: &'a State,
     before: Verdict,
-    speller: Speller,
+    printer: CommandPrinter,
 }
 
 impl Mender<'_> {
@@ -154,7 +156,7 @@ impl Mender<'_> {
             return vec![Fix::new(
                 Action::Unset,
                 "Remove the setting",
-                self.speller.spell(&unset),
+                self.printer.print(&unset),
             )];
         }
         if matches!(obstacle, CodeObstacle::Image | CodeObstacle::Runtime) {
@@ -223,8 +225,8 @@ impl Mender<'_> {
                 return Some(Fix::new(
                     action,
                     summary,
-                    self.speller
-                        .spell(&self.retarget_command(with_dependencies)),
+                    self.printer
+                        .print(&self.retarget_command(with_dependencies)),
                 ));
             }
         }
@@ -270,7 +272,7 @@ impl Mender<'_> {
         Some(Fix::new(
             Action::Advice,
             summary,
-            self.speller.spell(&command),
+            self.printer.print(&command),
         ))
     }
 
@@ -278,8 +280,8 @@ impl Mender<'_> {
         let (cc, name) = (self.cc(), known::canonical(&owner.name));
         let toolkits = toolkit_range(&[cc])?;
         let command = |source: &str| {
-            self.speller
-                .spell(&Command::run("kernelfit build").with(source).with_gpus([cc]))
+            self.printer
+                .print(&Command::run("kernelfit build").with(source).with_gpus([cc]))
         };
         if let Some(release) = owner.release()
             && source_builds::era(&name, &release).is_some()

@@ -10,7 +10,7 @@ use crate::choose::{Chooser, JETSON_WHEELS, Wanted};
 use crate::model::installation::Installation;
 use crate::model::requirement::within;
 use crate::report::action::Action;
-use crate::report::command::{Command, Speller};
+use crate::report::command::{Command, CommandPrinter};
 use crate::rules::installation::Judge;
 use crate::{Choice, Fix, Machine, Resolution};
 
@@ -236,7 +236,7 @@ fn ask_there(names: &[&str], installation: &Installation) -> Fix {
     Fix::new(
         Action::InstallElsewhere,
         summary,
-        Speller::of(installation).spell(&command),
+        CommandPrinter::of(installation).print(&command),
     )
 }
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::habits::IndexKind;
 use super::package::Package;
+use super::package_facts::IndexKind;
 use super::platform::Platform;
 use super::version::{CudaVersion, DriverVersion, Release};
 

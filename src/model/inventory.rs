@@ -8,7 +8,7 @@ use std::str::FromStr;
 use kernelfit_fatbin::{Arch, Binary, Compression, Fatbin, Format, ImageKind, Placement, Suffix};
 use serde::{Deserialize, Serialize};
 
-use super::known::{self, Role};
+use super::known::{self, LibraryRole};
 use super::platform::Os;
 use super::version::{ComputeCapability, CudaVersion, PtxVersion, stored_as_text};
 use crate::Error;
@@ -318,14 +318,14 @@ impl Library {
             .then_some(library)
     }
 
-    pub fn needed_with_role(&self, role: Role) -> impl Iterator<Item = &String> {
+    pub fn needed_with_role(&self, role: LibraryRole) -> impl Iterator<Item = &String> {
         self.needed
             .iter()
             .filter(move |name| known::vendor(name).is_some_and(|vendor| vendor.role == role))
     }
 
     fn linked_runtime(&self) -> Option<CudaVersion> {
-        self.needed_with_role(Role::Runtime)
+        self.needed_with_role(LibraryRole::Runtime)
             .find_map(|name| runtime_version(name))
     }
 

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::habits::{Host, Publishing};
-use super::load_habits::LoadHabits;
+use super::load_facts::LoadFacts;
+use super::package_facts::{Host, Publishing};
 use super::version::{ComputeCapability, Release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Role {
+pub(crate) enum LibraryRole {
     Core,
     Feature,
     Support,
@@ -26,7 +26,7 @@ pub(crate) struct Vendor {
     pub name: String,
     pub stems: Vec<String>,
     wheel: Option<String>,
-    pub role: Role,
+    pub role: LibraryRole,
     pub serves: Option<String>,
     pub floor: Option<ComputeCapability>,
     /// The releases that dropped GPUs ahead of their toolkit, oldest first, each with its oldest capability.
@@ -62,7 +62,7 @@ impl Vendor {
     }
 
     pub fn has_kernels(&self) -> bool {
-        matches!(self.role, Role::Core | Role::Feature)
+        matches!(self.role, LibraryRole::Core | LibraryRole::Feature)
     }
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct KnownPackage {
     pub last_for_windows: Option<pep440_rs::Version>,
     pub floors: Vec<(Release, ComputeCapability)>,
     pub ceilings: Vec<(Release, ComputeCapability)>,
-    pub load: Vec<LoadHabits>,
+    pub load: Vec<LoadFacts>,
     pub gpu_twins: Vec<String>,
     pub gpu_requirement: Option<String>,
     pub serves: Option<String>,
@@ -252,7 +252,7 @@ pub(crate) fn vendor(path: &str) -> Option<&'static Vendor> {
         let fits = |known: &&String| {
             let could_fit =
                 known.len() <= stem.len() && known.bytes().zip(stem.bytes()).all(|(a, b)| a == b);
-            could_fit && (vendor.role != Role::Driver || known.len() == stem.len())
+            could_fit && (vendor.role != LibraryRole::Driver || known.len() == stem.len())
         };
         vendor.stems.iter().filter(fits).map(String::len).max()
     };
@@ -335,7 +335,7 @@ mod tests {
             KNOWN
                 .libraries
                 .iter()
-                .all(|vendor| (vendor.role == Role::Feature) == vendor.serves.is_some())
+                .all(|vendor| (vendor.role == LibraryRole::Feature) == vendor.serves.is_some())
         );
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct Loading {
 pub(crate) struct Attempt {
     /// A path within the package, or the name of a library that is opened by name.
     pub file: String,
-    /// Whether the package's habits say that it cannot do without it.
+    /// Whether the package's facts say that it cannot do without it.
     #[serde(skip_serializing_if = "is_default")]
     pub is_required: bool,
     /// The package's own GPU files that it brings in.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::SCHEMA;
 use super::check::{CheckedTarget, FileResult, PackageReport, PackageResult, Report, Support};
-use super::command::Speller;
+use super::command::CommandPrinter;
 use super::finding::{Finding, Severity};
 use super::findings::package::{self, Question, Suspect};
 use super::findings::{container, driver, environment, loading, side};
@@ -37,11 +37,11 @@ pub(crate) fn draft(judges: &[Judge], machines: &[Machine]) -> Report {
             report.add_findings(driver::trouble(machine, gpu), None, Some(index));
         }
         if gpus.is_empty() {
-            let speller = judges
+            let printer = judges
                 .first()
-                .map(|judge| Speller::of(judge.installation))
+                .map(|judge| CommandPrinter::of(judge.installation))
                 .unwrap_or_default();
-            report.add_findings([driver::no_gpu(machines, &speller)], None, None);
+            report.add_findings([driver::no_gpu(machines, &printer)], None, None);
         }
     }
     report
@@ -114,7 +114,7 @@ impl Report {
     fn add_installation(&mut self, judge: &Judge, machines: &[Machine], gpus: &[(&Machine, &Gpu)]) {
         let (installation, target, first) =
             (judge.installation, self.targets.len(), self.packages.len());
-        let speller = Speller::of(installation);
+        let printer = CommandPrinter::of(installation);
         self.targets.push(CheckedTarget {
             name: installation.name.clone(),
             kind: installation.kind,
@@ -126,7 +126,7 @@ impl Report {
                     judge,
                     target,
                     place,
-                    speller: &speller,
+                    printer: &printer,
                 },
                 gpus,
             );
@@ -159,7 +159,7 @@ impl Report {
                 judge,
                 target,
                 place,
-                speller: &speller,
+                printer: &printer,
             };
             self.add_findings(suspect.unreadable(Severity::Warning), None, None);
             self.add_findings(side::whatever_the_gpu(&suspect), None, None);
@@ -178,7 +178,7 @@ impl Report {
                 );
             }
         }
-        self.add_findings(environment::setup(judge, &speller), None, None);
+        self.add_findings(environment::setup(judge, &printer), None, None);
     }
 
     fn add_package(&mut self, suspect: &Suspect, gpus: &[(&Machine, &Gpu)]) {

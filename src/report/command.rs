@@ -1,14 +1,14 @@
 //! Commands as values. `spell` is the one place that turns them into text, for an installer and a shell.
 
+mod print;
 mod shell;
-mod spell;
 
 use std::collections::BTreeSet;
 
+pub(crate) use self::print::CommandPrinter;
 pub(crate) use self::shell::quote;
-pub(crate) use self::spell::Speller;
 use crate::model::facts::renamed;
-use crate::model::habits::IndexKind;
+use crate::model::package_facts::IndexKind;
 use crate::words::acts_on_a_terminal;
 use crate::{ComputeCapability, DriverVersion};
 
@@ -173,7 +173,7 @@ impl Command {
 /// For sh, pip and the active environment.
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&Speller::default().spell(self))
+        f.write_str(&CommandPrinter::default().print(self))
     }
 }
 

@@ -6,7 +6,7 @@ use super::driver::Device;
 use super::loading::{self, GlibcObstacle, Obstacle, Weight};
 use super::package::{Assessment, CodeKind, Subject};
 use super::pairing::{self, Mismatch};
-use super::standing::{self, Standing};
+use super::role::{self, Role};
 use crate::model::installation::Installation;
 use crate::model::known;
 use crate::model::package::{Damage, Package};
@@ -19,7 +19,7 @@ pub(crate) struct Judge<'a> {
     pub mismatches: Vec<Option<Mismatch>>,
     /// What keeps each package from loading, the heaviest first.
     pub obstacles: Vec<Vec<Obstacle<'a>>>,
-    pub standings: Vec<Standing>,
+    pub roles: Vec<Role>,
     /// The packages that get a verdict. Libraries get theirs through the packages that load them.
     pub reported: Vec<usize>,
 }
@@ -49,16 +49,16 @@ impl<'a> Judge<'a> {
             .iter()
             .map(|subject| loading::obstacles(subject, installation))
             .collect();
-        let standings = standing::of_all(&subjects, &obstacles, installation.named);
+        let roles = role::of_all(&subjects, &obstacles, installation.named);
         let reported = (0..subjects.len())
-            .filter(|place| standings[*place] == Standing::Reported)
+            .filter(|place| roles[*place] == Role::Reported)
             .collect();
         Self {
             installation,
             subjects,
             mismatches,
             obstacles,
-            standings,
+            roles,
             reported,
         }
     }

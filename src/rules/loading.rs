@@ -13,7 +13,7 @@ use crate::Release;
 use crate::model::installation::Installation;
 use crate::model::inventory::{Library, Linkage};
 use crate::model::known;
-use crate::model::load_habits::{LoadHabits, OldCudnn};
+use crate::model::load_facts::{LoadFacts, OldCudnn};
 use crate::model::loading::{Attempt, Lack, LoadFault, Whereabouts};
 use crate::model::package::Package;
 use crate::model::platform::Os;
@@ -81,7 +81,7 @@ pub(crate) fn obstacles<'a>(
     subject: &Subject<'a>,
     installation: &'a Installation,
 ) -> Vec<Obstacle<'a>> {
-    let (package, habits) = (subject.package, LoadHabits::of(subject.package));
+    let (package, facts) = (subject.package, LoadFacts::of(subject.package));
     let mut obstacles = Vec::new();
     if let Some(loading) = &package.loading {
         if loading.attempts.is_empty()
@@ -98,8 +98,8 @@ pub(crate) fn obstacles<'a>(
         }
         obstacles = of_loader(subject, installation, &loading.attempts);
     }
-    obstacles.extend(partners(package, &habits, installation));
-    obstacles.extend(old_cudnn(subject, &habits, installation));
+    obstacles.extend(partners(package, &facts, installation));
+    obstacles.extend(old_cudnn(subject, &facts, installation));
     obstacles.sort_by_key(|obstacle| std::cmp::Reverse(obstacle.weight));
     obstacles
 }
@@ -247,7 +247,7 @@ fn weight_of_loss(subject: &Subject, file: &Library, lost: &[&Library], blame: &
     if is_main(file) {
         return Weight::Fatal;
     }
-    if files.iter().any(|other| is_main(other)) || LoadHabits::of(package).are_complete() {
+    if files.iter().any(|other| is_main(other)) || LoadFacts::of(package).are_complete() {
         return Weight::Optional;
     }
 
@@ -301,11 +301,11 @@ fn depends_on_an_unseen_system(
 
 fn partners<'a>(
     package: &Package,
-    habits: &LoadHabits,
+    facts: &LoadFacts,
     installation: &'a Installation,
 ) -> Vec<Obstacle<'a>> {
     let mut obstacles = Vec::new();
-    for name in &habits.same_release_as {
+    for name in &facts.same_release_as {
         let mut all = installation.packages.iter().filter(|other| other.is(name));
         let installed = all
             .clone()
@@ -333,10 +333,10 @@ fn partners<'a>(
 /// A package requires, if only in an extra, at least the cuDNN that it was built with.
 fn old_cudnn<'a>(
     subject: &Subject<'a>,
-    habits: &LoadHabits,
+    facts: &LoadFacts,
     installation: &'a Installation,
 ) -> Option<Obstacle<'a>> {
-    let weight = if habits.old_cudnn? == OldCudnn::Fails {
+    let weight = if facts.old_cudnn? == OldCudnn::Fails {
         Weight::Fatal
     } else {
         Weight::Optional
@@ -347,7 +347,7 @@ fn old_cudnn<'a>(
     // A plugin's requirements stand in the package that it comes with.
     let name = known::canonical(&subject.package.name);
     let is_own = |package: &&Package| {
-        package.is(&name) || LoadHabits::of(package).same_release_as.contains(&name)
+        package.is(&name) || LoadFacts::of(package).same_release_as.contains(&name)
     };
     let needs = installation
         .packages
@@ -376,7 +376,7 @@ pub(crate) fn of_glibc(subject: &Subject, glibc: Option<Release>) -> Option<Glib
     let package = subject.package;
     let Some(loading) = &package.loading else {
         let has = glibc.filter(|glibc| *glibc >= GLIBC_WITHOUT_EXECUTABLE_STACK)?;
-        let file = LoadHabits::of(package).executable_stack?;
+        let file = LoadFacts::of(package).executable_stack?;
         return (package.published && subject.os() == Os::Linux)
             .then_some(GlibcObstacle::ExecutableStack { has, file });
     };

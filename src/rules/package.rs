@@ -10,7 +10,7 @@ use super::library::{Fit, Plan};
 use super::loads::{self, Loaded};
 use crate::model::facts;
 use crate::model::inventory::{Library, Linkage};
-use crate::model::known::{self, KnownPackage, Role, Vendor};
+use crate::model::known::{self, KnownPackage, LibraryRole, Vendor};
 use crate::model::package::Package;
 use crate::model::platform::Os;
 use crate::model::version::{ComputeCapability, CudaVersion, DriverVersion};
@@ -30,7 +30,7 @@ impl Part {
         match self {
             Self::Own => true,
             Self::Optional => false,
-            Self::Loaded(vendor) => vendor.role == Role::Core,
+            Self::Loaded(vendor) => vendor.role == LibraryRole::Core,
         }
     }
 }
@@ -528,10 +528,12 @@ impl<'a> Build<'a> {
             .collect();
         vendors.sort_by_key(|vendor| &vendor.name);
         vendors.dedup_by_key(|vendor| &vendor.name);
-        let has_core = vendors.iter().any(|vendor| vendor.role == Role::Core);
+        let has_core = vendors
+            .iter()
+            .any(|vendor| vendor.role == LibraryRole::Core);
         vendors.retain(|vendor| {
             if has_core {
-                vendor.role == Role::Core
+                vendor.role == LibraryRole::Core
             } else {
                 vendor.has_kernels()
             }

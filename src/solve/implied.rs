@@ -4,7 +4,7 @@ use crate::catalog::builds;
 use crate::catalog::family::Family;
 use crate::model::inventory::Linkage;
 use crate::model::library_names::{self, LibraryName};
-use crate::model::load_habits::LoadHabits;
+use crate::model::load_facts::LoadFacts;
 use crate::model::package::Package;
 use crate::model::{known, requirement};
 use crate::rules::loads::is_library_package;
@@ -27,7 +27,7 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
         };
         return builds::of(&name)
             .find(is_it)
-            .map(|build| build.habits().pins)
+            .map(|build| build.facts().pins)
             .unwrap_or_default();
     }
     // A wheel such as 2.8.3+cu12torch2.8 names its host.
@@ -43,9 +43,9 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
                 .map(|bounds| format!("{host}{bounds}")),
         );
     }
-    let habits = LoadHabits::of(package);
+    let facts = LoadFacts::of(package);
     for other in others.iter().filter(|other| {
-        habits
+        facts
             .same_release_as
             .contains(&known::canonical(&other.name))
     }) {
@@ -57,7 +57,7 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
     }
     // A host lends its extensions the libraries that they need.
     if package.host_name().is_none() && !is_library_package(package) {
-        for row in libraries(package, &habits) {
+        for row in libraries(package, &facts) {
             let Some(wheel) = row.wheel else { continue };
             let own = package
                 .requires
@@ -71,7 +71,7 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
 }
 
 /// NVIDIA's libraries that it is linked against or opens, and does not hold itself.
-fn libraries(package: &Package, habits: &LoadHabits) -> Vec<&'static LibraryName> {
+fn libraries(package: &Package, facts: &LoadFacts) -> Vec<&'static LibraryName> {
     let (subject, Some(cuda)) = (Subject::new(package, &[]), cuda_of(package)) else {
         return Vec::new();
     };
@@ -79,11 +79,11 @@ fn libraries(package: &Package, habits: &LoadHabits) -> Vec<&'static LibraryName
         return Vec::new();
     }
     let mut rows = Vec::new();
-    for stem in &habits.opens {
+    for stem in &facts.opens {
         rows.extend(library_names::of_release(
             stem,
             cuda,
-            habits.cudnn.filter(|_| known::cudnn().stems.contains(stem)),
+            facts.cudnn.filter(|_| known::cudnn().stems.contains(stem)),
         ));
     }
     let main = known::package(&package.name).map_or(&[][..], |known| &known.main);

@@ -11,7 +11,7 @@ use crate::catalog::lookup::is_ordinary;
 use crate::error::Result;
 use crate::model::facts::TOOLKITS;
 use crate::model::installation::Installation;
-use crate::model::known::{self, Role};
+use crate::model::known::{self, LibraryRole};
 use crate::model::package::{Damage, Package, Unreadable};
 use crate::model::requirement::{self, TOOLKIT_METAPACKAGE, bears_on_gpus, bounds};
 use crate::rules::driver::Device;
@@ -133,7 +133,7 @@ impl Solver<'_> {
         let path = format!("{}=={}", pick.name, pick.offer.version);
         let matters = known::vendor_of_wheel(&pick.name)
             .map_or(known::package(&pick.name).is_some(), |vendor| {
-                vendor.role == Role::Core
+                vendor.role == LibraryRole::Core
             });
         match installation.packages.first_mut() {
             Some(user) if matters => user.unreadable.push(Unreadable {

@@ -331,7 +331,7 @@ impl<'a> Shelf<'a> {
             if is_tagged
                 && is_wanted
                 && installs
-                && !build.habits().one_variant.iter().any(|other| other == name)
+                && !build.facts().one_variant.iter().any(|other| other == name)
             {
                 let version = build
                     .version_of(name)

@@ -220,7 +220,7 @@ impl Environment {
             installation.notes.push(journals::CUT_SHORT.to_owned());
         }
         if self.has_interpreter {
-            installation.toolkits = crate::host::toolkits::on_paths();
+            installation.toolkits = crate::machine::toolkits::on_paths();
         }
         Ok(installation)
     }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::follow::{Followed, Follower};
 pub(crate) use self::surroundings::{CACHE_FILE, Surroundings};
 use crate::model::known;
-use crate::model::load_habits::LoadHabits;
+use crate::model::load_facts::LoadFacts;
 use crate::model::loading::{Lack, Loading, PathCure, Whereabouts};
 use crate::model::package::Package;
 use crate::rules::loads::is_library_package;
@@ -72,7 +72,7 @@ fn is_followed(package: &Package) -> bool {
         .libraries
         .iter()
         .any(|library| known::vendor(&library.path).is_none());
-    has_own_code && !is_library_package(package) || LoadHabits::of(package).are_complete()
+    has_own_code && !is_library_package(package) || LoadFacts::of(package).are_complete()
 }
 
 fn shown(folders: &[PathBuf]) -> Vec<String> {

@@ -12,7 +12,6 @@ use super::folder;
 use super::http::shown;
 use super::index::Index;
 use super::index::settings::Settings;
-use super::manifest::Manifest;
 use super::target::{Target, archive_bundle, is_archive_name};
 use crate::error::{Context, Error, Result};
 use crate::model::installation::{Installation, Installer, TargetKind};
@@ -21,8 +20,9 @@ use crate::model::requirement::{Requirement, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_name::WheelName;
 use crate::model::wheel_tags::Want;
+use crate::project::manifest::Manifest;
 use crate::rules::package::Subject;
-use crate::{Machine, Options, Platform, files, host};
+use crate::{Machine, Options, Platform, files, machine};
 
 /// Requirements that are installed together.
 pub(crate) struct Listed<'a> {
@@ -94,7 +94,7 @@ impl<'a> Sources<'a> {
         let stated = self
             .options
             .python
-            .or(super::manifest::python_of(path, want.python));
+            .or(crate::project::manifest::python_of(path, want.python));
         if stated.is_some() && stated != want.python {
             want = Want::new(
                 &Options {
@@ -197,7 +197,7 @@ impl<'a> Sources<'a> {
             Target::Folder(path) => {
                 let own = self.of_files(target, path, TargetKind::Folder)?;
                 let has_binaries = own.iter().flat_map(|own| &own.packages).any(is_gpu_package);
-                match super::manifest::of_project(path).filter(|_| !has_binaries) {
+                match crate::project::manifest::of_project(path).filter(|_| !has_binaries) {
                     Some(file) => self.of_manifest(&file, solve)?,
                     None => own,
                 }
@@ -260,7 +260,8 @@ impl<'a> Sources<'a> {
         interpreter.glibc = self.options.glibc;
         let of_machines = self.machines.iter().find_map(|machine| machine.platform);
         interpreter.platform = self.options.platform.or(found_platform).or(of_machines);
-        installation.shell = host::shell::in_use(interpreter.platform.unwrap_or(Platform::host()));
+        installation.shell =
+            machine::shell::in_use(interpreter.platform.unwrap_or(Platform::host()));
     }
 
     /// One installation for each set of extras that can be installed together.

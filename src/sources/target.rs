@@ -11,13 +11,13 @@ use super::conda::{self, CondaPackage};
 use super::env::Environment;
 use super::http::parse_location;
 use super::image::Image;
-use super::manifest::is_manifest_name;
 use super::remote::Link;
 use super::wheel::Wheel;
 use super::zip::LocalFile;
 use crate::error::{Context, Error, Result};
 use crate::model::requirement::{self, Requirement};
 use crate::model::wheel_name::is_conda_name;
+use crate::project::manifest::is_manifest_name;
 use crate::{Options, files};
 
 pub(crate) enum Target {

@@ -411,7 +411,7 @@ fn a_runfile_is_run_only_with_its_hash() {
     let fetch = |hash: &str| {
         let mut command = std::process::Command::new("sh");
         command.args([
-            concat!(env!("CARGO_MANIFEST_DIR"), "/src/build/toolchain.sh"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/src/make/build/toolchain.sh"),
             "from_runfile",
             &sandbox.text_path("cuda"),
             "cuda.run",

@@ -2,7 +2,7 @@
 # Unpacks nvcc 11.8, 12.9 and 13 into a folder, without root, and prints the variables that name them.
 # Needs Debian 12, micromamba, pip and g++-11.   Usage: eval "$(tools/e2e/toolkits.sh FOLDER)"
 set -euo pipefail
-folder=$(realpath -m "$1") helper=$(realpath "$(dirname "$0")/../../src/build/toolchain.sh")
+folder=$(realpath -m "$1") helper=$(realpath "$(dirname "$0")/../../src/make/build/toolchain.sh")
 mkdir -p "$folder"
 cd "$folder"
 

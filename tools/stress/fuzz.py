@@ -129,7 +129,7 @@ def explain_seeds() -> Iterable[bytes]:
 
 
 def lint_seeds() -> Iterable[bytes]:
-    for line in text_of("src/lint/tests.rs").splitlines():
+    for line in text_of("src/make/lint/tests.rs").splitlines():
         name, *rest = literals(re.sub(r"G(\d+)", r"arch=compute_\1,code=sm_\1", line)) or [""]
         yield from (f"{name}\n{text}".encode() for text in rest if "\n" in text)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = Path(__file__).parents[2] / "src/build"
+SCRIPTS = Path(__file__).parents[2] / "src/make/build"
 LOADER = "import ctypes, os\nanswer = ctypes.CDLL(os.path.dirname(__file__) + '/lib/libdemo.so').demo()\n"
 
 

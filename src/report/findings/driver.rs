@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use crate::model::facts;
 use crate::model::machine::START_FAILURES;
 use crate::report::action::Action;
-use crate::report::command::{Command, Speller};
+use crate::report::command::{Command, CommandPrinter};
 use crate::words::list;
 use crate::{Code, ComputeCapability, DriverVersion, Finding, Fix, Gpu, Machine, Severity};
 
@@ -28,7 +28,7 @@ pub(crate) fn update(oldest: Option<DriverVersion>, gpus: &[ComputeCapability]) 
     Fix::new(Action::UpdateDriver(oldest), summary, None)
 }
 
-pub(crate) fn no_gpu(machines: &[Machine], speller: &Speller) -> Finding {
+pub(crate) fn no_gpu(machines: &[Machine], printer: &CommandPrinter) -> Finding {
     const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
     let hidden: Vec<_> = machines
         .iter()
@@ -37,7 +37,7 @@ pub(crate) fn no_gpu(machines: &[Machine], speller: &Speller) -> Finding {
         .collect();
     let finding = if !hidden.is_empty() {
         let message = format!("{VARIABLE} hides every GPU: {}.", list(hidden, "and"));
-        let unset = speller.spell(&Command::Unset(vec![VARIABLE.into()]));
+        let unset = printer.print(&Command::Unset(vec![VARIABLE.into()]));
         Finding::new(Code::NoGpu, Severity::Error, VARIABLE, message)
             .symptom("no CUDA-capable device is detected")
             .with_fix(Fix::new(Action::Unset, "Remove the setting", unset))

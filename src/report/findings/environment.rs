@@ -4,7 +4,7 @@ use super::package::Suspect;
 use crate::model::installation::{Installation, InstalledCopy, Shadow, Shell, ToolkitPath};
 use crate::model::known;
 use crate::report::action::Fault;
-use crate::report::command::{Command, Speller};
+use crate::report::command::{Command, CommandPrinter};
 use crate::rules::installation::Judge;
 use crate::rules::package::{CodeKind, cuda_of};
 use crate::rules::pairing::{Mismatch, suits_host};
@@ -109,7 +109,7 @@ pub(crate) fn mismatch(suspect: &Suspect) -> Option<Finding> {
 }
 
 /// Findings about the installation as a whole.
-pub(crate) fn setup(judge: &Judge, speller: &Speller) -> Vec<Finding> {
+pub(crate) fn setup(judge: &Judge, printer: &CommandPrinter) -> Vec<Finding> {
     let (installation, mut findings) = (judge.installation, Vec::new());
     for shadow in &installation.shadows {
         let name = known::canonical(&shadow.name);
@@ -120,10 +120,10 @@ pub(crate) fn setup(judge: &Judge, speller: &Speller) -> Vec<Finding> {
         if known::package(&name).is_some_and(|known| known.needs_gpu)
             || own.any(|subject| subject.package.is(&name))
         {
-            findings.push(hidden_copy(shadow, speller));
+            findings.push(hidden_copy(shadow, printer));
         }
     }
-    findings.extend(disagreeing_toolkits(&installation.toolkits, speller));
+    findings.extend(disagreeing_toolkits(&installation.toolkits, printer));
     findings
         .extend(known::hosts().filter_map(|(name, _)| compiler_against_host(installation, name)));
     findings.extend(
@@ -135,7 +135,7 @@ pub(crate) fn setup(judge: &Judge, speller: &Speller) -> Vec<Finding> {
     findings
 }
 
-fn hidden_copy(Shadow { name, seen, hidden }: &Shadow, speller: &Speller) -> Finding {
+fn hidden_copy(Shadow { name, seen, hidden }: &Shadow, printer: &CommandPrinter) -> Finding {
     let describe =
         |copy: &InstalledCopy| format!("{} in {}", title(name, copy.version.as_ref()), copy.folder);
     let message = format!(
@@ -145,11 +145,11 @@ fn hidden_copy(Shadow { name, seen, hidden }: &Shadow, speller: &Speller) -> Fin
     );
     Finding::new(Code::ShadowedPackage, Severity::Warning, name, message).fix(
         "If you meant the second, uninstall the first or take its folder off the path",
-        speller.spell(&Command::Show(name.clone())),
+        printer.print(&Command::Show(name.clone())),
     )
 }
 
-fn disagreeing_toolkits(toolkits: &[ToolkitPath], speller: &Speller) -> Option<Finding> {
+fn disagreeing_toolkits(toolkits: &[ToolkitPath], printer: &CommandPrinter) -> Option<Finding> {
     let first = toolkits.first()?;
     if toolkits.iter().all(|other| other.version == first.version) {
         return None;
@@ -166,7 +166,7 @@ fn disagreeing_toolkits(toolkits: &[ToolkitPath], speller: &Speller) -> Option<F
     );
     let home = &first.folder;
     let mut paths = vec![("PATH".to_owned(), format!("{home}/bin"))];
-    if speller.shell == Shell::Sh {
+    if printer.shell == Shell::Sh {
         paths.push(("LD_LIBRARY_PATH".to_owned(), format!("{home}/lib64")));
     }
     let command = Command::Set {
@@ -179,7 +179,7 @@ fn disagreeing_toolkits(toolkits: &[ToolkitPath], speller: &Speller) -> Option<F
         &first.variable,
         message,
     );
-    Some(finding.fix("Point them all at one toolkit", speller.spell(&command)))
+    Some(finding.fix("Point them all at one toolkit", printer.print(&command)))
 }
 
 /// A host builds extensions with CUDA_HOME, or else with the nvcc on PATH.

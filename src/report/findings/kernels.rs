@@ -5,7 +5,7 @@ use kernelfit_fatbin::ImageKind;
 use super::package::Question;
 use crate::model::facts;
 use crate::model::inventory::{Image, Linkage};
-use crate::model::known::{self, Role};
+use crate::model::known::{self, LibraryRole};
 use crate::model::machine::Jit;
 use crate::report::action::{CodeObstacle, FileRole};
 use crate::rules::driver::{Device, FIRST_WITH_ZSTD};
@@ -39,7 +39,7 @@ pub(super) fn findings(
         // Libraries that share the package's fate are no news.
         Part::Loaded(_) if own_fails && assessment.verdict == Verdict::Fails => false,
         Part::Loaded(vendor) => {
-            vendor.role == Role::Core
+            vendor.role == LibraryRole::Core
                 || file.fit.verdict == Verdict::Fails && assessment.verdict != Verdict::Fails
         }
     });

@@ -3,7 +3,7 @@
 use super::package::Suspect;
 use crate::Machine;
 use crate::model::known::{self, file_name};
-use crate::model::load_habits::LoadHabits;
+use crate::model::load_facts::LoadFacts;
 use crate::model::loading::{CxxAbi, Found, Lack, LoadFault, PathCure, Whereabouts};
 use crate::model::package::Package;
 use crate::report::action::Fault;
@@ -34,7 +34,7 @@ pub(crate) fn findings(suspect: &Suspect) -> Vec<Finding> {
 }
 
 fn finding(suspect: &Suspect, obstacle: &Obstacle, index: usize) -> Finding {
-    let (package, habits) = (suspect.package(), LoadHabits::of(suspect.package()));
+    let (package, facts) = (suspect.package(), LoadFacts::of(suspect.package()));
     let error = |code, culprit: &str, message: String| {
         Finding::new(code, Severity::Error, culprit, message)
     };
@@ -102,7 +102,7 @@ fn finding(suspect: &Suspect, obstacle: &Obstacle, index: usize) -> Finding {
                 partner.title()
             );
             Finding {
-                symptom: habits.error_for_other_release,
+                symptom: facts.error_for_other_release,
                 ..error(Code::AbiMismatch, &package.name, message)
             }
         }
@@ -392,7 +392,7 @@ fn symptom(package: &Package, fault: &LoadFault) -> String {
             ..
         }
     ) || package.host_name().is_some();
-    if is_of_its_code && let Some(error) = LoadHabits::of(package).error {
+    if is_of_its_code && let Some(error) = LoadFacts::of(package).error {
         return error.replace("{name}", fault.lack.library().unwrap_or_default());
     }
     match &fault.lack {
@@ -423,7 +423,7 @@ fn symptom(package: &Package, fault: &LoadFault) -> String {
 fn on_request(package: &Package) -> Option<Finding> {
     let (first, call) = (
         package.loading.as_ref()?.on_request.first()?,
-        LoadHabits::of(package).request?,
+        LoadFacts::of(package).request?,
     );
     let name = file_name(&first.path);
     let message = format!(
@@ -466,7 +466,7 @@ pub(crate) fn glibc(suspect: &Suspect, machine: &Machine) -> Option<Finding> {
                     .symptom(&format!("version `GLIBC_{needs}' not found"))
                     .fix(
                         "Find a build for that glibc",
-                        suspect.speller.spell(&command),
+                        suspect.printer.print(&command),
                     )
                     .fix("Or run it in a container with a newer system", None)
             }
@@ -484,7 +484,7 @@ pub(crate) fn glibc(suspect: &Suspect, machine: &Machine) -> Option<Finding> {
                 )
                 .fix(
                     "Or allow it, which glibc 2.42 and patched builds of 2.41 can",
-                    suspect.speller.spell(&command),
+                    suspect.printer.print(&command),
                 )
             }
         },

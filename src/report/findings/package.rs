@@ -3,16 +3,16 @@
 use super::kernels;
 use crate::model::facts;
 use crate::model::inventory::runtime_version;
-use crate::model::known::{self, Role};
+use crate::model::known::{self, LibraryRole};
 use crate::model::package::{Damage, Package};
 use crate::report::action::{Cause, CodeObstacle, Fault, FileRole};
-use crate::report::command::{Command, Install, Speller};
+use crate::report::command::{Command, CommandPrinter, Install};
 use crate::report::words::toolkit_range;
 use crate::rules::compiler;
 use crate::rules::driver::{self, Device};
 use crate::rules::installation::{Chip, Judge};
 use crate::rules::package::{Assessment, CodeKind, Subject, cuda_of};
-use crate::rules::standing::overwritten_twin;
+use crate::rules::role::overwritten_twin;
 use crate::words::list;
 use crate::{Code, Finding, Gpu, JudgedGpu, Machine, Severity, TargetKind, Verdict};
 
@@ -24,7 +24,7 @@ pub(crate) struct Suspect<'x> {
     pub judge: &'x Judge<'x>,
     pub target: usize,
     pub place: usize,
-    pub speller: &'x Speller,
+    pub printer: &'x CommandPrinter,
 }
 
 /// That package on one GPU.
@@ -114,7 +114,7 @@ impl<'x> Suspect<'x> {
                 });
                 error(Code::ToolkitMismatch, &message).fix(
                     "Install a release that knows this CUDA",
-                    self.speller.spell(&upgrade),
+                    self.printer.print(&upgrade),
                 )
             }
             CodeKind::NoImages if compiler::range(package).is_some() => return Vec::new(),
@@ -141,7 +141,7 @@ impl<'x> Suspect<'x> {
                 error(Code::NoGpuCode, message).fix(
                     "If it is a project's source, check its requirements or lock file, and its build files \
                      with",
-                    self.speller.spell(&Command::run("kernelfit lint").with_path(&package.name)),
+                    self.printer.print(&Command::run("kernelfit lint").with_path(&package.name)),
                 )
             }
             CodeKind::Ordinary => error(
@@ -391,7 +391,7 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
         .iter()
         .filter(|library| known::vendor(&library.path).is_none());
     let nvrtc = own
-        .flat_map(|library| library.needed_with_role(Role::Compiler))
+        .flat_map(|library| library.needed_with_role(LibraryRole::Compiler))
         .find_map(|name| runtime_version(name))?;
     let oldest = *facts::toolkit(nvrtc)?.targets.first()?;
     if newest >= oldest {

@@ -5,22 +5,22 @@ use super::package::Suspect;
 use crate::model::known;
 use crate::model::troubles::TROUBLES;
 use crate::rules::package::cuda_of;
-use crate::rules::standing::Standing;
+use crate::rules::role::Role;
 use crate::{Code, Finding, Gpu, Machine, Severity};
 
 /// For a package without a verdict of its own, whatever the GPU.
 pub(crate) fn whatever_the_gpu(suspect: &Suspect) -> Option<Finding> {
     let (judge, package) = (suspect.judge, suspect.package());
     let title = package.title();
-    match judge.standings[suspect.place] {
-        Standing::CpuTwin => {
+    match judge.roles[suspect.place] {
+        Role::CpuTwin => {
             let twin = known::package(&package.name)?.gpu_requirement.as_ref()?;
             let message = format!(
                 "{title} runs on the CPU alone, which may be just what is wanted. For the GPU it takes {twin}."
             );
             Some(Finding::note(&package.name, message))
         }
-        Standing::Side
+        Role::Side
             if !judge.load_verdict(suspect.place).runs()
                 && judge
                     .reported
@@ -53,7 +53,7 @@ fn feature(suspect: &Suspect) -> &'static str {
 /// For a package that serves one feature, and has no code for this GPU.
 pub(crate) fn on_gpu(suspect: &Suspect, machine: &Machine, gpu: &Gpu) -> Option<Finding> {
     let (judge, package) = (suspect.judge, suspect.package());
-    if judge.standings[suspect.place] != Standing::Side
+    if judge.roles[suspect.place] != Role::Side
         || !judge.outcome(suspect.place, machine, gpu).of_code.is_no()
     {
         return None;

@@ -178,7 +178,7 @@ fn behind_shim(path: PathBuf) -> PathBuf {
     // -S and -E keep every installed package, and their .pth files, from running.
     let mut command = Command::new(&path);
     command.args(["-S", "-E", "-c", "import sys; print(sys.executable)"]);
-    crate::host::command::run(&mut command)
+    crate::machine::command::run(&mut command)
         .ok()
         .filter(|output| output.succeeded)
         .map_or(path, |output| output.text.trim().into())

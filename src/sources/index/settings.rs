@@ -20,9 +20,9 @@ use crate::catalog::lookup::on_publishers_index;
 use crate::error::Result;
 use crate::files::{self, variable};
 use crate::model::address::{has_secret, is_same_index, shown_index};
-use crate::model::habits::IndexKind;
 use crate::model::installation::{IndexOptions, Installer, ProjectTool};
 use crate::model::known;
+use crate::model::package_facts::IndexKind;
 use crate::sources::env::Environment;
 use crate::sources::http::{Network, local_path, parse_location};
 

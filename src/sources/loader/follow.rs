@@ -146,7 +146,7 @@ fn host_of(search: &Search, package: &Package, files: &[OwnFile]) -> Option<usiz
         .iter()
         .filter_map(|file| file.links.as_ref())
         .flat_map(|links| &links.needed);
-    let name = package.host_name().or(search.habits.after.as_deref());
+    let name = package.host_name().or(search.facts.after.as_deref());
     let name = name.or_else(|| {
         needed
             .into_iter()
@@ -166,9 +166,9 @@ struct Run<'r> {
 
 impl Run<'_> {
     fn all(&mut self) {
-        let (habits, files) = (&self.search.habits, self.files);
+        let (facts, files) = (&self.search.facts, self.files);
         let mut is_imported = true;
-        for (index, wanted) in habits.files.iter().enumerate() {
+        for (index, wanted) in facts.files.iter().enumerate() {
             let is_wanted = |file: &&OwnFile| {
                 file.name
                     .strip_prefix(wanted.as_str())
@@ -222,7 +222,7 @@ impl Run<'_> {
         let Some(cuda) = cuda_of(self.package) else {
             return;
         };
-        for stem in &self.search.habits.preloads {
+        for stem in &self.search.facts.preloads {
             let name =
                 library_names::of_release(stem, cuda, None).and_then(|row| row.on(self.os()));
             if let Some(path) = name.and_then(|name| self.search.in_wheels(name).next()) {
@@ -241,7 +241,7 @@ impl Run<'_> {
 
     /// The libraries that the package opens by name, and the parts that those open in turn.
     fn open_by_name(&mut self) {
-        let (habits, surroundings) = (&self.search.habits, self.search.surroundings);
+        let (facts, surroundings) = (&self.search.facts, self.search.surroundings);
         let is_own =
             |object: &Rc<Object>| surroundings.owner(&object.path) == Some(self.search.place);
         let has_kernels = self
@@ -249,7 +249,7 @@ impl Run<'_> {
             .libraries
             .iter()
             .any(|library| !library.groups.is_empty());
-        if !habits.opens.is_empty()
+        if !facts.opens.is_empty()
             && has_kernels
             && let Some(cuda) = cuda_of(self.package)
         {
@@ -261,8 +261,8 @@ impl Run<'_> {
                 .filter(|object| is_own(object))
                 .cloned()
                 .collect();
-            for stem in &habits.opens {
-                let major = habits.cudnn.filter(|_| known::cudnn().stems.contains(stem));
+            for stem in &facts.opens {
+                let major = facts.cudnn.filter(|_| known::cudnn().stems.contains(stem));
                 let row = library_names::of_release(stem, cuda, major);
                 let Some(name) = row.and_then(|row| row.on(self.os())) else {
                     continue;

@@ -8,7 +8,7 @@ use super::Surroundings;
 use super::process::Object;
 use crate::files::name_of;
 use crate::model::known;
-use crate::model::load_habits::{LoadHabits, WheelUse};
+use crate::model::load_facts::{LoadFacts, WheelUse};
 use crate::rules::loads::lends_libraries;
 
 /// How a file was come by.
@@ -26,7 +26,7 @@ pub(super) struct Search<'a> {
     pub surroundings: &'a Surroundings<'a>,
     pub library_path: &'a [PathBuf],
     pub place: usize,
-    pub habits: LoadHabits,
+    pub facts: LoadFacts,
     related: OnceCell<HashSet<usize>>,
     loads_by_hand: OnceCell<bool>,
 }
@@ -37,12 +37,12 @@ impl<'a> Search<'a> {
         library_path: &'a [PathBuf],
         place: usize,
     ) -> Self {
-        let habits = LoadHabits::of(&surroundings.packages[place]);
+        let facts = LoadFacts::of(&surroundings.packages[place]);
         Self {
             surroundings,
             library_path,
             place,
-            habits,
+            facts,
             related: OnceCell::new(),
             loads_by_hand: OnceCell::new(),
         }
@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
         );
         // Python's import leaves PATH out. Native code that opens a library does not, and packages that use a
         // toolkit add its folder.
-        if !self.habits.opens.is_empty() || self.habits.request.is_some() || self.loads_by_hand() {
+        if !self.facts.opens.is_empty() || self.facts.request.is_some() || self.loads_by_hand() {
             let others = tree
                 .folders_in("PATH")
                 .into_iter()
@@ -125,7 +125,7 @@ impl<'a> Search<'a> {
                 .collect();
         }
         let mut paths = Vec::new();
-        if self.habits.wheels == Some(WheelUse::First) {
+        if self.facts.wheels == Some(WheelUse::First) {
             paths.extend(self.in_wheels(name).map(|path| (path, Route::Plain)));
         }
         let listed = self.surroundings.listed(name);
@@ -157,7 +157,7 @@ impl<'a> Search<'a> {
             let is_own = owner == self.place;
             let is_assumed = if is_own && wanting.is_windows() {
                 true
-            } else if self.habits.are_complete() {
+            } else if self.facts.are_complete() {
                 false
             } else if is_own || lends_libraries(&self.surroundings.packages[owner]) {
                 self.loads_by_hand() || !is_own && wanting.is_windows() && self.is_host(owner)
@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
                 paths.push((path.to_owned(), Route::Plain));
             }
         }
-        match self.habits.wheels {
+        match self.facts.wheels {
             Some(WheelUse::OnRequest) => {
                 let own = self
                     .in_wheels(name)

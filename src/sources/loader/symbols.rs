@@ -184,7 +184,7 @@ fn may_be_defined_unseen(
     if process.objects.iter().any(is_unread) || needs_the_driver && !import.name.starts_with("_Z") {
         return true;
     }
-    if search.habits.are_complete() {
+    if search.facts.are_complete() {
         return false;
     }
     // The package, or one that it requires, may have made another library global.

@@ -5,8 +5,8 @@ use crate::Options;
 use crate::error::Result;
 use crate::model::installation::{Installer, ProjectTool};
 use crate::model::wheel_tags::Want;
+use crate::project::Project;
 use crate::sources::env::Environment;
-use crate::sources::project::Project;
 use std::path::{Path, PathBuf};
 
 /// Whose settings count, and where they are looked for.

@@ -10,8 +10,8 @@ use crate::files::{parse_toml, read_text, variable};
 use crate::model::installation::ProjectTool;
 use crate::model::known;
 use crate::model::wheel_tags::Want;
-use crate::sources::manifest::pyproject::{at, items, poetry_entry_applies, text};
-use crate::sources::project::Project;
+use crate::project::Project;
+use crate::project::manifest::pyproject::{at, items, poetry_entry_applies, text};
 
 pub(super) fn layer(project: &Project, want: &Want) -> Result<Layer> {
     let path = project.folder.join("pyproject.toml");

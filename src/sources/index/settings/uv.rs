@@ -13,9 +13,9 @@ use crate::model::installation::ProjectTool;
 use crate::model::known;
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
-use crate::sources::manifest::lock::holds;
-use crate::sources::manifest::pyproject::{at, items, text};
-use crate::sources::project::Project;
+use crate::project::Project;
+use crate::project::manifest::lock::holds;
+use crate::project::manifest::pyproject::{at, items, text};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]

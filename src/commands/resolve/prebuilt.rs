@@ -1,0 +1,294 @@
+//! Wheels that their makers publish outside the default index, from `data/prebuilt.tsv`.
+//! One that can be reached is read like any other. The rest are declared.
+
+use pep440_rs::{Version, VersionSpecifiers};
+use url::Url;
+
+use crate::error::{Context, ErrorKind, Result};
+use crate::model::facts::{self, cell, rows};
+use crate::model::known;
+use crate::model::package::Package;
+use crate::model::package_facts::IndexKind;
+use crate::model::platform::Os;
+use crate::model::requirement::{self, Requirement, bounds};
+use crate::model::variant::Variant;
+use crate::model::wheel_tags::Want;
+use crate::report::command::Install;
+use crate::rules::driver::Device;
+use crate::rules::package::cuda_of;
+use crate::solve::{Shelf, Solution, Source};
+use crate::sources::http;
+use crate::{ComputeCapability, CudaVersion, Machine, Release};
+
+#[derive(Clone)]
+struct Row {
+    floor: ComputeCapability,
+    releases: &'static str,
+    host: Option<&'static str>,
+    cudas: Vec<CudaVersion>,
+    systems: &'static str,
+    kind: &'static str,
+    address: &'static str,
+}
+
+fn row_of(name: &str) -> Option<Row> {
+    let [_, floor, releases, host, cudas, systems, kind, address] =
+        rows(include_str!("../../../data/prebuilt.tsv")).find(|row: &[&str; 8]| row[0] == name)?;
+    let cudas = cudas.split(' ').map(cell).collect();
+    Some(Row {
+        floor: cell(floor),
+        releases,
+        host: (host != "-").then_some(host),
+        cudas,
+        systems,
+        kind,
+        address,
+    })
+}
+
+/// A root that comes from such a source.
+pub(super) struct Wanted {
+    pub name: String,
+    pub version: String,
+    /// The releases that were asked for.
+    bounds: VersionSpecifiers,
+    row: Row,
+}
+
+/// Why no build of one of the roots can serve these GPUs.
+pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<String> {
+    for root in roots {
+        let Some(row) = row_of(root.name.as_ref()) else {
+            continue;
+        };
+        let mut gpus = machines.iter().flat_map(|machine| &machine.gpus);
+        if let Some(gpu) = gpus.find(|gpu| gpu.cc.last() < Some(&row.floor)) {
+            return Some(format!(
+                "The builds of {} start at compute capability {}, which is above {}",
+                root.name, row.floor, gpu.name
+            ));
+        }
+    }
+    None
+}
+
+/// Takes out the roots of which the index has only the source, and puts the host that they need in their place.
+pub(super) fn set_aside(
+    shelf: &Shelf,
+    roots: Vec<Requirement>,
+) -> Result<(Vec<Requirement>, Vec<Wanted>)> {
+    let (mut rest, mut wanted) = (Vec::new(), Vec::new());
+    let system = if shelf.want.platform.os() == Os::Windows {
+        "windows"
+    } else {
+        "linux"
+    };
+    for root in roots {
+        let name = root.name.to_string();
+        let Some(row) = row_of(&name).filter(|row| row.systems.contains(system)) else {
+            rest.push(root);
+            continue;
+        };
+        let (offers, served) = (
+            shelf.offers(&name)?,
+            cell::<VersionSpecifiers>(row.releases),
+        );
+        let fits = |version: &Version| bounds(&root).contains(version) && served.contains(version);
+        match offers
+            .iter()
+            .find(|offer| offer.is_final() && fits(&offer.version))
+        {
+            Some(offer) if matches!(offer.source, Source::Sdist(_)) => {
+                if let Some((host, (name, _))) = row.host.zip(known::hosts().next()) {
+                    rest.push(requirement::parse(&format!("{name}{host}"))?);
+                }
+                wanted.push(Wanted {
+                    name,
+                    version: offer.version.to_string(),
+                    bounds: bounds(&root),
+                    row,
+                });
+            }
+            _ => rest.push(root),
+        }
+    }
+    Ok((rest, wanted))
+}
+
+/// What the makers' addresses hold for a set.
+pub(super) enum Published {
+    /// The roots again, with each wheel that was found under its address, and its host held still.
+    Roots(Vec<Requirement>),
+    /// Why one of them is not to be had.
+    Lacking(String),
+    OutOfReach,
+}
+
+pub(super) fn look_up(
+    roots: &[Requirement],
+    offered: &[Wanted],
+    shelf: &Shelf,
+    solution: &Solution,
+    machines: &[Machine],
+) -> Result<Published> {
+    let (mut roots, mut is_any_found) = (roots.to_vec(), false);
+    for wanted in offered {
+        let (host, name) = (wanted.host(solution), &wanted.name);
+        let address = wanted.address(host, wanted.cuda(host, machines), &shelf.want);
+        match wanted.wheel_at(&address, shelf) {
+            Ok(Some(url)) => {
+                roots.retain(|root| root.name.as_ref() != name);
+                roots.push(requirement::parse(&format!("{name} @ {url}"))?);
+                if let Some(Package {
+                    name,
+                    version: Some(version),
+                    ..
+                }) = host
+                {
+                    roots.push(requirement::parse(&format!("{name}=={version}"))?);
+                }
+                is_any_found = true;
+            }
+            Ok(None) => {
+                return Ok(Published::Lacking(format!(
+                    "The makers of {name} have no wheel for {} at {address}. `kernelfit build {name}` compiles one",
+                    shelf.want
+                )));
+            }
+            Err(error) => log::debug!("{error}"),
+        }
+    }
+    Ok(if is_any_found {
+        Published::Roots(roots)
+    } else {
+        Published::OutOfReach
+    })
+}
+
+impl Wanted {
+    /// `None` if the server answers, and has no wheel that installs here.
+    fn wheel_at(&self, address: &str, shelf: &Shelf) -> Result<Option<Url>> {
+        let (url, mut index) = (Url::parse(address).about(address)?, shelf.index.impatient());
+        if self.row.kind == "file" {
+            let response = index.fetcher.client.get(&url, &[("Range", "bytes=0-0")])?;
+            return match response.status().as_u16() {
+                200 | 206 => Ok(Some(url)),
+                404 => Ok(None),
+                _ => Err(http::refusal(&url, &response)),
+            };
+        }
+        // These makers keep their wheels on object stores.
+        index.settings.refusing.push(url.clone());
+        index.settings.bound.clear();
+        let places = if self.row.kind == "index" {
+            (vec![url], vec![])
+        } else {
+            (vec![], vec![url])
+        };
+        (index.settings.indexes, index.settings.find_links) = places;
+        match index.choose(&self.name, &self.bounds, &shelf.want) {
+            Ok(chosen) => Ok(chosen.misfit.is_none().then_some(chosen.wheel.link.url)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn host<'s>(&self, solution: &'s Solution) -> Option<&'s Package> {
+        let host = solution
+            .installation
+            .packages
+            .iter()
+            .find(|package| known::host(&package.name).is_some());
+        host.filter(|_| self.row.host.is_some())
+    }
+
+    /// The host's CUDA, or else the newest that serves every GPU.
+    fn cuda(&self, host: Option<&Package>, machines: &[Machine]) -> CudaVersion {
+        let devices = Device::all(machines);
+        let serves = |cuda: &&CudaVersion| {
+            let oldest =
+                facts::toolkit(**cuda).and_then(|toolkit| toolkit.targets.first().copied());
+            devices
+                .iter()
+                .all(|device| device.cuda >= **cuda && oldest <= Some(device.cc))
+        };
+        host.and_then(cuda_of)
+            .or(self.row.cudas.iter().rfind(serves).copied())
+            .unwrap_or(self.row.cudas[0])
+    }
+
+    /// Adds it to the command unread, and returns a note on where it comes from.
+    pub fn add_to(
+        &self,
+        install: &mut Install,
+        solution: &Solution,
+        want: &Want,
+        machines: &[Machine],
+    ) -> String {
+        let host = self.host(solution);
+        let cuda = self.cuda(host, machines);
+        let address = self.address(host, cuda, want);
+        let Self { name, version, .. } = self;
+        if self.row.kind == "file" {
+            install.requirements.push(format!("{name} @ {address}"));
+        } else {
+            let kind = if self.row.kind == "index" {
+                IndexKind::ExtraIndexUrl
+            } else {
+                IndexKind::FindLinks
+            };
+            // Without this, an installer that finds no wheel there compiles for the CPU.
+            install.only_wheels.push(name.clone());
+            install.requirements.push(if kind == IndexKind::FindLinks {
+                format!("{name}=={version}")
+            } else {
+                name.clone()
+            });
+            install.more_indexes.push((kind, address));
+            install.pools_indexes = true;
+        }
+        let doubt = if self.row.cudas.contains(&cuda) {
+            ""
+        } else {
+            " They name no build for this CUDA."
+        };
+        format!(
+            "{name} comes from its makers' own address, by their word: it did not answer, so that wheel was not read.{doubt} If it is not there, \
+             `kernelfit build {name}` compiles one."
+        )
+    }
+
+    fn address(&self, host: Option<&Package>, cuda: CudaVersion, want: &Want) -> String {
+        let release = host
+            .and_then(Package::release)
+            .map(|release| release.release().to_vec())
+            .unwrap_or_default();
+        let minor = release
+            .iter()
+            .take(2)
+            .map(u64::to_string)
+            .collect::<Vec<_>>()
+            .join(".");
+        // The new C++ ABI came with 2.7, and with the CUDA 12.6 build of 2.6.
+        let has_new_abi = release[..] >= [2, 7][..] || cuda >= CudaVersion::new(12, 6);
+        let python = want.python.unwrap_or(Release::new(3, 12));
+        let values = [
+            ("{version}", self.version.clone()),
+            ("{host}", format!("{minor}.0")),
+            ("{host_minor}", minor),
+            ("{cuda}", Variant::built_with(Some(cuda)).to_string()),
+            ("{cuda_major}", cuda.major.to_string()),
+            ("{python}", format!("cp{}{}", python.major, python.minor)),
+            (
+                "{abi}",
+                if has_new_abi { "TRUE" } else { "FALSE" }.to_owned(),
+            ),
+            ("{cpu}", want.platform.cpu().to_owned()),
+        ];
+        values
+            .iter()
+            .fold(self.row.address.to_owned(), |address, (name, value)| {
+                address.replace(name, value)
+            })
+    }
+}
