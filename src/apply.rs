@@ -8,10 +8,10 @@
 //!
 //! `undo` takes a repair back from its journal, also one that was cut short.
 
+mod changes;
 mod command;
 mod conda;
 mod contents;
-mod demands;
 mod installer;
 mod journal;
 mod plan;
@@ -55,7 +55,7 @@ pub struct FixRequest {
     pub build: bool,
     /// Nothing will be applied, so nothing may be written.
     pub dry_run: bool,
-    /// No program may be started either, which leaves conda's packages without a plan.
+    /// No program may be started either, so conda is not asked what else it would change.
     pub only_reads: bool,
     /// A set that `resolve` has chosen, to be installed beside what is there.
     pub install: Option<crate::Choice>,
@@ -120,6 +120,10 @@ impl PackageChange {
 /// How the changes are made, where downloading wheels is not all.
 #[derive(Default)]
 struct Method {
+    /// The plan as one command that pins what matters.
+    offered: Option<crate::plan::print::Offered>,
+    /// The command that the user has to run afterwards.
+    search_path: Option<crate::report::command::Command>,
     /// Packages that are known not to survive the changes.
     casualties: Vec<String>,
     conda: Option<CondaInstall>,
@@ -161,6 +165,9 @@ pub struct Repair {
     /// Whether the obstacle is that the changes would do harm, so that no other way to make them may be tried.
     #[serde(skip)]
     pub is_refused: bool,
+    /// Whether only the catalog has spoken for the changes, so that there are no files to install.
+    #[serde(skip)]
+    pub is_on_paper: bool,
 }
 
 impl Repair {
@@ -178,6 +185,7 @@ impl Repair {
             steps: Vec::new(),
             notes: Vec::new(),
             is_refused: false,
+            is_on_paper: false,
         }
     }
 

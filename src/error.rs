@@ -20,8 +20,10 @@ pub(crate) enum ErrorKind {
     NotFound,
     /// The answer needs the network, which is forbidden.
     Offline,
-    /// A server did not answer, or refused.
+    /// A server refused.
     Network,
+    /// A server did not answer, however often it was asked.
+    Unreachable,
     /// A file on a server changed between two requests.
     ChangedWhileRead,
     DiskFull,

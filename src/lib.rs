@@ -31,20 +31,18 @@
 #[cfg(not(target_family = "wasm"))]
 mod apply;
 mod catalog;
-mod choose;
 mod commands;
 mod decode;
 mod error;
 mod explain;
 mod files;
-mod fixes;
 mod machine;
 mod make;
 mod model;
+mod plan;
 mod project;
 mod report;
 mod rules;
-mod solve;
 mod sources;
 #[cfg(test)]
 mod testing;
@@ -81,7 +79,7 @@ pub mod internal {
         FixPlan, FixRequest, PackageChange, Prepared, Repair, Undo, plan_fix, plan_undo,
     };
     pub use crate::catalog::replace_catalog;
-    pub use crate::commands::check::only_ptx;
+    pub use crate::commands::check::{check_and_plan, only_ptx};
     pub use crate::commands::diff::{Difference, GpuDifference, Trend, diff};
     pub use crate::commands::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
     pub use crate::commands::measure::update_catalog;

@@ -4,6 +4,7 @@ pub(crate) mod address;
 pub(crate) mod channel;
 pub(crate) mod facts;
 pub(crate) mod gpu_name;
+pub(crate) mod index_file;
 pub(crate) mod installation;
 pub(crate) mod inventory;
 pub(crate) mod known;

@@ -1,5 +1,6 @@
 //! From what the user names to evidence: files, folders, wheels, conda packages, indexes and environments.
 
+mod as_installer;
 pub(crate) mod bundle;
 pub(crate) mod cache;
 pub(crate) mod conda;
@@ -16,6 +17,8 @@ pub(crate) mod limits;
 pub(crate) mod loader;
 pub(crate) mod metadata;
 pub(crate) mod open;
+pub(crate) mod planning;
+pub(crate) mod releases;
 pub(crate) mod remote;
 pub(crate) mod requires;
 pub(crate) mod target;

@@ -5,6 +5,7 @@ use crate::Fix;
 use crate::model::address::is_same_index;
 use crate::model::installation::Installer;
 use crate::model::package_facts::IndexKind;
+use crate::plan::print::Offered;
 use crate::report::action::Action;
 use crate::report::command::{Command, CommandPrinter, Install};
 use crate::sources::index::settings::{Settings, for_a_command};
@@ -14,10 +15,23 @@ use crate::words::{list, title};
 const NAMED: usize = 3;
 
 impl FixPlan<'_> {
-    /// `None` for a plan without changes, and for one that does more than fetch wheels.
-    pub fn as_fix(&self) -> Option<Fix> {
+    /// The plan as the first fix of a report. `None` if it has no changes that a command makes.
+    pub(crate) fn offered(&self) -> Option<Offered> {
+        let mut offered = self
+            .method
+            .offered
+            .clone()
+            .filter(|_| !self.repair.is_refused)?;
+        if let Some(fix) = self.exact_fix() {
+            offered.fix = fix;
+        }
+        Some(offered)
+    }
+
+    /// The command that installs the very wheels that `fix` would, where those are known.
+    fn exact_fix(&self) -> Option<Fix> {
         let changes = &self.repair.changes;
-        if changes.is_empty() || self.method.conda.is_some() || !self.method.jobs.is_empty() {
+        if changes.is_empty() || self.method.conda.is_some() || self.repair.is_on_paper {
             return None;
         }
         let command = self.command()?;
@@ -37,11 +51,15 @@ impl FixPlan<'_> {
         } else {
             "writes it into the project"
         };
-        let summary = format!(
-            "Install {}. `kernelfit fix` does the same, and {more}",
-            list(names, "and")
-        );
-        Some(Fix::new(Action::Require, summary, command))
+        let names = list(names, "and");
+        let summary = match self.method.search_path {
+            Some(_) => format!("Install {names}, and put the libraries on the search path"),
+            None => format!("Install {names}. `kernelfit fix` does the same, and {more}"),
+        };
+        Some(Fix {
+            breaks: self.method.casualties.clone(),
+            ..Fix::new(Action::Install, summary, command)
+        })
     }
 
     fn command(&self) -> Option<String> {
@@ -107,6 +125,7 @@ impl FixPlan<'_> {
                 .into_iter()
                 .map(|(_, install)| Command::Install(install)),
         );
+        commands.extend(self.method.search_path.clone());
         Some(printer.print(&Command::Then(commands)))
     }
 }

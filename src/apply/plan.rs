@@ -1,22 +1,25 @@
-//! One plan for the whole environment and all GPUs.
+//! Asks the planner about an environment, and turns its answer into a repair.
 
-mod draft;
-
-use std::collections::HashSet;
-
-use self::draft::{Draft, Limits, NoDraft, Planner};
-use super::demands::Demands;
+use super::changes::changes_of;
 use super::project::{self, ProjectFiles, Reach};
 use super::{FixPlan, Method, PackageChange, Repair, conda, contents, installer, workshop};
-use crate::error::{Error, Result};
+use crate::catalog::lookup::on_publishers_index;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::known::{self, normalise};
-use crate::model::package::Package;
+use crate::model::package_facts::IndexKind;
 use crate::model::requirement::{self, Requirement};
+use crate::plan::{
+    Goal, NoPlan, Outcome, Plan, Pool, ProjectLimits, Request, Step, advice, catalog,
+};
 use crate::project::is_named_by_poetry;
 use crate::report::action::Action;
+use crate::report::command::CommandPrinter;
 use crate::rules::installation::Judge;
+use crate::sources::index::settings::Settings;
+use crate::sources::planning::{Origins, stand_in};
+use crate::sources::releases::IndexReleases;
 use crate::words::list;
-use crate::{Machine, Report, Severity, Verdict, fixes};
+use crate::{Report, Severity, Verdict};
 
 impl FixPlan<'_> {
     /// Fills the repair in.
@@ -31,11 +34,11 @@ impl FixPlan<'_> {
                 "--keep {name}: no such package is installed"
             )));
         }
-        let report = fixes::advise(std::slice::from_ref(before), self.machines);
-        self.repair.verdict = Some(report.verdict);
+        let verdict = Judge::new(before).verdict(self.machines);
+        self.repair.verdict = Some(verdict);
         let has_nothing_to_do = match &request.install {
             Some(_) => request.wanted().is_none(),
-            None => report.verdict.runs(),
+            None => verdict.runs(),
         };
         if has_nothing_to_do {
             let project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)
@@ -52,7 +55,7 @@ impl FixPlan<'_> {
         }
         self.project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)?;
         let mut repair = self.repair.clone();
-        self.method = self.choose_changes(&mut repair, &report)?;
+        self.method = self.choose_changes(&mut repair)?;
         self.repair = repair;
 
         installer::object_if_managed(&mut self.repair, &self.environment, &self.before);
@@ -64,10 +67,10 @@ impl FixPlan<'_> {
         if moves_a_version && self.project.is_none() && is_named_by_poetry(&self.environment.root) {
             let obstacle = "Poetry manages this environment, and its next install would take the changes back. \
                             Run kernelfit in the folder of its project.";
-            self.repair.refuse(obstacle.to_owned(), report.verdict);
+            self.repair.refuse(obstacle.to_owned(), verdict);
         }
         if let Some(obstacle) = self.harm_to_conda() {
-            self.repair.refuse(obstacle, report.verdict);
+            self.repair.refuse(obstacle, verdict);
         }
         self.repair.notes.extend(
             self.project
@@ -124,237 +127,239 @@ impl FixPlan<'_> {
         Ok(())
     }
 
-    fn choose_changes(&self, repair: &mut Repair, report: &Report) -> Result<Method> {
-        let (before, request) = (&self.before, &self.request);
-        let judge = Judge::new(before);
-        let lacks_a_driver = |machine: &Machine| {
-            machine
-                .gpus
-                .iter()
-                .any(|gpu| !machine.has_working_driver(gpu))
-        };
-        if self.machines.iter().any(lacks_a_driver)
-            || judge.reported.is_empty() && request.install.is_none()
+    /// The environment as it is, with the fixes that are no plan.
+    fn report(&self) -> Report {
+        advice::advise(
+            std::slice::from_ref(&self.before),
+            self.machines,
+            &mut |_| None,
+        )
+    }
+
+    fn planner_s_request(&self) -> Result<Request> {
+        let mut request = Request::to_mend(&self.before, self.machines);
+        request.keep.clone_from(&self.request.keep);
+        if self.request.newest {
+            request.goal = Goal::Newest;
+        }
+        for text in self
+            .request
+            .wanted()
+            .iter()
+            .flat_map(|install| &install.requirements)
         {
-            leave_to_the_user(repair, report, |_| true);
+            request.wanted.push(requirement::parse(text)?);
+        }
+        if let Some(project) = &self.project {
+            let extras = project
+                .extras()
+                .into_iter()
+                .map(|(name, extra)| (name.to_owned(), normalise(extra)));
+            request.project = ProjectLimits {
+                constraints: project.constraints(),
+                bounds: project.editable_bounds(),
+                own_bounds: project.own_bounds(),
+                overridden: project.overridden(),
+                extras: project.project.tool.is_some().then(|| extras.collect()),
+                direct: project.direct_names().collect(),
+                withheld: project.own_sources().into_iter().collect(),
+            };
+        }
+        request
+            .project
+            .direct
+            .extend(contents::asked_for_by_name(&self.environment));
+        Ok(request)
+    }
+
+    /// Hands `work` the places that the environment's packages come from.
+    pub(super) fn with_origins<T>(&self, work: impl FnOnce(&Origins) -> T) -> T {
+        let mut options = self.options.clone();
+        let mut publishers_index = None;
+        match self
+            .request
+            .wanted()
+            .and_then(|install| install.index.clone())
+        {
+            Some((IndexKind::FindLinks, page)) => options.find_links.push(page),
+            Some((_, index)) if on_publishers_index(&index).is_some() => {
+                publishers_index = Some(index)
+            }
+            Some((_, index)) => options.extra_index_urls.push(index),
+            None => {}
+        }
+        let bind = |settings: &mut Settings| {
+            if let Some(project) = &self.project {
+                project.bind_as_locked(settings);
+            }
+        };
+        work(&Origins {
+            options: &options,
+            bind: &bind,
+            publishers_index,
+        })
+    }
+
+    /// What nobody is going to apply may rest on the catalog, where the index does not answer.
+    fn ask_the_planner(&self, request: Request) -> (Request, Outcome) {
+        match self.with_origins(|origins| origins.plan(request)) {
+            (request, Err(NoPlan::Failed(error)))
+                if self.request.dry_run && error.kind() == ErrorKind::Unreachable =>
+            {
+                stand_in(request, error)
+            }
+            answer => answer,
+        }
+    }
+
+    fn choose_changes(&self, repair: &mut Repair) -> Result<Method> {
+        let judge = Judge::new(&self.before);
+        let is_mending = self.request.install.is_none();
+        if !advice::have_drivers(self.machines) || judge.reported.is_empty() && is_mending {
+            leave_to_the_user(repair, &self.report(), |_| true);
             return Ok(Method::default());
         }
-
         let mut updated = self.machines.to_vec();
         for machine in &mut updated {
             machine.set_driver(None);
         }
-        if judge.verdict(&updated).runs() && request.install.is_none() {
+        if judge.verdict(&updated).runs() && is_mending {
             let note =
                 "One update of the NVIDIA driver would do instead, with no change to any package.";
             repair.notes.push(note.into());
         }
-        let planner = Planner::new(self, Demands::of(&judge, self.machines));
-        if let Some((install, reason)) =
-            planner
-                .demands
-                .for_conda(&judge, self.machines, &request.keep)
+
+        let (mut request, mut outcome) = self.ask_the_planner(self.planner_s_request()?);
+        if let Ok(plan) = &outcome
+            && let Some(Step::Conda(install, reason)) = plan.steps.last()
         {
-            if request.only_reads {
-                return Ok(Method::default());
+            let offered = plan.offered(&request);
+            if !self.request.only_reads {
+                repair.changes = conda::changes(&self.before, install, reason)?;
             }
-            repair.changes = conda::changes(before, &install, &reason)?;
-            if !repair.changes.is_empty() {
-                repair.verdict = Some(Verdict::Runs);
+            if self.request.only_reads || !repair.changes.is_empty() {
+                repair.verdict = Some(plan.verdict);
                 return Ok(Method {
-                    conda: Some(install),
+                    conda: Some(install.clone()),
+                    offered,
                     ..Method::default()
                 });
             }
+            // conda finds nothing to do.
+            request = self.planner_s_request()?;
+            request.may_use_conda = false;
+            (request, outcome) = self.ask_the_planner(request);
         }
-
-        let unpinned = unpinned_extensions(&judge);
-        let draft = match self.first_draft(&planner, &unpinned, &mut repair.notes)? {
-            Ok(draft) => draft,
-            Err(failure) => return self.without_a_draft(repair, report, &planner, failure),
+        let plan = match outcome {
+            Ok(plan) if plan.other_python().is_none() => plan,
+            Err(NoPlan::Failed(error)) => return Err(error),
+            outcome => return self.without_a_plan(repair, &request, outcome),
         };
-        let moved: HashSet<_> = draft
-            .changes
-            .iter()
-            .map(|change| change.name.clone())
-            .collect();
-        let mut casualties = Vec::new();
-        for (package, host) in &unpinned {
-            let leaves_its_minor = |change: &PackageChange| {
-                let new = change.new_version().map(|version| {
-                    version
-                        .release()
-                        .iter()
-                        .take(2)
-                        .copied()
-                        .collect::<Vec<_>>()
-                });
-                let old = host
-                    .release()
-                    .map(|version| version.release().iter().take(2).copied().collect());
-                change.name == normalise(&host.name) && new != old
-            };
-            if draft.changes.iter().any(leaves_its_minor)
-                && !moved.contains(&normalise(&package.name))
-            {
-                let (title, host) = (package.title(), host.title());
-                repair.obstacles.push(format!(
-                    "{title} is compiled against {host}, and has to be built again."
-                ));
-                casualties.push(package.name.clone());
+        self.describe(repair, &plan, &request)
+    }
+
+    fn describe(&self, repair: &mut Repair, plan: &Plan, request: &Request) -> Result<Method> {
+        let changes = match changes_of(self, plan, request) {
+            Ok(changes) => changes,
+            Err(NoPlan::Failed(error)) => return Err(error),
+            Err(reason) => return self.without_a_plan(repair, request, Err(reason)),
+        };
+        repair.notes.extend_from_slice(&plan.notes);
+        if changes.is_empty() {
+            leave_to_the_user(repair, &self.report(), |_| true);
+            return Ok(Method::default());
+        }
+        let method = Method {
+            casualties: plan
+                .casualties
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
+            offered: plan.offered(request),
+            search_path: plan.search_path(&CommandPrinter::of(&self.before)),
+            ..Method::default()
+        };
+        if plan.is_from_the_catalog {
+            repair.is_on_paper = true;
+            repair.notes.push(catalog::NOTE.to_owned());
+            repair.steps.push(plan.fix(request));
+            if !self.request.dry_run {
+                let obstacle =
+                    "These packages have to be downloaded, and --offline forbids the network.";
+                repair.obstacles.push(obstacle.to_owned());
+                return Ok(Method::default());
             }
         }
-        repair.changes = draft.changes;
-        repair.notes.extend(draft.notes);
-        repair.verdict = Some(if casualties.is_empty() {
-            draft.verdict
+        repair.changes = changes;
+        repair
+            .obstacles
+            .extend(plan.casualties.iter().map(|(_, reason)| reason.clone()));
+        if plan.needs_the_user {
+            let obstacle =
+                "Something will be left that no installer can do. It is shown afterwards.";
+            repair.obstacles.push(obstacle.to_owned());
+        }
+        repair.verdict = Some(if repair.obstacles.is_empty() {
+            plan.verdict
         } else {
             Verdict::Fails
         });
-        if repair.changes.is_empty() {
-            repair.verdict = Some(report.verdict);
-            leave_to_the_user(repair, report, |_| true);
-        } else if planner.demands.needs_the_user {
-            repair.verdict = Some(Verdict::Fails);
-            repair.obstacles.push(
-                "Something will be left that no installer can do. It is shown afterwards.".into(),
-            );
-        }
-        Ok(Method {
-            casualties,
-            ..Method::default()
-        })
+        Ok(method)
     }
 
-    /// Tries the gentlest limits first, where every bound holds and every extension stays alive. Then the project's
-    /// own bounds may be edited, then those of extras that may never have been asked for may break, and last the
-    /// extensions.
-    fn first_draft(
-        &self,
-        planner: &Planner,
-        unpinned: &[(&Package, &Package)],
-        notes: &mut Vec<String>,
-    ) -> Result<Result<Draft, NoDraft>> {
-        let bounds = self
-            .project
-            .as_ref()
-            .map(ProjectFiles::editable_bounds)
-            .unwrap_or_default();
-        let extras = self.extras_in_use();
-        let mut limits = Limits {
-            bounds: &bounds,
-            extras: &extras,
-            extensions: unpinned,
-        };
-        let mut outcome = planner.installable(&limits, notes)?;
-        if outcome.is_err() && !bounds.is_empty() {
-            limits.bounds = &[];
-            outcome = planner.installable(&limits, notes)?;
-        }
-        if outcome.is_err() && !extras.is_empty() {
-            limits.extras = &[];
-            outcome = planner.installable(&limits, notes)?;
-            if outcome.is_ok() {
-                let names = extras.iter().map(ToString::to_string);
-                notes.push(format!(
-                    "No plan keeps all that {} asks for. That matters only if you use that extra.",
-                    list(names, "or")
-                ));
-            }
-        }
-        if outcome.is_err() && !unpinned.is_empty() {
-            limits.extensions = &[];
-            outcome = planner.installable(&limits, notes)?;
-        }
-        Ok(outcome)
-    }
-
-    /// Requirements such as `user[gpu]`, for the installed extras. A project says which it asks for. Elsewhere an
-    /// extra counts if all of it is installed and it bounds a package with GPU code.
-    fn extras_in_use(&self) -> Vec<Requirement> {
-        let asked = self
-            .project
-            .as_ref()
-            .filter(|project| project.project.tool.is_some())
-            .map(ProjectFiles::extras);
-        let with_gpu_code = self
-            .before
-            .packages
-            .iter()
-            .filter(|package| !package.libraries.is_empty());
-        let with_gpu_code: HashSet<_> = with_gpu_code
-            .map(|package| normalise(&package.name))
-            .collect();
-        let bounds_gpu_code = |need: &Requirement| {
-            with_gpu_code.contains(need.name.as_ref()) && !requirement::bounds(need).is_empty()
-        };
-        let mut roots = Vec::new();
-        for package in &self.before.packages {
-            let name = normalise(&package.name);
-            let is_in_question = match &asked {
-                Some(asked) => asked.iter().any(|(own, _)| *own == name),
-                None => package.requires.iter().any(|need| {
-                    need.is_optional() && with_gpu_code.contains(&normalise(need.name()))
-                }),
-            };
-            if !is_in_question {
-                continue;
-            }
-            for (extra, needs) in self.before.met_extras(package) {
-                let counts = match &asked {
-                    Some(asked) => asked
-                        .iter()
-                        .any(|(own, other)| *own == name && normalise(other) == extra.as_ref()),
-                    None => needs.iter().any(bounds_gpu_code),
-                };
-                if counts {
-                    roots.extend(requirement::parse(&format!("{name}[{extra}]")).ok());
-                }
-            }
-        }
-        roots
-    }
-
-    /// The changes that lead to exactly these versions, if that set runs.
+    /// The changes that lead to exactly these versions, if that set runs and breaks nothing more than was shown.
     pub(super) fn changes_for(
         &self,
         versions: &[Requirement],
-    ) -> Result<Result<Vec<PackageChange>, String>> {
-        let judge = Judge::new(&self.before);
-        let planner = Planner::new(self, Demands::of(&judge, self.machines));
-        let mut unpinned = unpinned_extensions(&judge);
-        unpinned.retain(|(package, _)| !self.method.casualties.contains(&package.name));
-        let outcome = planner.installable(
-            &Limits {
-                bounds: versions,
-                extras: &self.extras_in_use(),
-                extensions: &unpinned,
-            },
-            &mut Vec::new(),
-        )?;
-        Ok(outcome
-            .map(|draft| draft.changes)
-            .map_err(|failure| failure.reason))
+    ) -> Result<Vec<PackageChange>, NoPlan> {
+        let mut request = self.planner_s_request()?;
+        request.project.bounds.clear();
+        request.project.constraints.extend_from_slice(versions);
+        request.may_use_conda = false;
+        let (request, outcome) = self.ask_the_planner(request);
+        let plan = outcome?;
+        if let Some(python) = plan.other_python() {
+            return Err(NoPlan::Conflict(format!("it needs Python {python}")));
+        }
+        let mut casualties = plan.casualties.iter();
+        if let Some((_, reason)) =
+            casualties.find(|(name, _)| !self.method.casualties.contains(name))
+        {
+            return Err(NoPlan::Conflict(reason.trim_end_matches('.').to_owned()));
+        }
+        changes_of(self, &plan, &request)
     }
 
-    /// No set of published wheels runs. What is left is to make wheels here, or to say why not.
-    fn without_a_draft(
+    /// Whether the package of this name on the index is the installed one.
+    fn may_replace(&self, name: &str, request: &Request) -> Result<bool> {
+        self.with_origins(|origins| {
+            let index = origins.index()?;
+            let releases = IndexReleases::new(&index, &self.before.packages, &[]);
+            let mut pool = Pool::new(&releases, request.want(), Some(&self.before));
+            pool.withheld = self.planner_s_request()?.project.withheld;
+            pool.published(name)?;
+            Ok(pool.refusals().is_empty())
+        })
+    }
+
+    /// No set of published wheels runs in this environment. What is left is to make wheels here, to use another Python,
+    /// or to say why not.
+    fn without_a_plan(
         &self,
         repair: &mut Repair,
-        report: &Report,
-        planner: &Planner,
-        failure: NoDraft,
+        asked: &Request,
+        outcome: Outcome,
     ) -> Result<Method> {
         let request = &self.request;
-        if !failure.refusals.is_empty() {
+        let report = &self.report();
+        if let Err(NoPlan::Refused(reason, refusals)) = &outcome {
             repair.is_refused = true;
             repair.obstacles.push(format!(
-                "The changes that would help may not be made: {}.",
-                failure.reason
+                "The changes that would help may not be made: {reason}."
             ));
             repair
                 .obstacles
-                .extend(failure.refusals.iter().map(ToString::to_string));
+                .extend(refusals.iter().map(ToString::to_string));
             // Each package's own fixes would install what has just been refused.
             leave_to_the_user(repair, report, |action| {
                 matches!(
@@ -371,7 +376,7 @@ impl FixPlan<'_> {
                 self.machines,
                 &self.options,
                 request,
-                &|name| planner.may_replace(name),
+                &|name| self.may_replace(name, asked),
             )?;
             if !jobs.is_empty() {
                 let (changes, jobs) = jobs.into_iter().unzip();
@@ -390,40 +395,23 @@ impl FixPlan<'_> {
                     .into(),
             );
         }
-        repair.obstacles.push(format!(
-            "No set of published wheels runs here: {}.",
-            failure.reason
-        ));
+        let offered = outcome.as_ref().ok().and_then(|plan| plan.offered(asked));
+        repair
+            .steps
+            .extend(offered.as_ref().map(|offered| offered.fix.clone()));
+        repair.obstacles.push(match outcome {
+            Ok(_) => "Only another Python has builds that run here, and `fix` never replaces an environment.".to_owned(),
+            Err(reason) if self.options.offline => format!("No set in the catalog runs here: {reason}."),
+            Err(reason) => format!("No set of published wheels runs here: {reason}."),
+        });
         leave_to_the_user(repair, report, |action| {
             !matches!(action, Action::Reinstall) || request.keep.is_empty()
         });
-        Ok(Method::default())
+        Ok(Method {
+            offered,
+            ..Method::default()
+        })
     }
-}
-
-/// The extensions that are compiled against their host's minor release and do not say so, each with that host.
-fn unpinned_extensions<'a>(judge: &Judge<'a>) -> Vec<(&'a Package, &'a Package)> {
-    let before = judge.installation;
-    let mut unpinned = Vec::new();
-    for &place in &judge.reported {
-        let package = &before.packages[place];
-        let Some(host) = package
-            .loading
-            .as_ref()
-            .and_then(|loading| before.named(loading.host.as_ref()?))
-        else {
-            continue;
-        };
-        let is_linked =
-            known::package(&package.name).is_none() && judge.subjects[place].builds.len() == 1;
-        let pins_it = package
-            .dependency_on(&host.name)
-            .is_some_and(|need| requirement::is_pinned(&need.bounds()));
-        if is_linked && judge.load_verdict(place).runs() && !pins_it {
-            unpinned.push((package, host));
-        }
-    }
-    unpinned
 }
 
 /// Gives the report's causes, and those of its fixes that pass `is_wanted`.
@@ -444,7 +432,10 @@ pub(super) fn leave_to_the_user(
             .obstacles
             .push(package.unwrap_or_default() + &finding.message);
         for fix in finding.fixes.iter().filter(|fix| is_wanted(&fix.action)) {
-            if !repair.steps.contains(fix) {
+            let is_the_same = |step: &crate::Fix| {
+                step == fix || step.command.is_some() && step.command == fix.command
+            };
+            if !repair.steps.iter().any(is_the_same) {
                 repair.steps.push(fix.clone());
             }
         }

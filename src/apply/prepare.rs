@@ -145,8 +145,9 @@ impl FixPlan<'_> {
             Err(obstacle) => return Ok(Err(obstacle)),
         };
         if !locked.is_as_planned {
-            match self.changes_for(&locked.versions)? {
+            match self.changes_for(&locked.versions) {
                 Ok(changes) => self.adopt(changes),
+                Err(crate::plan::NoPlan::Failed(error)) => return Err(error),
                 Err(reason) => {
                     return Ok(Err(format!(
                         "The project locks to a set that does not run here: {reason}."

@@ -1,7 +1,7 @@
 //! Every known build of each family, measured where it was and declared where not.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use pep440_rs::{Operator, Version};
 
@@ -13,6 +13,7 @@ use crate::model::package_facts::{BuildFacts, BuildKey};
 use crate::model::platform::Os;
 use crate::model::requirement::Dependency;
 use crate::model::variant::Variant;
+use crate::model::wheel_tags::Want;
 use crate::rules::package::cuda_of;
 use crate::{Channel, Evidence, Platform, Release};
 
@@ -25,8 +26,6 @@ pub(crate) struct Build {
     pub platform: Platform,
     pub channel: Channel,
     pub declared: Option<&'static Declared<'static>>,
-    /// The inventories of a release that is newer than the catalog.
-    pub fresh: Option<Arc<Vec<(Listed, Package)>>>,
 }
 
 /// Best first: by version, the channel that needs no flag, the variant that most people use, and the newest
@@ -179,7 +178,6 @@ impl Build {
             platform,
             channel,
             declared: None,
-            fresh: None,
         }
     }
 
@@ -204,12 +202,6 @@ impl Build {
 
     /// The version of the lead or of a companion in this build, if the build has that package.
     pub fn version_of(&self, name: &str) -> Option<Version> {
-        if let Some(fresh) = &self.fresh {
-            return fresh
-                .iter()
-                .find(|(listed, _)| listed.name == name)
-                .map(|(listed, _)| listed.version.clone());
-        }
         if name == self.name() {
             return Some(self.version.clone());
         }
@@ -232,17 +224,9 @@ impl Build {
     }
 
     fn listed(&self, name: &str, version: &Version) -> Option<&Listed> {
-        let fresh = self
-            .fresh
-            .iter()
-            .flat_map(|fresh| fresh.iter().map(|(listed, _)| listed));
-        fresh
-            .chain(MEASURED.listed_of(name, version))
-            .find(|listed| {
-                listed.platform == self.platform
-                    && listed.name == name
-                    && listed.version == *version
-            })
+        MEASURED.listed_of(name, version).iter().find(|listed| {
+            listed.platform == self.platform && listed.name == name && listed.version == *version
+        })
     }
 
     fn measured(&self, name: &str, version: &Version) -> Option<&'static Row<'static>> {
@@ -280,6 +264,22 @@ impl Build {
         }
     }
 
+    /// The Pythons that all of these packages of it come for, the oldest first.
+    pub fn pythons(&self, names: &[&str]) -> Vec<Release> {
+        let mut pythons = Release::pythons();
+        pythons.retain(|&python| names.iter().all(|name| self.serves_python(name, python)));
+        pythons
+    }
+
+    /// Whether one of its packages comes for this system.
+    pub fn installs(&self, name: &str, want: &Want) -> bool {
+        self.platform == want.platform
+            && want
+                .python
+                .is_none_or(|python| self.serves_python(name, python))
+            && want.glibc.is_none_or(|glibc| self.glibc() <= Some(glibc))
+    }
+
     fn is_declared_for(&self, python: Release) -> bool {
         let is_it = |word: &str| word.parse().is_ok_and(|listed: Release| listed == python);
         self.declared
@@ -302,12 +302,6 @@ impl Build {
 
     /// The inventory of the lead or of a companion.
     pub fn package(&self, name: &str) -> Option<Package> {
-        if let Some(fresh) = &self.fresh {
-            return fresh
-                .iter()
-                .find(|(listed, _)| listed.name == name)
-                .map(|(_, package)| package.clone());
-        }
         let version = self.version_of(name)?;
         let (mut package, evidence) = match self.measured(name, &version) {
             Some(row) => (row.package().clone(), Evidence::Catalog),

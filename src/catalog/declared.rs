@@ -10,10 +10,12 @@ use serde::de::value::StrDeserializer;
 use crate::error::{Error, Result};
 use crate::model::facts;
 use crate::model::inventory::{Group, Image, Library};
-use crate::model::known::{self, Vendor};
+use crate::model::known::{self, LibraryRole, Vendor};
+use crate::model::load_facts::LoadFacts;
 use crate::model::package::Package;
 use crate::model::requirement::Dependency;
 use crate::model::variant::Variant;
+use crate::rules::package::cuda_of;
 use crate::{Channel, ComputeCapability, CudaVersion, Platform, Release};
 
 /// One row of `declared.tsv`.
@@ -191,5 +193,32 @@ impl Declared<'_> {
             libraries: vec![library(path, self.platform, self.cuda, sm, ptx)],
             ..Package::default()
         }
+    }
+}
+
+/// Gives each package that takes NVIDIA's core libraries from the system those of its own CUDA. From CUDA 11 on, every
+/// release of that major version serves it, so the newest is assumed.
+pub(crate) fn add_system_libraries(packages: &mut [Package], platform: Platform) {
+    let has_them = |package: &Package| {
+        let mut vendors = package
+            .libraries
+            .iter()
+            .filter_map(|library| known::vendor(&library.path));
+        vendors.any(|vendor| vendor.role == LibraryRole::Core)
+    };
+    if packages.iter().any(has_them) {
+        return;
+    }
+    for package in packages {
+        let facts = LoadFacts::of(package);
+        let Some(own) =
+            cuda_of(package).filter(|_| facts.opens.iter().any(|stem| stem == "cublas"))
+        else {
+            continue;
+        };
+        let mut cudas = facts::TOOLKITS.iter().map(|toolkit| toolkit.version);
+        let newest = cudas.rfind(|cuda| cuda.major == own.major && own.major >= 11);
+        let cudnn = Release::new(facts.cudnn.unwrap_or(8), 0);
+        add_core_libraries(package, platform, newest.unwrap_or(own), cudnn);
     }
 }

@@ -1,7 +1,7 @@
 //! Answers a requirement from the catalog, where the catalog knows what pip would take.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use pep440_rs::{Version, VersionSpecifiers};
@@ -107,6 +107,45 @@ pub(crate) fn companions_since(
         .collect()
 }
 
+/// The releases of NVIDIA's libraries and of run-time compilers that some measured package pins. They exist, although
+/// most were not measured.
+pub(crate) fn pinned_releases(name: &str, want: &Want) -> Vec<Version> {
+    type Pins = HashMap<String, Vec<(Platform, Version)>>;
+    static PINS: LazyLock<Pins> = LazyLock::new(|| {
+        let mut pins = Pins::new();
+        for row in MEASURED
+            .rows
+            .iter()
+            .filter(|row| row.origin.channel == DEFAULT_INDEX)
+        {
+            for need in row.requires() {
+                if let [bound] = &need.bounds()[..]
+                    && is_pinned(&bound.clone().into())
+                {
+                    let pin = (row.origin.listed.platform, bound.version().clone());
+                    pins.entry(known::normalise(need.name()))
+                        .or_default()
+                        .push(pin);
+                }
+            }
+        }
+        pins
+    });
+    if known::vendor_of_wheel(name).is_none() && !super::dependencies::only_compiles(name) {
+        return Vec::new();
+    }
+    let pins = PINS.get(name).into_iter().flatten();
+    pins.filter(|(platform, _)| *platform == want.platform)
+        .map(|(_, version)| version.clone())
+        .collect()
+}
+
+/// The versions of the measured releases of a package that install on this system.
+pub(crate) fn measured_versions(name: &str, want: &Want) -> Vec<Version> {
+    let rows = MEASURED.rows.iter().filter(|row| row.installs(name, want));
+    rows.map(|row| row.origin.listed.version.clone()).collect()
+}
+
 /// The measured releases of a package that install on this system, the newest first.
 pub(crate) fn measured_releases(name: &str, want: &Want) -> Vec<(&'static Version, Package)> {
     let mut releases = Vec::new();
@@ -136,19 +175,14 @@ pub(crate) fn find(
     if let Some(family) = Family::of(name).filter(|family| family.members.contains(&name)) {
         return find_in_family(family, name, bounds, want, indexes);
     }
-    let rows = MEASURED.rows.iter().filter(|row| {
-        indexes.default && row.origin.channel == DEFAULT_INDEX && row.origin.listed.name == name
-    });
+    let rows = MEASURED.rows.iter();
     let row = rows.rev().find(|row| {
-        let listed = &row.origin.listed;
+        let version = &row.origin.listed.version;
         // Of these packages only some releases are here, so an open bound is answered only by the newest.
-        let is_pips_choice = is_pinned(bounds) || Some(&listed.version) == newest_known(name);
-        let installs = want.python.is_none_or(|python| listed.serves(python))
-            && want.glibc.is_none_or(|glibc| listed.glibc <= Some(glibc));
-        (listed.platform == want.platform || row.origin.file.ends_with("-any.whl"))
-            && bounds.contains(&listed.version)
-            && is_pips_choice
-            && installs
+        indexes.default
+            && row.installs(name, want)
+            && bounds.contains(version)
+            && (is_pinned(bounds) || Some(version) == newest_known(name))
     })?;
     Some(Package {
         evidence: Evidence::Catalog,
@@ -173,11 +207,6 @@ fn find_in_family(
             channel == Channel::OWN_INDEX && indexes.variants.contains(&build.variant)
         }
     };
-    let installs = |build: &Build| {
-        want.python
-            .is_none_or(|python| build.serves_python(name, python))
-            && want.glibc.is_none_or(|glibc| build.glibc() <= Some(glibc))
-    };
     let builds = builds::of(family.lead())
         .filter(|build| build.platform == want.platform)
         .filter(is_on_an_index);
@@ -192,7 +221,7 @@ fn find_in_family(
     // For pip a local version beats the plain one. Among equals the first, which is for the newest lead,
     // stands.
     let (version, build) = offers
-        .filter(|(_, build)| installs(build))
+        .filter(|(_, build)| build.installs(name, want))
         .rev()
         .max_by_key(|(version, build)| (version.clone(), build.is_tagged()))?;
 

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, Error, Result};
 use crate::model::inventory::Library;
 use crate::model::package::Package;
-use crate::model::wheel_tags;
+use crate::model::requirement::Dependency;
+use crate::model::wheel_tags::{self, Want};
 use crate::{Platform, Release};
 
 const PREAMBLE: &str =
@@ -88,6 +89,24 @@ impl Row<'_> {
             text: "",
             package: package.into(),
         }
+    }
+
+    /// Whether it is a wheel of this package on the default index, and installs on this system.
+    pub fn installs(&self, name: &str, want: &Want) -> bool {
+        let listed = &self.origin.listed;
+        listed.name == name
+            && self.origin.channel == DEFAULT_INDEX
+            && (listed.platform == want.platform || self.origin.file.ends_with("-any.whl"))
+            && want.python.is_none_or(|python| listed.serves(python))
+            && want.glibc.is_none_or(|glibc| listed.glibc <= Some(glibc))
+    }
+
+    /// What it requires, without the cost of parsing its libraries.
+    pub fn requires(&self) -> Vec<Dependency> {
+        let first = self.text.trim_start().lines().next().unwrap_or_default();
+        parse_package(first)
+            .expect("tests parse every row")
+            .requires
     }
 
     pub fn package(&self) -> &Package {

@@ -2,15 +2,22 @@
 
 use std::ffi::OsStr;
 
+#[cfg(not(target_family = "wasm"))]
+use crate::apply::{FixRequest, Repair, plan_fix};
 use crate::error::Result;
 use crate::model::installation::Installation;
+use crate::plan::print::Offered;
+use crate::plan::{NoPlan, Request, advice, catalog, ways};
+use crate::project::manifest::{self, Manifest};
 use crate::report::merge::merged;
-use crate::solve::as_installer;
 use crate::sources::open::Sources;
+use crate::sources::planning::{Origins, stand_in};
 use crate::sources::target::Target;
-use crate::{
-    Code, Finding, JudgedGpu, Machine, Options, Report, Severity, TargetKind, Verdict, fixes,
-};
+use crate::{Code, Finding, JudgedGpu, Machine, Options, Report, Severity, TargetKind, Verdict};
+
+/// The page has no environments to mend.
+#[cfg(target_family = "wasm")]
+type Repair = ();
 
 /// Says whether `targets` run on every GPU of `machines`.
 ///
@@ -22,7 +29,16 @@ pub fn check(
     machines: &[Machine],
     options: &Options,
 ) -> Result<Report> {
-    let found = installations(targets, machines, options)?;
+    Ok(check_and_plan(targets, machines, options)?.0)
+}
+
+/// The same, with the plan of `fix` for an environment whose first fix it is.
+pub fn check_and_plan(
+    targets: &[impl AsRef<OsStr>],
+    machines: &[Machine],
+    options: &Options,
+) -> Result<(Report, Option<Repair>)> {
+    let found = Found::read(targets, machines, options)?;
     let mut platforms = Vec::new();
     for machine in machines.iter().filter(|machine| !machine.gpus.is_empty()) {
         platforms.extend(
@@ -32,10 +48,11 @@ pub fn check(
         );
     }
     let chooses_wheels = found
+        .installations
         .iter()
         .all(|installation| installation.kind == TargetKind::Requirements);
     if platforms.len() < 2 || options.platform.is_some() || !chooses_wheels {
-        return Ok(fixes::advise(&found, machines));
+        return Ok(found.report(machines));
     }
 
     // Each platform installs its own wheels. A machine that states none goes with the first.
@@ -49,25 +66,95 @@ pub fn check(
             }
             next += machine.gpus.len();
         }
-        parts.push((
-            fixes::advise(&installations(targets, &own, options)?, &own),
-            places,
-        ));
+        parts.push((Found::read(targets, &own, options)?.report(&own).0, places));
     }
-    Ok(merged(parts, JudgedGpu::all(machines)).expect("there are several platforms"))
+    let report = merged(parts, JudgedGpu::all(machines)).expect("there are several platforms");
+    Ok((report, None))
 }
 
-/// What `targets` stand for, read.
-pub(crate) fn installations(
-    targets: &[impl AsRef<OsStr>],
+/// What the targets stand for.
+#[derive(Default)]
+struct Found {
+    installations: Vec<Installation>,
+    /// For each, the options with the environment or the indexes that it names itself.
+    options: Vec<Options>,
+}
+
+impl Found {
+    fn read(
+        targets: &[impl AsRef<OsStr>],
+        machines: &[Machine],
+        options: &Options,
+    ) -> Result<Self> {
+        let sources = Sources::new(options, machines);
+        let mut found = Self::default();
+        for target in Target::parse_all(targets, options)? {
+            found.installations.extend(sources.installations(&target)?);
+            let mut own = options.clone();
+            let is_a_list = found
+                .installations
+                .last()
+                .is_some_and(|last| last.kind == TargetKind::Requirements);
+            let list = match &target {
+                Target::Environment(environment) => {
+                    own.env = Some(environment.location());
+                    None
+                }
+                Target::Manifest(path) => Some(path.clone()),
+                Target::Folder(path) if is_a_list => manifest::of_project(path),
+                _ => None,
+            };
+            if let Some(path) = list
+                && let Some(manifest) =
+                    Manifest::read(&path, options, &sources.want_for(&path)?)?.pop()
+            {
+                own = manifest.options;
+            }
+            found.options.resize(found.installations.len(), own);
+        }
+        Ok(found)
+    }
+
+    fn report(&self, machines: &[Machine]) -> (Report, Option<Repair>) {
+        let mut repair = None;
+        let report = advice::advise(&self.installations, machines, &mut |place| {
+            let installation = &self.installations[place];
+            let options = &self.options[place];
+            #[cfg(not(target_family = "wasm"))]
+            if installation.kind == TargetKind::Environment {
+                let request = FixRequest {
+                    dry_run: true,
+                    only_reads: true,
+                    ..FixRequest::default()
+                };
+                if let Ok(plan) = plan_fix(machines, options, &request) {
+                    let offered = plan.offered();
+                    repair = Some(plan.repair)
+                        .filter(|_| offered.is_some() && self.installations.len() == 1);
+                    return offered;
+                }
+            }
+            plan_on_paper(installation, machines, options)
+        });
+        (report, repair)
+    }
+}
+
+/// The plan for what is not installed here. Only a list of requirements has an index to ask.
+fn plan_on_paper(
+    installation: &Installation,
     machines: &[Machine],
     options: &Options,
-) -> Result<Vec<Installation>> {
-    let (sources, mut installations) = (Sources::new(options, machines), Vec::new());
-    for target in Target::parse_all(targets, options)? {
-        installations.extend(sources.installations(&target, as_installer::installation)?);
-    }
-    Ok(installations)
+) -> Option<Offered> {
+    let request = Request::to_mend(installation, machines);
+    let (request, outcome) = match installation.kind {
+        TargetKind::Requirements if !options.no_deps => match Origins::of(options).plan(request) {
+            (request, Err(NoPlan::Failed(error))) => stand_in(request, error),
+            answer => answer,
+        },
+        _ => ways::here_or_elsewhere(request, &catalog::plan),
+    };
+    outcome.ok()?.offered(&request)
 }
 
 /// Why `check --native` fails, if it does.

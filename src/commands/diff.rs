@@ -123,12 +123,7 @@ pub fn diff(
     options: &Options,
 ) -> Result<Difference> {
     let sources = Sources::new(options, machines);
-    let [old, new] = [old, new].map(|word| {
-        sources.installations(
-            &Target::parse(word)?,
-            crate::solve::as_installer::installation,
-        )
-    });
+    let [old, new] = [old, new].map(|word| sources.installations(&Target::parse(word)?));
     let (old, new) = (old?, new?);
     let mut libraries = old
         .iter()

@@ -105,15 +105,13 @@ pub fn verify(targets: &[impl AsRef<OsStr>], options: &Options) -> Result<Verifi
         ..here
     };
     let machines = [machine];
-    let report = crate::check(
-        targets,
-        &machines,
-        &Options {
-            no_deps: true,
-            measure: true,
-            ..options.clone()
-        },
-    )?;
+    let alone = Options {
+        no_deps: true,
+        measure: true,
+        ..options.clone()
+    };
+    let found = crate::sources::open::Sources::new(&alone, &machines).read_all(targets)?;
+    let report = crate::plan::advice::from_the_catalog(&found, &machines);
     let sources = Sources::new(options, &machines);
     let devices: Vec<_> = gpus
         .iter()

@@ -6,7 +6,7 @@ use super::projects::with_remedy;
 use super::{Diagnosis, driver, kernels, loading, toolchain};
 use crate::model::known;
 use crate::model::variant::Variant;
-use crate::report::command::{Command, Install};
+use crate::report::command::Command;
 use crate::{Code, Finding, JudgedGpu, Severity};
 
 pub(super) fn error(code: Code, culprit: &str, message: impl Into<String>) -> Finding {
@@ -247,9 +247,9 @@ pub(super) fn old_cudnn(case: &Case) -> Finding {
     let message = format!(
         "cuDNN {cudnn} and later start at compute capability {floor}, and an older GPU is visible."
     );
-    let install = Command::Install(Install::of(&format!("nvidia-cudnn-cu12<{cudnn}")));
-    error(Code::GpuTooOld, "cudnn", message)
-        .fix("Install the last cuDNN for it", case.print(&install))
+    let wheel = format!("nvidia-cudnn-cu12<{cudnn}");
+    let fix = super::releases::install("Install the last cuDNN for it", &wheel, false, case);
+    error(Code::GpuTooOld, "cudnn", message).with_fix(fix)
 }
 
 fn old_for_compiler(case: &Case, compiler: &str) -> Finding {

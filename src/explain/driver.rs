@@ -106,7 +106,7 @@ pub(super) fn too_old(case: &Case, required: &str) -> Finding {
     let finding = error(Code::DriverTooOld, "driver", message)
         .with_fix(update(floor.cloned(), &case.capabilities()));
     match case.mentioned_host() {
-        Some(host) => kernels::add_install_fixes(finding, host, case),
+        Some(host) => super::releases::add_install_fixes(finding, host, case),
         None => finding.fix("Or install a build for an older CUDA", None),
     }
 }

@@ -5,8 +5,9 @@ use super::attachment::Attached;
 use super::case::Case;
 use super::diagnose::{all_is_well, ask, error};
 use super::driver::other_maker;
-use super::facts::{Fact, Place, Symptom};
+use super::facts::{Fact, Symptom};
 use super::projects::{Kind, with_remedy};
+use super::releases::add_install_fixes;
 use super::toolchain::add_rebuild_fix;
 use crate::catalog::family::Family;
 use crate::catalog::{builds, declared};
@@ -15,6 +16,7 @@ use crate::model::inventory::{Group, Image, Library};
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::variant::Variant;
+use crate::plan::advice;
 use crate::report::action::Action;
 use crate::report::command::{Command, Install};
 use crate::report::findings::driver;
@@ -24,8 +26,7 @@ use crate::rules::installation::Judge;
 use crate::rules::toolkit::newest_buildable;
 use crate::words::list;
 use crate::{
-    Channel, Code, ComputeCapability, DriverVersion, Finding, Gpu, Release, Report, Severity,
-    Verdict, fixes,
+    Channel, Code, ComputeCapability, DriverVersion, Finding, Release, Report, Severity, Verdict,
 };
 
 /// A macro of many research projects. It shows that the code is the project's own, and is no package's name.
@@ -51,7 +52,7 @@ pub(super) fn judge_attached(case: &Case, attached: &Attached) -> Vec<Finding> {
     let interpreter = &mut installation.interpreter;
     interpreter.release = interpreter.release.or(case.python());
     interpreter.platform = interpreter.platform.or(machine.platform);
-    let report = fixes::advise(&[installation], &[machine]);
+    let report = advice::from_the_catalog(&[installation], &[machine]);
     let runs = report.verdict.runs();
     let mut findings = errors(report);
     if runs {
@@ -161,14 +162,17 @@ fn judge_host(case: &Case, saw_error: bool) -> HostOutcome {
     if (all_fail || saw_error)
         && let Some(place) = verdicts.iter().position(|verdict| verdict.is_no())
     {
-        findings = errors(fixes::advise(&candidates[place..=place], &machines));
+        findings = errors(advice::from_the_catalog(
+            &candidates[place..=place],
+            &machines,
+        ));
     }
     for finding in &mut findings {
         finding.likely |= !all_fail;
         if finding
             .fixes
             .iter()
-            .any(|fix| matches!(fix.action, Action::Install(_)))
+            .any(|fix| matches!(fix.action, Action::Install))
             && Family::of(&finding.culprit).is_some()
         {
             *finding = add_install_fixes(finding.clone(), &finding.culprit, case);
@@ -190,45 +194,6 @@ pub(super) fn from_versions(case: &Case) -> Vec<Finding> {
         }
         _ => judge_host(case, false).findings,
     }
-}
-
-/// Puts first the ways to install a build of this package that runs, with its companions in step.
-pub(super) fn add_install_fixes(mut finding: Finding, name: &str, case: &Case) -> Finding {
-    let mut machine = case.machine();
-    let is_assumed = machine.gpus.is_empty();
-    if is_assumed {
-        machine.gpus.push(Gpu {
-            name: "a recent GPU".to_owned(),
-            cc: vec![ComputeCapability::new(8, 6)],
-        });
-    }
-    let is_old = case.capabilities().iter().any(|cc| cc.major < 5);
-    // The catalog would take the release whose own compiler has just failed for one that runs.
-    let release = case
-        .host_release()
-        .filter(|_| finding.code != Code::ToolkitLacksArch);
-    let mut fixes = fixes::for_name(name, release, !is_old, &case.destination(), &[machine]);
-    if is_assumed {
-        for fix in &mut fixes {
-            fix.summary += ", if the GPU is an RTX 30 or 40 or their like";
-        }
-    }
-    if case.is_a_jetson() {
-        let summary = format!(
-            "Install the {name} that NVIDIA publishes for this JetPack, as up to JetPack 6 no other has CUDA for a Jetson"
-        );
-        fixes.retain(|fix| fix.command.is_some());
-        fixes.insert(0, crate::Fix::new(Action::InstallElsewhere, summary, None));
-    }
-    if case.has(&Fact::Place(Place::Kaggle)) {
-        finding = finding.fix("Or choose the T4 accelerator", None);
-    }
-    finding.fixes.retain(|own| {
-        !matches!(own.action, Action::Install(_))
-            && fixes.iter().all(|fix| fix.command != own.command)
-    });
-    finding.fixes.splice(0..0, fixes);
-    finding
 }
 
 /// `subject` is the package that the message names, if any.
@@ -361,7 +326,7 @@ fn by_listed_targets(case: &Case) -> Option<Vec<Finding>> {
             images,
             case,
         );
-        let report = fixes::advise(&[installed(package, case)], &[case.machine()]);
+        let report = advice::from_the_catalog(&[installed(package, case)], &[case.machine()]);
         if !report.verdict.is_no() {
             continue;
         }

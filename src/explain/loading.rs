@@ -225,13 +225,12 @@ fn supply(finding: Finding, row: &LibraryName, case: &Case) -> Finding {
         "Install {what} for CUDA {}, and add the environment's site-packages/{folder} to {variable}",
         row.cuda.major
     );
-    finding.fix(
-        summary,
-        case.print(&Command::Install(Install::of(&format!(
-            "{wheel}{}",
-            row.bounds
-        )))),
-    )
+    finding.with_fix(super::releases::install(
+        &summary,
+        &format!("{wheel}{}", row.bounds),
+        false,
+        case,
+    ))
 }
 
 /// A host's own requirements bring its libraries, so they were left out or have been removed.

@@ -97,7 +97,8 @@ impl KnownError {
             likely: !self.is_sure,
             ..Finding::new(self.code, Severity::Error, culprit, self.cause)
         };
-        finding.fix(self.fix, spelled(self.command, case))
+        let command = filled(self.command, culprit, case).and_then(|command| spelled(&command, case));
+        finding.fix(self.fix, command)
     }
 }
 
@@ -136,15 +137,11 @@ fn is_meant(package: &str, name: &str, case: &Case) -> bool {
     }
 }
 
-/// Puts first the remedy that `data/remedies.tsv` has for the finding's culprit.
-pub(super) fn with_remedy(mut finding: Finding, case: &Case) -> Finding {
-    let name = finding.culprit.clone();
-    let is_extension = PROJECTS
-        .iter()
-        .any(|project| project.name == name && project.kind == Kind::Extension);
+/// A text of the tables with its placeholders filled. `None` if the report lacks one of their values.
+fn filled(text: &str, name: &str, case: &Case) -> Option<String> {
     let (cc, release) = (case.capabilities().first().copied(), case.host_release());
     let values = [
-        ("{name}", Some(name.clone())),
+        ("{name}", Some(name.to_owned())),
         ("{cc}", cc.map(|cc| cc.to_string())),
         (
             "{all_cc}",
@@ -175,17 +172,22 @@ pub(super) fn with_remedy(mut finding: Finding, case: &Case) -> Finding {
             known::all_publishing().find_map(|publishing| publishing.index.clone()),
         ),
     ];
-    let filled = |text: &str| {
-        let mut text = text.to_owned();
-        for (place, value) in values
-            .iter()
-            .filter(|(place, _)| text.contains(place))
-            .collect::<Vec<_>>()
-        {
-            text = text.replace(place, value.as_ref()?);
+    let mut text = text.to_owned();
+    for (place, value) in values {
+        if text.contains(place) {
+            text = text.replace(place, &value?);
         }
-        Some(text)
-    };
+    }
+    Some(text)
+}
+
+/// Puts first the remedy that `data/remedies.tsv` has for the finding's culprit.
+pub(super) fn with_remedy(mut finding: Finding, case: &Case) -> Finding {
+    let name = finding.culprit.clone();
+    let is_extension = PROJECTS
+        .iter()
+        .any(|project| project.name == name && project.kind == Kind::Extension);
+    let filled = |text| filled(text, &name, case);
     for [package, codes, summary, command] in rows(include_str!("../../data/remedies.tsv")) {
         let applies = package != "extension" && is_meant(package, &name, case)
             || package == "extension"
@@ -197,10 +199,15 @@ pub(super) fn with_remedy(mut finding: Finding, case: &Case) -> Finding {
                 .any(|code| named::<Code>(code) == finding.code)
             && let (Some(summary), Some(command)) = (filled(summary), filled(command))
         {
-            finding.fixes.insert(
-                0,
-                Fix::new(Action::Advice, summary, spelled(&command, case)),
+            let has_no_code = matches!(
+                finding.code,
+                Code::GpuTooOld | Code::GpuTooNew | Code::ArchMissing
             );
+            let fix = match command.strip_prefix("plan ") {
+                Some(wanted) => super::releases::install(&summary, wanted, has_no_code, case),
+                None => Fix::new(Action::Advice, summary, spelled(&command, case)),
+            };
+            finding.fixes.insert(0, fix);
             break;
         }
     }

@@ -4,7 +4,7 @@ use kernelfit_fatbin::ImageKind;
 
 use super::case::Case;
 use super::diagnose::error;
-use super::kernels::add_install_fixes;
+use super::releases::add_install_fixes;
 use crate::model::facts;
 use crate::model::platform::Os;
 use crate::report::command::{Command, CommandPrinter, Install};

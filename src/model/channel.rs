@@ -31,6 +31,11 @@ impl Channel {
         matches!(self, Self::Default | Self::Pytorch | Self::PytorchLts)
     }
 
+    /// Whether the catalog knows more of its builds than the lead.
+    pub(crate) fn knows_companions(self) -> bool {
+        !matches!(self, Self::CondaForge | Self::Community)
+    }
+
     /// The publisher's own index of variants.
     pub(crate) const OWN_INDEX: Self = Self::Pytorch;
     /// The publisher's own conda channel.

@@ -91,6 +91,12 @@ major_minor!(
 );
 
 impl Release {
+    /// Every Python that a wheel may be for, the oldest first.
+    pub(crate) fn pythons() -> Vec<Self> {
+        let third = (5..20).map(|minor| Self::new(3, minor));
+        [Self::new(2, 7)].into_iter().chain(third).collect()
+    }
+
     /// Reads the release of a Python.
     #[doc(hidden)]
     pub fn of_python(text: &str) -> Result<Self, Error> {

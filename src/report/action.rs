@@ -1,8 +1,5 @@
-//! What a finding is caused by, and what a fix does, as values. `fixes` turns the first into the second.
+//! What a finding is caused by, and what a fix does, as values. `plan::advice` turns the first into the second.
 
-use std::sync::Arc;
-
-use crate::model::package::Package;
 use crate::{DriverVersion, Machine};
 
 /// What is at fault, in an installation of a report.
@@ -64,12 +61,10 @@ pub(crate) enum Action {
     Unset,
     /// Installs the same files again.
     Reinstall,
-    /// Puts these packages in place of those of the same names.
-    Install(Arc<[Package]>),
+    /// Carries out a plan whose result has been judged.
+    Install,
     /// Changes where the loader looks.
     SearchPath,
-    /// Installs packages whose inventories are not known.
-    Require,
     /// Installs something that takes another Python, installer or system.
     InstallElsewhere,
     /// To this version. `None` is the newest that supports the GPU.
@@ -89,8 +84,8 @@ impl Action {
     pub fn effort(&self) -> u8 {
         match self {
             Self::Unset | Self::SearchPath => 0,
-            Self::Reinstall => 1,
-            Self::Install(_) | Self::Require | Self::InstallElsewhere => 2,
+            Self::Install => 1,
+            Self::Reinstall | Self::InstallElsewhere => 2,
             Self::UpdateDriver(_) => 3,
             Self::Retarget { .. } => 4,
             Self::Advice => 5,

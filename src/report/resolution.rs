@@ -103,14 +103,9 @@ pub struct Choice {
     pub(crate) order: Vec<String>,
     #[serde(skip)]
     pub(crate) release: pep440_rs::Version,
-    #[serde(skip)]
-    pub(crate) action: super::action::Action,
     /// What pip or uv is asked, if the build is a wheel for this environment.
     #[serde(skip)]
     pub(crate) install: Option<super::command::Install>,
-    /// What conda is asked, if the build is conda's.
-    #[serde(skip)]
-    pub(crate) conda: Option<super::command::CondaInstall>,
 }
 
 impl Choice {
@@ -144,11 +139,6 @@ impl Choice {
             [first, .., last] if third.len() > 2 => format!("{first} to {last}"),
             _ => crate::words::list(&self.pythons, "or"),
         }
-    }
-
-    /// Installing it, as a fix.
-    pub(crate) fn fix(&self, summary: impl Into<String>) -> crate::Fix {
-        crate::Fix::new(self.action.clone(), summary, self.command.clone())
     }
 
     /// Native code beats JIT, and then the later release wins.

@@ -279,7 +279,7 @@ impl Client {
             }
         }
         Err(Error::of_kind(
-            ErrorKind::Network,
+            ErrorKind::Unreachable,
             format!("{}: {cause}, after {} attempts", shown(url), self.attempts),
         ))
     }

@@ -7,7 +7,6 @@ pub(crate) mod settings;
 use pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
 use url::Url;
 
-pub(crate) use self::listing::Candidate;
 use self::settings::Settings;
 use super::cache::Cache;
 use super::http::Client;
@@ -16,6 +15,7 @@ use crate::Options;
 use crate::catalog::lookup::{on_publishers_index, variant_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::address::shown_index;
+pub(crate) use crate::model::index_file::Candidate;
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
 use crate::words::list;

@@ -33,9 +33,6 @@ pub(crate) struct Listed<'a> {
     pub are_named: bool,
 }
 
-/// Solves a list. Its inner error is a note on why it did not, which may be empty.
-pub(crate) type Solve = fn(&Listed, &Options, &Want) -> Result<Result<Installation, String>>;
-
 /// Opens targets, and reads the index settings only if one needs them.
 pub(crate) struct Sources<'a> {
     options: &'a Options,
@@ -167,8 +164,17 @@ impl<'a> Sources<'a> {
         }
     }
 
+    /// What these words stand for, read.
+    pub fn read_all(&self, words: &[impl AsRef<std::ffi::OsStr>]) -> Result<Vec<Installation>> {
+        let mut all = Vec::new();
+        for target in Target::parse_all(words, self.options)? {
+            all.extend(self.installations(&target)?);
+        }
+        Ok(all)
+    }
+
     /// What a target stands for, read. Most are one installation, and each wheel in a folder is its own.
-    pub fn installations(&self, target: &Target, solve: Solve) -> Result<Vec<Installation>> {
+    pub fn installations(&self, target: &Target) -> Result<Vec<Installation>> {
         let mut installations = match target {
             Target::Environment(environment) => vec![environment.installation()?],
             Target::Requirements(roots) => {
@@ -180,7 +186,7 @@ impl<'a> Sources<'a> {
                     overridden: &HashSet::new(),
                     are_named: true,
                 };
-                vec![solved(&expander, &list, roots, solve)?.0]
+                vec![solved(&expander, &list, roots)?.0]
             }
             Target::Address(link) => {
                 let package = self.index()?.fetcher.inventory(link)?;
@@ -190,7 +196,7 @@ impl<'a> Sources<'a> {
                     vec![package],
                 )]
             }
-            Target::Manifest(path) => self.of_manifest(path, solve)?,
+            Target::Manifest(path) => self.of_manifest(path)?,
             Target::Image(image) => return image.installations(self.options),
             Target::File(path) => self.of_files(target, path, TargetKind::File)?,
             Target::Archive(path) => self.of_files(target, path, TargetKind::Archive)?,
@@ -198,7 +204,7 @@ impl<'a> Sources<'a> {
                 let own = self.of_files(target, path, TargetKind::Folder)?;
                 let has_binaries = own.iter().flat_map(|own| &own.packages).any(is_gpu_package);
                 match crate::project::manifest::of_project(path).filter(|_| !has_binaries) {
-                    Some(file) => self.of_manifest(&file, solve)?,
+                    Some(file) => self.of_manifest(&file)?,
                     None => own,
                 }
             }
@@ -265,7 +271,7 @@ impl<'a> Sources<'a> {
     }
 
     /// One installation for each set of extras that can be installed together.
-    fn of_manifest(&self, path: &Path, solve: Solve) -> Result<Vec<Installation>> {
+    fn of_manifest(&self, path: &Path) -> Result<Vec<Installation>> {
         let want = self.want_for(path)?;
         let stated = want
             .python
@@ -302,7 +308,7 @@ impl<'a> Sources<'a> {
                     overridden: &manifest.overridden,
                     are_named: false,
                 };
-                let (mut installation, is_solved) = solved(&expander, &list, relevant, solve)?;
+                let (mut installation, is_solved) = solved(&expander, &list, relevant)?;
                 installation.name = path.display().to_string();
                 installation.choice = manifest
                     .choice
@@ -386,9 +392,9 @@ fn solved(
     expander: &Expander,
     list: &Listed,
     relevant: &[Requirement],
-    solve: Solve,
 ) -> Result<(Installation, bool)> {
-    let solution = solve(list, expander.index.fetcher.options, &expander.want)?;
+    let solution =
+        super::as_installer::installation(list, expander.index.fetcher.options, &expander.want)?;
     let is_solved = solution.is_ok();
     let mut installation = match solution {
         Ok(installation) => installation,
@@ -401,6 +407,12 @@ fn solved(
         }
     };
     expander.apply_cpu_index(&mut installation, list.roots);
+    if !expander.index.fetcher.options.no_deps {
+        crate::catalog::declared::add_system_libraries(
+            &mut installation.packages,
+            expander.want.platform,
+        );
+    }
     Ok((installation, is_solved))
 }
 

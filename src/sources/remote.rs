@@ -18,6 +18,7 @@ use super::target::archive_bundle;
 use super::wheel::Wheel;
 use super::{hashes, limits};
 use crate::error::{Context, Error, ErrorKind, Result};
+pub(crate) use crate::model::index_file::Link;
 use crate::model::known::file_name;
 use crate::model::package::Package;
 use crate::model::wheel_name::is_conda_name;
@@ -25,17 +26,6 @@ use crate::{Options, files};
 
 /// Ranges are of the file itself, not of a compressed transfer.
 const IDENTITY: (&str, &str) = ("Accept-Encoding", "identity");
-
-/// A file at an address.
-#[derive(Clone, Debug)]
-pub(crate) struct Link {
-    pub url: Url,
-    pub sha256: Option<String>,
-    /// Any other hashes that were announced, each with the name of its function.
-    pub other_hashes: Vec<(String, String)>,
-    /// The index or page of links that lists it.
-    pub found_at: Option<Url>,
-}
 
 impl Link {
     pub fn new(url: Url) -> Self {

@@ -2,9 +2,6 @@
 
 use std::io::Read;
 
-use pep440_rs::VersionSpecifiers;
-use serde::{Deserialize, Serialize};
-
 use super::bundle::Bundle;
 use super::http::{Body, shown};
 use super::index::Candidate;
@@ -12,31 +9,13 @@ use super::metadata::{self, headers};
 use super::remote::Fetcher;
 use crate::error::{Context, Result};
 use crate::files;
-use crate::model::requirement::Dependency;
+use crate::model::index_file::Requires;
 
 const SHELF: &str = "requires";
 /// PKG-INFO comes early in most source distributions, and none is worth a long download.
 const MAX_SDIST_BYTES: u64 = 16 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Requires {
-    pub needs: Vec<Dependency>,
-    pub python: Option<VersionSpecifiers>,
-    /// Whether only running its setup.py would tell.
-    pub is_unknown: bool,
-    /// Whether it is a source distribution that was read to its end, and has no sign of CUDA.
-    #[serde(default)]
-    pub is_plain_source: bool,
-}
-
 impl Requires {
-    pub fn of(needs: Vec<Dependency>) -> Self {
-        Self {
-            needs,
-            ..Self::default()
-        }
-    }
-
     fn parse(text: &str) -> Self {
         let python = headers(text, "Requires-Python")
             .next()

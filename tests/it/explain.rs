@@ -59,7 +59,7 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     (
         "onnxruntime on a V100: CUDNN_STATUS_EXECUTION_FAILED",
         "gpu-too-old cudnn",
-        &["nvidia-cudnn-cu12<9.11"],
+        &["nvidia-cudnn-cu12==9.10.2.21"],
     ),
     (
         "RTX 5080 with CUDA capability sm_120 is not compatible with the current PyTorch installation.\nThe current PyTorch install supports CUDA capabilities sm_37 sm_86 compute_37.",

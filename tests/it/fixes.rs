@@ -93,7 +93,7 @@ fn a_command_is_for_the_environment_s_installer_and_python_and_the_user_s_shell(
     sandbox.write(&info, "conda\n");
     assert_eq!(
         command(&sandbox),
-        "micromamba install --force-reinstall ext=1.0"
+        "micromamba install --force-reinstall ext=1.0 -c conda-forge"
     );
 }
 
@@ -138,8 +138,110 @@ fn vv_says_what_was_passed_over_and_changes_no_answer() {
     assert_eq!((quiet.stdout, quiet.stderr), (loud.stdout, String::new()));
     for reason in [
         "plain/gone.so of plain is passed over",
-        "torch 2.14.1 cu130 is passed over",
+        "torch 2.8.0+cu129 is passed over",
     ] {
         assert!(loud.stderr.contains(reason), "{}", loud.stderr);
     }
+}
+
+#[test]
+fn offline_every_command_has_the_plan_of_fix_as_its_first_fix() {
+    let mut sandbox = beside_torch("2.8.0", "torch");
+    sandbox.write("error.txt", "torch==2.8.0\ntorchvision\nCUDA error: no kernel image is available for execution on the device");
+    for (gpu, expected) in [("1080ti", "2.8.0+cu126"), ("V100", "2.8.0+cu128")] {
+        let line = format!("fix --dry-run --gpu {gpu} --offline");
+        let repair = sandbox.json(&line);
+        assert_eq!(repair["changes"][0]["to"], expected, "{repair}");
+        assert!(repair["notes"].to_string().contains("catalog alone"));
+        assert_eq!(sandbox.run(&line).code, 0);
+        let planned = &repair["steps"][0]["command"];
+        assert!(planned.as_str().unwrap().contains(expected), "{repair}");
+        assert_eq!(
+            &first_fix(&sandbox, &format!("check --gpu {gpu}"))["command"],
+            planned
+        );
+        let explained = first_fix(
+            &sandbox,
+            &format!("explain error.txt --python 3.11 --gpu {gpu}"),
+        );
+        assert!(
+            explained["command"].as_str().unwrap().contains("torch==2.8.0"),
+            "{explained}"
+        );
+    }
+    // Nothing can be downloaded, so nothing is changed.
+    sandbox.set("PATH", "");
+    let refused = sandbox.run("fix --yes --gpu 1080ti --offline");
+    assert!(
+        refused.code == 1 && refused.stdout.contains("--offline forbids"),
+        "{}",
+        refused.stdout
+    );
+}
+
+#[test]
+fn if_only_another_python_has_a_build_that_is_the_plan_and_fix_leaves_it_to_the_user() {
+    let sandbox = venv_with(&[Package::torch("2.8.0", "'12.8'", "cu12-86.so")]);
+    let outcome = sandbox.run("fix --yes --gpu K40 --offline --json");
+    let repair: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_eq!((outcome.code, &repair["changes"]), (1, &json!([])));
+    let command = repair["steps"][0]["command"].as_str().unwrap();
+    assert!(
+        command.contains("3.7") && command.contains("venv") && command.contains("torch==1.3.0"),
+        "{command}"
+    );
+    assert_eq!(first_fix(&sandbox, "check --gpu K40")["command"], command);
+}
+
+#[test]
+fn explain_offers_only_what_runs_on_the_reporter_s_gpu() {
+    let sandbox = Sandbox::new();
+    for (text, wanted, unwanted) in [
+        (
+            "Tesla V100, ctranslate2 4.5.0\nCould not load library libcudnn_ops.so.9. Error: libcudnn_ops.so.9: cannot open shared object file",
+            "nvidia-cudnn-cu12==9.10.2.21",
+            "<10",
+        ),
+        (
+            "Tesla K80, Driver Version: 470.82.01\nAn NVIDIA GPU may be present on this machine, but a CUDA-enabled jaxlib is not installed. Falling back to cpu.",
+            "kernelfit resolve",
+            "pip install",
+        ),
+        (
+            "Tesla V100, Python 3.11\nAn NVIDIA GPU may be present on this machine, but a CUDA-enabled jaxlib is not installed. Falling back to cpu.",
+            "nvidia-cudnn-cu12==9.10.2.21",
+            "--upgrade",
+        ),
+        (
+            "Tesla V100, bitsandbytes 0.45.0\nError no kernel image is available for execution on the device at line 167 in file /src/csrc/ops.cu",
+            "bitsandbytes==",
+            "--upgrade",
+        ),
+        (
+            "RTX 5090\n    arch_list[-1] += '+PTX'\nIndexError: list index out of range",
+            "TORCH_CUDA_ARCH_LIST=12.0",
+            "8.6",
+        ),
+    ] {
+        sandbox.write("error.txt", text);
+        let fix = first_fix(&sandbox, "explain error.txt");
+        let command = fix["command"].as_str().unwrap_or_default();
+        assert!(
+            command.contains(wanted) && !command.contains(unwanted),
+            "{text}: {fix}"
+        );
+    }
+}
+
+#[test]
+fn a_package_that_needs_the_system_s_cuda_is_judged_with_its_libraries() {
+    let line = "tensorflow-gpu==1.15.0 --python 3.7 --platform linux --offline --gpu";
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.summary(&format!("{line} V100")), "runs");
+    let outcome = sandbox.run(&format!("{line} 3090"));
+    assert!(
+        outcome.code == 3 && outcome.stdout.contains("CUDA 10.0"),
+        "{}",
+        outcome.stdout
+    );
 }

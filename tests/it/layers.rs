@@ -5,26 +5,23 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module imports only from the rows above its own.
-const LAYERS: [&[&str]; 17] = [
+const LAYERS: [&[&str]; 16] = [
     &["error", "words", "decode"],
     &["model"],
     &["rules"],
     &["catalog"],
     &["report"],
-    &["choose"],
-    &["fixes"],
+    &["plan"],
     &["explain"],
     &["files"],
-    &["host"],
+    &["machine"],
     &["sources"],
-    &["solve"],
-    &[
-        "check", "resolve", "inspect", "diff", "measure", "summary", "flags", "repack",
-    ],
-    &["fleet", "lint", "site", "verify"],
-    &["build"],
-    &["retarget"],
-    &["mend"],
+    &["make::flags", "make::repack"],
+    &["make::lint"],
+    &["make::build"],
+    &["make::retarget"],
+    &["apply"],
+    &["commands"],
 ];
 /// The layers from this one on may do I/O.
 const FIRST_WITH_IO: &str = "files";
@@ -32,6 +29,16 @@ const FIRST_WITH_IO: &str = "files";
 fn layer_of(module: &str) -> usize {
     let layer = LAYERS.iter().position(|modules| modules.contains(&module));
     layer.unwrap_or_else(|| panic!("the module {module} has no layer"))
+}
+
+/// The row's name for a path such as `make::lint::text`.
+fn module_of(path: &str) -> String {
+    match path.split("::").collect::<Vec<_>>()[..] {
+        ["make", part, ..] => format!("make::{part}"),
+        // A project's files name indexes, and an index's settings may stand in a project's files.
+        ["project", ..] => "sources".to_owned(),
+        ref parts => parts[0].to_owned(),
+    }
 }
 
 struct Source {
@@ -54,10 +61,10 @@ fn sources() -> Vec<Source> {
             .to_str()
             .unwrap()
             .replace('\\', "/");
-        let module = path.split(['/', '.']).next().unwrap().to_owned();
+        let module = module_of(&path.replace(['/', '.'], "::"));
         if !path.ends_with(".rs")
             || path.ends_with("tests.rs")
-            || ["bin", "lib", "testing"].contains(&&*module)
+            || ["bin", "lib", "testing", "make::rs"].contains(&&*module)
         {
             continue;
         }
@@ -122,7 +129,7 @@ fn home_of(name: &str) -> String {
 
 #[test]
 fn modules_import_one_way() {
-    let import = Regex::new(r"\bcrate::(\{[^}]*\}|\w+)").unwrap();
+    let import = Regex::new(r"\bcrate::(\{[^}]*\}|make::\w+|\w+)").unwrap();
     let mut offences = Vec::new();
     for source in sources() {
         for found in import.captures_iter(&source.code) {
@@ -131,7 +138,7 @@ fn modules_import_one_way() {
                 .map(str::trim)
                 .filter(|name| !name.is_empty())
             {
-                let home = home_of(name.split("::").next().unwrap());
+                let home = home_of(&module_of(name));
                 if home != source.module && layer_of(&home) >= layer_of(&source.module) {
                     let place = source.place(found.get(0).unwrap().start());
                     offences.push(format!(
@@ -174,11 +181,11 @@ fn no_decision_looks_at_wording() {
 }
 
 #[test]
-fn only_the_speller_writes_an_installer_s_or_a_shell_s_words() {
+fn only_the_printer_writes_an_installer_s_or_a_shell_s_words() {
     let words = r#""(uv )?(pip|conda) (install|uninstall|create)|"(export|unset) [{A-Z]"#;
     // An emitted script is for sh and pip, whatever the user has.
     assert_none(words, |source| {
-        source.path.starts_with("report/command") || source.path.starts_with("build/emit")
+        source.path.starts_with("report/command") || source.path.starts_with("make/build/emit")
     });
 }
 
@@ -187,6 +194,7 @@ fn only_building_needs_the_name_torch() {
     // The exempt files hold a released name, and an example for messages.
     let exempt = ["model/channel.rs", "model/requirement.rs"];
     assert_none(r#"(?i)"[^"\n]*torch[^"\n]*""#, |source| {
-        ["build", "flags", "lint"].contains(&&*source.module) || exempt.contains(&&*source.path)
+        ["make::build", "make::flags", "make::lint"].contains(&&*source.module)
+            || exempt.contains(&&*source.path)
     });
 }

@@ -259,12 +259,13 @@ fn a_release_newer_than_the_catalog_is_measured_once() {
         "99.0.0 cu129"
     );
     server.state().files.clear();
+    // Offline, a plan comes from the catalog whatever the cache holds. A verdict is for what pip would take.
     assert_eq!(
         pick(
             &sandbox,
             "--gpu 3090 --python 3.12 --platform linux --offline"
         ),
-        "99.0.0 cu129"
+        "2.16.0 cu132"
     );
     assert_eq!(
         sandbox.summary("torch --gpu T4 --python 3.12 --platform linux --offline"),

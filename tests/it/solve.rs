@@ -213,7 +213,7 @@ fn without_an_index_the_catalog_answers_or_says_that_it_cannot() {
     let answer = sandbox.json("resolve ctranslate2 --gpu 'GTX 950' --python 3.11 --offline");
     assert_eq!(
         answer["choice"]["command"],
-        "pip install ctranslate2==3.24.0"
+        "pip install ctranslate2==3.24.0 nvidia-cublas-cu11==11.11.3.6 nvidia-cudnn-cu11==8.9.1.23"
     );
     sandbox.assert_error(
         "resolve xformers --gpu K40 --python 3.12 --offline",

@@ -14,9 +14,9 @@ use crate::files;
 use crate::model::address::{is_same_index, without_secrets};
 use crate::model::installation::ProjectTool;
 use crate::model::known::normalise;
+use crate::plan::releases::Refusal;
 use crate::project::manifest::lock::may_hold;
 use crate::project::manifest::pyproject::{at, text};
-use crate::solve::Refusal;
 use crate::sources::http::local_path;
 use crate::sources::index::settings::{Settings, is_default};
 

@@ -7,7 +7,7 @@ use crate::model::installation::Installation;
 use crate::model::known::normalise;
 use crate::rules::installation::Judge;
 use crate::words::list;
-use crate::{Report, Verdict, fixes};
+use crate::{Report, Verdict};
 impl FixPlan<'_> {
     /// Judges and imports the result. Returns the harm that it has done, if any.
     pub(super) fn try_out(
@@ -20,7 +20,8 @@ impl FixPlan<'_> {
         let after = crate::apply::read(&self.current_environment(), self.machines, &self.options)?;
         self.check_installed(&after)?;
         let judge = Judge::new(&after);
-        let report = fixes::advise(std::slice::from_ref(&after), self.machines);
+        let report =
+            crate::plan::advice::advise(std::slice::from_ref(&after), self.machines, &mut |_| None);
         if let Some(harm) = self.harm_on_paper(&judge, &report) {
             return Ok(Some(harm));
         }

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 
+use kernelfit::Options;
 use kernelfit::internal::{FixPlan, FixRequest, Prepared, Repair, Undo, plan_fix, plan_undo};
-use kernelfit::{Fix, Machine, Options};
 
 use crate::args::{Cli, FixArgs};
 use crate::show::{self, Page};
@@ -139,19 +139,6 @@ pub fn carry_out(
         }
     }
     Ok(Ok(plan.apply()?))
-}
-
-/// The plan that `fix` would show, if one makes the environment run. Where the index fails there is none, and the
-/// catalog's fixes stand.
-pub fn plan_for_check(machines: &[Machine], options: &Options) -> Option<(Repair, Fix)> {
-    let mut request = FixRequest::default();
-    request.dry_run = true;
-    request.only_reads = true;
-    let plan = plan_fix(machines, options, &request).ok()?;
-    let fix = plan
-        .as_fix()
-        .filter(|_| plan.repair.verdict.is_some_and(|verdict| verdict.runs()))?;
-    Some((plan.repair, fix))
 }
 
 pub fn is_confirmed(question: &str) -> bool {

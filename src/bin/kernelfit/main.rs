@@ -141,7 +141,8 @@ fn run(cli: &Cli) -> Answer {
             ..
         } => {
             let machines = cli.machines(&options)?;
-            let mut report = kernelfit::check(targets, &machines, &options)?;
+            let (mut report, mut repair) =
+                kernelfit::internal::check_and_plan(targets, &machines, &options)?;
             let only_ptx = native
                 .then(|| kernelfit::internal::only_ptx(&report))
                 .flatten();
@@ -156,21 +157,14 @@ fn run(cli: &Cli) -> Answer {
             if *format == args::TextFormat::Markdown && !cli.json {
                 return Ok((show::markdown::report(&report, objection.as_deref()), code));
             }
-            let mut repair = None;
-            if show::check::is_mendable(&report) && !options.offline {
-                let mut options = options.clone();
-                options.env = targets.first().map(Into::into).or(options.env);
-                if let Some((plan, fix)) = fix::plan_for_check(&machines, &options) {
-                    // The text shows the one plan as a table, in place of each package's fixes.
-                    for finding in report
-                        .findings
-                        .iter_mut()
-                        .filter(|finding| finding.severity == Severity::Error)
-                    {
-                        finding.fixes.insert(0, fix.clone());
-                        finding.fixes.retain(|_| cli.json);
-                    }
-                    repair = Some(plan);
+            // The text shows a plan that `fix` can carry out as a table, in place of each package's fixes.
+            repair.take_if(|plan| {
+                plan.changes.is_empty() || plan.is_on_paper || !plan.obstacles.is_empty()
+            });
+            if repair.is_some() && !cli.json {
+                let findings = report.findings.iter_mut();
+                for finding in findings.filter(|finding| finding.severity == Severity::Error) {
+                    finding.fixes.clear();
                 }
             }
             page.json_or(cli.json, &report, |page| {

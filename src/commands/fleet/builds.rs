@@ -5,20 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::catalog::dependencies::nothing_else;
 use crate::catalog::family::{FAMILIES, Family};
-use crate::choose::{Chooser, Wanted};
 use crate::error::Result;
-use crate::model::installation::Installation;
-use crate::model::known;
+use crate::model::installation::{Installation, Installer};
+use crate::model::{known, requirement};
+use crate::plan::{Request, survey, ways};
 use crate::report::action::Action;
 use crate::report::command::Command;
 use crate::report::words::range_in_words;
 use crate::rules::compile::CompileTargets;
+use crate::sources::index::Index;
 use crate::sources::open::Sources;
-use crate::{
-    Choice, ComputeCapability, Fix, InstallFormat, Machine, Options, Platform, Report, fixes,
-};
+use crate::sources::planning::within_reach;
+use crate::{Choice, ComputeCapability, Fix, Machine, Options, Platform, Report};
 
 /// One build, and the groups of nodes that it is for.
 #[derive(Clone, Debug, Serialize)]
@@ -67,76 +66,95 @@ fn cover(offers: impl IntoIterator<Item = Members>) -> Vec<Members> {
 }
 
 /// The published packages of a report that the catalog can choose among.
-struct Published {
+struct Published<'a> {
     family: &'static Family,
-    wanted: Wanted,
-    destination: Installation,
+    /// For the releases that are nearest to the report's.
+    request: Request,
+    index: Index<'a>,
 }
 
-impl Published {
-    fn in_report(report: &Report, machines: &[Machine], options: &Options) -> Result<Option<Self>> {
-        let names: BTreeSet<_> = report
+impl<'a> Published<'a> {
+    fn in_report(
+        report: &Report,
+        machines: &[Machine],
+        options: &'a Options,
+    ) -> Result<Option<Self>> {
+        let names: Vec<_> = report
             .packages
             .iter()
             .map(|package| known::canonical(&package.name))
             .collect();
-        let is_reported =
-            |family: &&Family| family.members.iter().any(|member| names.contains(*member));
+        let is_reported = |family: &&Family| {
+            names
+                .iter()
+                .any(|name| family.members.contains(&name.as_str()))
+        };
         let Some(family) = FAMILIES.iter().find(is_reported) else {
             return Ok(None);
         };
-        let own = names
-            .into_iter()
-            .filter(|name| family.members.contains(&name.as_str()));
-        let wanted = own
-            .map(|name| (name, pep440_rs::VersionSpecifiers::empty()))
-            .collect();
-        let (sources, mut destination) = (
-            Sources::new(options, machines),
-            Installation::of(Vec::new()),
-        );
+        let mut wanted = Vec::new();
+        let mut near = Vec::new();
+        for member in &family.members {
+            if let Some(place) = names.iter().position(|name| name == member) {
+                wanted.push(requirement::parse(member)?);
+                let version = report.packages[place]
+                    .version
+                    .as_ref()
+                    .and_then(|text| text.parse().ok());
+                near.extend(version.map(|version| (member.to_string(), version)));
+            }
+        }
+        let sources = Sources::new(options, machines);
+        let mut destination = Installation::of(Vec::new());
         sources.set_destination(&mut destination, sources.environment()?);
-        // Each build is for the platform of its own nodes.
+        // Each build is a wheel, for the platform of its own nodes.
         destination.interpreter.platform = options.platform;
+        if destination.installer.is_conda() {
+            destination.installer = Installer::Pip;
+        }
+        let request = Request::to_install(wanted, &destination, &[])
+            .with_lead(family)
+            .staying_near(near);
+        let index = Index::new(options)?;
         Ok(Some(Self {
             family,
-            wanted,
-            destination,
+            request,
+            index,
         }))
     }
 
-    fn chooser(&self, machines: &[Machine]) -> Result<Chooser<'static>> {
-        let mut chooser = Chooser::new(
-            self.family,
-            self.wanted.clone(),
-            &self.destination,
-            machines,
-            &nothing_else,
-        )?;
-        chooser.insist_on(InstallFormat::Pip);
-        Ok(chooser)
+    fn request_for(&self, machines: &[Machine]) -> Request {
+        Request {
+            machines: machines.to_vec(),
+            ..self.request.clone()
+        }
     }
 
-    fn build_for(&self, machines: &[Machine]) -> Result<(Option<Choice>, Fix)> {
-        let mut chooser = self.chooser(machines)?;
-        if let Some(choice) = chooser.pick() {
-            let fix = choice.fix(choice.to_string());
-            return Ok((Some(choice), fix));
-        }
-        let resolution = chooser.resolution(false);
-        let others = fixes::without_a_pick(&resolution, chooser.is_for_a_jetson());
-        let fix = match resolution.by_retargeting.or(others.into_iter().next()) {
+    fn build_for(&self, machines: &[Machine]) -> (Option<Choice>, Fix) {
+        let planner = |request: &Request| within_reach(request, &self.index);
+        let (request, outcome) = ways::here_or_elsewhere(self.request_for(machines), &planner);
+        let fix = match outcome {
+            Ok(plan) if plan.other_python().is_none() => {
+                let choice = plan.choice(&request, None);
+                let fix = Fix::new(Action::Install, choice.to_string(), choice.command.clone());
+                return (Some(choice), fix);
+            }
+            Ok(plan) => Some(plan.fix(&request)),
+            Err(_) => ways::without_a_plan(&request, self.family)
+                .into_iter()
+                .next(),
+        };
+        let fix = match fix {
             Some(fix) => Fix {
                 summary: format!("No official build runs. {}", fix.summary),
                 ..fix
             },
-            None => Fix::new(
-                Action::Advice,
-                format!("No build of {} is known to run", self.family.lead()),
-                None,
-            ),
+            None => {
+                let summary = format!("No build of {} is known to run", self.family.lead());
+                Fix::new(Action::Advice, summary, None)
+            }
         };
-        Ok((None, fix))
+        (None, fix)
     }
 }
 
@@ -168,7 +186,9 @@ pub(super) fn fewest(
     for places in by_platform.values() {
         let own: Vec<_> = places.iter().map(|&place| targets[place].clone()).collect();
         let served = match &published {
-            Some(published) => published.chooser(&own)?.search.machines_served(),
+            Some(published) => {
+                survey::machines_served(published.family, &published.request_for(&own))
+            }
             None => served_by_toolkits(&own)?,
         };
         // Those that nothing serves share one entry for each kind of GPU.
@@ -195,7 +215,7 @@ pub(super) fn fewest(
             .map(|&place| targets[place].clone())
             .collect();
         let (choice, fix) = match &published {
-            Some(published) => published.build_for(&own)?,
+            Some(published) => published.build_for(&own),
             None => (None, from_source(&own)?),
         };
         builds.push(FleetBuild {

@@ -6,6 +6,7 @@ use url::Url;
 
 use crate::error::{Context, ErrorKind, Result};
 use crate::model::facts::{self, cell, rows};
+use crate::model::installation::Installation;
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::package_facts::IndexKind;
@@ -13,11 +14,13 @@ use crate::model::platform::Os;
 use crate::model::requirement::{self, Requirement, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_tags::Want;
+use crate::plan::Request;
+use crate::plan::releases::{Listing, Releases, Source};
 use crate::report::command::Install;
 use crate::rules::driver::Device;
 use crate::rules::package::cuda_of;
-use crate::solve::{Shelf, Solution, Source};
 use crate::sources::http;
+use crate::sources::index::Index;
 use crate::{ComputeCapability, CudaVersion, Machine, Release};
 
 #[derive(Clone)]
@@ -74,25 +77,28 @@ pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<Str
 
 /// Takes out the roots of which the index has only the source, and puts the host that they need in their place.
 pub(super) fn set_aside(
-    shelf: &Shelf,
-    roots: Vec<Requirement>,
-) -> Result<(Vec<Requirement>, Vec<Wanted>)> {
-    let (mut rest, mut wanted) = (Vec::new(), Vec::new());
-    let system = if shelf.want.platform.os() == Os::Windows {
+    releases: &dyn Releases,
+    asked: &Request,
+) -> Result<(Request, Vec<Wanted>)> {
+    let mut request = asked.clone();
+    let want = asked.want();
+    let mut rest = Vec::new();
+    let mut wanted = Vec::new();
+    let system = if want.platform.os() == Os::Windows {
         "windows"
     } else {
         "linux"
     };
-    for root in roots {
+    for root in asked.wanted.iter().cloned() {
         let name = root.name.to_string();
         let Some(row) = row_of(&name).filter(|row| row.systems.contains(system)) else {
             rest.push(root);
             continue;
         };
-        let (offers, served) = (
-            shelf.offers(&name)?,
-            cell::<VersionSpecifiers>(row.releases),
-        );
+        let Listing::Offers(offers) = releases.offers(&name, &want)? else {
+            continue;
+        };
+        let served = cell::<VersionSpecifiers>(row.releases);
         let fits = |version: &Version| bounds(&root).contains(version) && served.contains(version);
         match offers
             .iter()
@@ -102,6 +108,7 @@ pub(super) fn set_aside(
                 if let Some((host, (name, _))) = row.host.zip(known::hosts().next()) {
                     rest.push(requirement::parse(&format!("{name}{host}"))?);
                 }
+                request.base.unread.push(name.clone());
                 wanted.push(Wanted {
                     name,
                     version: offer.version.to_string(),
@@ -112,30 +119,34 @@ pub(super) fn set_aside(
             _ => rest.push(root),
         }
     }
-    Ok((rest, wanted))
+    request.wanted = rest;
+    Ok((request, wanted))
 }
 
 /// What the makers' addresses hold for a set.
 pub(super) enum Published {
-    /// The roots again, with each wheel that was found under its address, and its host held still.
-    Roots(Vec<Requirement>),
+    /// The request again, with each wheel that was found under its address, and its host held still.
+    Found(Box<Request>),
     /// Why one of them is not to be had.
     Lacking(String),
     OutOfReach,
 }
 
 pub(super) fn look_up(
-    roots: &[Requirement],
+    asked: &Request,
     offered: &[Wanted],
-    shelf: &Shelf,
-    solution: &Solution,
-    machines: &[Machine],
+    index: &Index,
+    rest: &Installation,
 ) -> Result<Published> {
-    let (mut roots, mut is_any_found) = (roots.to_vec(), false);
+    let mut request = asked.clone();
+    let want = asked.want();
+    let roots = &mut request.wanted;
+    let mut is_any_found = false;
     for wanted in offered {
-        let (host, name) = (wanted.host(solution), &wanted.name);
-        let address = wanted.address(host, wanted.cuda(host, machines), &shelf.want);
-        match wanted.wheel_at(&address, shelf) {
+        let host = wanted.host(rest);
+        let name = &wanted.name;
+        let address = wanted.address(host, wanted.cuda(host, &asked.targets()), &want);
+        match wanted.wheel_at(&address, index, &want) {
             Ok(Some(url)) => {
                 roots.retain(|root| root.name.as_ref() != name);
                 roots.push(requirement::parse(&format!("{name} @ {url}"))?);
@@ -152,14 +163,14 @@ pub(super) fn look_up(
             Ok(None) => {
                 return Ok(Published::Lacking(format!(
                     "The makers of {name} have no wheel for {} at {address}. `kernelfit build {name}` compiles one",
-                    shelf.want
+                    want
                 )));
             }
             Err(error) => log::debug!("{error}"),
         }
     }
     Ok(if is_any_found {
-        Published::Roots(roots)
+        Published::Found(Box::new(request))
     } else {
         Published::OutOfReach
     })
@@ -167,8 +178,8 @@ pub(super) fn look_up(
 
 impl Wanted {
     /// `None` if the server answers, and has no wheel that installs here.
-    fn wheel_at(&self, address: &str, shelf: &Shelf) -> Result<Option<Url>> {
-        let (url, mut index) = (Url::parse(address).about(address)?, shelf.index.impatient());
+    fn wheel_at(&self, address: &str, index: &Index, want: &Want) -> Result<Option<Url>> {
+        let (url, mut index) = (Url::parse(address).about(address)?, index.impatient());
         if self.row.kind == "file" {
             let response = index.fetcher.client.get(&url, &[("Range", "bytes=0-0")])?;
             return match response.status().as_u16() {
@@ -186,16 +197,15 @@ impl Wanted {
             (vec![], vec![url])
         };
         (index.settings.indexes, index.settings.find_links) = places;
-        match index.choose(&self.name, &self.bounds, &shelf.want) {
+        match index.choose(&self.name, &self.bounds, want) {
             Ok(chosen) => Ok(chosen.misfit.is_none().then_some(chosen.wheel.link.url)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    fn host<'s>(&self, solution: &'s Solution) -> Option<&'s Package> {
-        let host = solution
-            .installation
+    fn host<'s>(&self, rest: &'s Installation) -> Option<&'s Package> {
+        let host = rest
             .packages
             .iter()
             .find(|package| known::host(&package.name).is_some());
@@ -218,16 +228,10 @@ impl Wanted {
     }
 
     /// Adds it to the command unread, and returns a note on where it comes from.
-    pub fn add_to(
-        &self,
-        install: &mut Install,
-        solution: &Solution,
-        want: &Want,
-        machines: &[Machine],
-    ) -> String {
-        let host = self.host(solution);
-        let cuda = self.cuda(host, machines);
-        let address = self.address(host, cuda, want);
+    pub fn add_to(&self, install: &mut Install, rest: &Installation, request: &Request) -> String {
+        let host = self.host(rest);
+        let cuda = self.cuda(host, &request.targets());
+        let address = self.address(host, cuda, &request.want());
         let Self { name, version, .. } = self;
         if self.row.kind == "file" {
             install.requirements.push(format!("{name} @ {address}"));

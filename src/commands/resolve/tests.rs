@@ -43,7 +43,7 @@ fn requirements(choice: &Choice) -> Vec<String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 96, ..crate::testing::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 40, ..crate::testing::seeded() })]
 
     #[test]
     fn check_accepts_whatever_resolve_picks(

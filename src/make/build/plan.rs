@@ -433,15 +433,14 @@ impl Planner<'_> {
             Some(environment) if torch.is_installed => environment.root.display().to_string(),
             _ => torch.requirement(self.builder.platform).swap_remove(0),
         };
-        let report = crate::check(
-            &[target],
-            self.machines,
-            &Options {
-                offline: true,
-                ..self.options.clone()
-            },
-        )
-        .ok()?;
+        let options = Options {
+            offline: true,
+            ..self.options.clone()
+        };
+        let found = crate::sources::open::Sources::new(&options, self.machines)
+            .read_all(&[target])
+            .ok()?;
+        let report = crate::plan::advice::from_the_catalog(&found, self.machines);
         let place = report
             .packages
             .iter()

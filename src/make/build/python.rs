@@ -175,10 +175,8 @@ impl Python {
             |message: String| Finding::new(Code::BuildTool, Severity::Error, "python", message);
         let build = torch
             .and_then(|torch| releases().find(|build| build.version.release() == torch.release()));
-        let all = (OLDEST.minor..=20).map(|minor| Release::new(3, minor));
-        let accepted: Vec<_> = all
-            .filter(|&python| build.is_none_or(|build| build.serves_python("torch", python)))
-            .collect();
+        let mut accepted = build.map_or_else(Release::pythons, |build| build.pythons(&["torch"]));
+        accepted.retain(|python| *python >= OLDEST);
         if let Some(stated) = stated.filter(|stated| !accepted.contains(stated)) {
             let message = match build {
                 Some(build) => {
@@ -192,21 +190,15 @@ impl Python {
             };
             return Err(Box::new(error(message)));
         }
-        let own = environment
-            .and_then(|environment| environment.python)
-            .filter(|own| accepted.contains(own));
-        let at_hand = || {
-            accepted
-                .iter()
-                .rev()
-                .copied()
-                .find(|&python| builder.is_here && find(python).is_some())
-        };
-        let release = stated
-            .or(own)
-            .or_else(at_hand)
-            .or(build.and(accepted.last().copied()))
-            .unwrap_or(USUAL);
+        let own = environment.and_then(|environment| environment.python);
+        let at_hand = accepted
+            .iter()
+            .rev()
+            .copied()
+            .filter(|&python| builder.is_here && find(python).is_some());
+        let usual = build.is_none().then_some(USUAL);
+        let preferred = stated.into_iter().chain(own).chain(at_hand).chain(usual);
+        let release = crate::plan::ways::python_among(&accepted, preferred).unwrap_or(USUAL);
         let environment = environment
             .filter(|environment| builder.is_here && environment.python == Some(release));
         let found = environment

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant, SystemTime};
 use super::Built;
 use super::leftovers::kill_tree;
 use crate::files::name_of;
-use crate::fixes::advise_alone;
 use crate::model::inventory::Library;
 use crate::model::package::Package;
+use crate::plan::advice::advise_alone;
 use crate::rules::library::Plan;
 use crate::{Machine, Report};
 

@@ -151,7 +151,7 @@ impl Run<'_> {
             }
         };
         package.name.clone_from(&input.package.name);
-        let report = crate::fixes::advise_alone(package, &self.plan.machines);
+        let report = crate::plan::advice::advise_alone(package, &self.plan.machines);
         match report
             .findings
             .iter()

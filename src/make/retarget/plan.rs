@@ -8,13 +8,13 @@ use kernelfit_fatbin::ImageKind;
 use super::{Change, PlannedFile, RetargetPlan, RetargetRequest, count, library, ptxas};
 use crate::catalog::family::Family;
 use crate::error::{Error, Result};
-use crate::fixes::advise_alone;
 use crate::model::installation::Installation;
 use crate::model::installation::TargetKind;
 use crate::model::inventory::{Library, Section};
 use crate::model::package::Package;
 use crate::model::requirement;
 use crate::model::wheel_name::is_conda_name;
+use crate::plan::advice::advise_alone;
 use crate::report::SCHEMA;
 use crate::report::action::Action;
 use crate::report::command::Command;
@@ -144,7 +144,7 @@ fn read(word: &OsStr, sources: &Sources) -> Result<(Link, bool, Package)> {
     })?;
     let package = match &target {
         Target::File(_) => sources
-            .installations(&target, crate::solve::as_installer::installation)?
+            .installations(&target)?
             .swap_remove(0)
             .packages
             .swap_remove(0),

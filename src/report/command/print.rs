@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use super::{Command, CondaInstall, Install, package_word};
+use crate::Release;
 use crate::model::installation::{Installation, Installer, Interpreter, ProjectTool, Shell};
 use crate::model::known::normalise;
 use crate::model::package_facts::IndexKind;
@@ -57,6 +58,37 @@ impl CommandPrinter {
                 ..Interpreter::default()
             },
             ..self.clone()
+        }
+    }
+
+    /// The command that makes a new environment beside the user's own. Later commands are printed for that one.
+    pub fn move_to_a_new_environment(&mut self, python: Release) -> Command {
+        *self = self.elsewhere();
+        let folder = format!(".venv{}{}", python.major, python.minor);
+        let is_windows = self.shell != Shell::Sh;
+        let program = if is_windows {
+            r"\Scripts\python.exe"
+        } else {
+            "/bin/python"
+        };
+        self.interpreter.program = Some(format!("{folder}{program}").into());
+        let start = match self.installer {
+            Installer::Uv => format!("uv venv --python {python}"),
+            _ if is_windows => format!("py -{python} -m venv"),
+            _ => format!("python{python} -m venv"),
+        };
+        Command::run(&start).with(folder)
+    }
+
+    /// The command that has the loader look in these folders first.
+    pub fn add_to_search_path(&self, folders: &[String]) -> Command {
+        let (variable, separator) = match self.shell {
+            Shell::Sh => ("LD_LIBRARY_PATH", ":"),
+            Shell::Cmd | Shell::PowerShell => ("PATH", ";"),
+        };
+        Command::Set {
+            values: Vec::new(),
+            paths: vec![(variable.to_owned(), folders.join(separator))],
         }
     }
 

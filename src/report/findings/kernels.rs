@@ -124,6 +124,18 @@ impl FailingFile<'_> {
                         .fix("Read the wheels themselves, with --measure", None),
                 );
             }
+            // A library that no wheel holds is declared, and has no file name of its own.
+            let library = self.file.plan.library;
+            if let Some(cuda) = library.cuda().filter(|_| !library.path.contains('.')) {
+                let message = format!(
+                    "{who} come from the system's CUDA {cuda}, which is older than {gpu}. They load only if they \
+                     come with PTX, and that is not known."
+                );
+                return Some(
+                    error(Code::NeedMoreInfo, message)
+                        .fix("Use a release that is built for a newer CUDA", None),
+                );
+            }
             let message = format!(
                 "{who} are {}. No documented rule says that these load on {gpu}.",
                 self.image_names()

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use pep440_rs::VersionSpecifiers;
 use serde::{Deserialize, Serialize};
 use ureq::ResponseExt;
 use url::Url;
@@ -10,22 +9,12 @@ use url::Url;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::files;
 use crate::model::address::{masked, unmasked};
+use crate::model::index_file::Candidate;
 use crate::model::wheel_name::WheelName;
 use crate::sources::http::{self, Body, is_trickle, shown};
 use crate::sources::remote::{Fetcher, Link};
 
 const ACCEPT: &str = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
-
-#[derive(Clone, Debug)]
-pub(crate) struct Candidate {
-    pub name: WheelName,
-    pub link: Link,
-    pub requires_python: Option<VersionSpecifiers>,
-    pub yanked: bool,
-    /// Whether its METADATA is served beside it.
-    pub has_metadata: bool,
-    pub uploaded: Option<jiff::Timestamp>,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Page {

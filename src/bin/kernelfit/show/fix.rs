@@ -84,14 +84,11 @@ pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
         .iter()
         .filter_map(|change| change.bytes)
         .sum();
-    page.prose(
-        ("  ", PLAIN),
-        &format!(
-            "The download is {} MB. Everything else stays as it is.",
-            bytes.div_ceil(1_000_000)
-        ),
-        PLAIN,
-    );
+    if !repair.is_on_paper {
+        let megabytes = bytes.div_ceil(1_000_000);
+        let words = format!("The download is {megabytes} MB. Everything else stays as it is.");
+        page.prose(("  ", PLAIN), &words, PLAIN);
+    }
     remarks(page, repair);
     page.prose(("", PLAIN), last_words, DIM);
 }

@@ -1,15 +1,14 @@
-//! Chooses versions: one solver for `check` on requirements, for `resolve` and for `fix`.
+//! Finds a set of releases whose requirements all hold, and that runs.
 //!
 //! PubGrub finds a consistent set from metadata alone. That set is then judged, each fault becomes a further
 //! constraint, and it is solved again. docs/resolve.md describes the search.
 
-pub(crate) mod as_installer;
+mod fit;
 mod implied;
-mod provenance;
+mod pairing;
 mod provider;
 mod reason;
 mod screen;
-mod shelf;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -17,8 +16,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use pep440_rs::{Version, VersionSpecifiers};
 use pubgrub::Ranges;
 
-pub(crate) use self::provenance::Refusal;
-pub(crate) use self::shelf::{Offer, Sdists, Shelf, Source};
+pub(crate) use self::fit::Fits;
+use super::releases::Offer;
+use super::{Goal, NoPlan, Pool};
 use crate::error::{Error, Result};
 use crate::model::installation::Installation;
 use crate::model::known;
@@ -29,16 +29,6 @@ use crate::{Barrier, Machine};
 /// Far more than a search by halves through every package of a real set takes.
 const MAX_ROUNDS: usize = 400;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Goal {
-    /// What pip would take, knowing nothing of the GPU.
-    AsInstaller,
-    /// The newest set that runs.
-    Newest,
-    /// The set that runs and is nearest to the installed one.
-    Nearest,
-}
-
 /// Releases that are ruled out, and why.
 pub(crate) struct Ban {
     pub versions: Ranges<Version>,
@@ -48,7 +38,7 @@ pub(crate) struct Ban {
 
 /// Packages are named as PEP 503 has it.
 pub(crate) struct Solver<'a> {
-    pub shelf: Shelf<'a>,
+    pub pool: Pool<'a>,
     pub goal: Goal,
     pub roots: Vec<Requirement>,
     root_names: HashSet<String>,
@@ -60,6 +50,11 @@ pub(crate) struct Solver<'a> {
     pub editable_bounds: HashSet<(String, String)>,
     /// Whether every root is read, and not only those that seem to have GPU code.
     pub reads_all_roots: bool,
+    /// Releases to stay near, of packages that are not installed.
+    pub near: HashMap<String, Version>,
+    /// Whether a family's new builds have to have machine code for every GPU.
+    pub is_native: bool,
+    pub fits: Fits,
     machines: Vec<Machine>,
     bans: RefCell<HashMap<String, Vec<Ban>>>,
     /// What one release needs beyond its metadata.
@@ -82,20 +77,14 @@ pub(crate) struct Solution {
     pub picks: Vec<Pick>,
     /// Those that have to do with GPUs, read, and all that is installed and stays.
     pub installation: Installation,
+    /// What is needed beyond the metadata, and has no release in the catalog.
+    pub unlisted: Vec<Requirement>,
 }
 
-/// The inner error says in words why there is no solution.
-pub(crate) type Answer = Result<Result<Solution, String>>;
-
 impl<'a> Solver<'a> {
-    pub fn new(
-        shelf: Shelf<'a>,
-        goal: Goal,
-        roots: Vec<Requirement>,
-        machines: &[Machine],
-    ) -> Self {
+    pub fn new(pool: Pool<'a>, goal: Goal, roots: Vec<Requirement>, machines: &[Machine]) -> Self {
         Self {
-            shelf,
+            pool,
             goal,
             root_names: roots.iter().map(|root| root.name.to_string()).collect(),
             roots,
@@ -103,6 +92,9 @@ impl<'a> Solver<'a> {
             overridden: HashSet::new(),
             editable_bounds: HashSet::new(),
             reads_all_roots: true,
+            near: HashMap::new(),
+            is_native: false,
+            fits: Fits::default(),
             machines: machines.iter().map(Machine::as_target).collect(),
             bans: RefCell::default(),
             further: RefCell::default(),
@@ -112,23 +104,21 @@ impl<'a> Solver<'a> {
         }
     }
 
-    pub fn solve(&self) -> Answer {
+    pub fn solve(&self) -> Result<Solution, NoPlan> {
         for _ in 0..MAX_ROUNDS {
-            let picks = match self.consistent_set(&self.roots)? {
-                Ok(picks) => picks,
-                Err(reason) => return Ok(Err(reason)),
-            };
-            if let Some(installation) = self.screen(&picks)? {
-                return Ok(Ok(Solution {
-                    picks,
+            let set = self.consistent_set(&self.roots)?;
+            if let Some(installation) = self.screen(&set)? {
+                let mut unlisted = set.unlisted;
+                unlisted.retain(|own| !own.is_in_metadata);
+                return Ok(Solution {
+                    picks: set.picks,
                     installation,
-                }));
+                    unlisted: unlisted.into_iter().map(|own| own.need).collect(),
+                });
             }
         }
-        Err(
-            Error::new(format!("no set was found in {MAX_ROUNDS} rounds"))
-                .with_hint("narrow the bounds"),
-        )
+        let error = Error::new(format!("no set was found in {MAX_ROUNDS} rounds"));
+        Err(error.with_hint("narrow the bounds").into())
     }
 
     pub fn ban(&self, name: &str, versions: Ranges<Version>, barrier: Barrier, reason: String) {
@@ -168,20 +158,12 @@ impl<'a> Solver<'a> {
     }
 
     /// What was added to a pick's needs.
-    pub fn further_requirements(&self, pick: &Pick) -> Vec<Requirement> {
+    pub fn further_needs(&self, pick: &Pick) -> Vec<Requirement> {
         self.further
             .borrow()
             .get(&(pick.name.clone(), pick.offer.version.clone()))
             .cloned()
             .unwrap_or_default()
-    }
-
-    /// The names of those.
-    pub fn further_needs(&self, pick: &Pick) -> Vec<String> {
-        self.further_requirements(pick)
-            .iter()
-            .map(|need| need.name.to_string())
-            .collect()
     }
 
     fn note(&self, text: String) {
@@ -194,14 +176,14 @@ impl<'a> Solver<'a> {
         solution: &Solution,
         pick: &Pick,
     ) -> Result<Vec<VersionSpecifiers>> {
-        let markers = self.shelf.want.markers();
+        let markers = self.pool.want.markers();
         let mut all = Vec::new();
         for other in solution
             .picks
             .iter()
             .filter(|other| !other.offer.is_installed())
         {
-            for need in &self.shelf.requires(&other.name, &other.offer)?.needs {
+            for need in &self.pool.requires(&other.name, &other.offer)?.needs {
                 if known::normalise(need.name()) == pick.name
                     && need
                         .parsed()
@@ -225,10 +207,7 @@ impl<'a> Solver<'a> {
         pick: &Pick,
         known: Option<&String>,
     ) -> Result<String> {
-        let installed = self
-            .shelf
-            .installed(&pick.name)
-            .and_then(Package::parsed_version);
+        let installed = self.pool.installed_version(&pick.name);
         let banned = installed
             .as_ref()
             .and_then(|version| self.banned(&pick.name, version));
@@ -240,7 +219,7 @@ impl<'a> Solver<'a> {
             .iter()
             .filter(|other| !other.offer.is_installed() && other.name != pick.name)
         {
-            let requires = self.shelf.requires(&other.name, &other.offer)?;
+            let requires = self.pool.requires(&other.name, &other.offer)?;
             let mut own = requires
                 .needs
                 .iter()
@@ -250,16 +229,17 @@ impl<'a> Solver<'a> {
                     .as_ref()
                     .is_none_or(|version| !need.bounds().contains(version))
             });
-            if is_unmet || self.further_needs(other).contains(&pick.name) {
+            if is_unmet
+                || self
+                    .further_needs(other)
+                    .iter()
+                    .any(|need| need.name.as_ref() == pick.name)
+            {
                 return Ok(format!("{} {} needs it", other.name, other.offer.version));
             }
         }
         Ok(
-            match self
-                .shelf
-                .installed(&pick.name)
-                .and_then(Package::host_name)
-            {
+            match self.pool.installed(&pick.name).and_then(Package::host_name) {
                 Some(host) => format!("it follows {host}"),
                 None => "the new set needs it".to_owned(),
             },
@@ -271,7 +251,7 @@ impl<'a> Solver<'a> {
         let (mut held, mut seen) = (BTreeMap::new(), HashSet::new());
         for pick in &solution.picks {
             let (offers, own) = (
-                self.shelf.offers(&pick.name)?,
+                self.pool.offers(&pick.name)?,
                 pick.offer.version.clone().without_local(),
             );
             let is_newer =
@@ -295,10 +275,11 @@ impl<'a> Solver<'a> {
                     .filter(|root| root.name.as_ref() == pick.name)
                     .all(is_asked)
                 {
-                    reason = self
-                        .consistent_set(&roots)?
-                        .err()
-                        .map(|reason| (Barrier::Companion, reason));
+                    reason = match self.consistent_set(&roots) {
+                        Ok(_) => None,
+                        Err(NoPlan::Failed(error)) => return Err(error),
+                        Err(conflict) => Some((Barrier::Companion, conflict.to_string())),
+                    };
                 }
             }
             if let Some(reason) = reason.filter(|(_, text)| seen.insert(text.clone())) {
@@ -306,14 +287,5 @@ impl<'a> Solver<'a> {
             }
         }
         Ok(held)
-    }
-}
-
-impl Solution {
-    pub fn package(&self, name: &str) -> Option<&Package> {
-        self.installation
-            .packages
-            .iter()
-            .find(|package| known::normalise(&package.name) == name)
     }
 }

@@ -4,57 +4,21 @@
 //! So an index counts only if it has published the installed release, and what the user has installed from a
 //! folder, a repository or a wheel of their own is never replaced.
 
-use std::fmt;
-use std::sync::LazyLock;
-
 use pep440_rs::Version;
-use regex::Regex;
 use url::Url;
 
 use crate::catalog::builds;
 use crate::catalog::family::Family;
 use crate::catalog::lookup::on_publishers_index;
 use crate::error::Result;
-use crate::model::address::shown_index;
 use crate::model::known;
 use crate::model::package::{Package, Provenance};
 use crate::model::variant::Variant;
+use crate::plan::releases::{Refusal, is_a_build};
 use crate::sources::bundle::Bundle;
 use crate::sources::index::{Candidate, Index};
 use crate::sources::metadata::recorded_hashes;
 use crate::sources::remote::Link;
-use crate::words::list;
-
-/// Why no file of an index may replace a package.
-#[derive(Clone)]
-pub(crate) enum Refusal {
-    /// The user's own install. It holds the package's title and where it came from.
-    Own(String, String),
-    /// These places have never published the installed release.
-    NeverPublished(String, Vec<Url>),
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Own(title, source) => write!(
-                f,
-                "{title} is your own: it {source}. A package of the same name from an index never takes its \
-                 place, so change it there and install it again."
-            ),
-            Self::NeverPublished(title, places) => write!(
-                f,
-                "{title} was never published on {}, so whatever has that name there is another package. Name the \
-                 index that it came from with --index-url.",
-                if places.is_empty() {
-                    "any index that is set".to_owned()
-                } else {
-                    list(places.iter().map(shown_index), "or")
-                }
-            ),
-        }
-    }
-}
 
 /// The files of the same package as `installed`. `publishers` is its publisher's own index, if that is in play.
 pub(super) fn replacements(
@@ -64,24 +28,12 @@ pub(super) fn replacements(
 ) -> Result<Result<Vec<Candidate>, Refusal>> {
     let name = known::normalise(&installed.name);
     let own = |source: String| Ok(Err(Refusal::Own(installed.title(), source)));
+    if let Some(refusal) = Refusal::by_provenance(installed) {
+        return Ok(Err(refusal));
+    }
     let Some(version) = installed.parsed_version() else {
         return Ok(Ok(Vec::new()));
     };
-    match &installed.provenance {
-        Provenance::Folder {
-            path,
-            is_editable: true,
-        } => {
-            return own(format!("is an editable install of {}", path.display()));
-        }
-        Provenance::Folder { path, .. } => {
-            return own(format!("was built from {}", path.display()));
-        }
-        Provenance::Repository(address) => return own(format!("was built from {address}")),
-        Provenance::Unlisted => return own("was not put there by an installer".to_owned()),
-        Provenance::Index | Provenance::Archive { .. } => {}
-    }
-
     let places = index.settings.places(&name);
     let mut files = index.published_in(&places, &name)?;
     let is_a_build = is_a_build(&version) || !installed.retargeted.is_empty();
@@ -150,22 +102,6 @@ fn is_its_publisher_s(name: &str, installed: &Version) -> bool {
     ) || builds::of(family.lead()).any(|build| build.version_of(name).as_ref() == Some(&release))
 }
 
-/// Whether a version is a build of its release, as `2+cpu` and `2+cu118.sm35` are. A label such as `+corp` marks a
-/// fork.
-fn is_a_build(version: &Version) -> bool {
-    static PART: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("^(?:cpu|xpu|ptx|abi|cxx|(?:cu|cuda|rocm|sm|pt|compute)?[0-9])")
-            .expect("the pattern is constant")
-    });
-    let text = version.to_string();
-    let Some((_, label)) = text.split_once('+') else {
-        return true;
-    };
-    let is_about_the_build =
-        |part: &str| PART.is_match(part) || known::hosts().any(|(host, _)| part.starts_with(host));
-    !label.starts_with(|c: char| c.is_ascii_digit()) && label.split('.').all(is_about_the_build)
-}
-
 /// Whether the wheel at `url`, whose files have these hashes, is one of an index's own.
 fn is_among(
     index: &Index,
@@ -194,37 +130,4 @@ fn is_among(
         }
     }
     Ok(false)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_build_is_told_from_a_fork_by_its_label() {
-        for label in [
-            "",
-            "+cpu",
-            "+cu118.sm35",
-            "+cu12torch2.8cxx11abiTRUE",
-            "+pt28cu126",
-            "+rocm6.2",
-            "+cpu.cxx11.abi",
-        ] {
-            assert!(
-                super::is_a_build(&format!("2{label}").parse().unwrap()),
-                "{label}"
-            );
-        }
-        for label in [
-            "+corp",
-            "+cu126.corp",
-            "+custom",
-            "+872d972e41.nv24.08",
-            "+git1234",
-        ] {
-            assert!(
-                !super::is_a_build(&format!("2{label}").parse().unwrap()),
-                "{label}"
-            );
-        }
-    }
 }

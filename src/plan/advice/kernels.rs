@@ -1,24 +1,24 @@
-//! The fixes for one cause that leave the package's release as it is, or only point to another.
+//! The fixes for one cause that change no release: a setting, the driver, retargeting, or a build. All but the last are
+//! tried on paper first.
 
 use kernelfit_fatbin::ImageKind;
 
-use super::loading::Loader;
+use super::loading::{self, reinstall};
 use super::predict::State;
 use crate::catalog::family::Family;
-use crate::choose::retarget_command;
 use crate::model::installation::Installation;
 use crate::model::known;
 use crate::model::package::Package;
-use crate::model::package_facts::IndexKind;
 use crate::model::source_builds;
-use crate::model::variant::Variant;
 use crate::model::wheel_name::is_conda_name;
+use crate::plan::ways::retarget_command;
 use crate::report::action::{Action, Cause, CodeObstacle, Fault, FileRole};
-use crate::report::command::{Command, CommandPrinter, CondaInstall, Install, package_word};
+use crate::report::command::{Command, CommandPrinter};
 use crate::report::findings::driver;
 use crate::report::words::{methods_in_words, toolkit_range};
 use crate::rules::driver::Device;
 use crate::rules::installation::Judge;
+use crate::rules::loading::Kind;
 use crate::rules::retarget::Means;
 use crate::rules::role::overwritten_twin;
 use crate::rules::targets::gencode;
@@ -55,12 +55,18 @@ pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> V
             };
             mender.fixes(*obstacle, owner, *file)
         }
-        Fault::Load(index) => Loader {
-            installation,
-            package,
-            machines,
-        }
-        .fixes(&judge.obstacles[cause.package][*index].kind),
+        Fault::Load(index) => match &judge.obstacles[cause.package][*index].kind {
+            Kind::Loader { faults, blame, .. } => {
+                loading::fixes(installation, package, faults, blame, machines)
+            }
+            Kind::Partner { name, installed } => Vec::from_iter(loading::same_release(
+                installation,
+                package,
+                name,
+                *installed,
+            )),
+            Kind::HostFails(_) | Kind::OldCudnn { .. } => Vec::new(),
+        },
         Fault::Damaged => vec![reinstall(installation, package)],
         Fault::BuiltWithoutCuda if Family::of(&package.name).is_none() => {
             if let Some(twin) = overwritten_twin(installation, package) {
@@ -82,59 +88,6 @@ pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> V
         }
         Fault::BuiltWithoutCuda | Fault::OtherCudaThanHost => Vec::new(),
     }
-}
-
-pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
-    let Some(version) = &package.version else {
-        return Fix::new(Action::Advice, "Download or build it again", None);
-    };
-    let (name, installer) = (
-        package_word(&package.name),
-        installation.installer_of(package),
-    );
-    let command = if installer.is_conda() {
-        // conda may know it by another name.
-        let name = known::publishing(&name)
-            .conda_names
-            .first()
-            .unwrap_or(&name);
-        let version = version.split('+').next().unwrap_or(version);
-        Command::Conda(CondaInstall {
-            specs: vec![format!("{name}={version}")],
-            reinstall: true,
-            ..Default::default()
-        })
-    } else if let Some(requirements) = package.provenance.as_requirement() {
-        // An index's package of that name may be someone else's.
-        Command::Install(Install {
-            requirements,
-            no_deps: true,
-            replace: vec![name],
-            ..Install::default()
-        })
-    } else {
-        // A variant is on its publisher's index alone.
-        let variant = package
-            .variant()
-            .filter(|variant| *variant != Variant::Other);
-        let index = Family::of(&name)
-            .zip(variant)
-            .and_then(|(family, variant)| family.publishing().index_of(variant));
-        Command::Install(Install {
-            no_deps: true,
-            no_cache: true,
-            index: index.map(|index| (IndexKind::ExtraIndexUrl, index)),
-            replace: vec![name.clone()],
-            ..Install::of(&format!("{name}=={version}"))
-        })
-    };
-    Fix::new(
-        Action::Reinstall,
-        "Install it again",
-        CommandPrinter::of(installation)
-            .using(installer)
-            .print(&command),
-    )
 }
 
 /// A package whose GPU code does not load on one chip.
@@ -251,24 +204,19 @@ impl Mender<'_> {
 
     /// For a published package whose builds the catalog does not know.
     fn look_further(&self, owner: &Package, obstacle: CodeObstacle) -> Option<Fix> {
-        if !owner.published || Family::of(&self.package.name).is_some() {
+        if !owner.published || owner.version.is_none() || Family::of(&self.package.name).is_some() {
             return None;
         }
-        let public = owner.version.as_ref()?.split('+').next()?;
-        let (which, bound) = if obstacle == CodeObstacle::GpuTooNew {
-            ("a newer", '>')
-        } else {
-            ("an older", '<')
-        };
+        let which = if obstacle == CodeObstacle::GpuTooNew { "a newer" } else { "an older" };
         let mut summary = format!("Look for {which} build");
         if matches!(obstacle, CodeObstacle::GpuTooOld | CodeObstacle::GpuTooNew)
             && let Some(range) = toolkit_range(&[self.cc()])
         {
             summary += &format!(", made with {range}");
         }
-        let command = Command::run("kernelfit check")
-            .with_gpus([self.cc()])
-            .with_package(&format!("{}{bound}{public}", owner.name));
+        let command = Command::run("kernelfit resolve")
+            .with_package(&owner.name)
+            .with_gpus([self.cc()]);
         Some(Fix::new(
             Action::Advice,
             summary,

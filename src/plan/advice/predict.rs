@@ -33,11 +33,6 @@ impl State {
                     machine.set_driver(driver.clone());
                 }
             }
-            Action::Install(packages) => {
-                for package in packages.iter() {
-                    state.put(package.clone());
-                }
-            }
             Action::Retarget { packages } => {
                 let devices = Device::all(&self.machines);
                 let means = Means {
@@ -55,7 +50,7 @@ impl State {
             }
             Action::Reinstall
             | Action::SearchPath
-            | Action::Require
+            | Action::Install
             | Action::InstallElsewhere
             | Action::Advice
             | Action::Build => return None,
@@ -64,7 +59,7 @@ impl State {
     }
 
     /// A package takes the place of its namesake, so the places of all others stay.
-    fn put(&mut self, package: Package) {
+    pub fn put(&mut self, package: Package) {
         let (name, packages) = (
             known::canonical(&package.name),
             &mut self.installation.packages,

@@ -25,10 +25,15 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
                 && build.platform == platform
                 && Some(build.version.clone()) == package.release()
         };
-        return builds::of(&name)
-            .find(is_it)
-            .map(|build| build.facts().pins)
-            .unwrap_or_default();
+        let Some(facts) = builds::of(&name).find(is_it).map(builds::Build::facts) else {
+            return needs;
+        };
+        for (companion, pin) in facts.pins_with {
+            if others.iter().any(|other| other.is(&companion)) {
+                needs.push(pin);
+            }
+        }
+        return [facts.pins, needs].concat();
     }
     // A wheel such as 2.8.3+cu12torch2.8 names its host.
     for (host, _) in known::hosts().filter(|_| {

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pep440_rs::Version;
 use pubgrub::Ranges;
 
-use super::{Goal, Offer, Pick, Solver, Source, implied};
+use super::fit::has_lost_its_kernels;
+use super::provider::Set;
+use super::{Pick, Solver, implied};
+use crate::catalog::declared::add_system_libraries;
 use crate::catalog::family::Family;
 use crate::catalog::lookup::is_ordinary;
 use crate::error::Result;
@@ -13,29 +15,20 @@ use crate::model::facts::TOOLKITS;
 use crate::model::installation::Installation;
 use crate::model::known::{self, LibraryRole};
 use crate::model::package::{Damage, Package, Unreadable};
-use crate::model::requirement::{self, TOOLKIT_METAPACKAGE, bears_on_gpus, bounds};
+use crate::model::requirement::{self, TOOLKIT_METAPACKAGE, bears_on_gpus};
+use crate::plan::Goal;
+use crate::plan::releases::Source;
 use crate::rules::driver::Device;
 use crate::rules::installation::Judge;
 use crate::rules::loading::{Kind, Weight};
-use crate::rules::package::{CodeKind, Subject, cuda_of};
+use crate::rules::package::cuda_of;
 use crate::rules::pairing::Mismatch;
 use crate::{Barrier, CudaVersion, Verdict};
 
-/// One release can break what the next mends, so a package is given up only after this many such failures.
-const MAX_STRIKES: usize = 3;
-
-/// How one release fares by itself.
-enum Fit {
-    Runs,
-    /// It has left the GPU or the driver behind, as later releases will have.
-    TooNew(Barrier, String),
-    /// It does not know the GPU yet, or has no CUDA.
-    TooOld(String),
-}
-
 impl Solver<'_> {
     /// The installation that the picks make. `None` if it does not run, which has added constraints.
-    pub(super) fn screen(&self, picks: &[Pick]) -> Result<Option<Installation>> {
+    pub(super) fn screen(&self, set: &Set) -> Result<Option<Installation>> {
+        let picks = &set.picks[..];
         let has_application = picks
             .iter()
             .any(|pick| known::package(&pick.name).is_some_and(|known| known.is_application));
@@ -49,8 +42,14 @@ impl Solver<'_> {
                 && !bears_on_gpus(&pick.name)
                 && self.is_worth_reading(pick, has_application)
         };
-        self.shelf
-            .prefetch_inventories(picks.iter().filter(is_unknown).collect());
+        let unknown: Vec<_> = picks
+            .iter()
+            .filter(is_unknown)
+            .map(|pick| (pick.name.as_str(), &pick.offer))
+            .collect();
+        self.pool
+            .releases
+            .expect_readings(&unknown, &self.pool.want);
         for pick in picks {
             if pick.offer.is_yanked() {
                 self.note(format!(
@@ -60,7 +59,7 @@ impl Solver<'_> {
             }
             if let Source::Sdist(_) = pick.offer.source {
                 let (name, version) = (&pick.name, &pick.offer.version);
-                let requires = self.shelf.requires(name, &pick.offer)?;
+                let requires = self.pool.requires(name, &pick.offer)?;
                 // Beside an application, its GPU code could only earn a note.
                 if !requires.is_plain_source
                     && !is_ordinary(name)
@@ -81,10 +80,10 @@ impl Solver<'_> {
             if !self.is_worth_reading(pick, has_application) {
                 continue;
             }
-            let is_named = self.shelf.installed.is_none() && self.is_root(&pick.name);
+            let is_named = self.pool.installed.is_none() && self.is_root(&pick.name);
             let cuda =
                 known::vendor_of_wheel(&pick.name).and_then(|_| toolkit_of(picks, &pick.name));
-            let package = match self.shelf.inventory(&pick.name, &pick.offer, cuda) {
+            let package = match self.pool.inventory(&pick.name, &pick.offer, cuda) {
                 Ok(package) => package,
                 Err(error) if is_named || self.goal != Goal::AsInstaller => return Err(error),
                 Err(error) => {
@@ -104,13 +103,23 @@ impl Solver<'_> {
             installation.named += usize::from(is_named);
             installation.packages.push(package);
         }
-        if let Some(installed) = self.shelf.installed {
+        if let Some(installed) = self.pool.installed {
             let others = installed
                 .packages
                 .iter()
                 .filter(|package| package.parsed_version().is_none());
             installation.packages.extend(others.cloned());
             installation.interpreter = installed.interpreter.clone();
+        }
+        if self.pool.installed.is_none() && self.goal != Goal::AsInstaller {
+            add_system_libraries(&mut installation.packages, self.pool.want.platform);
+        }
+        // The catalog cannot speak for a release that it lacks.
+        for need in set.unlisted.iter().map(|own| &own.need) {
+            let name = need.name.as_ref();
+            if decides_a_verdict(name) && Family::of(name).is_none() {
+                installation.unread.push(requirement::title(need));
+            }
         }
         installation.notes = self.notes.borrow().iter().cloned().collect();
         let picked: HashSet<_> = picks.iter().map(|pick| &pick.name).collect();
@@ -131,10 +140,7 @@ impl Solver<'_> {
 
     fn leave_out(&self, installation: &mut Installation, pick: &Pick, cause: &str) {
         let path = format!("{}=={}", pick.name, pick.offer.version);
-        let matters = known::vendor_of_wheel(&pick.name)
-            .map_or(known::package(&pick.name).is_some(), |vendor| {
-                vendor.role == LibraryRole::Core
-            });
+        let matters = decides_a_verdict(&pick.name);
         match installation.packages.first_mut() {
             Some(user) if matters => user.unreadable.push(Unreadable {
                 path,
@@ -156,16 +162,17 @@ impl Solver<'_> {
         let name = pick.name.as_str();
         let is_root = self.is_root(name);
         let file = match &pick.offer.source {
-            Source::Installed | Source::Build(_) => return true,
+            Source::Installed | Source::Build(_) | Source::Catalog => return true,
             Source::Sdist(_) => return false,
             Source::Wheel(file) => file,
         };
-        let is_named = self.reads_all_roots && self.shelf.installed.is_none();
-        if is_root && (is_named || self.shelf.addresses.contains_key(name)) {
+        let is_named = self.reads_all_roots && self.pool.installed.is_none();
+        let is_by_address = file.link.found_at.is_none();
+        if is_root && (is_named || is_by_address) {
             return true;
         }
         let has_gpu_code = self
-            .shelf
+            .pool
             .installed(name)
             .is_some_and(|own| !own.libraries.is_empty());
         if has_gpu_code && !name.starts_with("nvidia-") {
@@ -178,188 +185,7 @@ impl Solver<'_> {
         file.name.platform != "any"
             && !name.starts_with("nvidia-")
             && (is_root || !has_application)
-            && !(self.shelf.trusts_catalog && is_ordinary(name))
-    }
-
-    fn fit(&self, package: &Package) -> Fit {
-        let (subject, title) = (Subject::new(package, &[]), package.title());
-        match subject.code_kind() {
-            CodeKind::CpuOnlyBuild if !subject.is_cpu_twin() => {
-                return Fit::TooOld(format!("{title} is built without CUDA"));
-            }
-            CodeKind::Ordinary if has_lost_its_kernels(package) => {
-                return Fit::TooOld(format!("{title} holds no GPU code"));
-            }
-            CodeKind::Kernels => {}
-            _ => return Fit::Runs,
-        }
-        for machine in &self.machines {
-            for gpu in &machine.gpus {
-                let Some(&cc) = gpu.cc.last() else { continue };
-                if !subject.assess(&Device::on(machine, cc)).verdict.is_no() {
-                    continue;
-                }
-                if let Some(driver) = subject
-                    .oldest_driver(cc)
-                    .filter(|_| subject.assess(&Device::newest(cc)).verdict.runs())
-                {
-                    return Fit::TooNew(
-                        Barrier::Driver,
-                        format!("{title} needs driver {driver} or newer"),
-                    );
-                }
-                let oldest = subject
-                    .survey()
-                    .into_iter()
-                    .find(|(_, verdict)| verdict.runs())
-                    .map(|(cc, _)| cc);
-                return match oldest {
-                    Some(oldest) if oldest > cc => {
-                        let reason = format!(
-                            "{title} starts at compute capability {oldest}, and {} has {cc}",
-                            gpu.name
-                        );
-                        Fit::TooNew(Barrier::Gpu, reason)
-                    }
-                    _ => Fit::TooOld(format!("{title} has no code for {}", gpu.name)),
-                };
-            }
-        }
-        Fit::Runs
-    }
-
-    /// Rules a release out where the catalog or the tables already tell against it.
-    pub(super) fn ban_on_sight(&self, name: &str, offer: &Offer) {
-        if offer.is_installed() || self.banned(name, &offer.version).is_some() {
-            return;
-        }
-        if self.ban_by_floor(name, &offer.version) {
-            return;
-        }
-        if Family::of(name).is_some()
-            && let Some(package) = self.shelf.known_inventory(name, offer)
-        {
-            let own = Ranges::singleton(offer.version.clone());
-            match self.fit(&package) {
-                Fit::Runs => {}
-                Fit::TooNew(barrier, reason) => self.ban(name, own, barrier, reason),
-                Fit::TooOld(reason) => self.ban(name, own, Barrier::Gpu, reason),
-            }
-        }
-    }
-
-    /// Rules out the releases of an NVIDIA library that are known to start above a GPU, if this is one of them.
-    fn ban_by_floor(&self, name: &str, version: &Version) -> bool {
-        let oldest = self
-            .machines
-            .iter()
-            .flat_map(|machine| &machine.gpus)
-            .min_by_key(|gpu| gpu.cc.last());
-        for (release, floor) in
-            known::vendor_of_wheel(name).map_or(&[][..], |vendor| &vendor.floors)
-        {
-            let since = Version::new([u64::from(release.major), u64::from(release.minor)]);
-            if let Some(gpu) = oldest.filter(|gpu| gpu.cc.last() < Some(floor) && *version >= since)
-            {
-                let reason = format!(
-                    "{name} {release} and later start at compute capability {floor}, which is above {}",
-                    gpu.name
-                );
-                self.ban(name, Ranges::higher_than(since), Barrier::Gpu, reason);
-                return true;
-            }
-        }
-        false
-    }
-
-    /// If the pick fails by itself, rules it out with all releases that must fail like it, and returns true.
-    fn search_by_halves(&self, pick: &Pick, package: &Package) -> Result<bool> {
-        let (name, version) = (pick.name.as_str(), &pick.offer.version);
-        let (is_too_new, mut barrier, mut reason) = match self.fit(package) {
-            Fit::Runs => return Ok(false),
-            Fit::TooNew(barrier, reason) => (true, barrier, reason),
-            Fit::TooOld(reason) => (false, Barrier::Gpu, reason),
-        };
-        // The catalog knows every build of a family, and variants follow no order.
-        let only_this = Ranges::singleton(version.clone());
-        if Family::of(name).is_some()
-            || version.is_local()
-            || !package.published
-            || self.shelf.kept.contains(name)
-        {
-            self.ban(name, only_this, barrier, reason);
-            return Ok(true);
-        }
-        if !is_too_new && !pick.offer.is_installed() {
-            let mut strikes = self.strikes.borrow_mut();
-            let count = strikes.entry(name.to_owned()).or_default();
-            *count += 1;
-            let gives_up = *count >= MAX_STRIKES && self.shelf.installed(name).is_none();
-            self.ban(
-                name,
-                if gives_up {
-                    Ranges::lower_than(version.clone())
-                } else {
-                    only_this
-                },
-                barrier,
-                reason,
-            );
-            return Ok(true);
-        }
-
-        // The releases in the direction that helps, the nearest first. Those that fail alike come first.
-        self.shelf.open(name);
-        let offers = self.shelf.offers(name)?;
-        let is_asked = |offer: &Offer| {
-            self.roots
-                .iter()
-                .all(|root| root.name.as_ref() != name || bounds(root).contains(&offer.version))
-        };
-        let mut line: Vec<_> = offers
-            .iter()
-            .filter(|offer| offer.is_final() && offer.link().is_some() && is_asked(offer))
-            .collect();
-        line.retain(|offer| {
-            !offer.version.is_local()
-                && (offer.version < *version) == is_too_new
-                && offer.version != *version
-        });
-        if !is_too_new {
-            line.reverse();
-        }
-        let (mut failing, mut beyond) = (0, line.len());
-        while failing < beyond {
-            // What is known already costs nothing, and narrows the search first.
-            let middle = (failing + beyond) / 2;
-            let known = (failing..beyond)
-                .filter(|place| self.shelf.known_inventory(name, line[*place]).is_some());
-            let place = known
-                .min_by_key(|place| place.abs_diff(middle))
-                .unwrap_or(middle);
-            match (
-                self.fit(&self.shelf.inventory(name, line[place], None)?),
-                is_too_new,
-            ) {
-                (Fit::TooNew(own, text), true) => {
-                    (failing, barrier, reason) = (place + 1, own, text)
-                }
-                (Fit::TooOld(text), false) => (failing, reason) = (place + 1, text),
-                _ => beyond = place,
-            }
-        }
-        let last = if failing == 0 {
-            version.clone()
-        } else {
-            line[failing - 1].version.clone()
-        };
-        let versions = if is_too_new {
-            Ranges::higher_than(last)
-        } else {
-            Ranges::lower_than(last)
-        };
-        self.ban(name, versions, barrier, reason);
-        Ok(true)
+            && !(self.pool.policy.trusts_catalog && is_ordinary(name))
     }
 
     /// Returns whether anything was added.
@@ -374,10 +200,12 @@ impl Solver<'_> {
             let Some(pick) = new.get(&known::normalise(&package.name)) else {
                 continue;
             };
-            for need in implied::needs(package, &installation.packages, self.shelf.want.platform) {
+            for need in implied::needs(package, &installation.packages, self.pool.want.platform) {
                 let need = requirement::parse(&need)?;
                 // Windows has wheels of only some of NVIDIA's libraries.
-                if !self.shelf.offers(need.name.as_ref())?.is_empty() {
+                let is_left_to_the_installer =
+                    self.pool.policy.is_sparse && Family::of(&pick.name).is_none();
+                if is_left_to_the_installer || !self.pool.offers(need.name.as_ref())?.is_empty() {
                     is_new |= self.require(&pick.name, &pick.offer.version, need);
                 }
             }
@@ -423,7 +251,7 @@ impl Solver<'_> {
                 let mut others = vec![format!("!={}", host.offer.version)];
                 let cuda = cuda_of(subject.host.unwrap_or(package));
                 for offer in self
-                    .shelf
+                    .pool
                     .offers(&host.name)?
                     .iter()
                     .filter(|offer| offer.version.is_local())
@@ -494,11 +322,13 @@ impl Solver<'_> {
     }
 }
 
-/// A release that is Python alone, of a package that is wanted for its kernels. A host's companion may be so.
-fn has_lost_its_kernels(package: &Package) -> bool {
-    known::package(&package.name).is_some_and(|known| known.needs_gpu)
-        && Family::of(&package.name).is_none()
-        && Subject::new(package, &[]).code_kind() == CodeKind::Ordinary
+/// Whether a package is one of NVIDIA's core libraries, or has an entry and does more than serve one feature.
+fn decides_a_verdict(name: &str) -> bool {
+    match known::vendor_of_wheel(name) {
+        Some(vendor) => vendor.role == LibraryRole::Core,
+        None => known::package(name)
+            .is_some_and(|known| known.compiles.is_none() && known.serves.is_none()),
+    }
 }
 
 fn pick_of<'p>(picks: &'p [Pick], package: &Package) -> Option<&'p Pick> {

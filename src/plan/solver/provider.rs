@@ -10,14 +10,18 @@ use pubgrub::{
     Dependencies, DependencyProvider, PackageResolutionStatistics, PubGrubError, Ranges,
 };
 
-use super::{Goal, Offer, Pick, Sdists, Solver, Source, reason};
+use super::pairing::{self, Member};
+use super::{Pick, Solver, reason};
+use crate::catalog::family::Family;
 use crate::error::{Error, Result};
-use crate::model::installation::Installer;
 use crate::model::known;
 use crate::model::requirement::{Requirement, bears_on_gpus, bounds, is_exact, title};
+use crate::plan::releases::{Offer, Source};
+use crate::plan::{Goal, NoPlan};
 
 /// A set that takes more steps than this is hopeless, and each may cost a request.
 const MAX_STEPS: usize = 20_000;
+const REASONS_PER_PACKAGE: usize = 4;
 
 /// An extra is a package of its own, which needs the same release of the real one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +46,18 @@ impl fmt::Display for Node {
     }
 }
 
+/// Releases whose requirements all hold.
+pub(super) struct Set {
+    pub picks: Vec<Pick>,
+    pub unlisted: Vec<Unlisted>,
+}
+
+/// A need that no release of the catalog meets. The installer has to find one.
+pub(super) struct Unlisted {
+    pub need: Requirement,
+    pub is_in_metadata: bool,
+}
+
 struct Provider<'s> {
     solver: &'s Solver<'s>,
     roots: &'s [Requirement],
@@ -60,32 +76,42 @@ struct Provider<'s> {
     /// Whether an installed package was opened, which leaves the ranges so far too narrow.
     is_stale: Cell<bool>,
     steps: Cell<usize>,
+    banned_tries: RefCell<HashMap<Node, usize>>,
+    preferences: RefCell<HashMap<String, Vec<usize>>>,
+    /// For each release that was tried, those of its needs.
+    unlisted: RefCell<HashMap<(Node, Version), Vec<Unlisted>>>,
 }
 
 impl Solver<'_> {
     /// A set whose requirements all hold, or the reason why there is none.
-    pub(super) fn consistent_set(
-        &self,
-        roots: &[Requirement],
-    ) -> Result<Result<Vec<Pick>, String>> {
+    pub(super) fn consistent_set(&self, roots: &[Requirement]) -> Result<Set, NoPlan> {
         loop {
             let provider = Provider {
                 solver: self,
                 roots,
                 asked: by_name(roots),
                 constraints: by_name(&self.constraints),
-                markers: self.shelf.want.markers(),
+                markers: self.pool.want.markers(),
                 order: RefCell::default(),
                 unlocked: RefCell::default(),
                 pinned: RefCell::default(),
                 wording: RefCell::default(),
                 is_stale: Cell::new(false),
                 steps: Cell::new(0),
+                banned_tries: RefCell::default(),
+                preferences: RefCell::default(),
+                unlisted: RefCell::default(),
             };
             match pubgrub::resolve(&provider, Node::Root, Version::new([0])) {
                 Ok(chosen) => {
                     let mut picks = Vec::new();
+                    let mut unlisted = Vec::new();
                     for (node, version) in chosen.iter() {
+                        let own = provider
+                            .unlisted
+                            .borrow_mut()
+                            .remove(&(node.clone(), version.clone()));
+                        unlisted.extend(own.unwrap_or_default());
                         if let Node::Package(name, None) = node {
                             picks.push(Pick {
                                 name: name.clone(),
@@ -95,20 +121,21 @@ impl Solver<'_> {
                     }
                     picks.sort_by_key(|pick| provider.order.borrow().get(&pick.name).copied());
                     if !provider.is_stale.get() {
-                        return Ok(Ok(picks));
+                        unlisted.sort_by_key(|own| own.need.to_string());
+                        return Ok(Set { picks, unlisted });
                     }
                 }
                 Err(PubGrubError::NoSolution(tree)) => {
                     // The installed packages that stand in the way may move after all.
                     let mut has_opened = provider.is_stale.get();
                     for node in tree.packages() {
-                        has_opened |= self.shelf.open(node.name());
+                        has_opened |= self.pool.open(node.name());
                     }
                     if !has_opened {
-                        return Ok(Err(reason::in_words(
+                        return Err(NoPlan::Conflict(reason::in_words(
                             &tree,
                             &provider.wording.borrow(),
-                            &self.shelf.want,
+                            &self.pool.want,
                         )));
                     }
                 }
@@ -116,7 +143,7 @@ impl Solver<'_> {
                     PubGrubError::ErrorRetrievingDependencies { source, .. }
                     | PubGrubError::ErrorChoosingVersion { source, .. }
                     | PubGrubError::ErrorInShouldCancel(source),
-                ) => return Err(source),
+                ) => return Err(source.into()),
             }
         }
     }
@@ -148,9 +175,52 @@ fn range_of(offers: &[Offer], test: impl Fn(&Offer) -> bool) -> Ranges<Version> 
     range
 }
 
+/// How many releases lie between each offer and `near`. The variants of one release are equally far.
+fn distances(offers: &[Offer], near: &Version) -> Vec<usize> {
+    let release = |version: &Version| version.clone().without_local();
+    let mut releases: Vec<_> = offers.iter().map(|offer| release(&offer.version)).collect();
+    releases.push(release(near));
+    releases.sort();
+    releases.dedup();
+    let place = |version: &Version| releases.partition_point(|other| *other < release(version));
+    offers
+        .iter()
+        .map(|offer| place(&offer.version).abs_diff(place(near)))
+        .collect()
+}
+
 impl Provider<'_> {
+    /// The places of the offers, the best first: what is installed, and then the nearest or the newest.
+    fn preference(&self, name: &str, offers: &[Offer]) -> Vec<usize> {
+        let solver = self.solver;
+        let mut near = None;
+        if solver.goal == Goal::Nearest {
+            near = solver
+                .pool
+                .installed_version(name)
+                .or(solver.near.get(name).cloned());
+        }
+        let distances = near.as_ref().map(|near| distances(offers, near));
+        let mut places: Vec<_> = (0..offers.len()).collect();
+        places.sort_by_cached_key(|&place| {
+            let offer = &offers[place];
+            let is_source =
+                matches!(offer.source, Source::Sdist(_)) && solver.pool.policy.prefers_wheels;
+            let distance = distances.as_ref().map(|all| all[place]);
+            let is_another_build = near.as_ref() != Some(&offer.version);
+            (
+                !offer.is_installed(),
+                offer.is_yanked(),
+                is_source,
+                distance,
+                is_another_build,
+            )
+        });
+        places
+    }
+
     fn offer(&self, name: &str, version: &Version) -> Result<Offer> {
-        let offers = self.solver.shelf.offers(name)?;
+        let offers = self.solver.pool.offers(name)?;
         let offer = offers
             .iter()
             .find(|offer| offer.version == *version)
@@ -158,27 +228,37 @@ impl Provider<'_> {
         offer.ok_or_else(|| Error::new(format!("{name} {version} is no longer listed")))
     }
 
-    /// The needs of one release that apply here, or the reason why it cannot be had.
+    /// Why a release cannot be had, if that is so.
+    fn objection(&self, name: &str, offer: &Offer) -> Result<Option<String>> {
+        let solver = self.solver;
+        if let Some((_, reason)) = solver.banned(name, &offer.version) {
+            return Ok(Some(reason));
+        }
+        if offer.is_yanked() && !self.pinned.borrow().contains(name) {
+            return Ok(Some(format!(
+                "{name} {} was yanked by its publisher",
+                offer.version
+            )));
+        }
+        if !solver
+            .pool
+            .want
+            .meets(solver.pool.requires(name, offer)?.python.as_ref())
+        {
+            return Ok(Some(format!("some releases of {name} need another Python")));
+        }
+        Ok(None)
+    }
+
+    /// The needs of one release that apply here.
     fn needs(
         &self,
         name: &str,
         extra: Option<&ExtraName>,
         offer: &Offer,
-    ) -> Result<Result<Vec<Requirement>, String>> {
-        let (solver, version) = (self.solver, &offer.version);
-        if solver.goal != Goal::AsInstaller {
-            solver.ban_on_sight(name, offer);
-        }
-        if let Some((_, reason)) = solver.banned(name, version) {
-            return Ok(Err(reason));
-        }
-        if offer.is_yanked() && !self.pinned.borrow().contains(name) {
-            return Ok(Err(format!("{name} {version} was yanked by its publisher")));
-        }
-        let requires = solver.shelf.requires(name, offer)?;
-        if !solver.shelf.want.meets(requires.python.as_ref()) {
-            return Ok(Err(format!("some releases of {name} need another Python")));
-        }
+    ) -> Result<Vec<Requirement>> {
+        let solver = self.solver;
+        let requires = solver.pool.requires(name, offer)?;
         let extras: Vec<_> = extra.into_iter().cloned().collect();
         let mut needs = Vec::new();
         for need in requires
@@ -193,13 +273,6 @@ impl Provider<'_> {
         }
         for need in &mut needs {
             let other = need.name.to_string();
-            let is_by_address = matches!(need.version_or_url, Some(VersionOrUrl::Url(_)));
-            // An index would give a namesake of what the address holds.
-            if is_by_address && solver.shelf.installed.is_some() && !offer.is_installed() {
-                return Ok(Err(format!(
-                    "{name} {version} needs {other} from an address of its own"
-                )));
-            }
             let is_edited = offer.is_installed()
                 && solver
                     .editable_bounds
@@ -208,23 +281,73 @@ impl Provider<'_> {
                 need.version_or_url = None;
             }
         }
-        Ok(Ok(needs))
+        Ok(needs)
     }
 
-    /// `is_as_installed` excuses what an installed release has always lacked.
+    /// Holds a member of a family to the builds of the others that go with it.
+    fn add_partners(&self, to: &mut HashMap<Node, Ranges<Version>>, own: Member) -> Result<()> {
+        let pool = &self.solver.pool;
+        let Some(family) = Family::of(own.name).filter(|family| family.members.contains(&own.name))
+        else {
+            return Ok(());
+        };
+        let is_the_lead = own.name == family.lead();
+        for &name in family.members.iter().filter(|name| **name != own.name) {
+            let node = Node::Package(name.to_owned(), None);
+            // A lead brings no companion along by itself, and a companion brings its lead.
+            let is_bound = match is_the_lead {
+                true => self.asked.contains_key(name),
+                false => {
+                    name == family.lead() && (own.offer.build().is_some() || to.contains_key(&node))
+                }
+            };
+            if !is_bound || pool.offers(name)?.is_empty() && is_the_lead {
+                continue;
+            }
+            let range = range_of(&pool.offers(name)?, |offer| {
+                let other = Member { name, offer };
+                match is_the_lead {
+                    true => pairing::go_together(pool, family, own, other),
+                    false => pairing::go_together(pool, family, other, own),
+                }
+            });
+            let known = to.entry(node).or_insert_with(Ranges::full);
+            *known = known.intersection(&range);
+        }
+        Ok(())
+    }
+
+    /// Whether the catalog may simply not have heard of a release that is needed. It knows all the builds of a
+    /// family, except that of some channels it knows only the lead.
+    fn may_be_unlisted(&self, name: &str) -> Result<bool> {
+        let pool = &self.solver.pool;
+        if !pool.policy.is_sparse || pool.kept.contains(name) {
+            return Ok(false);
+        }
+        let Some(family) = Family::of(name) else {
+            return Ok(true);
+        };
+        let leads = pool.offers(family.lead())?;
+        let is_alone = |offer: &Offer| {
+            offer
+                .build()
+                .is_some_and(|build| !build.channel.knows_companions())
+        };
+        Ok(name != family.lead() && leads.iter().any(is_alone))
+    }
+
+    /// `is_as_installed` excuses what an installed release has always lacked. Returns false for a need that is left
+    /// to the installer.
     fn add(
         &self,
         to: &mut HashMap<Node, Ranges<Version>>,
         need: &Requirement,
         is_as_installed: bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (solver, name) = (self.solver, need.name.as_ref());
-        let installed = solver
-            .shelf
-            .installed(name)
-            .and_then(|package| package.parsed_version());
+        let installed = solver.pool.installed_version(name);
         if is_as_installed && installed.is_none() {
-            return Ok(());
+            return Ok(true);
         }
         let constraints = self.constraints.get(name).into_iter().flatten().copied();
         let wanted: VersionSpecifiers = bounds(need)
@@ -233,11 +356,11 @@ impl Provider<'_> {
             .collect();
         if !is_as_installed
             && installed.is_some_and(|version| !wanted.contains(&version))
-            && solver.shelf.open(name)
+            && solver.pool.open(name)
         {
             self.is_stale.set(true);
         }
-        let offers = solver.shelf.offers(name)?;
+        let offers = solver.pool.offers(name)?;
         let range = range_of(&offers, |offer| {
             wanted.contains(&offer.version) || is_as_installed && offer.is_installed()
         });
@@ -250,17 +373,19 @@ impl Provider<'_> {
             solver.note(format!(
                 "{} was left out: no release of it installs on {}.",
                 title(need),
-                solver.shelf.want
+                solver.pool.want
             ));
-            return Ok(());
+            return Ok(true);
+        }
+        if range.is_empty() && self.may_be_unlisted(name)? {
+            return Ok(false);
         }
         let names_a_prerelease = wanted
             .iter()
             .any(|bound| bound.any_prerelease() && *bound.operator() != Operator::NotEqual);
-        // pip takes a yanked release on any package's word, and uv only on the user's.
         let is_the_user_s = |own: &Requirement| is_exact(&bounds(own));
         if is_exact(&wanted)
-            && (solver.shelf.index.settings.installer != Installer::Uv
+            && (!solver.pool.policy.only_the_user_pins
                 || self
                     .asked
                     .get(name)
@@ -278,7 +403,7 @@ impl Provider<'_> {
         if is_exact(&wanted)
             || names_a_prerelease
             || !has_final
-            || solver.shelf.index.fetcher.options.prereleases
+            || solver.pool.policy.takes_prereleases
         {
             self.unlocked.borrow_mut().insert(name.to_owned());
         }
@@ -296,7 +421,7 @@ impl Provider<'_> {
                 .or_insert_with(Ranges::full);
             *own = own.intersection(&range);
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -317,14 +442,17 @@ impl DependencyProvider for Provider<'_> {
         statistics: &PackageResolutionStatistics,
     ) -> Self::Priority {
         let (solver, name) = (self.solver, node.name());
-        let installed = solver
-            .shelf
-            .installed(name)
-            .and_then(|package| package.parsed_version());
+        let installed = solver.pool.installed_version(name);
         let can_stay = installed.is_some_and(|version| {
             range.contains(&version) && solver.banned(name, &version).is_none()
         });
-        let leads = solver.shelf.installed.is_some() && known::host(name).is_some();
+        let is_the_first_root = self
+            .roots
+            .first()
+            .is_some_and(|root| root.name.as_ref() == name);
+        let leads = known::host(name).is_some()
+            && (solver.pool.installed.is_some()
+                || is_the_first_root && solver.goal != Goal::AsInstaller);
         let is_contested = solver.goal == Goal::AsInstaller && statistics.conflict_count() > 50;
         let order = self.order.borrow().get(name).copied().unwrap_or(0);
         (
@@ -340,42 +468,34 @@ impl DependencyProvider for Provider<'_> {
         let Node::Package(name, _) = node else {
             return Ok(Some(Version::new([0])));
         };
-        let (offers, is_unlocked) = (
-            self.solver.shelf.offers(name)?,
-            self.unlocked.borrow().contains(name),
-        );
-        let installed = offers
-            .iter()
-            .enumerate()
-            .find(|(_, offer)| offer.is_installed());
-        let fitting = offers.iter().enumerate().filter(|(_, offer)| {
-            range.contains(&offer.version) && (is_unlocked || offer.is_final())
-        });
-        let best = fitting.min_by_key(|(place, offer)| match installed {
-            _ if offer.is_installed() => (0, 0, 0),
-            _ if offer.is_yanked() => (3, 0, *place),
-            // Releases are counted from the installed one, and the variants of each keep their order.
-            Some((own, installed)) if self.solver.goal == Goal::Nearest => {
-                let release = |offer: &Offer| offer.version.clone().without_local();
-                let between = &offers[own.min(*place)..=own.max(*place)];
-                let steps = between
-                    .windows(2)
-                    .filter(|pair| pair[0].version.release() != pair[1].version.release())
-                    .count();
-                (
-                    1 + usize::from(release(offer) != release(installed)),
-                    steps,
-                    *place,
-                )
+        let offers = self.solver.pool.offers(name)?;
+        let is_unlocked = self.unlocked.borrow().contains(name);
+        let mut preferences = self.preferences.borrow_mut();
+        let order = preferences.entry(name.clone()).or_default();
+        // A package that has been opened has more offers than before.
+        if order.len() != offers.len() {
+            *order = self.preference(name, &offers);
+        }
+        let mut first_banned = None;
+        for offer in order.iter().map(|&place| &offers[place]) {
+            if !range.contains(&offer.version) || !is_unlocked && !offer.is_final() {
+                continue;
             }
-            _ if matches!(offer.source, Source::Sdist(_))
-                && self.solver.shelf.sdists == Sdists::Last =>
-            {
-                (2, 0, *place)
+            if self.solver.goal != Goal::AsInstaller {
+                self.solver.ban_on_sight(name, offer);
             }
-            _ => (1, 0, *place),
-        });
-        Ok(best.map(|(_, offer)| offer.version.clone()))
+            if self.solver.banned(name, &offer.version).is_none() {
+                return Ok(Some(offer.version.clone()));
+            }
+            first_banned = first_banned.or(Some(offer));
+        }
+        // A few of those that are ruled out are tried all the same, so that the proof has their reasons.
+        let mut tried = self.banned_tries.borrow_mut();
+        let count = tried.entry(node.clone()).or_default();
+        *count += 1;
+        Ok(first_banned
+            .filter(|_| *count <= REASONS_PER_PACKAGE)
+            .map(|offer| offer.version.clone()))
     }
 
     fn get_dependencies(
@@ -393,10 +513,23 @@ impl DependencyProvider for Provider<'_> {
         let mut is_as_installed = false;
         if let Node::Package(name, extra) = node {
             let offer = self.offer(name, version)?;
-            needs = match self.needs(name, extra.as_ref(), &offer)? {
-                Ok(needs) => needs,
-                Err(reason) => return Ok(Dependencies::Unavailable(reason)),
-            };
+            if let Some(reason) = self.objection(name, &offer)? {
+                return Ok(Dependencies::Unavailable(reason));
+            }
+            needs = self.needs(name, extra.as_ref(), &offer)?;
+            // An index would give a namesake of what the address holds.
+            let is_by_address =
+                |need: &&Requirement| matches!(need.version_or_url, Some(VersionOrUrl::Url(_)));
+            if let Some(need) = needs.iter().find(is_by_address)
+                && solver.pool.installed.is_some()
+                && !offer.is_installed()
+            {
+                let reason = format!(
+                    "{name} {version} needs {} from an address of its own",
+                    need.name
+                );
+                return Ok(Dependencies::Unavailable(reason));
+            }
             let is_asked_for = |extra| {
                 self.asked
                     .get(name.as_str())
@@ -419,20 +552,44 @@ impl DependencyProvider for Provider<'_> {
                     .unwrap_or_default();
             }
         }
-        let wanted: Vec<_> = needs
-            .iter()
-            .chain(&further)
-            .map(|need| (need.name.as_ref(), bounds(need)))
-            .collect();
         if !is_as_installed {
-            solver.shelf.prefetch(&wanted);
+            let mut wanted = Vec::new();
+            for need in needs.iter().chain(&further) {
+                if solver.pool.installed(need.name.as_ref()).is_none() {
+                    wanted.push((need.name.as_ref(), bounds(need)));
+                }
+            }
+            solver
+                .pool
+                .releases
+                .expect_questions(&wanted, &solver.pool.want);
         }
+        let mut unlisted = Vec::new();
         for (place, need) in needs.iter().chain(&further).enumerate() {
             // A question of the solver's own is nothing that the user has asked for.
             if *node != Node::Root || self.roots.len() == solver.roots.len() {
                 self.wording.borrow_mut().add(node, version, need);
             }
-            self.add(&mut ranges, need, is_as_installed && place < needs.len())?;
+            let is_in_metadata = *node != Node::Root && place < needs.len();
+            if !self.add(&mut ranges, need, is_as_installed && is_in_metadata)? {
+                let need = need.clone();
+                unlisted.push(Unlisted {
+                    need,
+                    is_in_metadata,
+                });
+            }
+        }
+        self.unlisted
+            .borrow_mut()
+            .insert((node.clone(), version.clone()), unlisted);
+        if let Node::Package(name, None) = node {
+            let offer = &self.offer(name, version)?;
+            // An installer knows of no pairing beyond the metadata, for which a build's row stands.
+            if solver.goal != Goal::AsInstaller
+                || offer.build().is_some_and(|build| build.name() != name)
+            {
+                self.add_partners(&mut ranges, Member { name, offer })?;
+            }
         }
         // An extra may ask for another of its own package.
         if ranges

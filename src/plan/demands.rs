@@ -1,26 +1,29 @@
-//! Turns what the loader found in an environment into constraints. Faults of kernels need none: the solver
-//! sees those by itself.
+//! The one table from causes to constraints: what the loader found in an environment becomes what a plan has to meet.
+//!
+//! Faults of kernels need no entry, as the solver judges every set that it finds.
 
 use std::collections::BTreeMap;
 
+use pep440_rs::VersionSpecifiers;
 use pubgrub::Ranges;
 
-use crate::catalog::dependencies::nothing_else;
-use crate::catalog::family::Family;
-use crate::choose::Chooser;
+use super::solver::Solver;
 use crate::error::Result;
-use crate::fixes::loading::{bounds_for, finds_wheels, missing_libraries};
+use crate::model::installation::Installation;
 use crate::model::known::{self, normalise};
+use crate::model::library_names::{self, LibraryName};
+use crate::model::load_facts::LoadFacts;
 use crate::model::loading::LoadFault;
 use crate::model::package::{Damage, Package};
-use crate::model::requirement::{self, Requirement, within};
-use crate::report::command::CondaInstall;
+use crate::model::platform::Os;
+use crate::model::requirement::{self, Requirement, is_pinned, within};
+use crate::model::wheel_tags::Want;
 use crate::rules::blame::Blame;
 use crate::rules::installation::Judge;
 use crate::rules::loading::{Kind, Weight};
+use crate::rules::package::cuda_of;
 use crate::rules::role::overwritten_twin;
-use crate::solve::Solver;
-use crate::{Barrier, Machine, Verdict};
+use crate::{Barrier, Machine};
 
 #[derive(Default)]
 pub(super) struct Demands<'a> {
@@ -33,6 +36,10 @@ pub(super) struct Demands<'a> {
     pub reinstalls: Vec<String>,
     /// For each package in question, why.
     pub reasons: BTreeMap<String, String>,
+    /// NVIDIA's libraries that are missing, each with the package that needs it.
+    pub libraries: Vec<(&'a Package, &'static LibraryName)>,
+    /// The folders that those will be in, where their user does not look there by itself.
+    pub search_path: Vec<String>,
     /// Whether something is left that no installer can do.
     pub needs_the_user: bool,
 }
@@ -121,24 +128,20 @@ impl<'a> Demands<'a> {
             Blame::SearchPath | Blame::System(_) => self.needs_the_user = true,
             Blame::Absent { .. } => {
                 let rows = missing_libraries(package, faults);
-                self.needs_the_user |=
-                    rows.is_empty() || !finds_wheels(package) && package.host_name().is_none();
-                for row in rows {
-                    let Some(wheel) = row.wheel else {
-                        self.needs_the_user = true;
-                        continue;
-                    };
-                    self.needs.push((
-                        package,
-                        format!(
-                            "{wheel}{}",
-                            bounds_for(installation, package, wheel, row.bounds, machines)
-                        ),
-                    ));
-                    self.reasons.insert(
-                        wheel.to_owned(),
-                        format!("{} needs its library", package.name),
-                    );
+                let looks_there = finds_wheels(package) || package.host_name().is_some();
+                self.needs_the_user |= rows.is_empty() || !looks_there;
+                self.needs_the_user |= rows.iter().any(|row| row.wheel.is_none());
+                self.libraries.extend(rows.iter().map(|row| (package, *row)));
+                let supply = Supply::of(installation, package, faults, machines);
+                for need in supply.requirements {
+                    let reason = format!("{} needs its library", package.name);
+                    self.reasons.insert(requirement::name_in(&need).to_owned(), reason);
+                    self.needs.push((package, need));
+                }
+                for folder in supply.folders {
+                    if !self.search_path.contains(&folder) {
+                        self.search_path.push(folder);
+                    }
                 }
             }
             Blame::Version(name) => {
@@ -200,96 +203,6 @@ impl<'a> Demands<'a> {
         }
     }
 
-    /// What conda has to do, where the packages at fault are its own, and why.
-    pub fn for_conda(
-        &self,
-        judge: &Judge,
-        machines: &[Machine],
-        keep: &[String],
-    ) -> Option<(CondaInstall, String)> {
-        let installation = judge.installation;
-        let is_conda_s = |package: &&Package| {
-            installation.installer_of(package).is_conda()
-                && !keep.iter().any(|kept| package.is(&known::canonical(kept)))
-        };
-        let mut install = CondaInstall {
-            channels: vec!["conda-forge".to_owned()],
-            ..CondaInstall::default()
-        };
-        let damaged = installation
-            .packages
-            .iter()
-            .filter(|package| self.reinstalls.contains(&normalise(&package.name)));
-        for package in damaged.filter(is_conda_s) {
-            let name = known::publishing(&package.name)
-                .conda_names
-                .first()
-                .unwrap_or(&package.name);
-            install.specs.extend(
-                package.version.iter().map(|version| {
-                    format!("{name}={}", version.split('+').next().unwrap_or(version))
-                }),
-            );
-        }
-        if !install.specs.is_empty() {
-            return Some((
-                CondaInstall {
-                    reinstall: true,
-                    ..install
-                },
-                "a file is damaged or gone".to_owned(),
-            ));
-        }
-        for &place in &judge.reported {
-            let Some(package) = Some(judge.subjects[place].package).filter(is_conda_s) else {
-                continue;
-            };
-            for obstacle in judge.obstacles[place]
-                .iter()
-                .filter(|obstacle| obstacle.weight == Weight::Fatal)
-            {
-                if let Kind::Loader {
-                    faults,
-                    blame: Blame::Absent { .. },
-                    ..
-                } = &obstacle.kind
-                {
-                    for row in missing_libraries(package, faults) {
-                        install.specs.extend([
-                            row.conda.to_owned(),
-                            format!("cuda-version={}", row.cuda.major),
-                        ]);
-                    }
-                }
-            }
-            if !install.specs.is_empty() {
-                return Some((install, format!("{} needs it", package.name)));
-            }
-            // The catalog knows conda's builds of a family.
-            if judge
-                .verdict_of(place, machines)
-                .is_some_and(Verdict::is_no)
-                && let Some(family) = Family::of(&package.name)
-            {
-                let members = family
-                    .members
-                    .iter()
-                    .filter(|name| installation.package(name).is_some());
-                let wanted = members
-                    .map(|name| (name.to_string(), pep440_rs::VersionSpecifiers::empty()))
-                    .collect();
-                let choice = Chooser::new(family, wanted, installation, machines, &nothing_else)
-                    .ok()?
-                    .pick()?;
-                return Some((
-                    choice.conda.filter(|own| own.create.is_none())?,
-                    format!("{} does not run", package.title()),
-                ));
-            }
-        }
-        None
-    }
-
     pub fn roots(&self) -> Result<Vec<Requirement>> {
         self.roots
             .iter()
@@ -329,4 +242,123 @@ impl<'a> Demands<'a> {
         }
         Ok(())
     }
+}
+
+/// The wheels that have a package's missing libraries.
+#[derive(Default)]
+pub(super) struct Supply {
+    pub requirements: Vec<String>,
+    /// Where they put them, unless the package looks there by itself.
+    pub folders: Vec<String>,
+}
+
+impl Supply {
+    pub fn of(installation: &Installation, package: &Package, faults: &[&LoadFault], machines: &[Machine]) -> Self {
+        let is_windows = Want::of(&installation.interpreter, machines).platform.os() == Os::Windows;
+        let mut supply = Self::default();
+        for row in missing_libraries(package, faults) {
+            let Some(wheel) = row.wheel else { continue };
+            let bounds = bounds_for(installation, package, wheel, row.bounds, machines);
+            supply.requirements.push(format!("{wheel}{bounds}").replace(' ', ""));
+            if !finds_wheels(package)
+                && package.host_name().is_none()
+                && let Some((site, folder)) = site_of(package, faults[0]).zip(row.folder(is_windows))
+            {
+                supply.folders.push(format!("{site}{folder}"));
+            }
+        }
+        supply.folders.dedup();
+        supply
+    }
+}
+
+/// NVIDIA's libraries among those that are missing, each once.
+pub(super) fn missing_libraries(
+    package: &Package,
+    faults: &[&LoadFault],
+) -> Vec<&'static LibraryName> {
+    let mut rows: Vec<&LibraryName> = Vec::new();
+    for name in faults.iter().filter_map(|fault| fault.lack.library()) {
+        let row = library_names::of_file(name, cuda_of(package));
+        rows.extend(row.filter(|row| !rows.iter().any(|other| std::ptr::eq(*other, *row))));
+    }
+    rows
+}
+
+/// The versions of the wheel `name` to install for `user`: what is required of it, what an extra of `user`
+/// asks for, or `otherwise`. Releases that have dropped one of the GPUs are left out.
+fn bounds_for(
+    installation: &Installation,
+    user: &Package,
+    name: &str,
+    otherwise: &str,
+    machines: &[Machine],
+) -> VersionSpecifiers {
+    let mut bounds: Vec<_> = installation
+        .pins_on(name)
+        .into_iter()
+        .flat_map(|pin| pin.bounds)
+        .collect();
+    if bounds.is_empty() {
+        let own = user
+            .requires
+            .iter()
+            .find(|need| known::normalise(need.name()) == known::normalise(name));
+        bounds.extend(own.into_iter().flat_map(|need| need.bounds()));
+    }
+    if bounds.is_empty() {
+        bounds.extend(otherwise.parse::<VersionSpecifiers>().into_iter().flatten());
+    }
+    let exact = bounds
+        .iter()
+        .find(|bound| is_pinned(&(*bound).clone().into()));
+    if let Some(exact) = exact {
+        return exact.clone().into();
+    }
+    let oldest = machines
+        .iter()
+        .flat_map(|machine| &machine.gpus)
+        .filter_map(|gpu| gpu.cc.last())
+        .min();
+    let floors = known::vendor_of_wheel(name).map_or(&[][..], |vendor| &vendor.floors);
+    if let Some((release, _)) = floors
+        .iter()
+        .find(|(_, floor)| oldest.is_some_and(|cc| cc < floor))
+    {
+        bounds.extend(format!("<{release}").parse().ok());
+    }
+    let mut distinct = Vec::new();
+    for bound in bounds {
+        if !distinct.contains(&bound) {
+            distinct.push(bound);
+        }
+    }
+    distinct.into_iter().collect()
+}
+
+/// A package that names NVIDIA's wheels, if only in an extra, also looks in them.
+pub(crate) fn finds_wheels(package: &Package) -> bool {
+    LoadFacts::of(package).wheels.is_some()
+        || package
+            .requires
+            .iter()
+            .any(|need| known::vendor_of_wheel(need.name()).is_some())
+}
+
+/// The folder that the package is installed in, with its closing separator.
+fn site_of<'a>(package: &Package, fault: &'a LoadFault) -> Option<&'a str> {
+    let path = &fault.wanted_by.path;
+    let attempts = package
+        .loading
+        .iter()
+        .flat_map(|loading| &loading.attempts)
+        .map(|attempt| &attempt.file);
+    let mut own = package
+        .libraries
+        .iter()
+        .map(|library| &library.path)
+        .chain(attempts);
+    let length =
+        own.find_map(|file| Some(path.replace('\\', "/").strip_suffix(file.as_str())?.len()));
+    path.get(..length.or_else(|| Some(path.find("-packages")? + "-packages/".len()))?)
 }
