@@ -172,7 +172,7 @@ fn judge_host(case: &Case, saw_error: bool) -> HostOutcome {
         if finding
             .fixes
             .iter()
-            .any(|fix| matches!(fix.action, Action::Install))
+            .any(|fix| matches!(fix.action, Action::Install | Action::InstallElsewhere))
             && Family::of(&finding.culprit).is_some()
         {
             *finding = add_install_fixes(finding.clone(), &finding.culprit, case);

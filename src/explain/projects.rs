@@ -97,7 +97,8 @@ impl KnownError {
             likely: !self.is_sure,
             ..Finding::new(self.code, Severity::Error, culprit, self.cause)
         };
-        let command = filled(self.command, culprit, case).and_then(|command| spelled(&command, case));
+        let command =
+            filled(self.command, culprit, case).and_then(|command| spelled(&command, case));
         finding.fix(self.fix, command)
     }
 }

@@ -75,7 +75,8 @@ pub(super) fn add_install_fixes(mut finding: Finding, name: &str, case: &Case) -
         finding = finding.fix("Or choose the T4 accelerator", None);
     }
     finding.fixes.retain(|own| {
-        !matches!(own.action, Action::Install) && fixes.iter().all(|fix| fix.command != own.command)
+        !matches!(own.action, Action::Install | Action::InstallElsewhere)
+            && fixes.iter().all(|fix| fix.command != own.command)
     });
     finding.fixes.splice(0..0, fixes);
     finding

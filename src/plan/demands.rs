@@ -131,11 +131,13 @@ impl<'a> Demands<'a> {
                 let looks_there = finds_wheels(package) || package.host_name().is_some();
                 self.needs_the_user |= rows.is_empty() || !looks_there;
                 self.needs_the_user |= rows.iter().any(|row| row.wheel.is_none());
-                self.libraries.extend(rows.iter().map(|row| (package, *row)));
+                self.libraries
+                    .extend(rows.iter().map(|row| (package, *row)));
                 let supply = Supply::of(installation, package, faults, machines);
                 for need in supply.requirements {
                     let reason = format!("{} needs its library", package.name);
-                    self.reasons.insert(requirement::name_in(&need).to_owned(), reason);
+                    self.reasons
+                        .insert(requirement::name_in(&need).to_owned(), reason);
                     self.needs.push((package, need));
                 }
                 for folder in supply.folders {
@@ -253,16 +255,24 @@ pub(super) struct Supply {
 }
 
 impl Supply {
-    pub fn of(installation: &Installation, package: &Package, faults: &[&LoadFault], machines: &[Machine]) -> Self {
+    pub fn of(
+        installation: &Installation,
+        package: &Package,
+        faults: &[&LoadFault],
+        machines: &[Machine],
+    ) -> Self {
         let is_windows = Want::of(&installation.interpreter, machines).platform.os() == Os::Windows;
         let mut supply = Self::default();
         for row in missing_libraries(package, faults) {
             let Some(wheel) = row.wheel else { continue };
             let bounds = bounds_for(installation, package, wheel, row.bounds, machines);
-            supply.requirements.push(format!("{wheel}{bounds}").replace(' ', ""));
+            supply
+                .requirements
+                .push(format!("{wheel}{bounds}").replace(' ', ""));
             if !finds_wheels(package)
                 && package.host_name().is_none()
-                && let Some((site, folder)) = site_of(package, faults[0]).zip(row.folder(is_windows))
+                && let Some((site, folder)) =
+                    site_of(package, faults[0]).zip(row.folder(is_windows))
             {
                 supply.folders.push(format!("{site}{folder}"));
             }

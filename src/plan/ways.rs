@@ -187,11 +187,18 @@ impl Ways<'_> {
         let here = self.gain(&request, self.planner, &[]);
         let mut by = vec![Barrier::Gpu];
         by.extend(here.is_none().then_some(Barrier::Python));
-        let (choice, fix) = here.or_else(|| self.gain(&request, self.planner, &[Barrier::Python]))?;
-        let python = if by.len() > 1 { format!(" and Python {}", choice.python_range()) } else { String::new() };
+        let (choice, fix) =
+            here.or_else(|| self.gain(&request, self.planner, &[Barrier::Python]))?;
+        let python = if by.len() > 1 {
+            format!(" and Python {}", choice.python_range())
+        } else {
+            String::new()
+        };
         let limit = Limit {
             by,
-            message: format!("With other pins{python} you could have {choice}, the nearest that runs."),
+            message: format!(
+                "With other pins{python} you could have {choice}, the nearest that runs."
+            ),
             would_allow: Some(choice),
         };
         Some((limit, fix))

@@ -148,7 +148,7 @@ fn vv_says_what_was_passed_over_and_changes_no_answer() {
 fn offline_every_command_has_the_plan_of_fix_as_its_first_fix() {
     let mut sandbox = beside_torch("2.8.0", "torch");
     sandbox.write("error.txt", "torch==2.8.0\ntorchvision\nCUDA error: no kernel image is available for execution on the device");
-    for (gpu, expected) in [("1080ti", "2.8.0+cu126"), ("V100", "2.8.0+cu128")] {
+    for (gpu, expected) in [("1080ti", "2.8.0+cu126"), ("GTX970", "2.8.0+cu126")] {
         let line = format!("fix --dry-run --gpu {gpu} --offline");
         let repair = sandbox.json(&line);
         assert_eq!(repair["changes"][0]["to"], expected, "{repair}");
@@ -165,7 +165,7 @@ fn offline_every_command_has_the_plan_of_fix_as_its_first_fix() {
             &format!("explain error.txt --python 3.11 --gpu {gpu}"),
         );
         assert!(
-            explained["command"].as_str().unwrap().contains("torch==2.8.0"),
+            explained["command"].as_str().unwrap().contains(expected),
             "{explained}"
         );
     }

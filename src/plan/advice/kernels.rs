@@ -207,7 +207,11 @@ impl Mender<'_> {
         if !owner.published || owner.version.is_none() || Family::of(&self.package.name).is_some() {
             return None;
         }
-        let which = if obstacle == CodeObstacle::GpuTooNew { "a newer" } else { "an older" };
+        let which = if obstacle == CodeObstacle::GpuTooNew {
+            "a newer"
+        } else {
+            "an older"
+        };
         let mut summary = format!("Look for {which} build");
         if matches!(obstacle, CodeObstacle::GpuTooOld | CodeObstacle::GpuTooNew)
             && let Some(range) = toolkit_range(&[self.cc()])

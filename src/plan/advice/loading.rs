@@ -1,7 +1,6 @@
 //! What else can be done for a package that does not get loaded: the steps that no installer takes, and advice where
 //! the planner has found nothing.
 
-use crate::{Fix, Machine};
 use crate::catalog::family::Family;
 use crate::model::installation::Installation;
 use crate::model::known;
@@ -16,6 +15,7 @@ use crate::report::action::Action;
 use crate::report::command::{Command, CommandPrinter, CondaInstall, Install, package_word};
 use crate::rules::blame::Blame;
 use crate::words::list;
+use crate::{Fix, Machine};
 
 pub(super) fn fixes(
     installation: &Installation,
@@ -33,15 +33,27 @@ pub(super) fn fixes(
         )],
         Blame::Itself => vec![reinstall(installation, package)],
         Blame::Absent { .. } => {
-            let Supply { requirements, folders } = Supply::of(installation, package, faults, machines);
+            let Supply {
+                requirements,
+                folders,
+            } = Supply::of(installation, package, faults, machines);
             let mut fixes = Vec::new();
             if !requirements.is_empty() && !installation.installer_of(package).is_conda() {
-                let mut commands = vec![Command::Install(Install { requirements, ..Install::default() })];
+                let mut commands = vec![Command::Install(Install {
+                    requirements,
+                    ..Install::default()
+                })];
                 if !folders.is_empty() {
                     commands.push(printer.add_to_search_path(&folders));
                 }
-                let command = printer.using(installation.installer_of(package)).print(&Command::Then(commands));
-                fixes.push(Fix::new(Action::Advice, "Install the libraries that it needs", command));
+                let command = printer
+                    .using(installation.installer_of(package))
+                    .print(&Command::Then(commands));
+                fixes.push(Fix::new(
+                    Action::Advice,
+                    "Install the libraries that it needs",
+                    command,
+                ));
             }
             fixes.extend(supply(package, faults));
             fixes
