@@ -12,6 +12,7 @@ mod changes;
 mod command;
 mod conda;
 mod contents;
+mod hook;
 mod installer;
 mod journal;
 mod plan;
@@ -34,6 +35,7 @@ use self::project::{Edit, ProjectFiles};
 pub use self::undo::{Undo, plan_undo};
 use crate::error::Result;
 use crate::model::installation::Installation;
+use crate::model::known::normalise;
 use crate::report::SCHEMA;
 use crate::report::command::CondaInstall;
 use crate::sources::env::{Environment, journals};
@@ -47,6 +49,8 @@ use crate::{Fix, JudgedGpu, Machine, Options, Verdict};
 pub struct FixRequest {
     /// Packages that must stay as they are.
     pub keep: Vec<String>,
+    /// Packages that stay as they are, and do not count.
+    pub ignore: Vec<String>,
     /// What has to move goes to its newest release that runs, and not to the nearest.
     pub newest: bool,
     /// Where no published wheel runs, the installed release may be retargeted.
@@ -79,6 +83,9 @@ pub struct PackageChange {
     /// The index that it comes from, unless that is the default one. The address holds no secrets.
     #[serde(default)]
     pub index: Option<String>,
+    /// Whether its file is on this machine already.
+    #[serde(skip)]
+    pub is_at_hand: bool,
     #[serde(skip)]
     link: Option<Link>,
     /// Whether it is added although no new release's metadata asks for it.
@@ -104,6 +111,7 @@ impl PackageChange {
             reason,
             bytes: None,
             index: None,
+            is_at_hand: false,
             link: None,
             is_implied: false,
             is_forced: false,
@@ -148,6 +156,10 @@ pub struct Repair {
     pub gpus: Vec<JudgedGpu>,
     /// The changes.
     pub changes: Vec<PackageChange>,
+    /// The packages that get a hook in the environment, which loads their libraries just before they are imported.
+    pub hooks: Vec<String>,
+    /// The bytes that an undo keeps of the old files.
+    pub kept_bytes: u64,
     /// The changes to the project's pyproject.toml, as a unified diff.
     pub diff: Option<String>,
     /// The project's files that are written. Nothing else outside the environment is.
@@ -177,6 +189,8 @@ impl Repair {
             environment: environment.root.clone(),
             gpus: JudgedGpu::all(machines),
             changes: Vec::new(),
+            hooks: Vec::new(),
+            kept_bytes: 0,
             diff: None,
             files: Vec::new(),
             applied: false,
@@ -189,9 +203,15 @@ impl Repair {
         }
     }
 
+    /// Whether it changes anything.
+    pub fn has_work(&self) -> bool {
+        !self.changes.is_empty() || !self.hooks.is_empty()
+    }
+
     /// Drops the changes, for this reason. `verdict` is that of the environment as it is.
     fn refuse(&mut self, obstacle: String, verdict: Verdict) {
         self.changes.clear();
+        self.hooks.clear();
         self.files.clear();
         self.diff = None;
         self.obstacles = vec![obstacle];
@@ -220,10 +240,12 @@ fn read(
     environment: &Environment,
     machines: &[Machine],
     options: &Options,
+    request: &FixRequest,
 ) -> Result<Installation> {
     let mut installation = environment.installation()?;
     Sources::new(options, machines).set_destination(&mut installation, None);
     installation.runs_elsewhere = options.elsewhere;
+    installation.ignored = request.ignore.iter().map(|name| normalise(name)).collect();
     Ok(installation)
 }
 
@@ -252,7 +274,7 @@ pub fn plan_fix<'a>(
     } else {
         Some(journal::lock(&environment)?)
     };
-    let before = read(&environment, machines, &options)?;
+    let before = read(&environment, machines, &options, request)?;
     let mut plan = FixPlan {
         repair,
         environment,
@@ -266,6 +288,14 @@ pub fn plan_fix<'a>(
         lock,
     };
     plan.choose()?;
+    if !plan.repair.changes.is_empty() {
+        let going = contents::files_of(&plan.environment, &plan.repair.changes);
+        plan.repair.kept_bytes = going
+            .iter()
+            .filter_map(|path| path.metadata().ok())
+            .map(|own| own.len())
+            .sum();
+    }
     if journals::latest_is_unfinished(&plan.environment.root) && !request.only_reads {
         undo::mention_the_unfinished(&plan.environment, &mut plan.repair);
     }

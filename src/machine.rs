@@ -15,8 +15,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::files::variable;
-use crate::model::machine::Jit;
+use crate::model::machine::{Jit, NO_DEVICE, START_FAILURES, StartFailure};
 use crate::{ComputeCapability, CudaVersion, DriverVersion, Gpu, Machine, Platform};
+use std::time::Duration;
 
 /// What one way of looking found.
 #[derive(Debug, Default)]
@@ -100,8 +101,20 @@ fn ask_the_driver(ways: [Way; 3]) -> Result<(Way, Reading), Option<String>> {
 
 /// A wedged driver never returns from a call, and then no other way of asking it does either.
 fn patiently(attempt: fn() -> Attempt) -> Attempt {
+    within(command::PATIENCE, attempt)
+}
+
+/// Without persistence mode, a sound machine with many GPUs may take this long to start CUDA.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+
+fn within(limit: Duration, attempt: fn() -> Attempt) -> Attempt {
     static IS_WEDGED: AtomicBool = AtomicBool::new(false);
-    let silent = || Err("the driver gives no answer within 20 seconds".into());
+    let silent = || {
+        Err(format!(
+            "the driver gives no answer within {} seconds",
+            limit.as_secs()
+        ))
+    };
     if IS_WEDGED.load(Ordering::Relaxed) {
         return silent();
     }
@@ -112,12 +125,10 @@ fn patiently(attempt: fn() -> Attempt) -> Attempt {
     {
         return attempt();
     }
-    receiver
-        .recv_timeout(command::PATIENCE)
-        .unwrap_or_else(|_| {
-            IS_WEDGED.store(true, Ordering::Relaxed);
-            silent()
-        })
+    receiver.recv_timeout(limit).unwrap_or_else(|_| {
+        IS_WEDGED.store(true, Ordering::Relaxed);
+        silent()
+    })
 }
 
 impl Machine {
@@ -138,10 +149,13 @@ impl Machine {
         let answer = ask_the_driver(ways);
         // The driver API has applied CUDA_VISIBLE_DEVICES already.
         let obeys_variable = matches!(answer, Ok((Way::DriverApi, _)));
-        let (problem, way, mut reading) = match (answer, tegra) {
+        let mut sees_none = false;
+        let (mut problem, way, mut reading) = match (answer, tegra) {
             (Ok((way, mut reading)), _) => {
                 if way != Way::DriverApi && reading.problem.is_none() {
-                    reading.problem = patiently(nvidia::try_to_start).err();
+                    let start = within(START_PATIENCE, nvidia::try_to_start);
+                    sees_none = matches!(start, Ok(Some(_)));
+                    reading.problem = start.err();
                 }
                 // The version of a library that does not start says nothing about the driver.
                 reading.cuda.take_if(|_| reading.problem.is_some());
@@ -161,6 +175,13 @@ impl Machine {
                 .ok()
                 .filter(|_| !obeys_variable),
         );
+        // CUDA_VISIBLE_DEVICES does not account for it, as with MIG mode on and no instance.
+        if sees_none && !gpus.is_empty() {
+            let failure = START_FAILURES
+                .iter()
+                .find(|failure| failure.code == NO_DEVICE);
+            problem = failure.map(StartFailure::problem);
+        }
         let found_by = (!gpus.is_empty() || !hidden_gpus.is_empty()).then(|| way.to_owned());
         let mut machine = Self::new(gpus, reading.driver);
         (

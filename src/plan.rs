@@ -13,6 +13,7 @@
 //! Python, driver or source would gain. `advice` puts all of that into a report.
 
 pub(crate) mod advice;
+mod blockers;
 pub(crate) mod catalog;
 mod conda;
 pub(crate) mod demands;
@@ -39,7 +40,7 @@ use crate::error::Error;
 use crate::model::installation::Installation;
 use crate::report::command::Install;
 use crate::rules::installation::Judge;
-use crate::{Barrier, Verdict};
+use crate::{Barrier, TargetKind, Verdict};
 
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -50,8 +51,10 @@ pub(crate) struct Plan {
     pub verdict: Verdict,
     /// Why each package that matters is not newer.
     pub held_back: Vec<(Barrier, String)>,
-    /// Extensions that have to be built again afterwards, each with the reason.
+    /// Packages that will not work afterwards, each with the reason.
     pub casualties: Vec<(String, String)>,
+    /// The packages that get a hook, which loads their libraries for them.
+    pub hooks: Vec<String>,
     /// Whether something is left that no installer can do.
     pub needs_the_user: bool,
     pub notes: Vec<String>,
@@ -79,6 +82,19 @@ pub(crate) type Planner<'a> = dyn Fn(&Request) -> Outcome + 'a;
 
 /// The gentlest changes after which all that is installed or wanted runs on all the machines.
 pub(crate) fn plan(request: &Request, releases: &dyn Releases) -> Outcome {
+    let outcome = for_all(request, releases);
+    if matches!(outcome, Err(NoPlan::Conflict(_) | NoPlan::Refused(..)))
+        && request.may_leave_some
+        && request.base.kind == TargetKind::Environment
+        && let Some(plan) = blockers::plan_around(request, releases)
+    {
+        return Ok(plan);
+    }
+    outcome
+}
+
+/// A plan that leaves no package behind.
+fn for_all(request: &Request, releases: &dyn Releases) -> Outcome {
     let judge = Judge::new(&request.base);
     let demands = Demands::of(&judge, &request.machines);
     if request.may_use_conda
@@ -90,6 +106,10 @@ pub(crate) fn plan(request: &Request, releases: &dyn Releases) -> Outcome {
 }
 
 impl Plan {
+    fn judge_again(&mut self, request: &Request) {
+        self.verdict = Judge::new(&self.after).verdict(&request.targets());
+    }
+
     /// The rules judge what the steps lead to. Nothing else sets a plan's verdict.
     fn judged(steps: Vec<Step>, after: Installation, request: &Request) -> Self {
         Self {
@@ -98,6 +118,7 @@ impl Plan {
             after,
             held_back: Vec::new(),
             casualties: Vec::new(),
+            hooks: Vec::new(),
             needs_the_user: false,
             notes: Vec::new(),
             is_from_the_catalog: true,

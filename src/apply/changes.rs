@@ -26,9 +26,17 @@ pub(super) fn changes_of(
                 });
             }
             // What another environment lends to this one stays where it is.
-            Step::Remove { name, version } if own.iter().any(|info| info.name == *name) => {
-                let reason = "nothing needs it any more".to_owned();
-                changes.push(PackageChange::new(name, version.clone(), None, reason));
+            Step::Remove {
+                name,
+                version,
+                reason,
+            } if own.iter().any(|info| info.name == *name) => {
+                changes.push(PackageChange::new(
+                    name,
+                    version.clone(),
+                    None,
+                    reason.clone(),
+                ));
             }
             _ => {}
         }
@@ -60,6 +68,7 @@ pub(super) fn changes_of(
         changes.par_iter_mut().for_each(|change| {
             let Some(link) = &change.link else { return };
             change.bytes = index.fetcher.size(link);
+            change.is_at_hand = index.fetcher.is_at_hand(link);
             let place = link.found_at.as_ref();
             change.index = place
                 .filter(|place| !is_default(place.as_str()))

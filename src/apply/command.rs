@@ -2,7 +2,7 @@
 
 use super::FixPlan;
 use crate::Fix;
-use crate::model::address::is_same_index;
+use crate::model::address::{is_same_index, shown};
 use crate::model::installation::Installer;
 use crate::model::package_facts::IndexKind;
 use crate::plan::print::Offered;
@@ -53,12 +53,21 @@ impl FixPlan<'_> {
         };
         let names = list(names, "and");
         let summary = match self.method.search_path {
-            Some(_) => format!("Install {names}, and put the libraries on the search path"),
+            Some(_) => format!(
+                "Install {names}, and put the libraries on the search path. `kernelfit fix` needs no such path"
+            ),
             None => format!("Install {names}. `kernelfit fix` does the same, and {more}"),
         };
         Some(Fix {
             breaks: self.method.casualties.clone(),
             ..Fix::new(Action::Install, summary, command)
+        })
+    }
+
+    fn was_compiled(&self, name: &str) -> bool {
+        let mut packages = self.before.packages.iter();
+        packages.any(|own| {
+            crate::model::known::normalise(&own.name) == name && !own.libraries.is_empty()
         })
     }
 
@@ -107,9 +116,20 @@ impl FixPlan<'_> {
                 installs.push((place, install));
             }
             let (_, install) = installs.iter_mut().find(|(own, _)| *own == place)?;
-            install
-                .requirements
-                .push(format!("{}=={version}", change.name));
+            // An installer would prefer the release's compiled wheel to its pure-Python one.
+            let link = change.link.as_ref()?;
+            if change.from == change.to
+                && link.file_name().ends_with("-any.whl")
+                && self.was_compiled(&change.name)
+            {
+                install
+                    .requirements
+                    .push(format!("{} @ {}", change.name, shown(&link.url)));
+            } else {
+                install
+                    .requirements
+                    .push(format!("{}=={version}", change.name));
+            }
             // The installer would find the same release, or another build of it, good enough.
             if change
                 .from

@@ -3,15 +3,24 @@
 use std::fs::File;
 
 use super::PackageChange;
-use super::installer::run;
+use super::installer::{program, succeed};
 use crate::error::{Context, Result};
 use crate::model::installation::Installation;
-use crate::report::command::{Command, CommandPrinter, CondaInstall};
+use crate::report::command::{CONDA_S_DRIVER_VARIABLE, Command, CommandPrinter, CondaInstall};
 
-fn words(before: &Installation, install: &CondaInstall, flags: &[&str]) -> Vec<std::ffi::OsString> {
-    let mut words = CommandPrinter::of(before).program(&Command::Conda(install.clone()));
-    words.extend(flags.iter().map(Into::into));
-    words
+/// Runs conda with these further flags, and returns what it has printed.
+fn run(
+    before: &Installation,
+    install: &CondaInstall,
+    flags: &[&str],
+    lock: Option<&File>,
+) -> Result<String> {
+    let mut child = program(&CommandPrinter::of(before).program(&Command::Conda(install.clone())))?;
+    child.args(flags);
+    if let Some(cuda) = install.driver_cuda {
+        child.env(CONDA_S_DRIVER_VARIABLE, cuda.to_string());
+    }
+    succeed(&mut child, lock)
 }
 
 /// What conda says that it would do.
@@ -20,7 +29,7 @@ pub(super) fn changes(
     install: &CondaInstall,
     reason: &str,
 ) -> Result<Vec<PackageChange>> {
-    let answer = run(&words(before, install, &["--dry-run", "--json"]), None)?;
+    let answer = run(before, install, &["--dry-run", "--json"], None)?;
     let document: serde_json::Value = serde_json::from_str(&answer).about("conda's plan")?;
     let mut changes: Vec<PackageChange> = Vec::new();
     for action in ["UNLINK", "LINK"] {
@@ -51,7 +60,7 @@ pub(super) fn changes(
 }
 
 pub(super) fn download(before: &Installation, install: &CondaInstall) -> Result<()> {
-    run(&words(before, install, &["--download-only"]), None).map(drop)
+    run(before, install, &["--download-only"], None).map(drop)
 }
 
 pub(super) fn make(
@@ -59,5 +68,5 @@ pub(super) fn make(
     install: &CondaInstall,
     lock: Option<&File>,
 ) -> Result<()> {
-    run(&words(before, install, &[]), lock).map(drop)
+    run(before, install, &[], lock).map(drop)
 }

@@ -23,6 +23,12 @@ use crate::sources::wheel::Wheel;
 pub(super) struct Stamp(pub u64, pub u32);
 
 impl Stamp {
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let mut crc = flate2::Crc::new();
+        crc.update(bytes);
+        Self(bytes.len() as u64, crc.sum())
+    }
+
     pub fn of(path: &Path) -> io::Result<Self> {
         let mut reader = flate2::CrcReader::new(files::open(path)?);
         let len = io::copy(

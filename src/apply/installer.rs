@@ -26,6 +26,16 @@ fn pins(changes: &[PackageChange]) -> Vec<String> {
         .collect()
 }
 
+/// Whether the system's package manager owns the Python.
+pub(super) fn is_managed(environment: &Environment) -> bool {
+    let root = &environment.root;
+    let is_marked = |python| {
+        root.join(format!("lib/python{python}/EXTERNALLY-MANAGED"))
+            .exists()
+    };
+    !root.join("pyvenv.cfg").exists() && environment.python.is_some_and(is_marked)
+}
+
 /// A Python that the system's package manager owns is left alone, and the plan becomes a step for the user.
 pub(super) fn object_if_managed(
     repair: &mut Repair,
@@ -33,16 +43,10 @@ pub(super) fn object_if_managed(
     before: &Installation,
 ) {
     let root = &environment.root;
-    let is_marked = |python| {
-        root.join(format!("lib/python{python}/EXTERNALLY-MANAGED"))
-            .exists()
-    };
-    if repair.changes.is_empty()
-        || root.join("pyvenv.cfg").exists()
-        || !environment.python.is_some_and(is_marked)
-    {
+    if repair.changes.is_empty() || !is_managed(environment) {
         return;
     }
+    repair.hooks.clear();
     let mut pip = vec![".venv/bin/pip".to_owned(), "install".to_owned()];
     let changes = std::mem::take(&mut repair.changes);
     pip.extend(pins(&changes));
@@ -273,7 +277,7 @@ impl Tool {
     }
 }
 
-fn program(words: &[OsString]) -> Result<std::process::Command> {
+pub(super) fn program(words: &[OsString]) -> Result<std::process::Command> {
     let (name, arguments) = words
         .split_first()
         .ok_or_else(|| Error::new("the environment has no Python to install with"))?;
@@ -300,6 +304,14 @@ pub(super) fn complaint(output: &Output, count: usize) -> String {
     if text.trim().is_empty() {
         text = crate::decode::text(&output.stdout);
     }
+    // Under --json, conda's reason is a field of its answer.
+    if let Ok(answer) = serde_json::from_slice::<serde_json::Value>(&output.stdout)
+        && let Some(reason) = ["solver_problems", "message"]
+            .iter()
+            .find_map(|field| answer.get(field))
+    {
+        text = reason.to_string();
+    }
     let lines = text
         .lines()
         .map(|line| line.trim_matches(|c: char| c.is_whitespace() || "×╰├│─▶".contains(c)));
@@ -309,7 +321,7 @@ pub(super) fn complaint(output: &Output, count: usize) -> String {
     without_secrets(&lines[lines.len().saturating_sub(count)..].join(" "))
 }
 
-fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<String> {
+pub(super) fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<String> {
     let output = finish(child, lock)?;
     if output.status.success() {
         return Ok(crate::decode::text(&output.stdout));
@@ -325,9 +337,4 @@ fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<Str
         output.status,
         complaint(&output, 5)
     )))
-}
-
-/// Runs conda, and returns what it has printed.
-pub(super) fn run(words: &[OsString], lock: Option<&File>) -> Result<String> {
-    succeed(&mut program(words)?, lock)
 }

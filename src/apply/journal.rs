@@ -26,8 +26,8 @@ use super::project::Edit;
 use super::retouch::Retouch;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, children};
-use crate::sources::env::Environment;
 use crate::sources::env::journals::{self, FILE, FOLDER};
+use crate::sources::env::{Environment, hooks};
 
 const SCHEMA: u32 = 2;
 
@@ -312,6 +312,34 @@ impl Journal {
             fs::remove_file(path).about(path.display())?;
         }
         Ok(())
+    }
+
+    /// Writes one more file into the environment, in such a way that an undo takes it back.
+    pub fn add_file(&mut self, path: &Path, text: &str) -> Result<()> {
+        let relative = path.strip_prefix(&self.root).unwrap_or(path).to_owned();
+        if is_there(path) {
+            link_or_copy(path, &self.kept(self.record.saved.len())).about(path.display())?;
+            self.record.saved.push(relative.clone());
+        }
+        self.record
+            .brought
+            .push((relative, Some(Stamp::of_bytes(text.as_bytes()))));
+        self.write()?;
+        files::write_atomically(path, text.as_bytes()).about(path.display())
+    }
+
+    /// The hooks that the fix has written.
+    pub fn hooks(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = self
+            .record
+            .brought
+            .iter()
+            .map(|(path, _)| self.root.join(path))
+            .collect();
+        paths.retain(|path| {
+            files::name_of(path).starts_with(hooks::PREFIX) && files::name_of(path).ends_with(".py")
+        });
+        paths
     }
 
     /// Puts back those of these files that are gone.

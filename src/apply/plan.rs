@@ -19,7 +19,7 @@ use crate::sources::index::settings::Settings;
 use crate::sources::planning::{Origins, stand_in};
 use crate::sources::releases::IndexReleases;
 use crate::words::list;
-use crate::{Report, Severity, Verdict};
+use crate::{Code, Report, Severity, Verdict};
 
 impl FixPlan<'_> {
     /// Fills the repair in.
@@ -33,6 +33,18 @@ impl FixPlan<'_> {
             return Err(Error::new(format!(
                 "--keep {name}: no such package is installed"
             )));
+        }
+        for name in &request.ignore {
+            let mut packages = before.packages.iter();
+            let Some(package) = packages.find(|own| normalise(&own.name) == normalise(name)) else {
+                return Err(Error::new(format!(
+                    "--ignore {name}: no such package is installed"
+                )));
+            };
+            self.repair.notes.push(format!(
+                "{} is left as it is, and does not count.",
+                package.title()
+            ));
         }
         let verdict = Judge::new(before).verdict(self.machines);
         self.repair.verdict = Some(verdict);
@@ -139,6 +151,9 @@ impl FixPlan<'_> {
     fn planner_s_request(&self) -> Result<Request> {
         let mut request = Request::to_mend(&self.before, self.machines);
         request.keep.clone_from(&self.request.keep);
+        // Those who have asked for wheels to be made here want every package mended.
+        request.may_leave_some =
+            !self.request.retarget && !self.request.build && self.request.install.is_none();
         if self.request.newest {
             request.goal = Goal::Newest;
         }
@@ -162,6 +177,7 @@ impl FixPlan<'_> {
                 overridden: project.overridden(),
                 extras: project.project.tool.is_some().then(|| extras.collect()),
                 direct: project.direct_names().collect(),
+                declared: project.direct_names().collect(),
                 withheld: project.own_sources().into_iter().collect(),
             };
         }
@@ -265,7 +281,10 @@ impl FixPlan<'_> {
             Err(reason) => return self.without_a_plan(repair, request, Err(reason)),
         };
         repair.notes.extend_from_slice(&plan.notes);
-        if changes.is_empty() {
+        if !installer::is_managed(&self.environment) {
+            repair.hooks.clone_from(&plan.hooks);
+        }
+        if changes.is_empty() && repair.hooks.is_empty() {
             leave_to_the_user(repair, &self.report(), |_| true);
             return Ok(Method::default());
         }
@@ -279,7 +298,12 @@ impl FixPlan<'_> {
             search_path: plan.search_path(&CommandPrinter::of(&self.before)),
             ..Method::default()
         };
-        if plan.is_from_the_catalog {
+        if plan.is_from_the_catalog
+            && plan
+                .steps
+                .iter()
+                .any(|step| !matches!(step, Step::Remove { .. }))
+        {
             repair.is_on_paper = true;
             repair.notes.push(catalog::NOTE.to_owned());
             repair.steps.push(plan.fix(request));
@@ -287,6 +311,7 @@ impl FixPlan<'_> {
                 let obstacle =
                     "These packages have to be downloaded, and --offline forbids the network.";
                 repair.obstacles.push(obstacle.to_owned());
+                repair.hooks.clear();
                 return Ok(Method::default());
             }
         }
@@ -295,9 +320,18 @@ impl FixPlan<'_> {
             .obstacles
             .extend(plan.casualties.iter().map(|(_, reason)| reason.clone()));
         if plan.needs_the_user {
-            let obstacle =
-                "Something will be left that no installer can do. It is shown afterwards.";
-            repair.obstacles.push(obstacle.to_owned());
+            repair
+                .obstacles
+                .push("No installer can mend this, so it will be left:".to_owned());
+            let mut report = self.report();
+            report.findings.retain(|finding| {
+                let is_for_the_user = |fix: &crate::Fix| {
+                    fix.command.is_none() || matches!(fix.action, Action::SearchPath)
+                };
+                matches!(finding.code, Code::MissingLibrary | Code::AbiMismatch)
+                    && finding.fixes.iter().all(is_for_the_user)
+            });
+            leave_to_the_user(repair, &report, |_| true);
         }
         repair.verdict = Some(if repair.obstacles.is_empty() {
             plan.verdict
@@ -316,6 +350,12 @@ impl FixPlan<'_> {
         request.project.bounds.clear();
         request.project.constraints.extend_from_slice(versions);
         request.may_use_conda = false;
+        request.may_leave_some &= !self.method.casualties.is_empty()
+            || self
+                .repair
+                .changes
+                .iter()
+                .any(|own| own.to.is_none() || own.from == own.to);
         let (request, outcome) = self.ask_the_planner(request);
         let plan = outcome?;
         if let Some(python) = plan.other_python() {

@@ -58,6 +58,7 @@ impl FixPlan<'_> {
         let mut written = Vec::new();
         let mut attempt = || {
             self.make_changes(tool.as_ref(), &wheels, folder.path(), &journal)?;
+            self.add_hooks(&mut journal)?;
             let installed = journal.note_installed()?;
             let harm = self.try_out(&mut repair, &prover, &trials_before);
             // Some packages rewrite their own files when they are imported.
@@ -78,6 +79,7 @@ impl FixPlan<'_> {
                     "The changes were made and taken back, because {harm}."
                 )];
                 repair.files.clear();
+                repair.hooks.clear();
                 return Ok(repair);
             }
             Err(error) => {
@@ -97,9 +99,24 @@ impl FixPlan<'_> {
         Ok(repair)
     }
 
-    /// `None` where conda makes the changes.
+    /// Which libraries a hook has to load is known only once they are installed.
+    fn add_hooks(&self, journal: &mut Journal) -> Result<()> {
+        if self.repair.hooks.is_empty() {
+            return Ok(());
+        }
+        let environment = self.current_environment();
+        let installed = super::read(&environment, self.machines, &self.options, &self.request)?;
+        for (path, text) in super::hook::files(&environment, &installed, &self.repair.hooks) {
+            journal.add_file(&path, &text)?;
+        }
+        Ok(())
+    }
+
+    /// `None` where conda makes the changes, or no package changes.
     pub(super) fn installer(&self) -> Result<Option<Tool>> {
-        if self.method.conda.is_some() {
+        if self.method.conda.is_some()
+            || self.repair.changes.is_empty() && self.method.jobs.is_empty()
+        {
             return Ok(None);
         }
         let is_locked = self
@@ -289,7 +306,7 @@ impl FixPlan<'_> {
                 "The project keeps these versions, in {}.",
                 list(&repair.files, "and")
             ));
-        } else if self.method.conda.is_none() {
+        } else if self.method.conda.is_none() && !repair.changes.is_empty() {
             let path = constraints_path(journal);
             repair.notes.push(format!(
                 "To keep a later install from replacing these, give it -c {}.",

@@ -136,6 +136,11 @@ impl Work {
             .map(|path| path.display().to_string())
             .collect();
         repair.notes.extend(reversal.note());
+        for hook in journal.hooks() {
+            repair
+                .notes
+                .push(format!("That takes back the hook {} too.", hook.display()));
+        }
         Ok(Some(Self {
             journal,
             restoration,

@@ -9,7 +9,7 @@ use crate::make::retarget::{RetargetPlan, RetargetRequest, plan_retarget};
 use crate::model::installation::Installation;
 use crate::model::known::normalise;
 use crate::report::action::Action;
-use crate::{Machine, Options, Report};
+use crate::{Finding, Machine, Options, Report};
 
 pub(super) enum Job {
     Retarget(Box<RetargetPlan>),
@@ -27,7 +27,12 @@ pub(super) fn jobs(
 ) -> Result<Vec<(PackageChange, Job)>> {
     let mut jobs = Vec::new();
     for (place, own) in report.packages.iter().enumerate() {
-        if own.results.iter().all(|result| !result.verdict.is_no()) {
+        // One that only waits for its host has no cause of its own.
+        let has_a_cause =
+            |finding: &Finding| finding.package == Some(place) && finding.cause.is_some();
+        if own.results.iter().all(|result| !result.verdict.is_no())
+            || !report.findings.iter().any(has_a_cause)
+        {
             continue;
         }
         let Some((package, version)) = before.named(&own.name).zip(own.version.as_ref()) else {

@@ -190,7 +190,7 @@ impl Build {
         BuildKey {
             version: &self.version,
             variant: self.variant,
-            os: self.platform.os(),
+            platform: self.platform,
             channel: self.channel,
         }
     }

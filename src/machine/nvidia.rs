@@ -9,7 +9,7 @@ use libloading::Library;
 
 use super::{Attempt, Card, Reading};
 use crate::files;
-use crate::model::machine::{START_FAILURES, StartFailure};
+use crate::model::machine::{NO_DEVICE, START_FAILURES, StartFailure};
 use crate::{ComputeCapability, CudaVersion, Release};
 
 /// Where WSL, GKE, NixOS and old Windows drivers keep the libraries, off the loader's path.
@@ -163,7 +163,7 @@ fn start(cuda: &Library) -> Result<bool, String> {
     let code = match call!(cuda, ["cuInit"](0 => c_uint)) {
         Some(0) => return Ok(true),
         // No device, or none that CUDA_VISIBLE_DEVICES names.
-        None | Some(100 | 101) => return Ok(false),
+        None | Some(NO_DEVICE | 101) => return Ok(false),
         Some(code) => code,
     };
     let known = START_FAILURES.iter().find(|failure| failure.code == code);
@@ -173,12 +173,12 @@ fn start(cuda: &Library) -> Result<bool, String> {
     ))
 }
 
-/// NVML and nvidia-smi answer even where CUDA cannot start.
+/// NVML and nvidia-smi answer even where CUDA cannot start. A reading without cards means that it sees no GPU.
 pub(super) fn try_to_start() -> Attempt {
-    if let Some(cuda) = open("libcuda.so.1", "nvcuda.dll") {
-        start(cuda)?;
+    match open("libcuda.so.1", "nvcuda.dll") {
+        Some(cuda) if !start(cuda)? => Ok(Some(Reading::default())),
+        _ => Ok(None),
     }
-    Ok(None)
 }
 
 /// The GPUs as a CUDA program sees them, after `CUDA_VISIBLE_DEVICES`.

@@ -62,6 +62,9 @@ pub(crate) struct Installation {
     /// Whether it is judged for other machines than this one, whose own libraries are not in view.
     #[serde(skip)]
     pub runs_elsewhere: bool,
+    /// The packages that are to get no verdict, as PEP 503 names them.
+    #[serde(skip)]
+    pub ignored: Vec<String>,
 }
 
 impl Installation {
@@ -82,6 +85,7 @@ impl Installation {
             container: None,
             choice: None,
             runs_elsewhere: false,
+            ignored: Vec::new(),
         }
     }
 

@@ -42,6 +42,10 @@ pub(crate) struct LoadFacts {
     pub same_release_as: Vec<String>,
     pub old_cudnn: Option<OldCudnn>,
     pub executable_stack: Option<String>,
+    pub needs_headers: bool,
+    pub tries_cuda_home: bool,
+    pub needs_the_same_minor: bool,
+    pub takes_the_nearest_build: bool,
     pub error: Option<String>,
     pub error_for_other_release: Option<String>,
 }
@@ -71,6 +75,10 @@ impl LoadFacts {
         self.opens.extend(rule.opens);
         self.preloads.extend(rule.preloads);
         self.same_release_as.extend(rule.same_release_as);
+        self.needs_headers |= rule.needs_headers;
+        self.tries_cuda_home |= rule.tries_cuda_home;
+        self.needs_the_same_minor |= rule.needs_the_same_minor;
+        self.takes_the_nearest_build |= rule.takes_the_nearest_build;
         self.cudnn = rule.cudnn.or(self.cudnn);
         self.wheels = rule.wheels.or(self.wheels);
         self.old_cudnn = rule.old_cudnn.or(self.old_cudnn);

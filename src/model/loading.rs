@@ -23,9 +23,22 @@ pub(crate) struct Loading {
     /// A change to the search path with which every attempt was seen to fare better.
     #[serde(skip_serializing_if = "is_default")]
     pub path_cure: Option<PathCure>,
+    /// What a hook would have to load for the same effect.
+    #[serde(skip)]
+    pub preload: Option<Preload>,
+    /// The hook of `fix` that loads libraries for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hook: Option<String>,
     /// The glibc that it was followed with.
     #[serde(skip_serializing_if = "is_default")]
     pub glibc: Option<Release>,
+}
+
+/// Libraries to load, in this order, before any of these modules is imported.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Preload {
+    pub modules: Vec<String>,
+    pub libraries: Vec<String>,
 }
 
 /// One `import` or `dlopen`, with all that it brings in.

@@ -67,7 +67,21 @@ impl StartFailure {
     }
 }
 
-pub(crate) const START_FAILURES: [StartFailure; 4] = [
+pub(crate) const NO_DEVICE: i32 = 100;
+
+pub(crate) const START_FAILURES: [StartFailure; 6] = [
+    StartFailure {
+        code: NO_DEVICE,
+        reason: "CUDA sees none of the GPUs that the driver lists",
+        error: "no CUDA-capable device is detected",
+        remedy: "If MIG mode is on, create an instance or turn it off. See that CUDA_VISIBLE_DEVICES names one that exists",
+    },
+    StartFailure {
+        code: 999,
+        reason: "its kernel module nvidia_uvm is missing or stuck, as after a suspend",
+        error: "CUDA unknown error",
+        remedy: "Restart, or as root load that module again: rmmod nvidia_uvm, then modprobe nvidia_uvm",
+    },
     StartFailure {
         code: 34,
         reason: "the libcuda that is found is a stub for linking",

@@ -6,7 +6,7 @@ use pep440_rs::{Version, VersionSpecifiers};
 use serde::Deserialize;
 
 use super::channel::Channel;
-use super::platform::Os;
+use super::platform::{Os, Platform};
 use super::variant::Variant;
 use super::version::Release;
 
@@ -103,6 +103,7 @@ pub(crate) enum IndexKind {
 struct ReleaseRule {
     versions: Option<VersionSpecifiers>,
     os: Option<Os>,
+    platform: Option<Platform>,
     channel: Option<Channel>,
     variant: Option<String>,
     pins: Vec<String>,
@@ -135,13 +136,16 @@ pub(crate) struct BuildFacts {
 pub(crate) struct BuildKey<'a> {
     pub version: &'a Version,
     pub variant: Variant,
-    pub os: Os,
+    pub platform: Platform,
     pub channel: Channel,
 }
 
 impl ReleaseRule {
     fn applies(&self, build: &BuildKey) -> bool {
-        self.os.is_none_or(|os| os == build.os)
+        self.os.is_none_or(|os| os == build.platform.os())
+            && self
+                .platform
+                .is_none_or(|platform| platform == build.platform)
             && self.channel.is_none_or(|channel| channel == build.channel)
             && self
                 .variant

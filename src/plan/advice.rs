@@ -98,6 +98,17 @@ pub(crate) fn advise(
             }
         }
     }
+    // What only fails because of another package has the same first fix.
+    for finding in &mut report.findings {
+        let target = finding.package.map(|place| report.packages[place].target);
+        if finding.severity == Severity::Error
+            && finding.cause.is_none()
+            && finding.fixes.is_empty()
+        {
+            let plan = target.and_then(|target| plans.get(&target)?.as_ref());
+            finding.fixes.extend(plan.map(|plan| plan.fix.clone()));
+        }
+    }
     report.tidy();
     report
 }

@@ -5,6 +5,7 @@ use super::{Plan, Request, Step, catalog};
 use crate::Verdict;
 use crate::catalog::family::Family;
 use crate::model::known::{self, normalise};
+use crate::model::library_names::LibraryName;
 use crate::model::package::Package;
 use crate::report::command::CondaInstall;
 use crate::rules::installation::Judge;
@@ -43,13 +44,14 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
             .filter(|(user, _)| is_conda_s(user))
         {
             for spec in [
-                row.conda.to_owned(),
+                library_spec(row),
                 format!("cuda-version={}", row.cuda.major),
             ] {
                 if !install.specs.contains(&spec) {
                     install.specs.push(spec);
                 }
             }
+            install.driver_cuda = request.assumed_cuda();
             reason = format!("{} needs it", user.name);
         }
     }
@@ -98,4 +100,13 @@ pub(super) fn spec_of(package: &Package) -> Option<String> {
         .unwrap_or(&package.name);
     let release = package.version.as_ref()?.split('+').next()?;
     Some(format!("{name}={release}"))
+}
+
+/// conda has cuDNN 8 and 9 under one name, and for the same CUDA.
+fn library_spec(row: &LibraryName) -> String {
+    let is_cudnn = known::cudnn().stems.iter().any(|stem| stem == row.conda);
+    match row.major().filter(|_| is_cudnn) {
+        Some(major) => format!("{}={major}", row.conda),
+        None => row.conda.to_owned(),
+    }
 }

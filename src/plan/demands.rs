@@ -23,7 +23,7 @@ use crate::rules::installation::Judge;
 use crate::rules::loading::{Kind, Weight};
 use crate::rules::package::cuda_of;
 use crate::rules::role::overwritten_twin;
-use crate::{Barrier, Machine};
+use crate::{Barrier, Machine, Verdict};
 
 #[derive(Default)]
 pub(super) struct Demands<'a> {
@@ -40,6 +40,8 @@ pub(super) struct Demands<'a> {
     pub libraries: Vec<(&'a Package, &'static LibraryName)>,
     /// The folders that those will be in, where their user does not look there by itself.
     pub search_path: Vec<String>,
+    /// The packages that need a hook, which loads their libraries for them.
+    pub hooks: Vec<String>,
     /// Whether something is left that no installer can do.
     pub needs_the_user: bool,
 }
@@ -98,12 +100,52 @@ impl<'a> Demands<'a> {
                 .filter_map(|name| installation.named(name))
                 .filter(|lender| lender.name != package.name)
             {
+                let fails = judge
+                    .verdict_of(place, machines)
+                    .is_some_and(Verdict::is_no);
+                if fails && demands.restore_victims(installation, &lender.name) {
+                    continue;
+                }
                 if lender.parsed_version().is_some() && package.host_name().is_none() {
                     demands.needs.push((package, lender.name.clone()));
                 }
             }
         }
         demands
+    }
+
+    /// The hook is written for Python 3.
+    fn add_hook(&mut self, installation: &Installation, package: &Package) {
+        let name = normalise(&package.name);
+        if installation
+            .interpreter
+            .release
+            .is_some_and(|python| python.major < 3)
+        {
+            self.needs_the_user = true;
+        } else if !self.hooks.contains(&name) {
+            self.hooks.push(name);
+        }
+    }
+
+    /// Puts back each wheel that something requires and whose library `intruder` has overwritten. Returns whether
+    /// there was one.
+    fn restore_victims(&mut self, installation: &Installation, intruder: &str) -> bool {
+        let mut is_any = false;
+        if installation.pins_on(intruder).is_empty() {
+            for victim in &installation.packages {
+                if victim.overwritten.iter().any(|file| file.by == intruder)
+                    && !installation.pins_on(&victim.name).is_empty()
+                {
+                    self.reinstall(
+                        &victim.name,
+                        &format!("{intruder} has overwritten its files"),
+                    );
+                    is_any = true;
+                }
+            }
+        }
+        is_any
     }
 
     fn reinstall(&mut self, name: &str, reason: &str) {
@@ -125,11 +167,18 @@ impl<'a> Demands<'a> {
         match blame {
             Blame::Damaged(name) => self.reinstall(name, "a file of it is damaged or gone"),
             Blame::Itself => self.reinstall(&package.name, "it does not load"),
+            Blame::SearchPath
+                if package
+                    .loading
+                    .as_ref()
+                    .is_some_and(|own| own.preload.is_some()) =>
+            {
+                self.add_hook(installation, package)
+            }
             Blame::SearchPath | Blame::System(_) => self.needs_the_user = true,
             Blame::Absent { .. } => {
                 let rows = missing_libraries(package, faults);
-                let looks_there = finds_wheels(package) || package.host_name().is_some();
-                self.needs_the_user |= rows.is_empty() || !looks_there;
+                self.needs_the_user |= rows.is_empty();
                 self.needs_the_user |= rows.iter().any(|row| row.wheel.is_none());
                 self.libraries
                     .extend(rows.iter().map(|row| (package, *row)));
@@ -140,12 +189,16 @@ impl<'a> Demands<'a> {
                         .insert(requirement::name_in(&need).to_owned(), reason);
                     self.needs.push((package, need));
                 }
+                if !supply.folders.is_empty() {
+                    self.add_hook(installation, package);
+                }
                 for folder in supply.folders {
                     if !self.search_path.contains(&folder) {
                         self.search_path.push(folder);
                     }
                 }
             }
+            Blame::Version(name) if self.restore_victims(installation, name) => {}
             Blame::Version(name) => {
                 let Some(owner) = installation.named(name) else {
                     return;

@@ -29,6 +29,10 @@ struct Limits<'a> {
     extensions: &'a [(&'a Package, &'a Package)],
     /// Whether a family's build has to have machine code for every GPU.
     is_native: bool,
+    /// Whether releases that are reported to crash on a GPU are ruled out.
+    avoids_troubles: bool,
+    /// Whether the bounds of the packages that are ignored hold.
+    heeds_the_ignored: bool,
 }
 
 pub(super) fn gentlest(
@@ -44,6 +48,8 @@ pub(super) fn gentlest(
         extras: &extras,
         extensions: &extensions,
         is_native: false,
+        avoids_troubles: true,
+        heeds_the_ignored: true,
     };
     let attempt = |limits| attempt(request, releases, demands, limits);
     let is_stuck =
@@ -59,6 +65,20 @@ pub(super) fn gentlest(
     }
     if is_stuck(&outcome) && !limits.extensions.is_empty() {
         limits.extensions = &[];
+        outcome = attempt(limits);
+    }
+    if is_stuck(&outcome) && !request.base.ignored.is_empty() {
+        limits.heeds_the_ignored = false;
+        outcome = attempt(limits);
+    }
+    // A release that was asked for is given with its note. Nothing else leads to one that is known to crash.
+    if is_stuck(&outcome)
+        && request
+            .wanted
+            .iter()
+            .any(|root| !requirement::bounds(root).is_empty())
+    {
+        limits.avoids_troubles = false;
         outcome = attempt(limits);
     }
     let mut plan = outcome?;
@@ -114,7 +134,10 @@ fn attempt(
     {
         let name = normalise(&package.name);
         // pip must not replace what conda has installed.
-        if request.keeps(package) || base.installer_of(package).is_conda() {
+        if request.keeps(package)
+            || base.ignored.contains(&name)
+            || base.installer_of(package).is_conda()
+        {
             pool.kept.insert(name.clone());
         }
         if pool.kept.contains(&name) || !is_only_a_dependency(package, request) {
@@ -136,6 +159,20 @@ fn attempt(
         .clone_from(&request.project.own_bounds);
     solver.near.clone_from(&request.near);
     solver.fits = request.fits.clone();
+    if !limits.heeds_the_ignored {
+        for package in base
+            .packages
+            .iter()
+            .filter(|own| base.ignored.contains(&normalise(&own.name)))
+        {
+            let pairs = package
+                .requires
+                .iter()
+                .map(|need| (normalise(&package.name), normalise(need.name())));
+            solver.editable_bounds.extend(pairs);
+        }
+    }
+    solver.avoids_troubles = limits.avoids_troubles;
     solver.is_native = limits.is_native;
     demands.impose_on(&solver)?;
     for (package, host) in limits.extensions {

@@ -20,7 +20,7 @@ use crate::report::command::{Command, CommandPrinter, CondaInstall, Install};
 use crate::rules::driver::Device;
 use crate::rules::installation::Judge;
 use crate::rules::package::cuda_of;
-use crate::{Channel, Choice, Fix, InstallFormat, Release};
+use crate::{Channel, Choice, Fix, InstallFormat, Release, Verdict};
 
 /// A plan as the first fix of a report.
 #[derive(Clone)]
@@ -184,6 +184,9 @@ impl Plan {
         let facts = build.facts();
         let mut install = CondaInstall {
             channels: facts.conda_channels,
+            driver_cuda: request
+                .assumed_cuda()
+                .filter(|_| build.channel == Channel::CondaForge),
             ..CondaInstall::default()
         };
         let is_elsewhere = self.other_python().is_some()
@@ -376,7 +379,16 @@ impl Plan {
             commands.push(printer.move_to_a_new_environment(python));
         }
         let install = self.with_its_indexes(self.install(request));
-        commands.push(conda.map_or(Command::Install(install), Command::Conda));
+        for step in &self.steps {
+            if let Step::Remove { name, .. } = step {
+                commands.push(Command::Uninstall(name.clone()));
+            }
+        }
+        match conda {
+            Some(conda) => commands.push(Command::Conda(conda)),
+            None if install.requirements.is_empty() => {}
+            None => commands.push(Command::Install(install)),
+        }
         commands.extend(self.search_path(&printer));
         let action = match self.other_python() {
             Some(_) => Action::InstallElsewhere,
@@ -429,6 +441,9 @@ impl Plan {
                 "Install it again".to_owned()
             }
             (None, Some(Step::Conda(..))) => "Install the libraries that it needs".to_owned(),
+            (None, Some(Step::Remove { name, reason, .. })) if self.puts().next().is_none() => {
+                format!("Remove {name}: {reason}")
+            }
             (None, _) => format!(
                 "Install {}",
                 crate::words::list(self.install(request).requirements, "and")
@@ -459,7 +474,7 @@ impl Plan {
             summary += ", and put the libraries on the search path";
         }
         if self.is_from_the_catalog {
-            summary += match self.verdict.runs() {
+            summary += match self.verdict != Verdict::Unknown {
                 true => " (planned from the catalog alone)",
                 false => " (advice: the catalog alone cannot judge the result)",
             };

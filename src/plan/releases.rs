@@ -41,6 +41,11 @@ pub(crate) trait Releases {
 
     fn policy(&self) -> Policy;
 
+    /// The wheel of a release that is Python alone, with its inventory, if the release has one.
+    fn pure_wheel(&self, _: &str, _: &Version, _: &Want) -> Option<(Offer, Package)> {
+        None
+    }
+
     /// A hint that the best release within each of these bounds is about to be asked for.
     fn expect_questions(&self, _: &[(&str, VersionSpecifiers)], _: &Want) {}
 

@@ -12,8 +12,9 @@ use crate::model::known::{self, normalise};
 use crate::model::package::Package;
 use crate::model::requirement::{self, Requirement, bounds};
 use crate::model::wheel_tags::Want;
+use crate::rules::driver::Device;
 use crate::rules::installation::Judge;
-use crate::{Barrier, ComputeCapability, Machine};
+use crate::{Barrier, ComputeCapability, CudaVersion, Machine};
 
 /// Which of the sets that run is taken.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +42,8 @@ pub(crate) struct Request {
     pub project: ProjectLimits,
     /// Whether conda may be asked to change its own packages.
     pub may_use_conda: bool,
+    /// Whether a package that nothing helps may be left behind.
+    pub may_leave_some: bool,
     pub fits: Fits,
 }
 
@@ -59,6 +62,8 @@ pub(crate) struct ProjectLimits {
     pub extras: Option<Vec<(String, String)>>,
     /// The packages that the user has asked for by name. None of them is ever removed as unneeded.
     pub direct: HashSet<String>,
+    /// Those of them that the project's own files name. None of these is ever removed at all.
+    pub declared: HashSet<String>,
     /// Packages that no index may supply, as the project takes them from a path or a repository.
     pub withheld: HashMap<String, Refusal>,
 }
@@ -75,6 +80,7 @@ impl Request {
             keep: Vec::new(),
             project: ProjectLimits::default(),
             may_use_conda: true,
+            may_leave_some: true,
             fits: Fits::default(),
         }
     }
@@ -135,6 +141,21 @@ impl Request {
         all.sort();
         all.dedup();
         all
+    }
+
+    /// The newest CUDA that all the machines' drivers allow, if they were named and not found here.
+    pub fn assumed_cuda(&self) -> Option<CudaVersion> {
+        if self
+            .machines
+            .iter()
+            .all(|machine| machine.found_by.is_some())
+        {
+            return None;
+        }
+        Device::all(&self.targets())
+            .iter()
+            .map(|device| device.cuda)
+            .min()
     }
 
     pub fn is_for_a_jetson(&self) -> bool {

@@ -54,6 +54,8 @@ pub(crate) struct Solver<'a> {
     pub near: HashMap<String, Version>,
     /// Whether a family's new builds have to have machine code for every GPU.
     pub is_native: bool,
+    /// Whether new releases that are reported to crash on a GPU are ruled out.
+    pub avoids_troubles: bool,
     pub fits: Fits,
     machines: Vec<Machine>,
     bans: RefCell<HashMap<String, Vec<Ban>>>,
@@ -94,6 +96,7 @@ impl<'a> Solver<'a> {
             reads_all_roots: true,
             near: HashMap::new(),
             is_native: false,
+            avoids_troubles: false,
             fits: Fits::default(),
             machines: machines.iter().map(Machine::as_target).collect(),
             bans: RefCell::default(),

@@ -25,10 +25,11 @@ pub(crate) enum Step {
     Remove {
         name: String,
         version: Option<String>,
+        reason: String,
     },
     /// conda works out the rest. The text says why it is asked.
     Conda(CondaInstall, String),
-    /// These folders go on the loader's search path. Only the user can do that.
+    /// These folders go on the loader's search path. `fix` writes a hook instead.
     AddToSearchPath(Vec<String>),
 }
 
@@ -162,7 +163,12 @@ pub(super) fn plan(
                 && is_only_a_dependency(package, request)
             {
                 let version = package.version.clone();
-                steps.push(Step::Remove { name, version });
+                let reason = "nothing needs it any more".to_owned();
+                steps.push(Step::Remove {
+                    name,
+                    version,
+                    reason,
+                });
             }
         }
     }
@@ -180,6 +186,7 @@ pub(super) fn plan(
     let (indexes, index_notes) = pool.releases.index_options(&offers, &request.base);
     let plan = Plan {
         held_back: held.into_values().collect(),
+        hooks: demands.hooks.clone(),
         needs_the_user: demands.needs_the_user,
         notes: [notes, index_notes].concat(),
         is_from_the_catalog: pool.policy.is_sparse,

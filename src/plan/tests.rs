@@ -62,8 +62,13 @@ fn first_command(findings: &[Finding]) -> Option<&str> {
     findings.first()?.fixes.first()?.command.as_deref()
 }
 
+/// Each case plans many times, so only a few run unless `PROPTEST_CASES` asks for more.
+fn cases() -> u32 {
+    std::env::var("PROPTEST_CASES").map_or(10, |text| text.parse().unwrap())
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, max_shrink_iters: 0, ..crate::testing::seeded() })]
+    #![proptest_config(ProptestConfig { cases: cases(), max_shrink_iters: 0, ..crate::testing::seeded() })]
 
     #[test]
     fn every_command_gives_the_one_plan_and_check_passes_its_result(

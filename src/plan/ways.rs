@@ -288,7 +288,7 @@ impl Ways<'_> {
             "all of these GPUs"
         };
         let kind = if is_conda {
-            "conda package"
+            "conda package in the catalog"
         } else {
             "official wheel"
         };

@@ -178,6 +178,7 @@ impl Report {
                 );
             }
         }
+        self.add_findings(side::passed_over(judge), None, None);
         self.add_findings(environment::setup(judge, &printer), None, None);
     }
 
@@ -206,7 +207,16 @@ impl Report {
             self.add_findings(question.explain(&outcome.chips), own, Some(index));
 
             self.add_findings(loading::glibc(suspect, machine), own, Some(index));
-            if !outcome.verdict.is_no() {
+            // A package cannot work beside a host that does not, however good its own code is.
+            let mut verdict = outcome.verdict;
+            if verdict.runs()
+                && let Some((of_host, finding)) =
+                    side::held_back_by_its_host(suspect, machine, &self.gpus[index], gpu)
+            {
+                verdict = of_host;
+                self.add_findings([finding], own, Some(index));
+            }
+            if !verdict.is_no() {
                 self.add_findings(side::known_troubles(suspect, gpu), own, Some(index));
             }
             let oldest_driver = gpu.cc.iter().filter_map(|&cc| {
@@ -217,7 +227,7 @@ impl Report {
             });
             results.push(PackageResult {
                 gpu: index,
-                verdict: outcome.verdict,
+                verdict,
                 oldest_driver: oldest_driver.min(),
                 files: usual
                     .map(|chip| files(&chip.assessment))

@@ -59,7 +59,11 @@ pub(crate) struct CondaInstall {
     pub specs: Vec<String>,
     pub channels: Vec<String>,
     pub reinstall: bool,
+    /// What conda is told of the driver. Without one in the machine, it refuses every build that needs CUDA.
+    pub driver_cuda: Option<crate::CudaVersion>,
 }
+
+pub(crate) const CONDA_S_DRIVER_VARIABLE: &str = "CONDA_OVERRIDE_CUDA";
 
 impl Install {
     pub fn of(requirement: &str) -> Self {

@@ -103,6 +103,10 @@ pub struct Finding {
     pub gpus: Vec<usize>,
     #[serde(skip)]
     pub(crate) cause: Option<Cause>,
+    /// Whether it has nothing to do with the GPU, so that the text shows it only under `-v`.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_an_aside: bool,
 }
 
 /// One way out.
@@ -151,6 +155,7 @@ impl Finding {
             package: None,
             gpus: Vec::new(),
             cause: None,
+            is_an_aside: false,
         }
     }
 

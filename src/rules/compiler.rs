@@ -27,9 +27,21 @@ pub(crate) fn range(package: &Package) -> Option<(ComputeCapability, Option<Comp
 /// `None` for a package that is no compiler, or whose range is not known.
 pub(crate) fn verdict(package: &Package, cc: ComputeCapability) -> Option<Verdict> {
     Some(match range(package)? {
+        _ if has_a_gap_at(package, cc) => Verdict::Fails,
         (floor, _) if cc < floor => Verdict::Fails,
         (_, Some(ceiling)) if cc.major > ceiling.major => Verdict::Fails,
         (_, Some(ceiling)) if cc > ceiling => Verdict::Unknown,
         _ => Verdict::RunsJit,
     })
+}
+
+/// Whether the assembler that it brings along does not know a GPU, although that is within its range.
+pub(crate) fn has_a_gap_at(package: &Package, cc: ComputeCapability) -> bool {
+    let (Some(known), Some(release)) = (known::package(&package.name), package.release()) else {
+        return false;
+    };
+    known
+        .gaps
+        .iter()
+        .any(|(versions, gap)| *gap == cc && versions.contains(&release))
 }

@@ -49,7 +49,13 @@ impl<'a> Judge<'a> {
             .iter()
             .map(|subject| loading::obstacles(subject, installation))
             .collect();
-        let roles = role::of_all(&subjects, &obstacles, installation.named);
+        let mut roles = role::of_all(&subjects, &obstacles, installation.named);
+        for name in &installation.ignored {
+            let is_it = |package: &Package| known::normalise(&package.name) == *name;
+            if let Some(place) = installation.packages.iter().position(is_it) {
+                roles[place] = Role::Other;
+            }
+        }
         let reported = (0..subjects.len())
             .filter(|place| roles[*place] == Role::Reported)
             .collect();
@@ -159,11 +165,12 @@ impl<'a> Judge<'a> {
     ) -> Verdict {
         let has_gpu = machines.iter().any(|machine| !machine.gpus.is_empty());
         let is_all_read = self.installation.unread.is_empty();
-        let has_no_cuda = self.reported.is_empty() && is_all_read
-            || self
-                .reported
-                .iter()
-                .any(|&place| self.is_without_cuda(place));
+        let has_no_cuda =
+            self.reported.is_empty() && is_all_read && self.installation.ignored.is_empty()
+                || self
+                    .reported
+                    .iter()
+                    .any(|&place| self.is_without_cuda(place));
         let best_possible = if has_no_cuda {
             Verdict::NoCuda
         } else if has_gpu && is_all_read {

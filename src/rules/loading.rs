@@ -247,9 +247,23 @@ fn weight_of_loss(subject: &Subject, file: &Library, lost: &[&Library], blame: &
     if is_main(file) {
         return Weight::Fatal;
     }
-    if files.iter().any(|other| is_main(other)) || LoadFacts::of(package).are_complete() {
+    // An entry whose files this release does not have is out of date, and cannot say what is optional.
+    let mut attempts = package.loading.iter().flat_map(|loading| &loading.attempts);
+    let facts = LoadFacts::of(package);
+    let has_matched = attempts.any(|attempt| {
+        facts
+            .files
+            .iter()
+            .any(|own| attempt.file.starts_with(&format!("{own}.")))
+    });
+    if has_matched || files.iter().any(|other| is_main(other)) {
         return Weight::Optional;
     }
+    let least = if facts.are_complete() {
+        Weight::Doubt
+    } else {
+        Weight::Optional
+    };
 
     // Nothing says which of its files it needs, so their kernels have to tell.
     let has_kernels = files.iter().any(|other| !other.groups.is_empty());
@@ -262,11 +276,11 @@ fn weight_of_loss(subject: &Subject, file: &Library, lost: &[&Library], blame: &
         return if is_all_lost && blame.is_certain() {
             Weight::Fatal
         } else {
-            Weight::Optional
+            least
         };
     }
     if files.iter().any(|other| size(other) > size(file)) {
-        Weight::Optional
+        least
     } else if is_all_lost || blame.is_certain() {
         Weight::Fatal
     } else {

@@ -11,6 +11,7 @@ use super::loads::{self, Loaded};
 use crate::model::facts;
 use crate::model::inventory::{Library, Linkage};
 use crate::model::known::{self, KnownPackage, LibraryRole, Vendor};
+use crate::model::load_facts::LoadFacts;
 use crate::model::package::Package;
 use crate::model::platform::Os;
 use crate::model::version::{ComputeCapability, CudaVersion, DriverVersion};
@@ -326,9 +327,16 @@ impl<'a> Subject<'a> {
         } else {
             wanted
         };
+        let mut wanted = Some(wanted);
+        if LoadFacts::of(self.package).takes_the_nearest_build {
+            let all = self.builds.iter().filter_map(|build| build.for_cuda);
+            let alike = all.filter(|cuda| Some(cuda.major) == wanted.map(|wanted| wanted.major));
+            let lower = alike.clone().filter(|cuda| Some(*cuda) <= wanted).max();
+            wanted = lower.or(alike.min()).or(wanted);
+        }
         self.builds
             .iter()
-            .filter(|build| build.for_cuda == Some(wanted))
+            .filter(|build| build.for_cuda == wanted)
             .collect()
     }
 

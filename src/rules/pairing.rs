@@ -5,6 +5,8 @@ use pep440_rs::VersionSpecifiers;
 use super::package::{CodeKind, Subject, cuda_of};
 use crate::CudaVersion;
 use crate::model::known;
+use crate::model::load_facts::LoadFacts;
+use crate::model::package::Package;
 use crate::model::requirement::within;
 
 /// How a package and its host disagree.
@@ -37,13 +39,22 @@ pub(crate) fn suits_host(ours: CudaVersion, theirs: CudaVersion) -> bool {
     ours.major == theirs.major && (theirs.major >= 11 || ours == theirs)
 }
 
+/// Whether it compares the minor release of CUDA too, and its own is known that well: a linked runtime tells only the major.
+fn checks_the_minor(package: &Package, ours: CudaVersion) -> bool {
+    let groups = package.libraries.iter().flat_map(|library| &library.groups);
+    let mut stated = groups
+        .filter_map(|group| group.toolkit)
+        .chain(package.declared_cuda);
+    LoadFacts::of(package).needs_the_same_minor && stated.any(|cuda| cuda == ours)
+}
+
 pub(crate) fn mismatch(subject: &Subject) -> Option<Mismatch> {
     let (host, package) = (subject.host?, subject.package);
     if subject.code_kind() != CodeKind::Kernels || subject.builds.len() > 1 {
         return None;
     }
     if let (Some(ours), Some(theirs)) = (cuda_of(package), cuda_of(host))
-        && !suits_host(ours, theirs)
+        && (!suits_host(ours, theirs) || ours != theirs && checks_the_minor(package, ours))
     {
         let refuses_to_load =
             known::package(&package.name).is_some_and(|known| known.needs_cuda_of.is_some());

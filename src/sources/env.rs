@@ -2,6 +2,7 @@
 
 mod active;
 mod distribution;
+pub(crate) mod hooks;
 pub(crate) mod journals;
 mod layout;
 mod native;
@@ -193,13 +194,10 @@ impl Environment {
             })
             .collect();
         let mut packages = self.inventories(listed)?;
-        let loaded = loader::follow_all(&Surroundings::new(
-            tree,
-            &self.root,
-            self.program(),
-            &packages,
-            &libraries,
-        ));
+        let mut surroundings =
+            Surroundings::new(tree, &self.root, self.program(), &packages, &libraries);
+        surroundings.hooks = hooks::all_in(tree, &self.sites);
+        let loaded = loader::follow_all(&surroundings);
         for (package, loading) in packages.iter_mut().zip(loaded.loadings) {
             package.loading = loading;
         }

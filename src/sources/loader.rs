@@ -4,6 +4,7 @@
 //! package's files as the package would. docs/loading.md describes the whole.
 
 mod follow;
+mod preload;
 mod process;
 mod search;
 mod surroundings;
@@ -58,8 +59,11 @@ pub(crate) fn follow_all(surroundings: &Surroundings) -> Outcome {
             continue;
         }
         let mut followed = follower.follow(place);
-        if followed.fault_count() > 0 {
-            followed.loading.path_cure = path_cure(surroundings, &mut others, place, &followed);
+        if followed.fault_count() > 0
+            && let Some((cure, after)) = path_cure(surroundings, &mut others, place, &followed)
+        {
+            followed.loading.preload = preload::for_cure(surroundings, place, &cure, &after.loaded);
+            followed.loading.path_cure = Some(cure);
         }
         outcome.system_files.extend(followed.system_files);
         outcome.loadings.push(Some(followed.loading));
@@ -88,7 +92,7 @@ fn path_cure<'a>(
     others: &mut HashMap<Vec<PathBuf>, Follower<'a>>,
     place: usize,
     before: &Followed,
-) -> Option<PathCure> {
+) -> Option<(PathCure, Followed)> {
     const MAX_ROUNDS: usize = 4;
     let mut follow_with = |path: Vec<PathBuf>| {
         others
@@ -130,12 +134,13 @@ fn path_cure<'a>(
                 .loaded
                 .iter()
                 .find(|file| file.file_name() == winner.file_name());
-            return Some(PathCure::Remove {
+            let cure = PathCure::Remove {
                 folders: shown(&folders),
                 rest: shown(&rest),
                 winner: surroundings.found(winner),
                 hidden: hidden.map(|file| surroundings.found(file)),
-            });
+            };
+            return Some((cure, after));
         }
     }
 
@@ -149,7 +154,7 @@ fn path_cure<'a>(
         added.extend(wanted);
         let after = follow_with([added.as_slice(), &surroundings.library_path].concat());
         if is_cured(&after) {
-            return Some(PathCure::Add(shown(&added)));
+            return Some((PathCure::Add(shown(&added)), after));
         }
         wanted = folders_off_path(&after);
     }

@@ -344,6 +344,23 @@ impl Releases for IndexReleases<'_> {
         }
     }
 
+    fn pure_wheel(&self, name: &str, version: &Version, want: &Want) -> Option<(Offer, Package)> {
+        let files = self.files(name).ok()?.ok()?;
+        let file = files.iter().find(|file| {
+            file.name.version == *version
+                && file.name.platform == "any"
+                && !file.yanked
+                && want
+                    .rank(&file.name, file.requires_python.as_ref())
+                    .is_some()
+        })?;
+        let offer = Offer {
+            version: version.clone(),
+            source: Source::Wheel(file.clone()),
+        };
+        Some((offer, self.index.fetcher.inventory(&file.link).ok()?))
+    }
+
     /// The solver meets any error again by itself.
     fn expect_questions(&self, wanted: &[(&str, VersionSpecifiers)], want: &Want) {
         let mut pending: Vec<_> = wanted.iter().collect();

@@ -243,6 +243,19 @@ impl<'a> Fetcher<'a> {
         })
     }
 
+    fn download_path(&self, link: &Link) -> Result<std::path::PathBuf> {
+        let name = Some(link.file_name()).filter(|name| files::stays_inside(name));
+        let key = link.sha256.clone().unwrap_or_else(|| link.key());
+        let folder = self.cache.room("downloads-v1")?.join(fingerprint(&key));
+        Ok(folder.join(name.as_deref().unwrap_or("file")))
+    }
+
+    /// Whether the file is on this machine, so that it costs no download.
+    pub fn is_at_hand(&self, link: &Link) -> bool {
+        link.url.scheme() == "file"
+            || link.sha256.is_some() && self.download_path(link).is_ok_and(|path| path.is_file())
+    }
+
     /// The whole file on disk. One with a known hash is downloaded only once.
     pub fn keep(&self, link: &Link) -> Result<std::path::PathBuf> {
         if let Some(path) = http::local_path(&link.url) {
@@ -253,15 +266,7 @@ impl<'a> Fetcher<'a> {
             link.check_other_hashes(&mut file)?;
             return Ok(path);
         }
-        let name = Some(link.file_name())
-            .filter(|name| files::stays_inside(name))
-            .unwrap_or_else(|| "file".into());
-        let key = link.sha256.clone().unwrap_or_else(|| link.key());
-        let path = self
-            .cache
-            .room("downloads-v1")?
-            .join(fingerprint(&key))
-            .join(name);
+        let path = self.download_path(link)?;
         let found = files::open(&path).and_then(|file| digest(file, io::sink()));
         if !found.is_ok_and(|(_, found)| {
             link.sha256

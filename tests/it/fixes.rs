@@ -51,7 +51,7 @@ fn a_fix_keeps_the_pins_of_other_packages_or_says_whom_it_breaks() {
         install["summary"]
             .as_str()
             .unwrap()
-            .contains("That breaks ext"),
+            .contains("ext 1.0 stays as it is"),
         "{install}"
     );
 }

@@ -340,7 +340,8 @@ fn a_driver_that_answers_and_cannot_start_cuda() {
         (802, "fails driver-broken"),
         (804, "fails driver-broken"),
         (0, "runs"),
-        (100, "runs"),
+        (100, "fails driver-broken"),
+        (999, "fails driver-broken"),
     ] {
         let mut sandbox = Sandbox::new();
         sandbox.cc("nvml.c", "lib/libnvidia-ml.so.1", "-shared -fPIC");
@@ -378,4 +379,45 @@ proptest! {
         sandbox.set("LD_LIBRARY_PATH", &path);
         prop_assert_eq!(sandbox.run(CHECK).code == 0, really_loads(&sandbox, &["ops/_C.so"], &path));
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn an_entry_whose_files_are_not_there_vouches_for_nothing() {
+    for (file, expected) in [
+        ("_C", "fails"),
+        ("_C_stable", "fails"),
+        ("_renamed", "unknown"),
+    ] {
+        let sandbox = environment(|sandbox| {
+            library(sandbox, "libgone.so.1", "gone");
+            let broken = extension(sandbox, "gone", "-l:libgone.so.1");
+            let package =
+                Package::new("torchvision", "0.99").file(&format!("torchvision/{file}.so"), broken);
+            vec![package.code("torchvision/image.so", "cu12-one-file-left-out.so")]
+        });
+        assert_eq!(sandbox.json(CHECK)["verdict"], expected, "{file}");
+    }
+}
+
+#[test]
+fn a_package_that_shows_no_kernels_is_named() {
+    let sandbox = environment(|_| {
+        vec![
+            Package::new("ops", "1").code("ops/k.so", "cu12-75-zstd.so"),
+            Package::new("taichi", "1.7").code("taichi/core.so", "opens-driver.so"),
+            Package::new("numba", "0.60"),
+            Package::new("xformers", "0.0.36"),
+        ]
+    });
+    let outcome = sandbox.run(CHECK);
+    let is_named = |name: &str| outcome.stdout.contains(name);
+    assert!(
+        outcome.code == 0
+            && ["taichi 1.7", "numba 0.60", "xformers 0.0.36"]
+                .into_iter()
+                .all(is_named),
+        "{}",
+        outcome.stdout
+    );
 }

@@ -342,3 +342,55 @@ fn another_variant_of_the_same_release_comes_before_a_source_build() {
         "{fixes}"
     );
 }
+
+#[test]
+fn what_packages_check_for_themselves_decides_their_verdict() {
+    let sandbox = Sandbox::new();
+    for (line, expected) in [
+        // torchaudio compared the minor release of CUDA too, up to 2.11.0.
+        ("torch==2.8.0+cu126 torchaudio==2.8.0 --gpu 4090", "fails"),
+        ("torch==2.16.0 torchaudio==2.11.0 --gpu 4090", "fails"),
+        ("torch==2.16.0 torchaudio==2.11.1 --gpu 4090", "runs"),
+        ("torch==2.8.0+cu126 torchvision==0.23.0 --gpu 4090", "runs"),
+        // bitsandbytes takes the nearest of its libraries.
+        ("torch==2.8.0+cu129 bitsandbytes==0.51.0 --gpu 4090", "runs"),
+    ] {
+        let report = sandbox.json(&format!("{line} --python 3.12 --platform linux --offline"));
+        assert_eq!(report["verdict"], expected, "{line}");
+    }
+}
+
+#[test]
+fn a_companion_does_not_run_where_its_lead_does_not() {
+    let line =
+        "torch==2.8.0 torchaudio==2.8.0 --gpu 1080ti --python 3.12 --platform linux --offline";
+    let torch = Package::torch("2.8.0", "'12.8'", "cu12-86.so");
+    let vision = Package::new("torchvision", "0.23.0").code("torchvision/_C.so", "cu12-ptx52.so");
+    for report in [
+        Sandbox::new().json(line),
+        venv_with(&[torch, vision]).json("--gpu 1080ti --offline"),
+    ] {
+        assert_eq!(
+            report["packages"][1]["results"][0]["verdict"], "fails",
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn commands_are_for_the_wheels_and_the_machine_as_they_are() {
+    let sandbox = Sandbox::new();
+    for (line, expected) in [
+        (
+            "torch==2.9.1 torchvision --gpu GB10 --python 3.12 --platform linux-aarch64",
+            " torchvision==0.24.1 ",
+        ),
+        (
+            "--gpu 1080ti --python 3.13 --platform linux --format conda",
+            "CONDA_OVERRIDE_CUDA=13.0",
+        ),
+    ] {
+        let command = &sandbox.json(&format!("resolve {line} --offline"))["choice"]["command"];
+        assert!(command.as_str().unwrap().contains(expected), "{command}");
+    }
+}

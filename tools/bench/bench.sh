@@ -50,8 +50,15 @@ pip_import="env216/bin/python -c 'import pip._internal.cli.main'"
 row "check, catalogued" "--gpu K40 --python 3.7 torch==1.3.1" 30 "importing pip" "$pip_import" 10
 row "resolve" "resolve torch torchvision torchaudio --gpu 1080ti --python 3.12" 30 "importing pip" "$pip_import" 10
 row "resolve, no pick" "resolve torch --gpu K40 --python 3.12" 30 "importing pip" "$pip_import" 10
-row "resolve, by the solver" "resolve jax[cuda12] --gpu V100 --python 3.12" 10 "uv pip compile" \
-  "sh -c 'echo jax[cuda12] | peers/bin/uv pip compile --python-version 3.12 -'" 10
+for case in "vllm V100" "whisperx P40" "jax[cuda12] V100" "mujoco-warp 1080ti"; do
+  read -r wanted gpu <<<"$case"
+  question="resolve $wanted --gpu $gpu --python 3.11"
+  eval "$kernelfit $question --format requirements --json" | jq -r .choice.command >answer.txt
+  install="peers/bin/uv venv -q -p 3.11 cold/env && peers/bin/uv pip install -q --cache-dir cold/uv -p cold/env -r answer.txt"
+  KERNELFIT_CACHE_DIR=cold prepare="rm -rf cold" limit=900 row "resolve $wanted, cold" "$question" 1 "uv pip install" "sh -c '$install'" 1
+  peers/bin/uv pip compile -q --python-version 3.11 answer.txt >/dev/null
+  row "resolve $wanted, warm" "$question" 5 "uv pip compile" "peers/bin/uv pip compile -q --python-version 3.11 answer.txt" 5
+done
 row "fix --dry-run" "fix --dry-run --env env216 --gpu V100" 5 "import torch" "env216/bin/python -c 'import torch'" 3
 for release in tensorflow==2.19.0 flashinfer-python==0.6.3; do
   KERNELFIT_CACHE_DIR=cold prepare="rm -rf cold" limit=600 row "check, remote $release" \

@@ -17,7 +17,12 @@ impl FixPlan<'_> {
         trials_before: &Trials,
     ) -> Result<Option<String>> {
         self.options.report_step("Importing the packages", 0, 0);
-        let after = crate::apply::read(&self.current_environment(), self.machines, &self.options)?;
+        let after = crate::apply::read(
+            &self.current_environment(),
+            self.machines,
+            &self.options,
+            &self.request,
+        )?;
         self.check_installed(&after)?;
         let judge = Judge::new(&after);
         let report =
@@ -32,6 +37,7 @@ impl FixPlan<'_> {
             return Ok(Some(harm));
         }
         repair.obstacles.clear();
+        repair.steps.clear();
         repair.verdict = Some(report.verdict);
         plan::leave_to_the_user(repair, &report, |_| true);
         trials.retain(|_, trial| trial.has_gpu_code);

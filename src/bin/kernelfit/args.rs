@@ -189,6 +189,10 @@ pub struct FixArgs {
     #[arg(long, value_name = "PACKAGE")]
     pub keep: Vec<String>,
 
+    /// Leave this package as it is, and do not count whether it runs (repeatable)
+    #[arg(long, value_name = "PACKAGE")]
+    pub ignore: Vec<String>,
+
     /// Where a package must change, take its newest release that runs, not the nearest
     #[arg(long)]
     pub newest: bool,

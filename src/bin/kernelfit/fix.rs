@@ -27,6 +27,7 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
     let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let mut request = FixRequest::default();
     request.keep = args.keep.clone();
+    request.ignore = args.ignore.clone();
     request.newest = args.newest;
     request.retarget = args.retarget;
     request.build = args.build;
@@ -59,7 +60,7 @@ pub fn run(cli: &Cli, args: &FixArgs, options: &Options) -> Answer {
     };
 
     let repair = &plan.repair;
-    if repair.changes.is_empty() {
+    if !repair.has_work() {
         return answer(repair, code(repair), &|page| {
             show::fix::result(page, repair)
         });

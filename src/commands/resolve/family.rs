@@ -39,6 +39,10 @@ pub(super) fn answer(
         survey::check_bounds(family, request)?;
         plan = planner(request).ok();
     }
+    if is_conda {
+        let note = "The catalog has only some of conda-forge's builds, so a newer one, or one for another Python, may exist.";
+        resolution.notes.push(note.to_owned());
+    }
     if request.is_for_a_jetson() {
         resolution.notes.push(format!("{JETSON_WHEELS}."));
     }

@@ -81,15 +81,14 @@ fn unstated_pins(package: &Package, destination: &Installation) -> Vec<Requireme
     let Some(version) = package.release() else {
         return Vec::new();
     };
-    let os = destination
+    let platform = destination
         .interpreter
         .platform
-        .unwrap_or(crate::Platform::LinuxX86_64)
-        .os();
+        .unwrap_or(crate::Platform::LinuxX86_64);
     let key = BuildKey {
         version: &version,
         variant: Variant::Other,
-        os,
+        platform,
         channel: Channel::Default,
     };
     let pins = known::publishing(&package.name).facts(&key).pins;

@@ -135,7 +135,7 @@ pub(super) fn same_release(
 }
 
 fn search_path(package: &Package, printer: &CommandPrinter) -> Option<Fix> {
-    let (summary, command) = match package.loading.as_ref()?.path_cure.as_ref()? {
+    let (mut summary, command) = match package.loading.as_ref()?.path_cure.as_ref()? {
         PathCure::Remove { folders, rest, .. } => {
             let command = if rest.is_empty() {
                 Command::Unset(vec!["LD_LIBRARY_PATH".to_owned()])
@@ -153,6 +153,11 @@ fn search_path(package: &Package, printer: &CommandPrinter) -> Option<Fix> {
             printer.add_to_search_path(folders),
         ),
     };
+    if package.loading.as_ref()?.preload.is_some() {
+        summary = format!(
+            "Run `kernelfit fix`, which has the environment load the right copies by itself. Or: {summary}"
+        );
+    }
     Some(Fix::new(
         Action::SearchPath,
         summary,

@@ -15,9 +15,10 @@ use crate::model::facts::CAPABILITIES;
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::requirement::bounds;
+use crate::model::troubles::TROUBLES;
 use crate::plan::releases::{Offer, Source};
 use crate::rules::driver::Device;
-use crate::rules::package::{CodeKind, Subject};
+use crate::rules::package::{CodeKind, Subject, cuda_of};
 use crate::{Barrier, Machine, Verdict};
 
 /// One release can break what the next mends, so a package is given up only after this many such failures.
@@ -127,6 +128,39 @@ impl Solver<'_> {
             Some(Fit::TooOld(reason)) => self.ban(name, own, Barrier::Gpu, reason),
             Some(Fit::Runs) | None => {}
         }
+    }
+
+    /// Rules out a new release that is reported to crash on one of the GPUs, and returns whether it is one.
+    pub(super) fn ban_for_trouble(&self, pick: &Pick, package: &Package) -> bool {
+        if !self.avoids_troubles || pick.offer.is_installed() {
+            return false;
+        }
+        for trouble in TROUBLES
+            .iter()
+            .filter(|own| own.is_avoided && package.is(own.package))
+        {
+            let mut gpus = self.machines.iter().flat_map(|machine| &machine.gpus);
+            if let Some(gpu) = gpus.find(|gpu| {
+                gpu.cc
+                    .iter()
+                    .any(|&cc| trouble.strikes(package, cuda_of(package), cc))
+            }) {
+                let reason = format!(
+                    "with {} on {}, {}",
+                    package.title(),
+                    gpu.name,
+                    trouble.effect
+                );
+                self.ban(
+                    &pick.name,
+                    Ranges::singleton(pick.offer.version.clone()),
+                    Barrier::Gpu,
+                    reason,
+                );
+                return true;
+            }
+        }
+        false
     }
 
     /// Rules out the releases of an NVIDIA library that are known to start above a GPU, if this is one of them.

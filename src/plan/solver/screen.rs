@@ -100,6 +100,9 @@ impl Solver<'_> {
             {
                 return Ok(None);
             }
+            if self.ban_for_trouble(pick, &package) {
+                return Ok(None);
+            }
             installation.named += usize::from(is_named);
             installation.packages.push(package);
         }
@@ -110,6 +113,7 @@ impl Solver<'_> {
                 .filter(|package| package.parsed_version().is_none());
             installation.packages.extend(others.cloned());
             installation.interpreter = installed.interpreter.clone();
+            installation.ignored = installed.ignored.clone();
         }
         if self.pool.installed.is_none() && self.goal != Goal::AsInstaller {
             add_system_libraries(&mut installation.packages, self.pool.want.platform);

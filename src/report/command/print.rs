@@ -165,6 +165,14 @@ impl CommandPrinter {
             {
                 self.print(&Self::in_project(tool, install))
             }
+            Command::Conda(install) if let Some(cuda) = install.driver_cuda => {
+                let plain = CondaInstall {
+                    driver_cuda: None,
+                    ..install.clone()
+                };
+                let set = Command::set(super::CONDA_S_DRIVER_VARIABLE, cuda.to_string());
+                self.print(&Command::Then(vec![set, Command::Conda(plain)]))
+            }
             Command::Set { values, paths } => self.shell.set(values, paths),
             Command::Unset(names) => self.shell.unset(names),
             Command::Then(commands) => {

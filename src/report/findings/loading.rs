@@ -30,6 +30,18 @@ pub(crate) fn findings(suspect: &Suspect) -> Vec<Finding> {
     if suspect.judge.load_verdict(suspect.place).runs() {
         findings.extend(on_request(suspect.package()));
     }
+    let package = suspect.package();
+    if let Some(hook) = package
+        .loading
+        .as_ref()
+        .and_then(|loading| loading.hook.as_ref())
+    {
+        let message = format!(
+            "{} gets some of its libraries through {hook}, which `kernelfit fix` has written.",
+            package.title()
+        );
+        findings.push(Finding::note(&package.name, message));
+    }
     findings
 }
 
@@ -45,6 +57,16 @@ fn finding(suspect: &Suspect, obstacle: &Obstacle, index: usize) -> Finding {
             blame,
         } => {
             let mut finding = of_loader(suspect, faults, blame);
+            let is_the_runtime = |fault: &&LoadFault| {
+                fault
+                    .lack
+                    .library()
+                    .is_some_and(|name| known::stem(name).starts_with("cudart"))
+            };
+            if facts.needs_headers && faults.iter().any(is_the_runtime) {
+                finding.message +=
+                    " It compiles its kernels with the headers that come with CUDA's runtime.";
+            }
             if obstacle.weight == Weight::Optional {
                 let message = format!(
                     "{} of {} cannot be loaded, so whatever it serves is unavailable. {}",
@@ -52,12 +74,21 @@ fn finding(suspect: &Suspect, obstacle: &Obstacle, index: usize) -> Finding {
                     package.title(),
                     finding.message
                 );
-                return Finding::new(
-                    Code::FeatureUnavailable,
-                    Severity::Note,
-                    &package.name,
-                    message,
-                );
+                let is_nvidia_s = |fault: &&LoadFault| {
+                    fault
+                        .lack
+                        .library()
+                        .is_none_or(|name| known::vendor(name).is_some())
+                };
+                return Finding {
+                    is_an_aside: !faults.iter().any(is_nvidia_s),
+                    ..Finding::new(
+                        Code::FeatureUnavailable,
+                        Severity::Note,
+                        &package.name,
+                        message,
+                    )
+                };
             }
             if obstacle.weight == Weight::Doubt {
                 finding.message += doubt(suspect, faults[0]);

@@ -367,6 +367,9 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
     {
         let (title, gpu) = (package.title(), &gpu.name);
         let message = match compiler::range(package)? {
+            _ if compiler::has_a_gap_at(package, newest) => format!(
+                "The ptxas that comes with {title} does not know {gpu}, so {feature} fails. TRITON_PTXAS_PATH can name a newer one."
+            ),
             (floor, _) if newest < floor => {
                 format!(
                     "{title} supports compute capability {floor} and newer, so {feature} is unsupported on {gpu}."

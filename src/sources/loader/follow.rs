@@ -13,7 +13,7 @@ use super::search::{Route, Search};
 use crate::Release;
 use crate::files::name_of;
 use crate::model::inventory::Linkage;
-use crate::model::loading::{Attempt, Loading};
+use crate::model::loading::{Attempt, Lack, LoadFault, Loading, Whereabouts};
 use crate::model::package::Package;
 use crate::model::platform::Os;
 use crate::model::{known, library_names};
@@ -167,6 +167,7 @@ struct Run<'r> {
 impl Run<'_> {
     fn all(&mut self) {
         let (facts, files) = (&self.search.facts, self.files);
+        self.run_the_hook();
         let mut is_imported = true;
         for (index, wanted) in facts.files.iter().enumerate() {
             let is_wanted = |file: &&OwnFile| {
@@ -201,6 +202,9 @@ impl Run<'_> {
         }
         self.followed.imported = Some(self.process.clone());
         self.open_by_name();
+        if facts.needs_headers {
+            self.look_for_headers();
+        }
         let base = self.process.clone();
         for file in others {
             let first = self.process.objects.len();
@@ -215,6 +219,55 @@ impl Run<'_> {
             self.record(file.name, false, opened);
             self.process = base.clone();
         }
+    }
+
+    /// Like the hook itself, this passes over a library that does not load.
+    fn run_the_hook(&mut self) {
+        let Some(hook) = self.search.surroundings.hook_of(self.search.place) else {
+            return;
+        };
+        self.followed.loading.hook = Some(hook.path.display().to_string());
+        for library in &hook.libraries {
+            let opened = self.process.open_file(self.search, library);
+            if opened.faults.is_empty() {
+                self.record(&name_of(library), false, opened);
+            }
+        }
+    }
+
+    /// A package that compiles at run time needs CUDA's headers, which come with the runtime's wheel.
+    fn look_for_headers(&mut self) {
+        let surroundings = self.search.surroundings;
+        let row =
+            cuda_of(self.package).and_then(|cuda| library_names::of_release("cudart", cuda, None));
+        let (Some((row, name)), Some(own)) = (
+            row.and_then(|row| Some((row, row.on(self.os())?))),
+            self.files.first(),
+        ) else {
+            return;
+        };
+        let has_the_wheel = row
+            .wheel
+            .is_some_and(|wheel| surroundings.place_of(wheel).is_some());
+        if has_the_wheel || surroundings.has_headers(&self.followed.loaded) {
+            return;
+        }
+        let lack = Lack::Library {
+            name: name.to_owned(),
+            searched: Vec::new(),
+            whereabouts: Whereabouts::Nowhere,
+            is_opened: true,
+        };
+        let wanted_by = surroundings.found(own.path);
+        let faults = vec![LoadFault { wanted_by, lack }];
+        self.record(
+            name,
+            true,
+            Opened {
+                faults,
+                objects: Vec::new(),
+            },
+        );
     }
 
     /// The libraries that the package takes from NVIDIA's wheels, whatever the search path says.

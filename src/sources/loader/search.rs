@@ -179,6 +179,14 @@ impl<'a> Search<'a> {
             Some(_) => paths.extend(self.in_wheels(name).map(|path| (path, Route::Plain))),
             None => {}
         }
+        if self.facts.tries_cuda_home {
+            let folders = self.surroundings.named_toolkit_folders();
+            paths.extend(
+                folders
+                    .iter()
+                    .map(|folder| (folder.join(name), Route::Plain)),
+            );
+        }
         paths
     }
 

@@ -8,6 +8,7 @@ use crate::files::name_of;
 use crate::model::loading::{Found, Whereabouts};
 use crate::model::package::Package;
 use crate::model::{known, library_names};
+use crate::sources::env::hooks::Hook;
 use crate::sources::file_tree::{FileLinks, FileTree, NamedFiles};
 
 pub(crate) const CACHE_FILE: &str = "/etc/ld.so.cache";
@@ -32,6 +33,7 @@ pub(crate) struct Surroundings<'a> {
     /// The libraries of each package, under all their names.
     pub(super) files: &'a [NamedFiles],
     pub(super) library_path: Vec<PathBuf>,
+    pub hooks: Vec<Hook>,
     /// For each file name, in lower case, the packages that list it and where.
     by_name: HashMap<String, Vec<(usize, &'a Path)>>,
     places: HashMap<String, usize>,
@@ -79,6 +81,7 @@ impl<'a> Surroundings<'a> {
             packages,
             files,
             library_path,
+            hooks: Vec::new(),
             by_name,
             places,
             cached,
@@ -93,6 +96,13 @@ impl<'a> Surroundings<'a> {
             .entry(real.to_owned())
             .or_insert_with(|| self.tree.links(real))
             .clone()
+    }
+
+    pub(super) fn hook_of(&self, place: usize) -> Option<&Hook> {
+        let name = known::normalise(&self.packages[place].name);
+        self.hooks
+            .iter()
+            .find(|hook| known::normalise(&hook.package) == name)
     }
 
     pub(super) fn place_of(&self, name: &str) -> Option<usize> {
@@ -161,8 +171,8 @@ impl<'a> Surroundings<'a> {
         paths
     }
 
-    /// The library folders of the CUDA toolkits that are in their usual places.
-    pub(super) fn toolkit_folders(&self) -> Vec<PathBuf> {
+    /// The CUDA toolkits that are in their usual places.
+    fn toolkits(&self) -> Vec<PathBuf> {
         let mut homes: Vec<_> = ["CUDA_HOME", "CUDA_PATH"]
             .iter()
             .filter_map(|name| self.tree.variable(name))
@@ -175,9 +185,41 @@ impl<'a> Surroundings<'a> {
                 .filter(|folder| name_of(folder).starts_with("cuda") && self.uses_system_cuda()),
         );
         homes
+    }
+
+    /// Their folders of libraries.
+    pub(super) fn toolkit_folders(&self) -> Vec<PathBuf> {
+        self.toolkits()
             .iter()
-            .flat_map(|home| ["lib64", "bin", "bin/x64"].map(|folder| home.join(folder)))
+            .flat_map(|home| library_folders(home))
             .collect()
+    }
+
+    /// The same for the one toolkit that a variable names.
+    pub(super) fn named_toolkit_folders(&self) -> Vec<PathBuf> {
+        let home = self
+            .tree
+            .variable("CUDA_HOME")
+            .or_else(|| self.tree.variable("CUDA_PATH"));
+        home.iter()
+            .flat_map(|home| library_folders(Path::new(home)))
+            .collect()
+    }
+
+    /// Whether CUDA's headers are in a toolkit, in the environment, or beside one of these libraries.
+    pub(super) fn has_headers(&self, libraries: &[PathBuf]) -> bool {
+        let mut homes = self.toolkits();
+        homes.extend([self.root.to_owned(), self.root.join("Library")]);
+        homes.extend(self.tree.children(&self.root.join("targets")));
+        homes.extend(self.uses_system_cuda().then(|| PathBuf::from("/usr")));
+        homes.extend(
+            libraries
+                .iter()
+                .filter_map(|library| Some(library.parent()?.parent()?.to_owned())),
+        );
+        homes
+            .iter()
+            .any(|home| self.tree.is_file(&home.join("include/cuda_runtime.h")))
     }
 
     /// What there is of a library that the loader did not find.
@@ -231,6 +273,10 @@ impl<'a> Surroundings<'a> {
             None => Whereabouts::Nowhere,
         }
     }
+}
+
+fn library_folders(toolkit: &Path) -> [PathBuf; 3] {
+    ["lib64", "bin", "bin/x64"].map(|folder| toolkit.join(folder))
 }
 
 /// The same path without `..`, for showing.

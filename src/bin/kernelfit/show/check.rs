@@ -51,12 +51,12 @@ impl<'a> Pending<'a> {
 
 pub fn report(page: &mut Page, report: &Report, verbose: bool) {
     let mut pending = Pending(report.findings.iter().collect());
+    pending.take(|finding| finding.is_an_aside && !verbose);
     // Eight GPUs of one kind get one answer.
     let kinds: Vec<_> = (0..report.gpus.len())
         .filter(|&index| !report.gpus[..index].contains(&report.gpus[index]))
         .collect();
-    let one_line =
-        report.verdict.runs() && kinds.len() == 1 && report.findings.is_empty() && !verbose;
+    let one_line = report.verdict.runs() && kinds.len() == 1 && pending.0.is_empty() && !verbose;
 
     for (place, package) in report.packages.iter().enumerate() {
         let is_error_of = |finding: &Finding, gpu: &usize| {
@@ -181,6 +181,10 @@ fn refusal(page: &mut Page, title: String, result: &PackageResult, gpu: &JudgedG
     };
     page.gap();
     page.prose((&format!("{sign} "), style), &headline, BOLD);
+    if result.verdict == Verdict::Partial {
+        let words = "Some operations will work and others will stop with an error, so do not count on training with it.";
+        page.prose(("  ", PLAIN), words, PLAIN);
+    }
 }
 
 /// A package whose answer does not depend on a GPU, or any package when there is none.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kernelfit::internal::Repair;
+use kernelfit::internal::{PackageChange, Repair};
 
 use super::{BAD, BOLD, DIM, GOOD, PLAIN, Page, gpu_names, joined};
 
@@ -10,16 +10,55 @@ fn runs(repair: &Repair) -> bool {
     repair.verdict.is_some_and(|verdict| verdict.runs())
 }
 
-fn changes(page: &mut Page, repair: &Repair) {
+/// A plan that has more of NVIDIA's libraries than this shows them in one row.
+const LIBRARY_ROWS: usize = 3;
+
+fn rows(changes: &[PackageChange]) -> Vec<Vec<String>> {
+    let is_a_library = |change: &&PackageChange| change.name.starts_with("nvidia-");
+    let libraries: Vec<_> = changes.iter().filter(is_a_library).collect();
+    let is_folded = libraries.len() > LIBRARY_ROWS;
     let mut rows = vec![["package", "from", "to", "why"].map(String::from).to_vec()];
-    for change in &repair.changes {
+    for change in changes
+        .iter()
+        .filter(|change| !is_folded || !is_a_library(change))
+    {
         let [from, to] =
             [&change.from, &change.to].map(|version| version.clone().unwrap_or("-".to_owned()));
         rows.push(vec![change.name.clone(), from, to, change.reason.clone()]);
     }
+    if is_folded {
+        let before = libraries
+            .iter()
+            .filter(|change| change.from.is_some())
+            .count();
+        let after = libraries
+            .iter()
+            .filter(|change| change.to.is_some())
+            .count();
+        let [from, to] = [before, after].map(|count| format!("{count} wheels"));
+        rows.push(vec![
+            "NVIDIA's libraries".to_owned(),
+            from,
+            to,
+            "--json lists each".to_owned(),
+        ]);
+    }
+    rows
+}
+
+fn changes(page: &mut Page, repair: &Repair) {
     page.gap();
-    page.table(&rows, &[]);
-    page.gap();
+    if !repair.changes.is_empty() {
+        page.table(&rows(&repair.changes), &[]);
+        page.gap();
+    }
+    for name in &repair.hooks {
+        let words = format!(
+            "{name} gets a small hook in the environment, which loads its libraries just before it is imported."
+        );
+        page.prose(("  ", PLAIN), &words, PLAIN);
+        page.gap();
+    }
     let indexes: BTreeSet<_> = repair
         .changes
         .iter()
@@ -82,11 +121,14 @@ pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
     let bytes: u64 = repair
         .changes
         .iter()
+        .filter(|change| !change.is_at_hand)
         .filter_map(|change| change.bytes)
         .sum();
-    if !repair.is_on_paper {
-        let megabytes = bytes.div_ceil(1_000_000);
-        let words = format!("The download is {megabytes} MB. Everything else stays as it is.");
+    if !repair.is_on_paper && !repair.changes.is_empty() {
+        let [download, kept] = [bytes, repair.kept_bytes].map(|bytes| bytes.div_ceil(1_000_000));
+        let words = format!(
+            "The download is {download} MB, and the undo keeps {kept} MB. Everything else stays as it is."
+        );
         page.prose(("  ", PLAIN), &words, PLAIN);
     }
     remarks(page, repair);
