@@ -163,7 +163,9 @@ fn start(cuda: &Library) -> Result<bool, String> {
     let code = match call!(cuda, ["cuInit"](0 => c_uint)) {
         Some(0) => return Ok(true),
         // No device, or none that CUDA_VISIBLE_DEVICES names.
-        None | Some(NO_DEVICE | 101) => return Ok(false),
+        Some(NO_DEVICE | 101) => return Ok(false),
+        // A library without that function says nothing either way.
+        None => return Ok(true),
         Some(code) => code,
     };
     let known = START_FAILURES.iter().find(|failure| failure.code == code);

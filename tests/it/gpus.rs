@@ -164,9 +164,6 @@ fn nvml_is_asked_first_and_visible_devices_are_honoured() {
         ],
         ["580.82.07", "13.0", "NVML"]
     );
-    // The stand-in for CUDA itself sees a GPU only once it is given one.
-    assert!(sandbox.summary("@cu12-86.so").contains("driver-broken"));
-    sandbox.set("CC", "89");
     assert_eq!(sandbox.summary("@cu12-86.so"), "fails arch-missing");
 
     sandbox.set("CUDA_VISIBLE_DEVICES", "1");

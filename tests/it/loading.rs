@@ -394,7 +394,7 @@ fn an_entry_whose_files_are_not_there_vouches_for_nothing() {
             let broken = extension(sandbox, "gone", "-l:libgone.so.1");
             let package =
                 Package::new("torchvision", "0.99").file(&format!("torchvision/{file}.so"), broken);
-            vec![package.code("torchvision/image.so", "cu12-one-file-left-out.so")]
+            vec![package.code("torchvision/image.so", "cu11-37-70-lz4.so")]
         });
         assert_eq!(sandbox.json(CHECK)["verdict"], expected, "{file}");
     }
