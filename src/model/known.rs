@@ -219,7 +219,8 @@ pub(crate) fn package_with_main(stem: &str) -> Option<&'static KnownPackage> {
 }
 
 pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+    let separator = memchr::memrchr2(b'/', b'\\', path.as_bytes());
+    &path[separator.map_or(0, |place| place + 1)..]
 }
 
 /// A library's name without folder, "lib", suffixes and the hash that wheel repair adds.

@@ -1,6 +1,8 @@
 //! HTTP with time-outs and retries. Addresses leave this module only without their credentials.
 
 mod body;
+#[cfg(not(target_family = "wasm"))]
+mod names;
 mod proxy;
 
 use std::collections::hash_map::{Entry, HashMap};
@@ -170,11 +172,17 @@ impl Client {
                     .map_err(|_| Error::new("the proxy's address is not valid"))?,
             )
             .user_agent(concat!("kernelfit/", env!("CARGO_PKG_VERSION")))
-            .max_idle_connections_per_host(8)
+            .max_idle_connections(32)
+            .max_idle_connections_per_host(16)
             .timeout_global((self.attempts == 1).then_some(SHORT_WAIT))
             .timeout_connect(Some(TIMEOUT))
             .timeout_per_read(Some(TIMEOUT));
-        Ok(config.build().into())
+        let connector = ureq::unversioned::transport::DefaultConnector::new();
+        Ok(ureq::Agent::with_parts(
+            config.build(),
+            connector,
+            names::Remembering,
+        ))
     }
 
     /// One request, and those that it is redirected to. Credentials go to the first server alone.
@@ -253,6 +261,7 @@ impl Client {
                 ),
             ));
         }
+        log::debug!("{} is asked for", shown(url));
         let mut cause = String::new();
         for attempt in 0..self.attempts {
             if attempt > 0 {

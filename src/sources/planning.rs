@@ -158,8 +158,15 @@ fn publishers_index(plan: &Plan) -> Option<String> {
     build.family.publishing().index_of(build.variant)
 }
 
+/// It is asked twice, so that one lost packet does not change the plan.
 fn answers(index: &Index, address: &str) -> bool {
-    parse_location(address).is_ok_and(|url| index.impatient().fetcher.client.get(&url, &[]).is_ok())
+    let client = index.impatient().fetcher.client;
+    parse_location(address).is_ok_and(|url| {
+        client
+            .get(&url, &[])
+            .or_else(|_| client.get(&url, &[]))
+            .is_ok()
+    })
 }
 
 fn out_of_reach(mut plan: Plan, address: &str) -> Plan {

@@ -7,7 +7,7 @@ import pytest
 from shop import NEW, OLD, changes
 from support import FIXTURES
 
-# It stands for an extension module. Code that spells out the name of ctypes' loader is taken to find its libraries.
+# It stands for an extension module. Code that names ctypes' loader is taken to find its libraries.
 LOADS = "import ctypes\ngetattr(ctypes, 'cdll'.upper())(__path__[0] + '/k.so')\n"
 
 

@@ -195,6 +195,7 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
                 page.base = base
                     .ok()
                     .map(|base| masked(&http::cache_key(&base), address));
+                drop_other_systems(&mut page.files);
                 for entry in &mut page.files {
                     entry.url = masked(&entry.url, address);
                 }
@@ -210,6 +211,38 @@ fn fetch(fetcher: &Fetcher, request: &Request) -> Result<Option<Page>> {
         fetcher.cache.put(SHELF, key.as_bytes(), &page);
     }
     Ok(page)
+}
+
+/// Most of a long listing is wheels for systems without CUDA, and reading them would take most of a solver's time. A
+/// short one stays whole, so that an error can say which systems there are wheels for.
+fn drop_other_systems(entries: &mut Vec<Entry>) {
+    const LONG: usize = 300;
+    const OTHERS: [&str; 10] = [
+        "macosx_",
+        "musllinux_",
+        "win32",
+        "win_arm64",
+        "_i686",
+        "_ppc64",
+        "_s390x",
+        "_armv7l",
+        "android_",
+        "ios_",
+    ];
+    if entries.len() < LONG {
+        return;
+    }
+    entries.retain(|entry| {
+        let path = entry.url.split(['#', '?']).next().unwrap_or_default();
+        let tags = path
+            .strip_suffix(".whl")
+            .and_then(|stem| stem.rsplit('-').next());
+        tags.is_none_or(|tags| {
+            !tags
+                .split('.')
+                .all(|tag| OTHERS.iter().any(|other| tag.contains(other)))
+        })
+    });
 }
 
 /// Whether a page without files is no listing at all. An empty listing is blank, or has the project's name as

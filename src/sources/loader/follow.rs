@@ -132,7 +132,6 @@ fn own_files<'a>(surroundings: &Surroundings<'a>, place: usize) -> Vec<OwnFile<'
     let mut files = Vec::new();
     for (name, path) in &surroundings.files[place] {
         let links = surroundings
-            .tree
             .real(path)
             .and_then(|real| surroundings.links(&real).ok());
         files.push(OwnFile { name, path, links });
@@ -188,9 +187,11 @@ impl Run<'_> {
             return;
         }
         let main = known::package(&self.package.name).map_or(&[][..], |known| &known.main);
-        let (tree, mut roots) = (self.search.surroundings.tree, roots(self.package, files));
+        let surroundings = self.search.surroundings;
+        let mut roots = roots(self.package, files);
         roots.retain(|file| {
-            tree.real(file.path)
+            surroundings
+                .real(file.path)
                 .is_none_or(|real| self.process.at(&real).is_none())
         });
         let (first, others): (Vec<_>, Vec<_>) = roots
@@ -390,7 +391,6 @@ impl Run<'_> {
             let owner = surroundings.owner(&object.path);
             if known::vendor(&name).is_some_and(known::Vendor::has_kernels) {
                 let real = surroundings
-                    .tree
                     .real(&object.path)
                     .unwrap_or_else(|| object.path.clone());
                 let lender = match owner {

@@ -40,7 +40,6 @@ pub(super) fn for_cure(
     // Each comes after those that it needs, or the loader would look for them by itself.
     let needs = |file: &Path, other: &Path| {
         let links = surroundings
-            .tree
             .real(file)
             .and_then(|real| surroundings.links(&real).ok());
         let mut needed = links.iter().flat_map(|links| &links.needed);

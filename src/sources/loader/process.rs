@@ -85,7 +85,7 @@ impl Process {
         let Some(real) = surroundings
             .interpreter
             .as_ref()
-            .and_then(|path| surroundings.tree.real(path))
+            .and_then(|path| surroundings.real(path))
         else {
             return process;
         };
@@ -257,7 +257,7 @@ impl Process {
         if !surroundings.tree.is_file(path) {
             return Ok(None);
         }
-        let Some(real) = surroundings.tree.real(path) else {
+        let Some(real) = surroundings.real(path) else {
             return Ok(None);
         };
         if let Some(&place) = self.by_real_path.get(&real) {
@@ -302,7 +302,7 @@ impl Process {
         let mut copies = surroundings
             .in_system("libc.so.6")
             .into_iter()
-            .filter_map(|path| surroundings.tree.real(&path));
+            .filter_map(|path| surroundings.real(&path));
         copies.any(|real| {
             surroundings
                 .links(&real)

@@ -39,6 +39,7 @@ pub(crate) struct Surroundings<'a> {
     places: HashMap<String, usize>,
     cached: HashMap<String, Vec<PathBuf>>,
     read: RefCell<HashMap<PathBuf, FileLinks>>,
+    real_paths: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
 }
 
 impl<'a> Surroundings<'a> {
@@ -86,7 +87,17 @@ impl<'a> Surroundings<'a> {
             places,
             cached,
             read: RefCell::default(),
+            real_paths: RefCell::default(),
         }
+    }
+
+    /// The same path without links. Each costs a system call for every folder in it, and most are asked for often.
+    pub(super) fn real(&self, path: &Path) -> Option<PathBuf> {
+        let mut known = self.real_paths.borrow_mut();
+        known
+            .entry(path.to_owned())
+            .or_insert_with(|| self.tree.real(path))
+            .clone()
     }
 
     /// `real` must be free of links, so that each file is read once.
@@ -117,10 +128,10 @@ impl<'a> Surroundings<'a> {
     }
 
     pub(super) fn owner(&self, path: &Path) -> Option<usize> {
-        let (listed, real) = (self.listed(&name_of(path)), self.tree.real(path));
+        let (listed, real) = (self.listed(&name_of(path)), self.real(path));
         let mut owners = listed
             .iter()
-            .filter(|(_, own)| *own == path || real.is_some() && self.tree.real(own) == real);
+            .filter(|(_, own)| *own == path || real.is_some() && self.real(own) == real);
         owners.next().map(|(place, _)| *place)
     }
 

@@ -196,7 +196,6 @@ fn may_be_defined_unseen(
     files.any(|(name, path)| {
         let is_library = known::file_name(name).starts_with("lib");
         let links = surroundings
-            .tree
             .real(path)
             .filter(|_| is_library || search.loads_by_hand())
             .map(|real| surroundings.links(&real));
