@@ -2,7 +2,7 @@
 
 pub(crate) mod command;
 #[allow(unsafe_code)]
-#[cfg_attr(target_family = "wasm", path = "host/no_nvidia.rs")]
+#[cfg_attr(target_family = "wasm", path = "machine/no_nvidia.rs")]
 pub(crate) mod nvidia;
 pub(crate) mod shell;
 mod smi;
