@@ -107,7 +107,8 @@ pub(crate) trait Context<T> {
 impl<T, E: fmt::Display + Any> Context<T> for Result<T, E> {
     fn about(self, subject: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| {
-            let (message, cause) = (format!("{subject}: {cause}"), &cause as &dyn Any);
+            let message = format!("{subject}: {cause}");
+            let cause = &cause as &dyn Any;
             if let Some(ours) = cause.downcast_ref::<Error>() {
                 return Error {
                     message,

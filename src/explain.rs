@@ -96,8 +96,8 @@ pub fn explain_with(
     machine: Option<&Machine>,
     options: &Options,
 ) -> Result<Explanation> {
-    let (mut evidence, mut attachment) =
-        (evidence::Evidence::default(), attachment::Reader::default());
+    let mut evidence = evidence::Evidence::default();
+    let mut attachment = attachment::Reader::default();
     text::read_blocks(text, &mut |line| attachment.take(line), &mut |block| {
         evidence.add(block)
     })?;

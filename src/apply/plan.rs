@@ -24,7 +24,8 @@ use crate::{Code, Report, Severity, Verdict};
 impl FixPlan<'_> {
     /// Fills the repair in.
     pub(super) fn choose(&mut self) -> Result<()> {
-        let (before, request) = (&self.before, &self.request);
+        let before = &self.before;
+        let request = &self.request;
         if let Some(name) = request
             .keep
             .iter()

@@ -85,7 +85,9 @@ fn add_default(family: &'static Family, builds: &mut Vec<Build>) {
         .iter()
         .filter(|listed| listed.name == family.lead())
     {
-        let (name, version, platform) = (family.lead(), &listed.version, listed.platform);
+        let name = family.lead();
+        let version = &listed.version;
+        let platform = listed.platform;
         let declared = default_declared(name, version, platform);
         let variant = if let Some(row) = declared {
             row.variant()
@@ -115,7 +117,8 @@ fn add_conda_forge(family: &'static Family, builds: &mut Vec<Build>) {
             .split(|c: char| !c.is_ascii_digit())
             .next()
             .unwrap_or_default();
-        let (version, platform) = (&origin.listed.version, origin.listed.platform);
+        let version = &origin.listed.version;
+        let platform = origin.listed.platform;
         let variant = Variant::built_with(crate::CudaVersion::from_tag(digits));
         builds.push(Build::new(
             family,

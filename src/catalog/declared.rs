@@ -184,7 +184,8 @@ impl Declared<'_> {
             .declared_library
             .as_deref()
             .unwrap_or("_C");
-        let (sm, ptx) = (numbers(self.sm).into_iter(), numbers(self.ptx).into_iter());
+        let sm = numbers(self.sm).into_iter();
+        let ptx = numbers(self.ptx).into_iter();
         Package {
             name: name.into(),
             published: true,

@@ -114,7 +114,8 @@ impl Dependencies<'_> {
 
     /// What a catalogued package depends on comes from the catalog too, measured or else declared.
     fn find(&self, need: &Requirement, user: &Package) -> Result<Package> {
-        let (name, bounds) = (need.name.as_ref(), bounds(need));
+        let name = need.name.as_ref();
+        let bounds = bounds(need);
         if user.evidence != Evidence::Binaries && Family::of(name).is_none() {
             let measured = lookup::find(name, &bounds, &self.want.eased(), &Indexes::DEFAULT);
             let declared =

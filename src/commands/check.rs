@@ -58,7 +58,9 @@ pub fn check_and_plan(
     // Each platform installs its own wheels. A machine that states none goes with the first.
     let mut parts = Vec::new();
     for &platform in &platforms {
-        let (mut own, mut places, mut next) = (Vec::new(), Vec::new(), 0);
+        let mut own = Vec::new();
+        let mut places = Vec::new();
+        let mut next = 0;
         for machine in machines {
             if machine.platform.unwrap_or(platforms[0]) == platform {
                 own.push(machine.clone());

@@ -124,7 +124,8 @@ pub fn diff(
 ) -> Result<Difference> {
     let sources = Sources::new(options, machines);
     let [old, new] = [old, new].map(|word| sources.installations(&Target::parse(word)?));
-    let (old, new) = (old?, new?);
+    let old = old?;
+    let new = new?;
     let mut libraries = old
         .iter()
         .chain(&new)
@@ -163,8 +164,11 @@ pub fn diff(
         )
     };
     let gpus = old.gpus.iter().enumerate().map(|(place, gpu)| {
-        let (before, after) = (outcome(&old, place), outcome(&new, place));
-        let (name, cc, change) = (gpu.name.clone(), gpu.cc.clone(), Trend::of(&before, &after));
+        let before = outcome(&old, place);
+        let after = outcome(&new, place);
+        let name = gpu.name.clone();
+        let cc = gpu.cc.clone();
+        let change = Trend::of(&before, &after);
         GpuDifference {
             name,
             cc,

@@ -170,7 +170,8 @@ fn is_snapshot_name(name: &str) -> bool {
 
 /// The first node of each kind, with all of them.
 fn kinds(nodes: &[Node]) -> Vec<(&Node, Vec<&Node>)> {
-    let (mut places, mut kinds) = (HashMap::new(), Vec::new());
+    let mut places = HashMap::new();
+    let mut kinds = Vec::new();
     for node in nodes {
         let place = *places.entry(node.kind()).or_insert_with(|| {
             kinds.push((node, Vec::new()));

@@ -137,7 +137,8 @@ impl Listing<'_> {
         {
             index = format!("{site}/sm_{}/simple/", cc.number());
         }
-        let (name, version) = (&self.name.name, self.name.version.to_string());
+        let name = &self.name.name;
+        let version = self.name.version.to_string();
         // `==1.0` would take 1.0+cu118 too.
         let equals = if self.name.version.is_local() {
             "=="
@@ -210,10 +211,8 @@ pub fn index(
     addresses: &Addresses,
     options: &Options,
 ) -> Result<Site> {
-    let (site_address, base) = (
-        checked(addresses.site.as_ref())?,
-        checked(addresses.wheels.as_ref())?,
-    );
+    let site_address = checked(addresses.site.as_ref())?;
+    let base = checked(addresses.wheels.as_ref())?;
     let source = wheels.canonicalize().about(wheels.display())?;
     if !source.is_dir() {
         return Err(Error::new(format!("{}: not a folder", wheels.display())));

@@ -194,14 +194,12 @@ impl Tester<'_> {
             .collect();
         let mut files = Vec::new();
         for (gpu, (index, device)) in self.devices.iter().enumerate() {
-            let (mut file, mut failures) = (
-                VerifiedFile {
-                    path: path.to_owned(),
-                    gpu,
-                    ..Default::default()
-                },
-                BTreeMap::new(),
-            );
+            let mut file = VerifiedFile {
+                path: path.to_owned(),
+                gpu,
+                ..Default::default()
+            };
+            let mut failures = BTreeMap::new();
             let counts = self.results(path, gpu).any(|result| result.needed);
             let plan = crate::rules::library::Plan::new(&library, false);
             let is_faulty = self.results(path, gpu).any(|result| !result.verdict.runs());

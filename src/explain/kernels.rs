@@ -40,7 +40,8 @@ fn errors(report: Report) -> Vec<Finding> {
         if let (Severity::Error, Some(package), Some(&gpu)) =
             (finding.severity, finding.package, finding.gpus.first())
         {
-            let (package, gpu) = (report.packages[package].title(), &report.gpus[gpu]);
+            let package = report.packages[package].title();
+            let gpu = &report.gpus[gpu];
             finding.message = format!("{package} does not run on {gpu}. {}", finding.message);
         }
     }
@@ -48,7 +49,8 @@ fn errors(report: Report) -> Vec<Finding> {
 }
 
 pub(super) fn judge_attached(case: &Case, attached: &Attached) -> Vec<Finding> {
-    let (mut installation, machine) = (attached.installation.clone(), case.machine());
+    let mut installation = attached.installation.clone();
+    let machine = case.machine();
     let interpreter = &mut installation.interpreter;
     interpreter.release = interpreter.release.or(case.python());
     interpreter.platform = interpreter.platform.or(machine.platform);
@@ -389,7 +391,8 @@ impl Guess<'_> {
             oldest,
             newest,
         } = *self;
-        let (machine, cuda) = (case.machine(), case.runtime().or(case.toolkit()));
+        let machine = case.machine();
+        let cuda = case.runtime().or(case.toolkit());
         let is_recent_driver = machine.driver_cuda.is_some_and(|cuda| cuda.major >= 11);
         if symptom == Symptom::InvalidImage
             && is_recent_driver
@@ -530,10 +533,8 @@ fn own_code(case: &Case, host_fits: bool) -> Finding {
 }
 
 fn self_built_host(name: &str, case: &Case) -> Finding {
-    let (host, capabilities) = (
-        known::host(name).expect("it is a host"),
-        case.capabilities(),
-    );
+    let host = known::host(name).expect("it is a host");
+    let capabilities = case.capabilities();
     let targets = capabilities
         .iter()
         .map(ToString::to_string)

@@ -391,10 +391,8 @@ pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
 
 /// `version` is such as `glibc_2.32` or `glibcxx_3.4.30`.
 pub(super) fn symbol_version(case: &Case, version: &str) -> Finding {
-    let (who, wanted) = (
-        case.suspect().unwrap_or("The program"),
-        version.to_ascii_uppercase(),
-    );
+    let who = case.suspect().unwrap_or("The program");
+    let wanted = version.to_ascii_uppercase();
     if !version.starts_with("glibc_") {
         let install = CondaInstall {
             specs: vec!["libstdcxx-ng".into()],
@@ -441,7 +439,8 @@ pub(super) fn dll_load(case: &Case, module: &str) -> Finding {
 
 /// A companion of the host whose version in the text never came out with the host's.
 fn stray_companion(case: &Case) -> Option<&'static str> {
-    let (family, release) = (Family::of(case.host()?)?, case.host_release()?);
+    let family = Family::of(case.host()?)?;
+    let release = case.host_release()?;
     let own: Vec<_> = builds::of(family.lead())
         .filter(|build| build.version == release)
         .collect();

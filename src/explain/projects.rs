@@ -140,7 +140,8 @@ fn is_meant(package: &str, name: &str, case: &Case) -> bool {
 
 /// A text of the tables with its placeholders filled. `None` if the report lacks one of their values.
 fn filled(text: &str, name: &str, case: &Case) -> Option<String> {
-    let (cc, release) = (case.capabilities().first().copied(), case.host_release());
+    let cc = case.capabilities().first().copied();
+    let release = case.host_release();
     let values = [
         ("{name}", Some(name.to_owned())),
         ("{cc}", cc.map(|cc| cc.to_string())),

@@ -13,10 +13,11 @@ use crate::report::command::{Command, Install};
 use crate::rules::installation::Judge;
 use crate::{Code, ComputeCapability, Finding, Fix, Gpu, Machine, Platform, Verdict};
 
-/// Where the text names no GPU, a build is chosen that serves as many of the usual ones as can be.
-const USUAL_GPUS: [(&str, &[u16]); 2] = [
+/// Where the text names no GPU, a build is chosen for the first of these that keeps the release, or else has any.
+const USUAL_GPUS: [(&str, &[u16]); 3] = [
     ("an RTX 20, 30, 40 or 50", &[75, 86, 89, 120]),
     ("an RTX 20, 30 or 40", &[75, 86, 89]),
+    ("an RTX 20 or 30", &[75, 86]),
 ];
 
 /// Puts first the ways to install a build of this family that runs, with its companions in step.
@@ -48,17 +49,25 @@ pub(super) fn add_install_fixes(mut finding: Finding, name: &str, case: &Case) -
     }
     let mut condition = String::new();
     if case.capabilities().is_empty() {
-        for (words, numbers) in USUAL_GPUS {
+        let for_gpus = |numbers: &[u16]| {
             let gpu = |number: &u16| Gpu {
                 name: format!("sm_{number}"),
                 cc: vec![ComputeCapability::new(number / 10, number % 10)],
             };
+            let mut request = request.clone();
             request.machines[0].gpus = numbers.iter().map(gpu).collect();
-            condition = format!(", if the GPU is {words} or their like");
-            if catalog::plan(&request).is_ok() {
-                break;
-            }
-        }
+            request
+        };
+        let best = USUAL_GPUS.into_iter().min_by_key(|(_, numbers)| {
+            let build = catalog::plan(&for_gpus(numbers))
+                .ok()
+                .and_then(|plan| plan.lead_build());
+            let release = build.map(|build| &build.version);
+            (build.is_none(), release != request.near.get(family.lead()))
+        });
+        let (words, numbers) = best.unwrap_or(USUAL_GPUS[0]);
+        request = for_gpus(numbers);
+        condition = format!(", if the GPU is {words} or their like");
     }
     let mut fixes = advice::for_family(&request, family);
     for fix in &mut fixes {
@@ -164,15 +173,13 @@ pub(super) fn with_measurements(mut finding: Finding, case: &Case) -> Finding {
 /// The CUDA that a package with GPU code of its own is built for: that of the nearest measured release.
 pub(super) fn cuda_of_the_suspect(case: &Case) -> Option<crate::CudaVersion> {
     let name = case.suspect().filter(|name| !case.is_extension(name))?;
-    let (installed, want) = (
-        case.version_of(name),
-        Want::of(
-            &Default::default(),
-            &[Machine {
-                platform: Some(Platform::LinuxX86_64),
-                ..Machine::default()
-            }],
-        ),
+    let installed = case.version_of(name);
+    let want = Want::of(
+        &Default::default(),
+        &[Machine {
+            platform: Some(Platform::LinuxX86_64),
+            ..Machine::default()
+        }],
     );
     let mut releases = measured_releases(name, &want);
     releases.retain(|(version, _)| {

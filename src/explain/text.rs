@@ -79,7 +79,8 @@ impl Block {
     }
 
     fn keep_overlap(&mut self) {
-        let (cut, first) = (self.end_of_own, self.line_at(self.end_of_own));
+        let cut = self.end_of_own;
+        let first = self.line_at(self.end_of_own);
         self.text.drain(..cut);
         self.start += cut as u64;
         self.lines = [(0, first)]
@@ -177,7 +178,10 @@ pub(super) fn read_blocks(
     each: &mut dyn FnMut(&Block),
 ) -> Result<()> {
     let mut reader = BufReader::with_capacity(1 << 16, text_only(crate::decode::reader(reader))?);
-    let (mut block, mut bytes, mut number, mut is_empty) = (Block::default(), Vec::new(), 1, true);
+    let mut block = Block::default();
+    let mut bytes = Vec::new();
+    let mut number = 1;
+    let mut is_empty = true;
     let mut next_post = 1u32;
     while next_line(&mut reader, &mut bytes).about("the text")? > 0 {
         // ASCII in a wider form, which PowerShell's >> adds to any file, is ASCII with NUL between.

@@ -45,7 +45,8 @@ fn host_in_words(case: &Case) -> &'static str {
 }
 
 pub(super) fn other_nvcc(case: &Case) -> Finding {
-    let (host, wanted) = (host_in_words(case), case.runtime());
+    let host = host_in_words(case);
+    let wanted = case.runtime();
     let versions = case
         .toolkit()
         .zip(wanted)

@@ -102,7 +102,8 @@ pub(super) fn nvml() -> Attempt {
     }
     const LIBRARY_NOT_FOUND: c_int = 12;
     const LEN: c_uint = TEXT_LEN as c_uint;
-    let (mut count, mut cuda) = (0, 0);
+    let mut count = 0;
+    let mut cuda = 0;
     call!(nvml, ["nvmlDeviceGetCount_v2", "nvmlDeviceGetCount"](&mut count => *mut c_uint));
     let status = call!(nvml, ["nvmlSystemGetCudaDriverVersion_v2", "nvmlSystemGetCudaDriverVersion"](
         &mut cuda => *mut c_int
@@ -193,7 +194,8 @@ pub(super) fn driver_api() -> Attempt {
     if !start(cuda)? {
         return Ok(None);
     }
-    let (mut count, mut version) = (0, 0);
+    let mut count = 0;
+    let mut version = 0;
     call!(cuda, ["cuDeviceGetCount"](&mut count => *mut c_int));
     call!(cuda, ["cuDriverGetVersion"](&mut version => *mut c_int));
     let card = |index: c_int| {

@@ -275,7 +275,8 @@ impl Lint {
         before: Vec<u8>,
         assessor: &Assessor,
     ) {
-        let (mut settings, readers) = (find::settings(&text), Readers::of(&text));
+        let mut settings = find::settings(&text);
+        let readers = Readers::of(&text);
         if text::is_presets(name) {
             for item in settings.iter_mut().flat_map(|setting| &mut setting.items) {
                 item.guarded = true;

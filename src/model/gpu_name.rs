@@ -315,7 +315,8 @@ fn names_several(text: &str) -> bool {
         Some(identify(piece).ok()??.1).filter(|_| piece.contains(|c: char| c.is_ascii_digit()))
     };
     let is_two = |at: usize| {
-        let (first, rest) = (text[..at].trim(), text[at + 1..].trim());
+        let first = text[..at].trim();
+        let rest = text[at + 1..].trim();
         let second = rest.split([',', ';']).next().unwrap_or(rest).trim();
         let is_aside = text[at..].starts_with(' ') && is_spelled(first) != is_spelled(second);
         let disjoint = || {
@@ -386,7 +387,8 @@ fn identify(text: &str) -> Result<Option<Found>> {
 }
 
 fn unknown(text: &str) -> Error {
-    let (typed, stems) = (tokens(text), Name::parse(text).stems);
+    let typed = tokens(text);
+    let stems = Name::parse(text).stems;
     let squeezed = typed
         .iter()
         .filter(|token| *token != "nvidia")

@@ -86,7 +86,8 @@ pub(crate) fn of_release(
 
 /// The library that a file is part of. Where several CUDA releases share its name, `cuda` decides.
 pub(crate) fn of_file(name: &str, cuda: Option<CudaVersion>) -> Option<&'static LibraryName> {
-    let (stem, version) = (known::stem(name), known::file_version(name));
+    let stem = known::stem(name);
+    let version = known::file_version(name);
     let os = if name.to_ascii_lowercase().ends_with(".dll") {
         Os::Windows
     } else {

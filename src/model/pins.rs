@@ -28,10 +28,8 @@ impl Pin<'_> {
 impl Installation {
     /// The requirements on `name` that apply here. An extra counts where another package asks for it.
     pub fn pins_on(&self, name: &str) -> Vec<Pin<'_>> {
-        let (name, markers) = (
-            known::normalise(name),
-            Want::of(&self.interpreter, &[]).markers(),
-        );
+        let name = known::normalise(name);
+        let markers = Want::of(&self.interpreter, &[]).markers();
         let mut extras: HashMap<String, Vec<ExtraName>> = HashMap::new();
         for package in &self.packages {
             for need in package

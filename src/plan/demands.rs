@@ -48,9 +48,11 @@ pub(super) struct Demands<'a> {
 
 impl<'a> Demands<'a> {
     pub fn of(judge: &Judge<'a>, machines: &[Machine]) -> Self {
-        let (mut demands, installation) = (Self::default(), judge.installation);
+        let mut demands = Self::default();
+        let installation = judge.installation;
         for &place in &judge.reported {
-            let (subject, package) = (&judge.subjects[place], judge.subjects[place].package);
+            let subject = &judge.subjects[place];
+            let package = judge.subjects[place].package;
             let is_lost = |owner: &&Package| {
                 owner
                     .unreadable

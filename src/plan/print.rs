@@ -65,7 +65,9 @@ impl Plan {
                 .any(|root| root.name.as_ref() == put.name);
             let is_its_library = known::vendor_of_wheel(&put.name).is_some() && !is_wanted;
             if hides_its_pins && is_its_library {
-                pins.extend(put.implied_need.as_ref().map(requirement::title));
+                install
+                    .requirements
+                    .extend(put.implied_need.as_ref().map(requirement::title));
                 continue;
             }
             install.requirements.push(self.requirement(put, request));
@@ -94,11 +96,10 @@ impl Plan {
             }
         }
         for pin in pins {
-            if install
-                .requirements
-                .iter()
-                .all(|own| name_in(own) != name_in(&pin))
-            {
+            let is_settled = self
+                .puts()
+                .any(|put| put.name == name_in(&pin) && (put.is_principal || put.needs_a_pin));
+            if !is_settled && !install.requirements.contains(&pin) {
                 install.requirements.push(pin);
             }
         }
@@ -116,9 +117,15 @@ impl Plan {
         // The damage may be in the installer's cache too.
         install.no_cache = self.puts().any(is_the_same);
         // The publisher's index has little else.
-        let needs_another_index = self
-            .puts()
-            .any(|put| (put.is_principal || put.needs_a_pin) && put.offer.build().is_none());
+        let needs_another_index = self.steps.iter().any(|step| match step {
+            Step::Install(put) => {
+                (put.is_principal || put.needs_a_pin) && put.offer.build().is_none()
+            }
+            Step::Require(need) => {
+                request.wanted.contains(need) && Family::of(need.name.as_ref()).is_none()
+            }
+            _ => false,
+        });
         if let Some((kind, _)) = &mut install.index
             && needs_another_index
         {
@@ -431,9 +438,9 @@ impl Plan {
     fn summary(&self, request: &Request) -> String {
         let first = self.puts().find(|put| put.is_principal);
         let before = |put: &Put| {
-            put.from
-                .as_ref()
-                .and_then(|from| from.parse().ok())
+            let installed = request.base.package(&known::canonical(&put.name));
+            installed
+                .and_then(|own| own.parsed_version())
                 .or(request.near.get(&put.name).cloned())
         };
         let mut summary = match (first, self.steps.last()) {
@@ -453,7 +460,9 @@ impl Plan {
             }
             (Some(put), _) => {
                 let choice = self.choice(request, None);
-                let is_the_same = |own: Version| own.release() == put.offer.version.release();
+                let is_the_same = |own: Version| {
+                    Version::new(own.release()) == Version::new(put.offer.version.release())
+                };
                 let keeps_it =
                     before(put).is_some_and(is_the_same) && put.offer.version.post().is_none();
                 if keeps_it && Family::of(&put.name).is_some() {

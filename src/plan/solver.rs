@@ -251,12 +251,11 @@ impl<'a> Solver<'a> {
 
     /// Why each pick that matters is not newer, by its name.
     pub fn held_back(&self, solution: &Solution) -> Result<BTreeMap<String, (Barrier, String)>> {
-        let (mut held, mut seen) = (BTreeMap::new(), HashSet::new());
+        let mut held = BTreeMap::new();
+        let mut seen = HashSet::new();
         for pick in &solution.picks {
-            let (offers, own) = (
-                self.pool.offers(&pick.name)?,
-                pick.offer.version.clone().without_local(),
-            );
+            let offers = self.pool.offers(&pick.name)?;
+            let own = pick.offer.version.clone().without_local();
             let is_newer =
                 |offer: &&Offer| offer.is_final() && offer.version.clone().without_local() > own;
             let Some(next) = offers.iter().rfind(is_newer) else {

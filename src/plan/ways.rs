@@ -388,6 +388,14 @@ impl Ways<'_> {
         let name = family.lead();
         let gpus = self.request.capabilities();
         let (release, cuda) = newest_buildable(name, &gpus)?;
+        let mut own = self
+            .request
+            .wanted
+            .iter()
+            .filter(|root| root.name.as_ref() == name);
+        if own.any(|root| !requirement::within(&bounds(root), &release)) {
+            return None;
+        }
         let arch_list: Vec<_> = gpus.iter().map(ToString::to_string).collect();
         let command = Command::run("kernelfit build")
             .with(format!("{name}=={release}"))

@@ -159,10 +159,8 @@ impl Manifest {
     /// One, or one for each of a project's extras that exclude each other.
     pub fn read(path: &Path, options: &Options, want: &Want) -> Result<Vec<Self>> {
         let mut manifest = Self::of_settings(options, want)?;
-        let (text, name) = (
-            files::read_text(path).about(path.display())?,
-            files::name_of(path).to_ascii_lowercase(),
-        );
+        let text = files::read_text(path).about(path.display())?;
+        let name = files::name_of(path).to_ascii_lowercase();
         let refuse = |what: &str, hint: &str| {
             Err(Error::new(format!("{}: {what}", path.display())).with_hint(hint))
         };

@@ -112,8 +112,9 @@ impl Report {
     }
 
     fn add_installation(&mut self, judge: &Judge, machines: &[Machine], gpus: &[(&Machine, &Gpu)]) {
-        let (installation, target, first) =
-            (judge.installation, self.targets.len(), self.packages.len());
+        let installation = judge.installation;
+        let target = self.targets.len();
+        let first = self.packages.len();
         let printer = CommandPrinter::of(installation);
         self.targets.push(CheckedTarget {
             name: installation.name.clone(),
@@ -183,7 +184,9 @@ impl Report {
     }
 
     fn add_package(&mut self, suspect: &Suspect, gpus: &[(&Machine, &Gpu)]) {
-        let (judge, package, own) = (suspect.judge, suspect.package(), Some(self.packages.len()));
+        let judge = suspect.judge;
+        let package = suspect.package();
+        let own = Some(self.packages.len());
         self.add_findings(loading::findings(suspect), own, None);
         // What else is odd about a package that does not load is aftermath.
         if !judge.load_verdict(suspect.place).is_no() {
@@ -192,7 +195,8 @@ impl Report {
         }
         self.add_findings(package::retargeted(package), own, None);
 
-        let (mut results, mut oldest_drivers) = (Vec::new(), HashMap::new());
+        let mut results = Vec::new();
+        let mut oldest_drivers = HashMap::new();
         for (index, &(machine, gpu)) in gpus.iter().enumerate() {
             let outcome = judge.outcome(suspect.place, machine, gpu);
             let usual = outcome.chips.last();

@@ -143,7 +143,8 @@ impl Finding {
         culprit: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
-        let (culprit, message) = (culprit.into(), message.into());
+        let culprit = culprit.into();
+        let message = message.into();
         Self {
             code,
             severity,

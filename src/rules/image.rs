@@ -48,7 +48,8 @@ impl Load {
 
 /// Whether the image was compiled for a GPU like this, whatever the driver.
 pub(crate) fn fits(image: Image, gpu: ComputeCapability) -> bool {
-    let (target, gpu) = (renamed(image.cc()), renamed(gpu));
+    let target = renamed(image.cc());
+    let gpu = renamed(gpu);
     let same_family = target.major == gpu.major && target.minor <= gpu.minor;
     match (image.arch.suffix, image.kind) {
         _ if target == gpu => true,

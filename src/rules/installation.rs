@@ -87,7 +87,8 @@ impl<'a> Judge<'a> {
     }
 
     pub fn outcome(&self, place: usize, machine: &Machine, gpu: &Gpu) -> Outcome<'_, 'a> {
-        let (subject, has_driver) = (&self.subjects[place], machine.has_working_driver(gpu));
+        let subject = &self.subjects[place];
+        let has_driver = machine.has_working_driver(gpu);
         let mut chips = Vec::new();
         for &cc in &gpu.cc {
             let host = if has_driver {

@@ -323,7 +323,8 @@ impl<'a> Plan<'a> {
 
     /// Whether this GPU never asks for the group at `index`.
     fn is_excused(&self, index: usize, loads: &[(&Code, Load)], device: &Device) -> bool {
-        let (code, principal) = (&self.codes[index], self.principal());
+        let code = &self.codes[index];
+        let principal = self.principal();
         let narrower = self
             .codes
             .iter()

@@ -81,7 +81,8 @@ pub(crate) fn obstacles<'a>(
     subject: &Subject<'a>,
     installation: &'a Installation,
 ) -> Vec<Obstacle<'a>> {
-    let (package, facts) = (subject.package, LoadFacts::of(subject.package));
+    let package = subject.package;
+    let facts = LoadFacts::of(subject.package);
     let mut obstacles = Vec::new();
     if let Some(loading) = &package.loading {
         if loading.attempts.is_empty()

@@ -49,7 +49,8 @@ fn checks_the_minor(package: &Package, ours: CudaVersion) -> bool {
 }
 
 pub(crate) fn mismatch(subject: &Subject) -> Option<Mismatch> {
-    let (host, package) = (subject.host?, subject.package);
+    let host = subject.host?;
+    let package = subject.package;
     if subject.code_kind() != CodeKind::Kernels || subject.builds.len() > 1 {
         return None;
     }

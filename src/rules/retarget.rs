@@ -89,7 +89,8 @@ impl Means<'_> {
         let (toolkit, arch) = usable
             .filter_map(|toolkit| Some((toolkit, target(toolkit)?)))
             .max_by_key(|(toolkit, arch)| {
-                let (version, is_known) = (toolkit.version, toolkit.version <= device.cuda);
+                let version = toolkit.version;
+                let is_known = toolkit.version <= device.cuda;
                 (
                     self.installed.contains(&version),
                     arch.number,
@@ -177,7 +178,8 @@ impl Means<'_> {
 
     /// The package as it would be, and the methods that it takes.
     pub fn predict<'p>(&self, package: &'p Package) -> (Cow<'p, Package>, Vec<Method>) {
-        let (mut predicted, mut methods) = (Cow::Borrowed(package), Vec::new());
+        let mut predicted = Cow::Borrowed(package);
+        let mut methods = Vec::new();
         for (place, library) in package
             .libraries
             .iter()

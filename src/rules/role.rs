@@ -28,7 +28,8 @@ pub(crate) fn of_all(subjects: &[Subject], obstacles: &[Vec<Obstacle>], named: u
     let of_applications = needed_by_applications(subjects);
     let mut roles = Vec::new();
     for (place, subject) in subjects.iter().enumerate() {
-        let (package, known) = (subject.package, known::package(&subject.package.name));
+        let package = subject.package;
+        let known = known::package(&subject.package.name);
         let is_side = match known {
             Some(known) => known.serves.is_some(),
             None => of_applications.contains(&place) || subject.has_only_loose_images(),

@@ -37,7 +37,8 @@ impl Targets {
         known: &[ComputeCapability],
         ptx: bool,
     ) -> Option<Self> {
-        let (mut real, mut inexact) = (Vec::new(), 0);
+        let mut real = Vec::new();
+        let mut inexact = 0;
         for capabilities in gpus {
             let usual = *capabilities.last()?;
             inexact += usize::from(renamed(closest(usual, known)?) != usual);

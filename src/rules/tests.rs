@@ -83,7 +83,8 @@ fn linker_differs(release: &str, image: Image, gpu: ComputeCapability) -> bool {
 
 #[test]
 fn the_image_rule_agrees_with_nvjitlink_but_for_the_known_differences() {
-    let (mut pairs, mut differences) = (0, 0);
+    let mut pairs = 0;
+    let mut differences = 0;
     for [release, name, accepted, refused] in
         facts::rows(include_str!("../../tests/fixtures/nvjitlink.tsv"))
     {

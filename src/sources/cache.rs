@@ -28,7 +28,9 @@ pub(crate) fn digest(
     mut reader: impl std::io::Read,
     mut copy: impl std::io::Write,
 ) -> std::io::Result<(u64, [u8; 32])> {
-    let (mut digest, mut len, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 17]);
+    let mut digest = Sha256::new();
+    let mut len = 0;
+    let mut buffer = vec![0; 1 << 17];
     while let read @ 1.. = reader.read(&mut buffer)? {
         copy.write_all(&buffer[..read])?;
         digest.update(&buffer[..read]);

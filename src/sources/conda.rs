@@ -68,7 +68,8 @@ impl Record {
     }
 
     pub fn package(&self) -> Package {
-        let (name, version) = (self.name.clone(), Some(self.version.clone()));
+        let name = self.name.clone();
+        let version = Some(self.version.clone());
         Package {
             name,
             version,

@@ -122,7 +122,8 @@ impl Environment {
     fn list(&self) -> (Vec<Listed>, Vec<Shadow>) {
         let tree = &*self.tree;
         let mut visible: Vec<Distribution> = Vec::new();
-        let (mut shadows, mut places) = (Vec::new(), HashMap::new());
+        let mut shadows = Vec::new();
+        let mut places = HashMap::new();
         for found in self.distributions() {
             let place = *places.entry(found.key.clone()).or_insert(visible.len());
             match visible.get(place) {
@@ -154,7 +155,8 @@ impl Environment {
 
     /// The folders of the copies that other copies hide.
     pub fn hidden_folders(&self) -> Vec<PathBuf> {
-        let (mut seen, mut folders) = (std::collections::HashSet::new(), Vec::new());
+        let mut seen = std::collections::HashSet::new();
+        let mut folders = Vec::new();
         for found in self
             .distributions()
             .into_iter()

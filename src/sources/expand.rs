@@ -61,7 +61,8 @@ impl Expander<'_> {
     /// An index in the settings is taken for a mirror of the default one. One named by a flag may hold
     /// anything.
     fn catalog_indexes(&self, requirement: &Requirement) -> Option<Indexes> {
-        let (options, indexes) = (self.options(), &self.index.settings.indexes);
+        let options = self.options();
+        let indexes = &self.index.settings.indexes;
         if options.measure || indexes.is_empty() || is_address(requirement) {
             return None;
         }
@@ -119,7 +120,8 @@ impl Expander<'_> {
     }
 
     fn catalogued(&self, requirement: &Requirement) -> Option<Reading> {
-        let (name, bounds) = (requirement.name.as_ref(), bounds(requirement));
+        let name = requirement.name.as_ref();
+        let bounds = bounds(requirement);
         let indexes = self.catalog_indexes(requirement)?;
         if let Some(package) = lookup::find(name, &bounds, &self.want, &indexes) {
             return Some((package, None));
@@ -140,7 +142,8 @@ impl Expander<'_> {
         let Some(catalogued) = self.catalogued(requirement) else {
             return self.measure(requirement);
         };
-        let (name, bounds) = (requirement.name.as_ref(), bounds(requirement));
+        let name = requirement.name.as_ref();
+        let bounds = bounds(requirement);
         if !is_exact(&bounds)
             && let Some(newer) = freshness::newer_release(self.index, name)
             && bounds.contains(&newer)

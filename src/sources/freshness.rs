@@ -42,7 +42,8 @@ pub(crate) fn newer_release(index: &Index, name: &str) -> Option<Version> {
         Some(look) if is_recent(&look) => look.newest,
         _ if index.fetcher.client.offline => None,
         _ => {
-            let (asked, wheels) = (now(), index.impatient().wheels(name));
+            let asked = now();
+            let wheels = index.impatient().wheels(name);
             // A failure is remembered only if it cost a wait, as it does on a machine without a way out.
             let wheels = wheels.ok().or_else(|| (now() > asked + 1).then(Vec::new))?;
             let releases = wheels

@@ -93,7 +93,8 @@ impl Image {
             &|path, content| bundle::scan(path, &content, false),
             options,
         )?;
-        let (are_several, mut all) = (trees.len() > 1, Vec::new());
+        let are_several = trees.len() > 1;
+        let mut all = Vec::new();
         for (manifest, tree) in trees {
             let label = if are_several {
                 format!("{} ({})", self.label(), manifest.name)
@@ -256,14 +257,14 @@ fn read_archive<'a, T: Send>(
     visitor: &Visitor<T>,
     platform: Platform,
 ) -> Result<Parts<T>> {
-    let (mut documents, mut layers, mut documents_len) = (HashMap::new(), HashMap::new(), 0);
+    let mut documents = HashMap::new();
+    let mut layers = HashMap::new();
+    let mut documents_len = 0;
     let read = open().and_then(|reader| {
         each_in_tar(reader, budget, |entry| {
-            let (name, start, len) = (
-                layer::normalised(&entry.path_bytes()),
-                entry.raw_file_position(),
-                entry.size(),
-            );
+            let name = layer::normalised(&entry.path_bytes());
+            let start = entry.raw_file_position();
+            let len = entry.size();
             let mut head = bundle::read_head(&mut *entry)?;
             let is_document = matches!(head.trim_ascii_start(), [b'{' | b'[', ..]);
             if is_document && len <= MAX_DOCUMENT_LEN && head.get(257..262) != Some(b"ustar") {

@@ -68,7 +68,8 @@ impl<'a> Index<'a> {
 
     /// The same index, for a question that is not worth waiting for.
     pub fn impatient(&self) -> Self {
-        let (options, settings) = (self.fetcher.options, self.settings.clone());
+        let options = self.fetcher.options;
+        let settings = self.settings.clone();
         let client = Client::new(options.offline, settings.network.clone()).impatient();
         Self {
             fetcher: Fetcher {
@@ -156,7 +157,8 @@ impl<'a> Index<'a> {
 
     /// Leaves out a publisher's own index if it does not answer. Returns the variants that were on it.
     pub fn drop_unreachable(&mut self) -> Vec<Variant> {
-        let (impatient, mut variants) = (self.impatient(), Vec::new());
+        let impatient = self.impatient();
+        let mut variants = Vec::new();
         let mut is_there = |address: &url::Url| {
             if on_publishers_index(address.as_str()).is_none()
                 || impatient.fetcher.client.get(address, &[]).is_ok()
@@ -230,7 +232,8 @@ impl<'a> Index<'a> {
         if wheels.is_empty() {
             let mut versions: Vec<_> = all.iter().map(|wheel| &wheel.name.version).collect();
             versions.sort();
-            let (oldest, newest) = (versions[0], versions[versions.len() - 1]);
+            let oldest = versions[0];
+            let newest = versions[versions.len() - 1];
             return Err(Error::of_kind(
                 ErrorKind::NotFound,
                 format!("no release of {name} matches {bounds}"),
@@ -280,7 +283,8 @@ impl<'a> Index<'a> {
             });
         }
         if let Some(wheel) = best(&want.eased()) {
-            let (requirement, system) = (format!("{name}{bounds}"), want.to_string());
+            let requirement = format!("{name}{bounds}");
+            let system = want.to_string();
             let misfit = Misfit {
                 requirement,
                 system,

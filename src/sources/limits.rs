@@ -117,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_pipe_pays_for_a_large_first_entry_as_it_comes() {
-        let (len, mut header) = (2 * RATIO_FROM_LEN, tar::Header::new_gnu());
+        let len = 2 * RATIO_FROM_LEN;
+        let mut header = tar::Header::new_gnu();
         header.set_size(len);
         header.set_cksum();
         let archive = || {

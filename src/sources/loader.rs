@@ -145,7 +145,8 @@ fn path_cure<'a>(
     }
 
     // A library that is found at last may need others that are off the path too.
-    let (mut added, mut wanted) = (Vec::new(), folders_off_path(before));
+    let mut added = Vec::new();
+    let mut wanted = folders_off_path(before);
     for _ in 0..MAX_ROUNDS {
         wanted.retain(|folder| !added.contains(folder));
         if wanted.is_empty() {

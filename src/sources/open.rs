@@ -155,7 +155,8 @@ impl<'a> Sources<'a> {
             )),
             Target::Address(link) => Ok(vec![self.index()?.fetcher.bundle(link)?]),
             Target::Requirements(requirements) => {
-                let (expander, fetcher) = (self.expander()?, &self.index()?.fetcher);
+                let expander = self.expander()?;
+                let fetcher = &self.index()?.fetcher;
                 requirements
                     .iter()
                     .map(|requirement| fetcher.bundle(&expander.locate(requirement)?.0))

@@ -339,12 +339,12 @@ impl<'a> Fetcher<'a> {
         if let Err(error) = file.set_len(0).and_then(|()| file.rewind()) {
             return Ok(Err(error));
         }
-        let (name, total) = (
-            link.file_name(),
-            response.body().content_length().unwrap_or(0),
-        );
+        let name = link.file_name();
+        let total = response.body().content_length().unwrap_or(0);
         let mut body = Body::of(response);
-        let (mut digest, mut done, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 17]);
+        let mut digest = Sha256::new();
+        let mut done = 0;
+        let mut buffer = vec![0; 1 << 17];
         while let len @ 1.. = body.read(&mut buffer)? {
             if let Err(error) = file.write_all(&buffer[..len]) {
                 return Ok(Err(error));

@@ -75,7 +75,8 @@ impl Target {
     }
 
     pub fn parse(word: &OsStr) -> Result<Self> {
-        let (path, text) = (Path::new(word), word.to_string_lossy());
+        let path = Path::new(word);
+        let text = word.to_string_lossy();
         if text == "-" {
             return Ok(Self::Image(Image::Piped));
         }

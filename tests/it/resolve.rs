@@ -394,3 +394,34 @@ fn commands_are_for_the_wheels_and_the_machine_as_they_are() {
         assert!(command.as_str().unwrap().contains(expected), "{command}");
     }
 }
+
+#[test]
+fn offline_a_family_beside_other_packages_keeps_what_was_asked_for() {
+    let sandbox = Sandbox::new();
+    let system = "--python 3.10 --platform linux --offline";
+    for (line, expected) in [
+        ("torch numpy --gpu 1080ti", "--extra-index-url"),
+        ("torch==2.1.0 numpy==1.24.4 --gpu 3090", "numpy==1.24.4"),
+        ("torch numpy --gpu 3090 --format conda", "conda install"),
+        ("'torch<2' --gpu 4090", "torch==1.13.1"),
+    ] {
+        let command = &sandbox.json(&format!("resolve {line} {system}"))["choice"]["command"];
+        assert!(
+            command.as_str().is_some_and(|own| own.contains(expected)),
+            "{line}: {command}"
+        );
+    }
+    for line in [
+        "torch==2.1.0 'numpy>=2' --gpu 3090",
+        "torch unheard-of --gpu 3090",
+    ] {
+        assert_ne!(
+            sandbox.run(&format!("resolve {line} {system}")).code,
+            0,
+            "{line}"
+        );
+    }
+    let refused = sandbox.json(&format!("resolve torch==2.1.0 numpy --gpu 5090 {system}"));
+    assert!(messages(&refused).contains("With other pins"), "{refused}");
+    assert_eq!(refused["from_source"], Value::Null);
+}

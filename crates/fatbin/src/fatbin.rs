@@ -104,7 +104,8 @@ impl Parser {
             return corrupt(format!("the fatbin at byte {offset} runs past its end"));
         }
 
-        let (mut images, mut has_kernels) = (Vec::new(), false);
+        let mut images = Vec::new();
+        let mut has_kernels = false;
         let mut next = offset + header_len;
         while next < end {
             let image;
@@ -135,7 +136,8 @@ impl Parser {
     /// Wraps a cubin or PTX file, so that callers see fatbins only.
     pub fn bare(image: Image, bytes: &[u8]) -> Result<Fatbin> {
         let sample = Sample::of(&image, bytes)?;
-        let (len, has_kernels) = (image.len, sample.kernels > 0);
+        let len = image.len;
+        let has_kernels = sample.kernels > 0;
         Ok(Fatbin {
             offset: 0,
             len,

@@ -76,8 +76,10 @@ impl Image {
         let u16_at = |at| u16::from_le_bytes(field(&header, at));
         let u32_at = |at| u64::from(u32::from_le_bytes(field(&header, at)));
         let u64_at = |at| u64::from_le_bytes(field(&header, at));
-        let (header_len, padded_len, packed_len, flags) =
-            (u32_at(4), u64_at(8), u32_at(16), u64_at(40));
+        let header_len = u32_at(4);
+        let padded_len = u64_at(8);
+        let packed_len = u32_at(16);
+        let flags = u64_at(40);
 
         let next = (offset + header_len).saturating_add(padded_len);
         if header_len < HEADER_LEN || next > end || packed_len > padded_len || u32_at(28) > 9999 {

@@ -125,7 +125,8 @@ impl<'a> Names<'a> {
 
     /// The text from `offset` to the next NUL.
     fn at(&mut self, offset: u64) -> Result<String> {
-        let (mut name, mut block) = (Vec::new(), [0; 128]);
+        let mut name = Vec::new();
+        let mut block = [0; 128];
         loop {
             let start = offset.saturating_add(name.len() as u64);
             let len = self

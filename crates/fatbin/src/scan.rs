@@ -98,7 +98,8 @@ impl<'a> Scanner<'a> {
 
     fn run(mut self, first_bytes: &[u8]) -> Result<Binary> {
         let format = sniff(first_bytes).ok_or(Error::Unrecognised)?;
-        let (source, len) = (self.source, self.source.size()?);
+        let source = self.source;
+        let len = self.source.size()?;
         let mut binary = Binary {
             format,
             cpu: None,

@@ -42,7 +42,8 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(source: &'a dyn ReadAt, parser: Parser) -> Self {
-        let (signature, driver_names) = (Finder::new(&SIGNATURE), DRIVER_NAMES.map(Finder::new));
+        let signature = Finder::new(&SIGNATURE);
+        let driver_names = DRIVER_NAMES.map(Finder::new);
         Self {
             source,
             parser,

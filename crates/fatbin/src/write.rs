@@ -44,10 +44,8 @@ fn packed(mut header: Vec<u8>, content: &[u8]) -> Result<Vec<u8>> {
         Some(CompressionMode::HIGHCOMPRESSION(LEVEL)),
         false,
     )?;
-    let (flags, padded_len) = (
-        u64::from_le_bytes(field(&header, 40)),
-        packed.len().next_multiple_of(8),
-    );
+    let flags = u64::from_le_bytes(field(&header, 40));
+    let padded_len = packed.len().next_multiple_of(8);
     put(&mut header, 8, (padded_len as u64).to_le_bytes());
     put(&mut header, 16, (packed.len() as u32).to_le_bytes());
     put(
@@ -64,7 +62,8 @@ fn packed(mut header: Vec<u8>, content: &[u8]) -> Result<Vec<u8>> {
 
 /// The entry of `image`, packed with LZ4.
 pub fn repacked(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
-    let (header, mut content) = (header_of(image, source)?, image.read(source)?);
+    let header = header_of(image, source)?;
+    let mut content = image.read(source)?;
     // The driver takes PTX for a C string.
     content.extend((image.kind == ImageKind::Ptx).then_some(0));
     packed(header, &content)
@@ -72,7 +71,8 @@ pub fn repacked(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
 
 /// The entry of an sm_37 cubin as one for sm_35. [`relabel`] says when that is refused.
 pub fn relabelled(image: &Image, source: &dyn ReadAt) -> Result<Vec<u8>> {
-    let (mut header, mut content) = (header_of(image, source)?, image.read(source)?);
+    let mut header = header_of(image, source)?;
+    let mut content = image.read(source)?;
     relabel(&mut content)?;
     put(&mut header, 28, u32::from(kepler::K40).to_le_bytes());
     if image.compression == Compression::None {

@@ -178,7 +178,8 @@ impl ProjectFiles {
                     .map(|entry| entry.source.clone())
                     .collect::<BTreeSet<_>>()
             };
-            let (before, after) = (sources(old), sources(new));
+            let before = sources(old);
+            let after = sources(new);
             let is_an_index = |source: &&LockedSource| matches!(source, LockedSource::Index(_));
             if let (Some(was), Some(is)) = (
                 before.difference(&after).next(),

@@ -332,7 +332,8 @@ struct PackageArgs {
 
 impl Cli {
     pub fn options(&self) -> Options {
-        let (args, mut options) = (&self.packages, Options::default());
+        let args = &self.packages;
+        let mut options = Options::default();
         (options.python, options.glibc, options.platform) =
             (args.python, args.glibc, args.platform);
         (options.no_deps, options.no_index, options.offline) =

@@ -43,7 +43,8 @@ pub fn attach(options: &mut Options) -> Bar {
         }
         shown.set_position(done);
     });
-    let (shown, current) = (bar.clone(), Mutex::new(String::new()));
+    let shown = bar.clone();
+    let current = Mutex::new(String::new());
     options.on_step(move |title, done, total| {
         let is_new = current
             .lock()

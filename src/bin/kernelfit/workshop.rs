@@ -64,7 +64,8 @@ pub fn flags(cli: &Cli, args: &FlagsArgs, options: &Options) -> Answer {
 }
 
 pub fn lint(cli: &Cli, args: &LintArgs, options: &Options) -> Answer {
-    let (machines, compiler) = (cli.machines(options)?, args.compiler());
+    let machines = cli.machines(options)?;
+    let compiler = args.compiler();
     let mut lint = kernelfit::internal::lint(&args.folder, &machines, &compiler)?;
     if args.fix {
         lint.apply()?;
@@ -113,7 +114,8 @@ pub fn index(cli: &Cli, args: &IndexArgs, options: &Options) -> Answer {
 }
 
 pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
-    let (machines, request) = (cli.machines(options)?, args.request());
+    let machines = cli.machines(options)?;
+    let request = args.request();
     let plans = match &args.matrix {
         Some(file) => kernelfit::internal::plan_matrix(file, &machines, options, &request)?,
         None => vec![kernelfit::internal::plan_build(
@@ -162,7 +164,8 @@ pub fn build(cli: &Cli, args: &BuildArgs, options: &Options) -> Answer {
             code,
         ));
     }
-    let (mut page, mut documents) = (Page::new(), Vec::new());
+    let mut page = Page::new();
+    let mut documents = Vec::new();
     for plan in &plans {
         let mut document = json!(plan);
         if let Some(wheel) = done(plan) {
@@ -224,7 +227,9 @@ pub fn retarget(cli: &Cli, args: &RetargetArgs, options: &Options) -> Answer {
         options,
         &args.request(),
     )?;
-    let (mut page, mut document, mut runs) = (Page::new(), json!(plan), plan.verdict.runs());
+    let mut page = Page::new();
+    let mut document = json!(plan);
+    let mut runs = plan.verdict.runs();
     if args.plan || plan.files.is_empty() {
         show::retarget::plan(&mut page, &plan, true);
     } else {

@@ -34,7 +34,8 @@ pub(super) fn choose(groups: &[(bool, &[&Node])]) -> Option<Placement> {
             .flat_map(|(_, nodes)| nodes.iter().copied())
             .collect::<Vec<_>>()
     };
-    let (good, bad) = (with(true), with(false));
+    let good = with(true);
+    let bad = with(false);
     let under = |scheduler: &dyn Fn(Option<Scheduler>) -> bool| {
         let [good, bad] = [&good, &bad].map(|nodes| {
             nodes

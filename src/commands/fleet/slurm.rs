@@ -134,7 +134,8 @@ struct Listed<'a> {
 }
 
 fn parse(listing: &str) -> Result<Vec<Listed<'_>>> {
-    let (mut nodes, mut known) = (BTreeMap::new(), BTreeMap::new());
+    let mut nodes = BTreeMap::new();
+    let mut known = BTreeMap::new();
     for line in listing
         .lines()
         .map(str::trim)
@@ -273,7 +274,8 @@ impl Node {
                     listed.node.unknown.is_none() && !listed.node.machine.gpus.is_empty()
                 })
                 .collect();
-            let (done, total) = (AtomicU64::new(0), asked.len() as u64);
+            let done = AtomicU64::new(0);
+            let total = asked.len() as u64;
             let pool = rayon::ThreadPoolBuilder::new()
                 .num_threads(PROBES_AT_ONCE.min(asked.len()).max(1))
                 .build()

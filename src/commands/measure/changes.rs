@@ -15,10 +15,8 @@ type Support = (Vec<ComputeCapability>, Option<u16>);
 impl Surveyor<'_> {
     /// Releases between two that agree are left unread. They may differ all the same, so rows only guide a search.
     pub(super) fn measure_changes(&mut self, wanted: &Requirement) -> Result<()> {
-        let (name, wheels) = (
-            wanted.name.as_ref(),
-            self.index.wheels(wanted.name.as_ref())?,
-        );
+        let name = wanted.name.as_ref();
+        let wheels = self.index.wheels(wanted.name.as_ref())?;
         let mut versions: Vec<_> = wheels
             .iter()
             .map(|wheel| wheel.name.version.clone())

@@ -7,6 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::known;
 use crate::model::load_facts::LoadFacts;
 use crate::model::package::Package;
+use crate::model::requirement;
 use crate::plan::demands::finds_wheels;
 use crate::plan::ways::Ways;
 use crate::plan::{self, NoPlan, Plan, Request, Step, catalog};
@@ -44,6 +45,14 @@ pub(super) fn answer(
     }
     if options.offline && question.ask_the_catalog(&request) {
         return Ok(());
+    }
+    // The catalog has every build of a family, so it can say that none runs, whatever else is wanted.
+    if options.offline
+        && let Some((part, family)) = family_part(&request)
+        && catalog::among_wheels(&part).is_err()
+        && form.format != Some(InstallFormat::Conda)
+    {
+        return family::answer(&part, family, form, sources, resolution);
     }
     if cfg!(target_family = "wasm") {
         let hint = "with the network, `kernelfit resolve` weighs every release";
@@ -87,10 +96,14 @@ impl Question<'_> {
 
     /// Returns whether it has an answer. It knows too few releases to say that none runs.
     fn ask_the_catalog(&mut self, request: &Request) -> bool {
+        if self.format == Some(InstallFormat::Conda) {
+            return false;
+        }
         for request in request.spellings() {
             if let Ok(plan) = catalog::among_wheels(&request)
                 && plan.puts().any(|put| put.is_principal)
                 && plan.after.unread == request.base.unread
+                && !may_break_a_pin(&plan, &request)
             {
                 self.choose(&plan, plan.install(&request), &request);
                 self.resolution.notes.push(catalog::NOTE.to_owned());
@@ -178,7 +191,12 @@ impl Question<'_> {
         rest.wanted
             .retain(|root| Family::of(root.name.as_ref()).is_none());
         let own = family_part(request);
-        let is_ordinary = match plan::plan(&rest, &IndexReleases::new(index, &[], &rest.wanted)) {
+        let mut unknown = rest.clone();
+        unknown
+            .wanted
+            .retain(|root| !crate::catalog::lookup::is_ordinary(root.name.as_ref()));
+        let is_ordinary = match plan::plan(&unknown, &IndexReleases::new(index, &[], &rest.wanted))
+        {
             Err(NoPlan::Failed(error)) => return Err(error),
             outcome => matches!(outcome, Err(NoPlan::NoGpuCode(None))),
         };
@@ -236,6 +254,25 @@ impl Question<'_> {
             .choice
             .insert(plan.choice_of(install, request, self.format))
     }
+}
+
+/// Whether the user bounds a package that the catalog lacks and the build bounds too, as with numpy.
+fn may_break_a_pin(plan: &Plan, request: &Request) -> bool {
+    let pins = plan
+        .lead_build()
+        .map(|build| build.facts().pins)
+        .unwrap_or_default();
+    for pin in pins.iter().filter_map(|pin| requirement::parse(pin).ok()) {
+        for root in request.wanted.iter().filter(|root| root.name == pin.name) {
+            if requirement::bounds(root)
+                .iter()
+                .any(|own| !requirement::bounds(&pin).contains(own.version()))
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 /// The request for those of its packages that belong to a family.

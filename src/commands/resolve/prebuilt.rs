@@ -179,7 +179,8 @@ pub(super) fn look_up(
 impl Wanted {
     /// `None` if the server answers, and has no wheel that installs here.
     fn wheel_at(&self, address: &str, index: &Index, want: &Want) -> Result<Option<Url>> {
-        let (url, mut index) = (Url::parse(address).about(address)?, index.impatient());
+        let url = Url::parse(address).about(address)?;
+        let mut index = index.impatient();
         if self.row.kind == "file" {
             let response = index.fetcher.client.get(&url, &[("Range", "bytes=0-0")])?;
             return match response.status().as_u16() {

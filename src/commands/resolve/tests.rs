@@ -55,7 +55,8 @@ proptest! {
     ) {
         let gpus = gpus.into_iter().map(|cc| Gpu { name: cc.to_string(), cc: vec![cc] }).collect::<Vec<_>>();
         let driver = branch.map(DriverVersion::of_branch).filter(|driver| gpus.iter().all(|gpu| crate::model::facts::driver_support(gpu.cc[0], driver).is_eq()));
-        let (machines, options) = ([Machine::new(gpus, driver)], offline(platform, Some(Release::new(3, minor))));
+        let machines = [Machine::new(gpus, driver)];
+let options = offline(platform, Some(Release::new(3, minor)));
         let resolution = resolve(&[vec!["torch"], companions].concat(), &machines, &options, &request(false)).unwrap();
         if let Some(choice) = &resolution.choice {
             let report = crate::check(&requirements(choice), &machines, &options).unwrap();

@@ -135,13 +135,16 @@ impl State {
         found: &[(String, PathBuf)],
         options: &Options,
     ) -> (usize, Vec<Finding>) {
-        let (mut known, mut read, mut findings) = (std::mem::take(&mut self.wheels), 0, Vec::new());
+        let mut known = std::mem::take(&mut self.wheels);
+        let mut read = 0;
+        let mut findings = Vec::new();
         for (done, (name, path)) in (0..).zip(found) {
             let entry = path
                 .metadata()
                 .about("it cannot be opened")
                 .and_then(|data| {
-                    let (len, modified) = (data.len(), data.modified().ok());
+                    let len = data.len();
+                    let modified = data.modified().ok();
                     match known
                         .remove(name)
                         .filter(|entry| (entry.len, entry.modified) == (len, modified))

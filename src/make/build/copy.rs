@@ -17,7 +17,8 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
         .ok()
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .unwrap_or_default();
-    let (mut now, mut changed) = (Stamps::new(), Vec::new());
+    let mut now = Stamps::new();
+    let mut changed = Vec::new();
     let wanted = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
             || !project::is_left_out(entry.path(), entry.depth()) && !to.starts_with(entry.path())
@@ -25,10 +26,8 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(from).into_iter().filter_entry(wanted) {
         let entry = entry.about(from.display())?;
         let name = entry.path().strip_prefix(from).unwrap_or(entry.path());
-        let (metadata, copy) = (
-            entry.metadata().about(entry.path().display())?,
-            to.join(name),
-        );
+        let metadata = entry.metadata().about(entry.path().display())?;
+        let copy = to.join(name);
         let stamp = (metadata.len(), metadata.modified().ok());
         if metadata.is_dir() {
             std::fs::create_dir_all(&copy).about(copy.display())?;
@@ -49,7 +48,8 @@ pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
         .map(|(name, _)| (name.clone(), (u64::MAX, None)));
     save(&before.clone().into_iter().chain(unsure).collect())?;
     for (name, metadata) in &changed {
-        let (original, copy) = (from.join(name), to.join(name));
+        let original = from.join(name);
+        let copy = to.join(name);
         let _ = std::fs::remove_file(&copy);
         copy_file(&original, &copy, metadata).about(format_args!(
             "copying {} to {}",

@@ -176,7 +176,8 @@ impl Setup {
     }
 
     fn commands(&self, title: &str) -> String {
-        let (inner, work) = (&self.inner, &self.inner.work);
+        let inner = &self.inner;
+        let work = &self.inner.work;
         let done = format!(
             "\"$output\"/.built-{}",
             inner.record["build"]["key"].as_str().unwrap_or_default()

@@ -82,9 +82,8 @@ mod tests {
 
     #[test]
     fn progress_is_told_against_the_plan_and_not_too_often() {
-        let (mut pace, minutes) = (Pace::new(Some(150)), |minutes: u64| {
-            Duration::from_secs(60 * minutes)
-        });
+        let mut pace = Pace::new(Some(150));
+        let minutes = |minutes: u64| Duration::from_secs(60 * minutes);
         assert_eq!(pace.news(3, 4, Duration::from_secs(5)), None);
         assert_eq!(
             pace.news(250, 1000, minutes(20)).unwrap(),

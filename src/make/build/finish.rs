@@ -33,7 +33,8 @@ struct Trial {
 
 impl Setup {
     pub(super) fn finish(&self, runner: &mut Runner, output: &Path) -> Result<Built> {
-        let (work, project) = (Path::new(&self.folder), &self.inner.project);
+        let work = Path::new(&self.folder);
+        let project = &self.inner.project;
         let made = children(&work.join("dist"))
             .into_iter()
             .find(|path| name_of(path).ends_with(".whl"));
@@ -49,7 +50,8 @@ impl Setup {
             version: with_local(&name.version, &self.label),
             ..name
         };
-        let (options, path) = (runner.options, output.join(name.file_name()));
+        let options = runner.options;
+        let path = output.join(name.file_name());
         let file = repack::relabel(&wheel, &name, HashMap::new(), &self.inner.record, &path)?;
         options.report_step("Check the wheel", 0, 0);
         let machines: Vec<_> = self.inner.machines.iter().map(Machine::as_target).collect();

@@ -97,7 +97,8 @@ pub(super) fn toolset(toolkit: &Toolkit) -> &'static str {
 }
 
 pub(super) fn msvc(toolkit: &Toolkit, prompt: Option<Prompt>) -> Result<Tool, Refusal> {
-    let (oldest, newest) = (toolkit.msvc.start(), toolkit.msvc.end());
+    let oldest = toolkit.msvc.start();
+    let newest = toolkit.msvc.end();
     let (code, message) = match prompt {
         None => (
             Code::BuildTool,

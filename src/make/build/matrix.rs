@@ -116,7 +116,8 @@ pub fn plan_matrix(
             let beside = Some(file.with_file_name(source))
                 .filter(|path| path.exists())
                 .map(|path| path.display().to_string());
-            let (mut options, mut request) = (options.clone(), request.clone());
+            let mut options = options.clone();
+            let mut request = request.clone();
             options.python = pick(1)
                 .map(str::parse)
                 .transpose()

@@ -18,7 +18,8 @@ impl Setup {
     /// Packs what the project installs. Without install rules, its programs and libraries are taken.
     pub(super) fn pack_cmake(&self, runner: &mut Runner) -> Result<()> {
         let work = Path::new(&self.folder);
-        let (build, installed) = (work.join("build"), work.join("installed"));
+        let build = work.join("build");
+        let installed = work.join("installed");
         let _ = std::fs::remove_dir_all(&installed);
         if !runner.step(
             &Step::run(
@@ -50,7 +51,8 @@ impl Setup {
             members.dedup_by(|a, b| a.0 == b.0);
         }
         members.retain(|(_, path)| path.is_file());
-        let (project, platform) = (&self.inner.project, self.inner.platform);
+        let project = &self.inner.project;
+        let platform = self.inner.platform;
         let name = WheelName {
             name: project.name.clone(),
             version: with_local(

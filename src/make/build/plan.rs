@@ -359,7 +359,8 @@ impl Planner<'_> {
     }
 
     fn project_notes(&self, recipe: &Recipe) -> Vec<Finding> {
-        let (project, mut notes) = (&self.project, Vec::new());
+        let project = &self.project;
+        let mut notes = Vec::new();
         let mut variables = self.request.settings.iter().chain(&recipe.variables);
         let is_switched_on = variables.any(|(name, value)| {
             project

@@ -123,11 +123,9 @@ impl Project {
     /// Only a folder of the user's has neighbours that it may reach into.
     pub fn read(root: &Path, label: &str, hint: &str, has_neighbours: bool) -> Result<Self> {
         let text = |name: &str| files::read_text(&root.join(name)).unwrap_or_default();
-        let (setup, lists, pyproject) = (
-            text("setup.py"),
-            text("CMakeLists.txt"),
-            text("pyproject.toml"),
-        );
+        let setup = text("setup.py");
+        let lists = text("CMakeLists.txt");
+        let pyproject = text("pyproject.toml");
         let table: toml::Table =
             files::parse_toml(&pyproject).about(format_args!("{label}: pyproject.toml"))?;
         let value = |section: &str, key: &str| table.get(section)?.get(key);

@@ -131,10 +131,8 @@ impl Torch {
 
     /// pip's arguments for it.
     pub fn requirement(&self, platform: Platform) -> Vec<String> {
-        let (public, variant) = (
-            self.version.clone().without_local(),
-            Variant::Cuda(self.cuda),
-        );
+        let public = self.version.clone().without_local();
+        let variant = Variant::Cuda(self.cuda);
         match platform == Platform::LinuxX86_64 && default_cuda(&public) == Some(self.cuda) {
             true => vec![format!("torch=={public}")],
             false => words([

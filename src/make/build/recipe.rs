@@ -204,8 +204,9 @@ mod tests {
                 .iter()
                 .filter(|toolkit| source_builds::compiles("torch", &build.version, toolkit.version))
             {
-                let (torch, cuda, gpus) =
-                    (Some(&build.version), toolkit.version, &toolkit.targets[..]);
+                let torch = Some(&build.version);
+                let cuda = toolkit.version;
+                let gpus = &toolkit.targets[..];
                 let recipe = Recipe::new(&Occasion {
                     project: &project,
                     torch,

@@ -215,7 +215,8 @@ impl<'a> Runner<'a> {
             Ok(child) => child,
             Err(error) => return writeln!(log, "error: {}: {error}", words[0]).map(|()| false),
         };
-        let (id, finished) = (child.id(), AtomicBool::new(false));
+        let id = child.id();
+        let finished = AtomicBool::new(false);
         let copied = std::thread::scope(|scope| {
             watch.map(|watch| scope.spawn(|| watch.until(&finished, id)));
             let copied = self.copy_output(title, output);
@@ -227,9 +228,11 @@ impl<'a> Runner<'a> {
     }
 
     fn copy_output(&self, title: &str, output: impl Read) -> io::Result<()> {
-        let (mut output, mut line) = (BufReader::new(output), Vec::new());
-        let (began, mut pace, mut shown) =
-            (Instant::now(), Pace::new(self.minutes), title.to_owned());
+        let mut output = BufReader::new(output);
+        let mut line = Vec::new();
+        let began = Instant::now();
+        let mut pace = Pace::new(self.minutes);
+        let mut shown = title.to_owned();
         while (&mut output)
             .take(MAX_LINE_LEN)
             .read_until(b'\n', &mut line)?
@@ -256,7 +259,8 @@ impl<'a> Runner<'a> {
 
     /// The first lines of the latest step that report an error, or else its last ones.
     pub fn errors(&self) -> Vec<String> {
-        let (mut errors, mut last) = (Vec::new(), std::collections::VecDeque::new());
+        let mut errors = Vec::new();
+        let mut last = std::collections::VecDeque::new();
         for line in self
             .output()
             .into_iter()

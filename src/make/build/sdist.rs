@@ -14,10 +14,8 @@ const MAX_UNPACKED_LEN: u64 = 8 << 30;
 
 pub(super) fn unpack(archive: &Path, folder: &Path) -> io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    let (file, head) = (
-        File::open(archive)?,
-        bundle::read_head(File::open(archive)?)?,
-    );
+    let file = File::open(archive)?;
+    let head = bundle::read_head(File::open(archive)?)?;
     let budget = Budget::new(file.metadata()?.len(), MAX_UNPACKED_LEN);
     let reader: Box<dyn Read> = match head[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),

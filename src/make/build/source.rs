@@ -82,10 +82,8 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
             .map(Named::Files);
     }
     let requirement = requirement::parse(word)?;
-    let (name, bounds) = (
-        known::canonical(requirement.name.as_ref()),
-        requirement::bounds(&requirement),
-    );
+    let name = known::canonical(requirement.name.as_ref());
+    let bounds = requirement::bounds(&requirement);
     match &requirement.version_or_url {
         Some(VersionOrUrl::Url(url)) => locate(url.as_str(), options),
         _ if name == "torch" || companions::named(&name).is_some() => {

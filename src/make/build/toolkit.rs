@@ -106,7 +106,8 @@ impl Need<'_> {
         &self,
         stated: Option<(&'static Toolkit, Option<PathBuf>)>,
     ) -> Result<(&'static Toolkit, Located), Refusal> {
-        let (demand, only) = (self.demand, stated.as_ref().map(|(toolkit, _)| *toolkit));
+        let demand = self.demand;
+        let only = stated.as_ref().map(|(toolkit, _)| *toolkit);
         let mut fitting: Vec<_> = demand
             .compiling()
             .filter(|toolkit| only.is_none_or(|only| only.version == toolkit.version))
@@ -227,7 +228,8 @@ impl Need<'_> {
 
     /// The project or its torch rules out every toolkit that knows the GPUs, or the stated one.
     fn project_refusal(&self, stated: Option<&Toolkit>) -> Finding {
-        let (demand, gpus) = (self.demand, self.demand.names(|_| true));
+        let demand = self.demand;
+        let gpus = self.demand.names(|_| true);
 
         let subject = match self.torch {
             Some(torch) => format!(

@@ -91,7 +91,8 @@ impl<'a> Watch<'a> {
 
     /// Watches until `finished` is set, or until it has seen enough.
     pub fn until(&self, finished: &AtomicBool, process: u32) {
-        let (mut seen, mut right) = (self.earlier.clone(), 0);
+        let mut seen = self.earlier.clone();
+        let mut right = 0;
         while right < ENOUGH && !finished.load(Ordering::Relaxed) {
             let began = Instant::now();
             for (path, ..) in self.objects().filter(|object| seen.insert(object.clone())) {

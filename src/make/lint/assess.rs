@@ -231,10 +231,8 @@ impl<'a> Assessor<'a> {
         images
             .retain(|image| setting.spelling != Spelling::Other || image.kind == ImageKind::Cubin);
         images.sort();
-        let (targets, left_out) = (
-            list(images.into_iter().map(Image::name), "and"),
-            demand.names(is_left_out),
-        );
+        let targets = list(images.into_iter().map(Image::name), "and");
+        let left_out = demand.names(is_left_out);
         let gpus = |test: &dyn Fn(&Device) -> bool| {
             (0..)
                 .zip(&demand.devices)

@@ -24,7 +24,9 @@ type Change = (Range<usize>, String);
 
 /// `None` if the edits come to no end. Then none of them is sure.
 pub(super) fn mend(text: &Text, assessor: &Assessor) -> Option<Text> {
-    let (mut text, mut least_left, mut idle_passes) = (text.replaced(&[]), usize::MAX, 0);
+    let mut text = text.replaced(&[]);
+    let mut least_left = usize::MAX;
+    let mut idle_passes = 0;
     for _ in 0..MAX_PASSES.min(MAX_BYTES_REREAD / text.bytes.len().max(1)) {
         let settings = find::settings(&text);
         let readers = Readers::of(&text);
@@ -211,10 +213,8 @@ impl Spot<'_> {
         {
             return None;
         }
-        let (start, quote) = (
-            self.item.span.start,
-            char::from(self.text.quotes[self.item.span.start]),
-        );
+        let start = self.item.span.start;
+        let quote = char::from(self.text.quotes[self.item.span.start]);
         let lead = &self.text.mask[self.item.statement.start.min(start)..start];
         if language == Language::Make && lead.matches("$(").count() > lead.matches(')').count() {
             return Some(Company::Alone);
@@ -239,7 +239,8 @@ impl Spot<'_> {
     }
 
     fn company(&self) -> Company {
-        let (language, spelling) = (self.text.language, self.setting.spelling);
+        let language = self.text.language;
+        let spelling = self.setting.spelling;
         let neighbours = self.setting.items.windows(2).rfind(|pair| {
             pair[0].statement == self.item.statement && pair[1].statement == self.item.statement
         });
@@ -287,7 +288,8 @@ impl Spot<'_> {
 
     /// A target in this item's spelling.
     fn print(&self, cc: ComputeCapability, takes_its_place: bool) -> String {
-        let (written, number) = (self.written(), cc.number());
+        let written = self.written();
+        let number = cc.number();
         let glue = self.item.glue.clone().map(|glue| &self.text.mask[glue]);
         match self.setting.spelling {
             Spelling::Flags => match (
@@ -381,10 +383,12 @@ impl Spot<'_> {
     }
 
     fn removal(&self) -> Option<Change> {
-        let (span, mask) = (&self.item.span, &self.text.mask);
+        let span = &self.item.span;
+        let mask = &self.text.mask;
         let gone = match self.company() {
             Company::Calls(_) => {
-                let (first, last) = (self.text.line(span.start), self.text.line(span.end));
+                let first = self.text.line(span.start);
+                let last = self.text.line(span.end);
                 let indent = |line: &str| line.len() - line.trim_start().len();
                 let next = mask[last.end..]
                     .lines()
@@ -455,11 +459,9 @@ impl Spot<'_> {
 
     /// Also takes the line, if nothing else is on it.
     fn with_blank_line(&self, gone: Range<usize>) -> Range<usize> {
-        let (start, end, bytes) = (
-            self.text.line(gone.start).start,
-            self.text.line(gone.end).end,
-            &self.text.bytes,
-        );
+        let start = self.text.line(gone.start).start;
+        let end = self.text.line(gone.end).end;
+        let bytes = &self.text.bytes;
         let is_blank = bytes[start..gone.start].trim_ascii().is_empty()
             && bytes[gone.end..end].trim_ascii().is_empty();
         // After a continuation, the blank line is what ends the statement.

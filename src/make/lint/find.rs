@@ -216,17 +216,16 @@ impl Finder<'_> {
         let Some(found) = ASSIGNMENT.captures(code.as_bytes()) else {
             return (None, false);
         };
-        let (name, end) = (
-            String::from_utf8_lossy(&found[2]).into_owned(),
-            found.get(0).map_or(0, |all| all.end()),
-        );
+        let name = String::from_utf8_lossy(&found[2]).into_owned();
+        let end = found.get(0).map_or(0, |all| all.end());
         let is_command = code[..end].ends_with(char::is_whitespace) && !code[..end].contains('(');
         let keeps = found.get(1).or(found.get(3)).is_some() || code[end..].contains(&name);
         (Some(name).filter(|_| !is_command), keeps)
     }
 
     fn add_flags(&mut self, statement: &Statement) {
-        let (span, mask) = (&statement.span, self.text.mask.as_bytes());
+        let span = &statement.span;
+        let mask = self.text.mask.as_bytes();
         let mut items: Vec<_> =
             std::iter::from_fn(|| self.flags.pop_if(|item| item.span.end <= span.end)).collect();
         items.retain(|item| item.span.end > span.start);

@@ -234,7 +234,8 @@ proptest! {
         cuda in prop::sample::select(&["", "11.8", "12.9", "13.0"][..]),
     ) {
         let piece = |&(case, skip, len): &(usize, usize, usize)| expanded(CASES[case].3).bytes().skip(skip / 4).take(2 * len).collect::<Vec<_>>();
-        let (name, file) = (CASES[pieces[0].0].0, pieces.iter().flat_map(piece).collect::<Vec<_>>());
+        let name = CASES[pieces[0].0].0;
+let file = pieces.iter().flat_map(piece).collect::<Vec<_>>();
         let (once, ..) = run(name, &file, gpus, cuda);
         prop_assert_eq!(String::from_utf8_lossy(&run(name, &once, gpus, cuda).0).into_owned(), String::from_utf8_lossy(&once));
     }

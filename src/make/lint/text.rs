@@ -93,7 +93,8 @@ impl Text {
 
     /// `changes` are in order, and do not overlap.
     pub fn replaced(&self, changes: &[(Range<usize>, String)]) -> Self {
-        let (mut bytes, mut from) = (Vec::new(), 0);
+        let mut bytes = Vec::new();
+        let mut from = 0;
         for (span, with) in changes {
             bytes.extend(&self.bytes[std::mem::replace(&mut from, span.end)..span.start]);
             bytes.extend(with.as_bytes());
@@ -149,14 +150,15 @@ impl Text {
     }
 
     pub fn statements(&self) -> Vec<Statement> {
-        let (mut statements, mut conditions) = (Vec::new(), Conditions::default());
+        let mut statements = Vec::new();
+        let mut conditions = Conditions::default();
         let has_brackets = matches!(self.language, Language::Python | Language::Cmake);
-        let (mut start, mut depth, mut last) = (0, 0usize, 0);
+        let mut start = 0;
+        let mut depth = 0usize;
+        let mut last = 0;
         for (at, byte) in self.mask.bytes().chain([b'\n']).enumerate() {
-            let (is_quoted, is_end) = (
-                self.quotes.get(at).is_some_and(|quote| *quote != 0),
-                at == self.mask.len(),
-            );
+            let is_quoted = self.quotes.get(at).is_some_and(|quote| *quote != 0);
+            let is_end = at == self.mask.len();
             match byte {
                 b'(' | b'[' | b'{' if has_brackets && !is_quoted => depth += 1,
                 b')' | b']' | b'}' if !is_quoted => depth = depth.saturating_sub(1),
@@ -208,9 +210,13 @@ fn mask(language: Language, bytes: &[u8]) -> (String, Vec<u8>) {
             .position(|window| window == what)
             .map(|at| from + at)
     };
-    let (mut at, mut open, mut is_line_start, mut last) = (0, 0, true, 0);
+    let mut at = 0;
+    let mut open = 0;
+    let mut is_line_start = true;
+    let mut last = 0;
     while at < bytes.len() {
-        let (byte, rest) = (mask[at], &bytes[at..]);
+        let byte = mask[at];
+        let rest = &bytes[at..];
         let starts = |word: &[u8]| {
             rest.get(..word.len())
                 .is_some_and(|start| start.eq_ignore_ascii_case(word))

@@ -103,7 +103,9 @@ fn named_in_paths(text: &Text) -> Reader {
 
 /// Each `FROM` starts a stage, whose image may be spelled with `ARG`s or be an earlier stage.
 fn stages(text: &Text) -> Vec<(usize, Reader)> {
-    let (mut stages, mut arguments, mut named) = (Vec::new(), HashMap::new(), HashMap::new());
+    let mut stages = Vec::new();
+    let mut arguments = HashMap::new();
+    let mut named = HashMap::new();
     for statement in text.statements() {
         let words = text.mask[statement.span.clone()].split_whitespace();
         let words: Vec<_> = words

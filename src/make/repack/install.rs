@@ -19,7 +19,8 @@ use crate::{Channel, Finding, Options, Severity};
 
 /// The command for these wheels, and a note for each installed package whose pin one of them does not meet.
 pub(crate) fn advice(wheels: &[PathBuf], options: &Options) -> Result<(String, Vec<Finding>)> {
-    let (sources, mut destination) = (Sources::new(options, &[]), Installation::of(Vec::new()));
+    let sources = Sources::new(options, &[]);
+    let mut destination = Installation::of(Vec::new());
     let environment = sources.environment()?;
     sources.set_destination(&mut destination, environment);
     if let Some(environment) = environment {
@@ -29,11 +30,10 @@ pub(crate) fn advice(wheels: &[PathBuf], options: &Options) -> Result<(String, V
             .map(|(package, _)| package)
             .collect();
     }
-    let (installed, markers) = (
-        &destination.packages,
-        Want::of(&destination.interpreter, &[]).markers(),
-    );
-    let (mut steps, mut notes) = (Vec::new(), Vec::new());
+    let installed = &destination.packages;
+    let markers = Want::of(&destination.interpreter, &[]).markers();
+    let mut steps = Vec::new();
+    let mut notes = Vec::new();
     for wheel in wheels {
         let package = Wheel::at(wheel)?.describe()?;
         // Letting pip resolve a host could replace the very build that runs.
@@ -117,7 +117,8 @@ fn conflicts(
     installed: &[Package],
     markers: &MarkerEnvironment,
 ) -> Vec<Finding> {
-    let (name, mut notes) = (known::canonical(&package.name), Vec::new());
+    let name = known::canonical(&package.name);
+    let mut notes = Vec::new();
     for other in installed.iter().filter(|other| !other.is(&name)) {
         for pin in needs(other, markers) {
             let pins = format!("{} pins {}", other.title(), title(&pin));

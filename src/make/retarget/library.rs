@@ -391,10 +391,8 @@ impl Rewriter<'_> {
         // The largest start first, so that no core is left alone with one at the end.
         let mut order: Vec<_> = (0..remedies.len()).collect();
         order.sort_by_cached_key(|&index| std::cmp::Reverse(weight(index)));
-        let (total, done) = (
-            order.iter().map(|&index| weight(index)).sum::<u64>(),
-            AtomicU64::new(0),
-        );
+        let total = order.iter().map(|&index| weight(index)).sum::<u64>();
+        let done = AtomicU64::new(0);
         self.options.report_step(&title, 0, total >> 10);
         let one = |index: usize| {
             let parts = self.parts(job, &job.binary.fatbins[index], &remedies[index])?;

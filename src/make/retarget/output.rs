@@ -51,7 +51,8 @@ impl RetargetPlan {
         if !self.possible {
             return Err(Error::new(format!("{} cannot be retargeted", self.title)));
         }
-        let (devices, installed) = (Device::all(&self.machines), ptxas::installed(options));
+        let devices = Device::all(&self.machines);
+        let installed = ptxas::installed(options);
         let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
         let mut run = Run {
             plan: self,
@@ -88,7 +89,8 @@ impl RetargetPlan {
                 });
             }
         };
-        let (mut done, mut wheels) = (run.done, Vec::new());
+        let mut done = run.done;
+        let mut wheels = Vec::new();
         for (input, Unchecked { file, path }) in self.inputs.iter().zip(results) {
             files::keep_as(file, &path).about(path.display())?;
             if input.is_wheel {
@@ -217,7 +219,8 @@ impl Run<'_> {
     }
 
     fn wheel(&mut self, input: &Input, source: &Path) -> Result<Unchecked, Stop> {
-        let (wheel, first) = (Wheel::at(source)?, self.done.files.len());
+        let wheel = Wheel::at(source)?;
+        let first = self.done.files.len();
         let name = self.renamed(repack::name_of(&wheel)?);
         let mut replaced = HashMap::new();
         for member in wheel

@@ -60,7 +60,8 @@ pub fn plan_retarget(
     let sources = Sources::new(options, machines);
     let machines: Vec<_> = machines.iter().map(Machine::as_target).collect();
     let (link, is_wheel, package) = read(target, &sources)?;
-    let (devices, installed) = (Device::all(&machines), ptxas::installed(options));
+    let devices = Device::all(&machines);
+    let installed = ptxas::installed(options);
     let versions: Vec<_> = installed.iter().map(|(version, _)| *version).collect();
     let planner = Planner {
         means: Means {
@@ -170,17 +171,16 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn file(&self, package: &Package, library: &Library) -> Option<PlannedFile> {
-        let (mut changes, mut seconds) = (Vec::new(), 0.0);
+        let mut changes = Vec::new();
+        let mut seconds = 0.0;
         let cores = rayon::current_num_threads() as f64;
         for group in library
             .groups
             .iter()
             .filter(|group| group.section != Section::Relocatable)
         {
-            let (mut images, toolkit) = (
-                group.images.clone(),
-                group.toolkit.or_else(|| library.cuda()),
-            );
+            let mut images = group.images.clone();
+            let toolkit = group.toolkit.or_else(|| library.cuda());
             for remedy in self.means.apply(&mut images, toolkit, library.os) {
                 count(&mut changes, Change::of(&remedy, group.fatbins));
                 // Its PTX is taken for an equal share of a fatbin's bytes.
@@ -199,7 +199,8 @@ impl Planner<'_> {
             seconds += group.bytes as f64 / REWRITING;
         }
         changes.sort_by_key(|change| change.method);
-        let (package, path) = (package.name.clone(), library.path.clone());
+        let package = package.name.clone();
+        let path = library.path.clone();
         (!changes.is_empty()).then(|| PlannedFile {
             package,
             path,

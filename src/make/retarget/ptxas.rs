@@ -79,10 +79,8 @@ fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
     } else {
         format!("nvidia-cuda-nvcc-cu{}", cuda.major)
     };
-    let (index, want) = (
-        Index::new(options)?,
-        Want::new(&Options::default(), &[], None),
-    );
+    let index = Index::new(options)?;
+    let want = Want::new(&Options::default(), &[], None);
     let chosen = index.choose(
         &name,
         &requirement::bounds(&requirement::parse(&format!("{name}=={cuda}.*"))?),
@@ -111,7 +109,8 @@ fn fetch(cuda: CudaVersion, options: &Options) -> Result<PathBuf> {
 }
 
 fn arguments(options: &str) -> Result<Vec<String>, String> {
-    let (mut words, mut arguments) = (options.split_whitespace(), Vec::new());
+    let mut words = options.split_whitespace();
+    let mut arguments = Vec::new();
     while let Some(word) = words.next() {
         let (option, value) = word
             .split_once('=')
@@ -149,7 +148,8 @@ pub(super) struct Assembler {
 
 impl Assembler {
     pub fn new(wanted: impl Iterator<Item = CudaVersion>, options: &Options) -> Result<Self> {
-        let (at_hand, mut programs) = (installed(options), BTreeMap::new());
+        let at_hand = installed(options);
+        let mut programs = BTreeMap::new();
         for cuda in wanted.collect::<std::collections::BTreeSet<_>>() {
             let found = at_hand
                 .iter()

@@ -26,7 +26,8 @@ use crate::rules::toolkit::compiling;
 use crate::{ComputeCapability, Fix, Machine, TargetKind, Verdict};
 
 pub(super) fn for_cause(judge: &Judge, cause: &Cause, machines: &[Machine]) -> Vec<Fix> {
-    let (installation, package) = (judge.installation, judge.subjects[cause.package].package);
+    let installation = judge.installation;
+    let package = judge.subjects[cause.package].package;
     match &cause.fault {
         Fault::Code {
             machine,
@@ -150,7 +151,8 @@ impl Mender<'_> {
             devices: &devices,
             installed: &[],
         };
-        let (mut packages, mut methods) = (Vec::new(), Vec::new());
+        let mut packages = Vec::new();
+        let mut methods = Vec::new();
         let all = &self.state.installation.packages;
         for (group, with_dependencies) in [(&all[..1], false), (&all[1..], true)] {
             let known = packages.len();
@@ -229,7 +231,8 @@ impl Mender<'_> {
     }
 
     fn build(&self, owner: &Package, file: FileRole) -> Option<Fix> {
-        let (cc, name) = (self.cc(), known::canonical(&owner.name));
+        let cc = self.cc();
+        let name = known::canonical(&owner.name);
         let toolkits = toolkit_range(&[cc])?;
         let command = |source: &str| {
             self.printer

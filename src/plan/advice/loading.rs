@@ -233,10 +233,8 @@ pub(super) fn reinstall(installation: &Installation, package: &Package) -> Fix {
     let Some(version) = &package.version else {
         return Fix::new(Action::Advice, "Download or build it again", None);
     };
-    let (name, installer) = (
-        package_word(&package.name),
-        installation.installer_of(package),
-    );
+    let name = package_word(&package.name);
+    let installer = installation.installer_of(package);
     let command = if installer.is_conda() {
         Command::Conda(CondaInstall {
             specs: Vec::from_iter(spec_of(package)),

@@ -60,10 +60,8 @@ impl State {
 
     /// A package takes the place of its namesake, so the places of all others stay.
     pub fn put(&mut self, package: Package) {
-        let (name, packages) = (
-            known::canonical(&package.name),
-            &mut self.installation.packages,
-        );
+        let name = known::canonical(&package.name);
+        let packages = &mut self.installation.packages;
         match packages.iter_mut().find(|other| other.is(&name)) {
             Some(other) => *other = package,
             None => packages.push(package),
@@ -72,7 +70,8 @@ impl State {
 
     /// The verdict on the GPU code of the first package.
     pub fn verdict_of_code(&self) -> Verdict {
-        let (judge, mut worst) = (Judge::new(&self.installation), Verdict::Runs);
+        let judge = Judge::new(&self.installation);
+        let mut worst = Verdict::Runs;
         for machine in &self.machines {
             for gpu in &machine.gpus {
                 worst = worst.max(judge.outcome(0, machine, gpu).of_code);
@@ -91,7 +90,8 @@ pub(super) struct Casualty {
 
 /// The packages that `after` leaves in place and that lose by it.
 pub(super) fn casualties(before: &Judge, after: &State, replaced: &[Package]) -> Vec<Casualty> {
-    let (judge, mut casualties) = (Judge::new(&after.installation), Vec::new());
+    let judge = Judge::new(&after.installation);
+    let mut casualties = Vec::new();
     let names: Vec<_> = replaced
         .iter()
         .map(|package| known::canonical(&package.name))
@@ -115,10 +115,8 @@ pub(super) fn casualties(before: &Judge, after: &State, replaced: &[Package]) ->
             .iter()
             .find_map(|(name, old, new)| lost_dependency(package, name, old, new));
         if reason.is_none() && before.reported.binary_search(&place).is_ok() {
-            let (old, new) = (
-                before.verdict_of(place, &after.machines),
-                judge.verdict_of(place, &after.machines),
-            );
+            let old = before.verdict_of(place, &after.machines);
+            let new = judge.verdict_of(place, &after.machines);
             if before.mismatches[place].is_none() && judge.mismatches[place].is_some() {
                 reason = Some("which is built with another CUDA".to_owned());
             } else if old.is_some_and(Verdict::runs) && !new.is_some_and(Verdict::runs) {
@@ -135,7 +133,8 @@ pub(super) fn casualties(before: &Judge, after: &State, replaced: &[Package]) ->
 
 fn lost_dependency(package: &Package, name: &str, old: &Package, new: &Package) -> Option<String> {
     let bounds = package.dependency_on(name)?.bounds();
-    let (old, new) = (old.release()?, new.release()?);
+    let old = old.release()?;
+    let new = new.release()?;
     if within(&bounds, &old) && !within(&bounds, &new) {
         return Some(format!("which needs {name}{bounds}"));
     }

@@ -43,7 +43,8 @@ type Trial = (*const Build, String, Vec<Machine>, bool);
 
 impl Solver<'_> {
     fn fit(&self, package: &Package) -> Fit {
-        let (subject, title) = (Subject::new(package, &[]), package.title());
+        let subject = Subject::new(package, &[]);
+        let title = package.title();
         match subject.code_kind() {
             CodeKind::CpuOnlyBuild if !subject.is_cpu_twin() => {
                 return Fit::TooOld(format!("{title} is built without CUDA"));
@@ -189,7 +190,8 @@ impl Solver<'_> {
 
     /// If the pick fails by itself, rules it out with all releases that must fail like it, and returns true.
     pub(super) fn search_by_halves(&self, pick: &Pick, package: &Package) -> Result<bool> {
-        let (name, version) = (pick.name.as_str(), &pick.offer.version);
+        let name = pick.name.as_str();
+        let version = &pick.offer.version;
         let (is_too_new, mut barrier, mut reason) = match self.fit(package) {
             Fit::Runs => return Ok(false),
             Fit::TooNew(barrier, reason) => (true, barrier, reason),
@@ -244,7 +246,8 @@ impl Solver<'_> {
         if !is_too_new {
             line.reverse();
         }
-        let (mut failing, mut beyond) = (0, line.len());
+        let mut failing = 0;
+        let mut beyond = line.len();
         while failing < beyond {
             // What is known already costs nothing, and narrows the search first.
             let middle = (failing + beyond) / 2;

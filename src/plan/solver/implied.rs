@@ -13,7 +13,8 @@ use crate::{Channel, Platform};
 
 /// As requirements. `others` are the packages beside it.
 pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -> Vec<String> {
-    let (name, mut needs) = (known::canonical(&package.name), Vec::new());
+    let name = known::canonical(&package.name);
+    let mut needs = Vec::new();
     if Family::of(&name).is_some() {
         let is_it = |build: &&builds::Build| {
             let variant = package

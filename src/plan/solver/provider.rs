@@ -344,7 +344,8 @@ impl Provider<'_> {
         need: &Requirement,
         is_as_installed: bool,
     ) -> Result<bool> {
-        let (solver, name) = (self.solver, need.name.as_ref());
+        let solver = self.solver;
+        let name = need.name.as_ref();
         let installed = solver.pool.installed_version(name);
         if is_as_installed && installed.is_none() {
             return Ok(true);
@@ -441,7 +442,8 @@ impl DependencyProvider for Provider<'_> {
         range: &Self::VS,
         statistics: &PackageResolutionStatistics,
     ) -> Self::Priority {
-        let (solver, name) = (self.solver, node.name());
+        let solver = self.solver;
+        let name = node.name();
         let installed = solver.pool.installed_version(name);
         let can_stay = installed.is_some_and(|version| {
             range.contains(&version) && solver.banned(name, &version).is_none()
@@ -503,7 +505,8 @@ impl DependencyProvider for Provider<'_> {
         node: &Node,
         version: &Version,
     ) -> Result<Dependencies<Node, Self::VS, String>> {
-        let (solver, mut ranges) = (self.solver, HashMap::new());
+        let solver = self.solver;
+        let mut ranges = HashMap::new();
         let mut needs = if *node == Node::Root {
             self.roots.to_vec()
         } else {

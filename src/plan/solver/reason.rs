@@ -43,8 +43,11 @@ impl Wording {
 
 /// The facts that the proof starts from. One stands for all that differ from it in versions alone.
 pub(super) fn in_words(tree: &Tree, wording: &Wording, want: &Want) -> String {
-    let (mut pending, mut shared, mut kinds) = (vec![tree], HashSet::new(), HashSet::new());
-    let (mut needs, mut causes) = (Vec::new(), Vec::new());
+    let mut pending = vec![tree];
+    let mut shared = HashSet::new();
+    let mut kinds = HashSet::new();
+    let mut needs = Vec::new();
+    let mut causes = Vec::new();
     while let Some(next) = pending.pop() {
         match next {
             Tree::Derived(step) if step.shared_id.is_some_and(|id| !shared.insert(id)) => {}

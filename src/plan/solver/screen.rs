@@ -58,7 +58,8 @@ impl Solver<'_> {
                 ));
             }
             if let Source::Sdist(_) = pick.offer.source {
-                let (name, version) = (&pick.name, &pick.offer.version);
+                let name = &pick.name;
+                let version = &pick.offer.version;
                 let requires = self.pool.requires(name, &pick.offer)?;
                 // Beside an application, its GPU code could only earn a note.
                 if !requires.is_plain_source
@@ -121,7 +122,9 @@ impl Solver<'_> {
         // The catalog cannot speak for a release that it lacks.
         for need in set.unlisted.iter().map(|own| &own.need) {
             let name = need.name.as_ref();
-            if decides_a_verdict(name) && Family::of(name).is_none() {
+            let is_unknown =
+                self.pool.installed.is_none() && self.is_root(name) && !is_ordinary(name);
+            if (decides_a_verdict(name) || is_unknown) && Family::of(name).is_none() {
                 installation.unread.push(requirement::title(need));
             }
         }
@@ -224,7 +227,8 @@ impl Solver<'_> {
         let mut places = judge.reported.clone();
         places.sort_by_key(|place| known::host(&installation.packages[*place].name).is_none());
         for place in places {
-            let (subject, package) = (&judge.subjects[place], &installation.packages[place]);
+            let subject = &judge.subjects[place];
+            let package = &installation.packages[place];
             let Some(pick) = pick_of(picks, package) else {
                 continue;
             };

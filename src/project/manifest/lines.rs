@@ -66,7 +66,8 @@ fn logical_lines(text: &str) -> Vec<(usize, String)> {
         .replace(['“', '”'], "\"")
         .replace(['‘', '’'], "'")
         .replace(['\u{200b}', '\u{feff}', '\0'], "");
-    let (mut lines, mut logical) = ((1..).zip(text.lines()), Vec::new());
+    let mut lines = (1..).zip(text.lines());
+    let mut logical = Vec::new();
     while let Some((number, first)) = lines.next() {
         let mut line = format!(" {}", first.trim());
         while line.ends_with('\\') && !line.starts_with(" #") {

@@ -359,10 +359,8 @@ fn of_poetry(name: &str, value: &Value) -> String {
     if value.get("git").or(value.get("path")).is_some() {
         return format!("./{name}");
     }
-    let (extras, version) = (
-        texts(value.get("extras")),
-        value.as_str().or(text(value, "version")).unwrap_or("*"),
-    );
+    let extras = texts(value.get("extras"));
+    let version = value.as_str().or(text(value, "version")).unwrap_or("*");
     let extras = if extras.is_empty() {
         String::new()
     } else {

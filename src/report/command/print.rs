@@ -331,7 +331,8 @@ mod tests {
     use super::*;
 
     fn printer(installer: Installer, shell: Shell, is_active: bool) -> CommandPrinter {
-        let (root, program) = (Some("/my env".into()), Some("/my env/python".into()));
+        let root = Some("/my env".into());
+        let program = Some("/my env/python".into());
         CommandPrinter {
             installer,
             shell,

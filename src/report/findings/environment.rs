@@ -48,7 +48,8 @@ pub(crate) fn nothing_judged(installation: &Installation, is_empty: bool) -> Opt
 
 /// A package that was built for another host than the one beside it.
 pub(crate) fn mismatch(suspect: &Suspect) -> Option<Finding> {
-    let (package, host) = (suspect.package(), suspect.subject().host?);
+    let package = suspect.package();
+    let host = suspect.subject().host?;
     let finding = match suspect.judge.mismatches[suspect.place].as_ref()? {
         Mismatch::Cuda {
             ours,
@@ -82,7 +83,8 @@ pub(crate) fn mismatch(suspect: &Suspect) -> Option<Finding> {
             }
         }
         Mismatch::Pin { wanted } => {
-            let (name, wanted) = (known::canonical(&host.name), wanted.to_string());
+            let name = known::canonical(&host.name);
+            let wanted = wanted.to_string();
             let wanted = wanted.strip_prefix("==").unwrap_or(&wanted);
             let message = format!(
                 "{} is built for {name} {wanted}, not {}.",
@@ -110,7 +112,8 @@ pub(crate) fn mismatch(suspect: &Suspect) -> Option<Finding> {
 
 /// Findings about the installation as a whole.
 pub(crate) fn setup(judge: &Judge, printer: &CommandPrinter) -> Vec<Finding> {
-    let (installation, mut findings) = (judge.installation, Vec::new());
+    let installation = judge.installation;
+    let mut findings = Vec::new();
     for shadow in &installation.shadows {
         let name = known::canonical(&shadow.name);
         let mut own = judge

@@ -77,7 +77,8 @@ fn feature_of<'x>(file: &FileFit<'x, 'x>) -> Option<(&'x str, &'static str)> {
         Part::Loaded(vendor) => Some((&vendor.name, vendor.serves.as_ref()?)),
         Part::Own => None,
         Part::Optional => {
-            let (library, plan) = (file.plan.library, file.plan);
+            let library = file.plan.library;
+            let plan = file.plan;
             let feature = match known::package(&file.owner.name) {
                 Some(known) => known.features.get(&plan.stem)?,
                 None if library.linkage == Linkage::Loose || plan.is_for_one_architecture() => {
@@ -100,7 +101,8 @@ struct FailingFile<'x> {
 
 impl FailingFile<'_> {
     fn finding(&self, assessment: &Assessment) -> Option<Finding> {
-        let (who, gpu) = (self.who(), self.question.gpu);
+        let who = self.who();
+        let gpu = self.question.gpu;
         if let Some((name, feature)) = feature_of(self.file) {
             let message =
                 format!("{name} has no usable code for {gpu}, so {feature} is unavailable.");
@@ -254,7 +256,9 @@ impl FailingFile<'_> {
     }
 
     fn no_image(&self) -> Finding {
-        let (images, cc, owner) = (self.images(), self.device.cc, self.file.owner);
+        let images = self.images();
+        let cc = self.device.cc;
+        let owner = self.file.owner;
         let oldest = images.iter().map(|image| image.cc()).min().unwrap_or(cc);
         let newest = images.iter().map(|image| image.cc()).max().unwrap_or(cc);
         let no_ptx = if images.iter().any(|image| image.kind == ImageKind::Ptx) {

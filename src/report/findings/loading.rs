@@ -46,7 +46,8 @@ pub(crate) fn findings(suspect: &Suspect) -> Vec<Finding> {
 }
 
 fn finding(suspect: &Suspect, obstacle: &Obstacle, index: usize) -> Finding {
-    let (package, facts) = (suspect.package(), LoadFacts::of(suspect.package()));
+    let package = suspect.package();
+    let facts = LoadFacts::of(suspect.package());
     let error = |code, culprit: &str, message: String| {
         Finding::new(code, Severity::Error, culprit, message)
     };
@@ -174,7 +175,8 @@ fn doubt(suspect: &Suspect, fault: &LoadFault) -> &'static str {
 }
 
 fn of_loader(suspect: &Suspect, faults: &[&LoadFault], blame: &Blame) -> Finding {
-    let (package, fault) = (suspect.package(), faults[0]);
+    let package = suspect.package();
+    let fault = faults[0];
     let cure = package
         .loading
         .as_ref()
@@ -249,7 +251,8 @@ fn of_loader(suspect: &Suspect, faults: &[&LoadFault], blame: &Blame) -> Finding
 
 /// Which host the package wants, as far as its name, its requirements and its symbols tell.
 fn other_host(suspect: &Suspect, name: &str, fault: &LoadFault) -> String {
-    let (package, installation) = (suspect.package(), suspect.judge.installation);
+    let package = suspect.package();
+    let installation = suspect.judge.installation;
     let title = installation
         .named(name)
         .map_or_else(|| name.to_owned(), Package::title);
@@ -452,10 +455,8 @@ fn symptom(package: &Package, fault: &LoadFault) -> String {
 }
 
 fn on_request(package: &Package) -> Option<Finding> {
-    let (first, call) = (
-        package.loading.as_ref()?.on_request.first()?,
-        LoadFacts::of(package).request?,
-    );
+    let first = package.loading.as_ref()?.on_request.first()?;
+    let call = LoadFacts::of(package).request?;
     let name = file_name(&first.path);
     let message = format!(
         "{} finds {name} and its like only if the program asks it to look in NVIDIA's wheels. Otherwise it uses the CPU.",

@@ -61,7 +61,8 @@ impl<'x> Suspect<'x> {
     }
 
     pub fn unreadable(&self, severity: Severity) -> Vec<Finding> {
-        let (package, mut findings) = (self.package(), Vec::new());
+        let package = self.package();
+        let mut findings = Vec::new();
         for file in package.unreadable.iter().take(MAX_UNREADABLE_FINDINGS) {
             let finding =
                 |message| Finding::new(Code::UnreadableFile, severity, &package.name, message);
@@ -87,7 +88,8 @@ impl<'x> Suspect<'x> {
 
     /// Findings that hold on every GPU.
     pub fn whatever_the_gpu(&self) -> Vec<Finding> {
-        let (subject, package) = (self.subject(), self.package());
+        let subject = self.subject();
+        let package = self.package();
         if !package.unreadable.is_empty() {
             return self.unreadable(Severity::Error);
         }
@@ -257,7 +259,8 @@ impl Question<'_> {
     }
 
     fn refused_runtime(&self, assessment: &Assessment, device: &Device) -> Option<Finding> {
-        let (cuda, package) = (assessment.refused_runtime?, self.suspect.package());
+        let cuda = assessment.refused_runtime?;
+        let package = self.suspect.package();
         let needs = match driver::for_runtime(cuda, self.suspect.subject().os()) {
             Some(floor) if !facts::is_tegra(device.cc) => format!("driver {floor} or newer"),
             _ => format!("a driver for CUDA {}", cuda.major),
@@ -309,19 +312,18 @@ impl Question<'_> {
         if !best.runs() || serving.is_empty() || serving.len() == subject.builds.len() {
             return None;
         }
-        let (name, host) = (&subject.package.name, self.suspect.host_name());
+        let name = &subject.package.name;
+        let host = self.suspect.host_name();
         let loads = match subject.selector {
             Some(cuda) => format!("that of {host}'s CUDA {cuda}"),
             None => format!("the one that matches {host}"),
         };
-        let (releases, code) = (
-            list(serving, "and"),
-            if best == Verdict::Runs {
-                "machine code"
-            } else {
-                "PTX"
-            },
-        );
+        let releases = list(serving, "and");
+        let code = if best == Verdict::Runs {
+            "machine code"
+        } else {
+            "PTX"
+        };
         let message = format!(
             "{name} has one library for each CUDA release and loads {loads}. Those for CUDA {releases} have \
              {code} for {}.",
@@ -348,7 +350,8 @@ pub(crate) fn retargeted(package: &Package) -> Option<Finding> {
     if package.retargeted.is_empty() {
         return None;
     }
-    let (title, methods) = (package.title(), package.retargeted.join(", "));
+    let title = package.title();
+    let methods = package.retargeted.join(", ");
     let message = format!(
         "{title} was retargeted by kernelfit ({methods}). No GPU has confirmed that method yet."
     );
@@ -365,7 +368,8 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
     if let Some(known) = known::package(&package.name)
         && let Some(feature) = &known.compiles
     {
-        let (title, gpu) = (package.title(), &gpu.name);
+        let title = package.title();
+        let gpu = &gpu.name;
         let message = match compiler::range(package)? {
             _ if compiler::has_a_gap_at(package, newest) => format!(
                 "The ptxas that comes with {title} does not know {gpu}, so {feature} fails. TRITON_PTXAS_PATH can name a newer one."
@@ -400,7 +404,8 @@ pub(crate) fn compiler_limit(package: &Package, gpu: &Gpu) -> Option<Finding> {
     if newest >= oldest {
         return None;
     }
-    let (title, major) = (package.title(), nvrtc.major);
+    let title = package.title();
+    let major = nvrtc.major;
     let message = format!(
         "{title} compiles its kernels with NVRTC {major}, which starts at compute capability {oldest}."
     );

@@ -17,7 +17,8 @@ use crate::{Code, Finding, Gpu, JudgedGpu, Machine, Severity, TargetKind, Verdic
 
 /// For a package without a verdict of its own, whatever the GPU.
 pub(crate) fn whatever_the_gpu(suspect: &Suspect) -> Option<Finding> {
-    let (judge, package) = (suspect.judge, suspect.package());
+    let judge = suspect.judge;
+    let package = suspect.package();
     let title = package.title();
     match judge.roles[suspect.place] {
         Role::CpuTwin => {
@@ -59,7 +60,8 @@ fn feature(suspect: &Suspect) -> &'static str {
 
 /// For a package that serves one feature, and has no code for this GPU.
 pub(crate) fn on_gpu(suspect: &Suspect, machine: &Machine, gpu: &Gpu) -> Option<Finding> {
-    let (judge, package) = (suspect.judge, suspect.package());
+    let judge = suspect.judge;
+    let package = suspect.package();
     if judge.roles[suspect.place] != Role::Side
         || !judge.outcome(suspect.place, machine, gpu).of_code.is_no()
     {

@@ -43,7 +43,8 @@ impl CompileTargets {
             );
         }
         let all = self.capabilities();
-        let (oldest, newest) = (all[0], all[all.len() - 1]);
+        let oldest = all[0];
+        let newest = all[all.len() - 1];
         let needs = |cc| {
             let range = toolkit_range(&[cc])
                 .unwrap_or_else(|| format!("a CUDA before {}", TOOLKITS[0].version));
@@ -52,8 +53,10 @@ impl CompileTargets {
         let Some(last) = knowing(&[oldest]).next_back().filter(|_| oldest != newest) else {
             return error(format!("No known toolkit serves: {}.", needs(oldest)));
         };
-        let (reach, last) = (last.targets.last().unwrap_or(&oldest), last.version);
-        let (old, new) = (needs(oldest), needs(newest));
+        let reach = last.targets.last().unwrap_or(&oldest);
+        let last = last.version;
+        let old = needs(oldest);
+        let new = needs(newest);
         let with_ptx = format!(
             "Or use CUDA {last} with --gpu {reach} --ptx in place of the new GPUs, whose driver then \
              compiles the PTX"

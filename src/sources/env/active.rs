@@ -186,7 +186,8 @@ fn behind_shim(path: PathBuf) -> PathBuf {
 
 /// Reading pyenv's files is a hundred times faster than running its shim.
 fn chosen_by_pyenv(shim: &Path) -> Option<PathBuf> {
-    let (root, here) = (shim.parent()?.parent()?, std::env::current_dir().ok()?);
+    let root = shim.parent()?.parent()?;
+    let here = std::env::current_dir().ok()?;
     let mut settings = here
         .ancestors()
         .map(|folder| folder.join(".python-version"))

@@ -148,7 +148,8 @@ pub(super) fn settle_ownership(tree: &dyn FileTree, all: &mut [Distribution]) {
 
 impl Distribution {
     fn new(package: Package, folder: &Path) -> Self {
-        let (key, folder) = (known::normalise(&package.name), folder.to_owned());
+        let key = known::normalise(&package.name);
+        let folder = folder.to_owned();
         Self {
             key,
             package,
@@ -249,7 +250,8 @@ impl Distribution {
             match tree.walk(root, &self.folder, &|entry| is_not_imported(tree, entry)) {
                 Ok(found) => files.extend(found),
                 Err(error) => {
-                    let (path, cause) = (root.display().to_string(), error.to_string());
+                    let path = root.display().to_string();
+                    let cause = error.to_string();
                     self.package.unreadable.push(Unreadable {
                         path,
                         cause,

@@ -34,7 +34,8 @@ impl Ends {
     pub fn take(&mut self, bytes: &[u8]) {
         let end = self.position + bytes.len() as u64;
         for (range, kept) in &mut self.kept {
-            let (from, to) = (range.start.max(self.position), range.end.min(end));
+            let from = range.start.max(self.position);
+            let to = range.end.min(end);
             if from < to {
                 kept.extend(&bytes[(from - self.position) as usize..(to - self.position) as usize]);
             }

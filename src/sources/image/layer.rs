@@ -53,7 +53,8 @@ pub(super) struct Layer<T> {
 
 /// A path from the image's root, without `.` and `..`.
 pub(super) fn normalised(path: &[u8]) -> String {
-    let (path, mut parts) = (String::from_utf8_lossy(path), Vec::new());
+    let path = String::from_utf8_lossy(path);
+    let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !["", "."].contains(part)) {
         if part == ".." {
             parts.truncate(parts.len().saturating_sub(1))
@@ -94,23 +95,21 @@ impl<T> Layer<T> {
         again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
         visitor: &Visitor<T>,
     ) -> io::Result<Self> {
-        let (mut deleted, mut nodes, mut kept_len, mut digest) =
-            (Vec::new(), Vec::new(), 0, Sha256::new());
+        let mut deleted = Vec::new();
+        let mut nodes = Vec::new();
+        let mut kept_len = 0;
+        let mut digest = Sha256::new();
         let hashed = Watched(content, |bytes: &[u8]| {
             digest.update(bytes);
             Ok(())
         });
         each_in_tar(hashed, budget, |mut entry| {
-            let (path, kind, len, start) = (
-                normalised(&entry.path_bytes()),
-                entry.header().entry_type(),
-                entry.size(),
-                entry.raw_file_position(),
-            );
-            let (name, target) = (
-                known::file_name(&path),
-                entry.link_name_bytes().unwrap_or_default().into_owned(),
-            );
+            let path = normalised(&entry.path_bytes());
+            let kind = entry.header().entry_type();
+            let len = entry.size();
+            let start = entry.raw_file_position();
+            let name = known::file_name(&path);
+            let target = entry.link_name_bytes().unwrap_or_default().into_owned();
             let folder = &path[..path.len() - name.len()];
             kept_len += path.len() as u64
                 + target.len() as u64

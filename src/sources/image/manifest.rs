@@ -159,8 +159,8 @@ pub(super) fn all(documents: &Documents, platform: Platform) -> Result<Vec<Manif
 }
 
 fn of_index(documents: &Documents) -> Result<Vec<Manifest>> {
-    let (mut manifests, mut waiting) =
-        (Vec::new(), vec![("index.json".to_owned(), None::<String>)]);
+    let mut manifests = Vec::new();
+    let mut waiting = vec![("index.json".to_owned(), None::<String>)];
     for _ in 0..MAX_DOCUMENTS {
         let Some((path, name)) = waiting.pop() else {
             return Ok(manifests);

@@ -119,7 +119,8 @@ impl FileTree for ImageFiles {
     }
 
     fn walk(&self, root: &Path, base: &Path, skip: &dyn Fn(&Entry) -> bool) -> Result<NamedFiles> {
-        let (mut files, mut pending) = (Vec::new(), vec![(root.to_owned(), 0)]);
+        let mut files = Vec::new();
+        let mut pending = vec![(root.to_owned(), 0)];
         while let Some((path, depth)) = pending.pop() {
             let is_dir = self.is_dir(&path) && (depth == 0 || !self.is_link(&path));
             if depth > 0

@@ -93,12 +93,11 @@ impl<'a> Follower<'a> {
         if let Some(followed) = self.hosts.get(&place) {
             return followed.clone();
         }
-        let (surroundings, library_path) = (self.surroundings, self.library_path.clone());
+        let surroundings = self.surroundings;
+        let library_path = self.library_path.clone();
         let search = Search::new(surroundings, &library_path, place);
-        let (package, files) = (
-            &surroundings.packages[place],
-            own_files(surroundings, place),
-        );
+        let package = &surroundings.packages[place];
+        let files = own_files(surroundings, place);
         let mut followed = Followed::default();
         let mut process = self
             .start
@@ -165,7 +164,8 @@ struct Run<'r> {
 
 impl Run<'_> {
     fn all(&mut self) {
-        let (facts, files) = (&self.search.facts, self.files);
+        let facts = &self.search.facts;
+        let files = self.files;
         self.run_the_hook();
         let mut is_imported = true;
         for (index, wanted) in facts.files.iter().enumerate() {
@@ -295,7 +295,8 @@ impl Run<'_> {
 
     /// The libraries that the package opens by name, and the parts that those open in turn.
     fn open_by_name(&mut self) {
-        let (facts, surroundings) = (&self.search.facts, self.search.surroundings);
+        let facts = &self.search.facts;
+        let surroundings = self.search.surroundings;
         let is_own =
             |object: &Rc<Object>| surroundings.owner(&object.path) == Some(self.search.place);
         let has_kernels = self
@@ -378,7 +379,8 @@ impl Run<'_> {
             .iter()
             .filter(|object| object.path.has_root())
         {
-            let (name, followed) = (name_of(&object.path), &mut self.followed);
+            let name = name_of(&object.path);
+            let followed = &mut self.followed;
             followed.loaded.push(object.path.clone());
             match object.route {
                 Route::LibraryPath => followed.from_library_path.push(object.path.clone()),
@@ -460,7 +462,8 @@ fn gpu_files(package: &Package) -> impl Iterator<Item = &str> {
 
 /// The names of the package's files that `root` brings in, and its own.
 fn reached_from<'f>(root: &OwnFile<'f>, files: &[OwnFile<'f>]) -> HashSet<&'f str> {
-    let (mut reached, mut pending) = (HashSet::from([root.name]), vec![root]);
+    let mut reached = HashSet::from([root.name]);
+    let mut pending = vec![root];
     while let Some(file) = pending.pop() {
         for needed in file.links.iter().flat_map(|links| &links.needed) {
             let is_it = |other: &&OwnFile| {

@@ -81,7 +81,8 @@ pub(super) struct Process {
 impl Process {
     /// Python as it starts.
     pub fn start(search: &Search) -> Self {
-        let (surroundings, mut process) = (search.surroundings, Self::default());
+        let surroundings = search.surroundings;
+        let mut process = Self::default();
         let Some(real) = surroundings
             .interpreter
             .as_ref()
@@ -109,7 +110,8 @@ impl Process {
 
     /// Opens the file at `path`. As in glibc, nothing of a failed attempt stays loaded.
     pub fn open_file(&mut self, search: &Search, path: &Path) -> Opened {
-        let (first, wanted_by) = (self.objects.len(), search.surroundings.found(path));
+        let first = self.objects.len();
+        let wanted_by = search.surroundings.found(path);
         let program = self.program.clone();
         let lack = match self.load(search, path, program.as_deref(), Route::Plain, None) {
             Ok(Some(_)) => return self.finish(search, first),
@@ -148,7 +150,9 @@ impl Process {
 
     /// Loads what the objects from `first` on need, breadth first, and then binds their symbols.
     fn finish(&mut self, search: &Search, first: usize) -> Opened {
-        let (mut faults, mut failed, mut next) = (Vec::new(), Vec::new(), first);
+        let mut faults = Vec::new();
+        let mut failed = Vec::new();
+        let mut next = first;
         while let Some(object) = self
             .objects
             .get(next)

@@ -128,7 +128,8 @@ impl<'a> Surroundings<'a> {
     }
 
     pub(super) fn owner(&self, path: &Path) -> Option<usize> {
-        let (listed, real) = (self.listed(&name_of(path)), self.real(path));
+        let listed = self.listed(&name_of(path));
+        let real = self.real(path);
         let mut owners = listed
             .iter()
             .filter(|(_, own)| *own == path || real.is_some() && self.real(own) == real);
@@ -151,7 +152,8 @@ impl<'a> Surroundings<'a> {
 
     /// The package and all that it requires, directly or not.
     pub(super) fn with_dependencies(&self, place: usize) -> HashSet<usize> {
-        let (mut all, mut pending) = (HashSet::from([place]), vec![place]);
+        let mut all = HashSet::from([place]);
+        let mut pending = vec![place];
         while let Some(next) = pending.pop() {
             // Nothing records which extras were installed, so all count.
             for need in &self.packages[next].requires {

@@ -92,10 +92,8 @@ fn missing_symbol(process: &Process, search: &Search, object: &Object) -> Option
         if provider.is_some_and(|provider| provider.links.is_none()) {
             continue;
         }
-        let (own, theirs) = (
-            cxx_abi(links),
-            provider.and_then(|other| cxx_abi(other.links.as_ref()?)),
-        );
+        let own = cxx_abi(links);
+        let theirs = provider.and_then(|other| cxx_abi(other.links.as_ref()?));
         return Some(Lack::Symbol {
             name: import.name.to_string(),
             version: import

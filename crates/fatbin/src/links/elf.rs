@@ -234,8 +234,9 @@ impl Reader<'_> {
         order.sort_unstable_by_key(|&place| u32_at(&symbols[place], 0));
         for place in order {
             let symbol = &symbols[place];
-            let (name, binding, is_defined) =
-                (u32_at(symbol, 0), symbol[4] >> 4, u16_at(symbol, 6) != 0);
+            let name = u32_at(symbol, 0);
+            let binding = symbol[4] >> 4;
+            let is_defined = u16_at(symbol, 6) != 0;
             if is_defined && binding != 0 {
                 links.exports.push(gnu_hash(&self.name(name)?));
             } else if !is_defined && binding == STB_GLOBAL {
@@ -253,8 +254,9 @@ impl Reader<'_> {
     /// Returns how many symbols, from the first on, that leaves unread.
     fn hashed_exports(&self, at: u64, exports: &mut Vec<u32>) -> Result<u64> {
         let header = words(self.source, at, 4)?;
-        let (bucket_count, first_hashed, bloom_len) =
-            (header[0], u64::from(header[1]), u64::from(header[2]));
+        let bucket_count = header[0];
+        let first_hashed = u64::from(header[1]);
+        let bloom_len = u64::from(header[2]);
         let buckets_at = at + 16 + 8 * bloom_len;
         let buckets = words(self.source, buckets_at, bucket_count.into())?;
         let last_start = u64::from(buckets.iter().copied().max().unwrap_or(0));

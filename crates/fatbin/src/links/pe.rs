@@ -29,7 +29,8 @@ pub(super) fn read(source: &dyn ReadAt) -> Result<Links> {
         imports(source, &headers, &mut names, &mut links)?;
         if let Some(at) = table_offset(&headers, IMAGE_DIRECTORY_ENTRY_EXPORT) {
             let directory = words(source, at, 10)?;
-            let (count, list) = (directory[6], directory[8]);
+            let count = directory[6];
+            let list = directory[8];
             if count > 0 {
                 for name in words(source, offset(&headers, list)?, count.into())? {
                     links
@@ -56,10 +57,13 @@ fn imports(
     let Some(start) = table_offset(headers, IMAGE_DIRECTORY_ENTRY_IMPORT) else {
         return Ok(());
     };
-    let (ahead, mut left) = (crate::source::ReadAhead::new(source)?, MAX_SYMBOLS);
+    let ahead = crate::source::ReadAhead::new(source)?;
+    let mut left = MAX_SYMBOLS;
     for index in 0..MAX_ENTRIES {
         let entry = words(source, start + 20 * index, 5)?;
-        let (lookups, name, addresses) = (entry[0], entry[3], entry[4]);
+        let lookups = entry[0];
+        let name = entry[3];
+        let addresses = entry[4];
         if name == 0 {
             break;
         }

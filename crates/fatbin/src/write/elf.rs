@@ -133,7 +133,9 @@ impl Elf {
             return Ok((Self::default(), None));
         };
         let ours = &sections[index].1;
-        let (offset, address, len) = (ours.sh_offset(Le), ours.sh_addr(Le), ours.sh_size(Le));
+        let offset = ours.sh_offset(Le);
+        let address = ours.sh_addr(Le);
+        let len = ours.sh_size(Le);
         let elf = Self {
             segments,
             segment_table: u64_at(&head, 32),
@@ -153,7 +155,8 @@ impl Elf {
         }
 
         let inside = address..=address + len;
-        let (mut pointers, mut relocated) = (Vec::new(), HashMap::new());
+        let mut pointers = Vec::new();
+        let mut relocated = HashMap::new();
         for (_, section) in &sections {
             let rows = section.file_range(Le).unwrap_or_default();
             match section.sh_type(Le) {
@@ -240,7 +243,8 @@ impl Elf {
     /// without notes gets a longer table in another place, as `strip` breaks such a file.
     pub fn arrange(&self, used: u64, grows: bool, cuts: bool, size: u64) -> (Changes, u64, u64) {
         let (index, mut offset, mut address, len) = self.ours;
-        let (mut changes, mut segments) = (Changes::default(), self.segments.clone());
+        let mut changes = Changes::default();
+        let mut segments = self.segments.clone();
         let loads = || self.segments.iter().filter(|segment| segment.kind == LOAD);
         let page = loads()
             .map(|segment| segment.align)
@@ -277,7 +281,8 @@ impl Elf {
         if let Some(holder) = self.holder().filter(|_| cut > 0) {
             changes.hole = start..start + cut;
             let whole = segments[holder];
-            let (before, skipped) = (start - whole.offset, start + cut - whole.offset);
+            let before = start - whole.offset;
+            let skipped = start + cut - whole.offset;
             segments
                 .iter_mut()
                 .for_each(|segment| segment.offset = shifted(segment.offset));

@@ -198,7 +198,8 @@ impl<'a> Host<'a> {
         });
         let used = starts[moved.len()];
 
-        let (mut changes, mut place) = (Changes::default(), 0);
+        let mut changes = Changes::default();
+        let mut place = 0;
         if let Some(section) = section {
             let mut address = section.address;
             place = section.range.start;
@@ -239,7 +240,8 @@ impl<'a> Host<'a> {
             changes.patches.extend(seals.iter().cloned());
         }
 
-        let (size, hole) = (self.source.size()?, changes.hole.clone());
+        let size = self.source.size()?;
+        let hole = changes.hole.clone();
         let shifted = |place: u64| {
             if place >= hole.end {
                 place - (hole.end - hole.start)
@@ -282,10 +284,8 @@ fn write_fatbin(entries: &[Entry], room: u64, output: &mut impl Write) -> Result
         .iter()
         .rposition(|header| header[16..20] != [0; 4])
         .unwrap_or(entries.len().saturating_sub(1));
-    let (spare, len) = (
-        room - len_of(entries),
-        if entries.is_empty() { HEADER_LEN } else { room },
-    );
+    let spare = room - len_of(entries);
+    let len = if entries.is_empty() { HEADER_LEN } else { room };
     output.write_all(
         &[
             &SIGNATURE[..],

@@ -79,10 +79,8 @@ fn check(bytes: &[u8]) -> Result<()> {
         let code = sections
             .section(object::SectionIndex(section.sh_info(Le) as usize))
             .ok();
-        let (kernel, registers) = (
-            name.strip_prefix(".nv.info."),
-            code.map_or(0, |code| u64::from(code.sh_info(Le) >> 24)),
-        );
+        let kernel = name.strip_prefix(".nv.info.");
+        let registers = code.map_or(0, |code| u64::from(code.sh_info(Le) >> 24));
         let mut rest = section.data(Le, bytes)?;
         while !rest.is_empty() {
             let Some((attribute, value)) = next_attribute(&mut rest) else {

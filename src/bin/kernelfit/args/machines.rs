@@ -84,7 +84,8 @@ impl Cli {
 
     /// With no machine named, the scheduler that is installed here is asked.
     pub fn nodes(&self, options: &Options) -> Result<Vec<Node>, Failure> {
-        let (args, is_open) = (&self.machine, !self.names_a_machine());
+        let args = &self.machine;
+        let is_open = !self.names_a_machine();
         let mut nodes = args
             .snapshots
             .iter()

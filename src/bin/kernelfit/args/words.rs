@@ -151,7 +151,8 @@ impl Cli {
                 let is_hidden = option.is_global_set();
                 option.hide(is_hidden)
             });
-            let (own, mut text) = (clap_mangen::Man::new(own_options), Vec::new());
+            let own = clap_mangen::Man::new(own_options);
+            let mut text = Vec::new();
             own.render_synopsis_section(&mut text)?;
             own.render_description_section(&mut text)?;
             own.render_options_section(&mut text)?;

@@ -105,7 +105,8 @@ fn remarks(page: &mut Page, repair: &Repair) {
 }
 
 pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
-    let (environment, gpus) = (repair.environment.display(), gpu_names(&repair.gpus));
+    let environment = repair.environment.display();
+    let gpus = gpu_names(&repair.gpus);
     let effect = if runs(repair) { "make" } else { "bring" };
     let goal = if runs(repair) {
         "run"
@@ -136,7 +137,8 @@ pub fn plan(page: &mut Page, repair: &Repair, last_words: &str) {
 }
 
 pub fn result(page: &mut Page, repair: &Repair) {
-    let (environment, gpus) = (repair.environment.display(), gpu_names(&repair.gpus));
+    let environment = repair.environment.display();
+    let gpus = gpu_names(&repair.gpus);
     let (mark, headline) = match (runs(repair), repair.applied) {
         (true, true) => (("✓ ", GOOD), format!("{environment} now runs on {gpus}")),
         (true, false) => (

@@ -105,10 +105,8 @@ fn finding(page: &mut Page, located: &LintFinding) {
         &format!("{}:{}:{}", path.display(), located.line, located.column),
         BOLD,
     )]);
-    let (before, indent) = (
-        located.column - 1,
-        located.text.len() - located.text.trim_start_matches(' ').len(),
-    );
+    let before = located.column - 1;
+    let indent = located.text.len() - located.text.trim_start_matches(' ').len();
     let skipped = before.saturating_sub(LEAD).max(indent.min(before));
     let piece = |from: usize, len: usize| {
         located

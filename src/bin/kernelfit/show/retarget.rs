@@ -54,7 +54,8 @@ fn changes(page: &mut Page, changes: &[Change]) {
 }
 
 pub fn plan(page: &mut Page, plan: &RetargetPlan, with_findings: bool) {
-    let (title, gpus) = (&plan.title, gpu_names(&plan.gpus));
+    let title = &plan.title;
+    let gpus = gpu_names(&plan.gpus);
     if !plan.possible {
         page.prose(
             ("✗ ", BAD),

@@ -34,7 +34,8 @@ fn word(word: &str) -> String {
 }
 
 pub(super) fn file(setup: &Setup, title: &str) -> Result<String> {
-    let (inner, work) = (&setup.inner, word(&setup.inner.work));
+    let inner = &setup.inner;
+    let work = word(&setup.inner.work);
     let mut words = setup
         .variables
         .values()

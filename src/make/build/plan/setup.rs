@@ -55,7 +55,8 @@ impl Planner<'_> {
             targets,
             recipe,
         } = choices;
-        let (builder, windows) = (&self.builder, self.builder.is_windows());
+        let builder = &self.builder;
+        let windows = self.builder.is_windows();
         // Builds for several torches lie side by side only if their versions differ.
         let stated_torch = torch.as_ref().filter(|_| {
             self.request.compiler.torch.is_some() && self.project.kind == Kind::Extension
@@ -412,7 +413,8 @@ impl Planner<'_> {
         places: &Places,
         cudnn: Option<&Provision>,
     ) -> BTreeMap<String, String> {
-        let (cuda, windows) = (&places.cuda, self.builder.is_windows());
+        let cuda = &places.cuda;
+        let windows = self.builder.is_windows();
         let separator = if windows { ";" } else { ":" };
         let mut variables = vec![
             (

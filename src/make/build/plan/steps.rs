@@ -109,7 +109,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn source_steps(&self, places: &Places) -> Vec<Step> {
-        let (title, to) = ("Get the source", &places.source);
+        let title = "Get the source";
+        let to = &places.source;
         let once = |name: &str, command, folder| {
             Step::run(Stage::Prepare, title, command, folder)
                 .once(format!("{}/{name}.done", places.work))

@@ -104,7 +104,8 @@ pub(super) fn all(text: &Text) -> Vec<Item> {
         }
     }
     for found in ARCH.captures_iter(mask) {
-        let (span, name) = (whole(&found), group(&found, 3));
+        let span = whole(&found);
+        let name = group(&found, 3);
         let named = images_in(name)
             .first()
             .map(|image| both(image.arch, image.kind == ImageKind::Cubin, true))

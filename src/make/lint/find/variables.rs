@@ -69,7 +69,9 @@ fn spelling_of(name: &str) -> Option<Spelling> {
 
 /// Finds `archs` in `-DCMAKE_CUDA_ARCHITECTURES="$archs"`: whatever its name, it is a list of targets too.
 pub(super) fn feeding(text: &Text) -> HashMap<&str, Spelling> {
-    let (mask, mut feeding, mut from) = (text.mask.as_bytes(), HashMap::new(), 0);
+    let mask = text.mask.as_bytes();
+    let mut feeding = HashMap::new();
+    let mut from = 0;
     while let Some(found) = VARIABLE.captures_at(mask, from) {
         let (Some(name), Some(all)) = (found.get(1), found.get(0)) else {
             break;
@@ -97,7 +99,8 @@ pub(super) fn feeding(text: &Text) -> HashMap<&str, Spelling> {
 
 impl Finder<'_> {
     pub(super) fn add_variables(&mut self, statement: &Statement) {
-        let (text, mut from) = (self.text, statement.span.start);
+        let text = self.text;
+        let mut from = statement.span.start;
         let mask = &text.mask.as_bytes()[..statement.span.end];
         while let Some(found) = VARIABLE.captures_at(mask, from) {
             let (Some(name), Some(operator), Some(all)) =
@@ -106,10 +109,8 @@ impl Finder<'_> {
                 break;
             };
             from = name.end();
-            let (before, operator) = (
-                &text.mask[..name.start()],
-                text.mask[operator.range()].trim(),
-            );
+            let before = &text.mask[..name.start()];
+            let operator = text.mask[operator.range()].trim();
             let name = &text.mask[name.range()];
             let name = name
                 .strip_prefix('D')
@@ -167,7 +168,9 @@ impl Finder<'_> {
     ) {
         let text = self.text;
         let mask = &text.mask[..statement.span.end];
-        let (mut at, mut items, mut is_open) = (start, Vec::new(), false);
+        let mut at = start;
+        let mut items = Vec::new();
+        let mut is_open = false;
         // The list may start with the variable's earlier value.
         for earlier in [
             format!("${{{name}}}"),
@@ -190,10 +193,8 @@ impl Finder<'_> {
                     if name.ends_with("_BIN") && !PTX_LIST.is_match(text.mask.as_bytes()) {
                         images.retain(|image| image.kind == ImageKind::Cubin);
                     }
-                    let (needs, guarded) = (
-                        images.iter().map(|image| image.cc()).collect(),
-                        statement.guarded,
-                    );
+                    let needs = images.iter().map(|image| image.cc()).collect();
+                    let guarded = statement.guarded;
                     items.push(Item {
                         span: token.clone(),
                         images,

@@ -30,12 +30,14 @@ fn in_variable(name: &str) -> Option<String> {
 /// One line for each setting. As in Python's configparser, a line goes on only where it is indented beyond
 /// its key.
 fn unfolded(text: &str) -> String {
-    let (mut lines, mut key_indent) = (String::new(), usize::MAX);
+    let mut lines = String::new();
+    let mut key_indent = usize::MAX;
     for line in text
         .lines()
         .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
     {
-        let (indent, line) = (line.len() - line.trim_start().len(), line.trim());
+        let indent = line.len() - line.trim_start().len();
+        let line = line.trim();
         let goes_on = indent > key_indent;
         let line = if line.starts_with('[') && !goes_on {
             line.split_inclusive(']').next().unwrap_or(line)
