@@ -196,7 +196,9 @@ pub(super) fn driver_api() -> Attempt {
     }
     let mut count = 0;
     let mut version = 0;
-    call!(cuda, ["cuDeviceGetCount"](&mut count => *mut c_int));
+    if call!(cuda, ["cuDeviceGetCount"](&mut count => *mut c_int)).is_none() {
+        return Ok(None);
+    }
     call!(cuda, ["cuDriverGetVersion"](&mut version => *mut c_int));
     let card = |index: c_int| {
         let mut device = 0;
