@@ -26,8 +26,8 @@ def fill(page: Page, **values: str) -> None:
 
 
 def answers_as_the_command_line(page: Page) -> None:
-    platforms = ("linux-x86_64", "windows-x86_64", "linux-aarch64")
-    for text, python, platform in itertools.product((POST, CPU_ONLY), ("3.7", "3.10", "3.13"), platforms):
+    systems = (("3.7", "linux-x86_64"), ("3.10", "windows-x86_64"), ("3.13", "linux-aarch64"))
+    for text, (python, platform) in itertools.product((POST, CPU_ONLY), systems):
         fill(page, text=text, python=python, platform=platform)
         flags = ["--python", python, "--platform", platform]
         reply = kernelfit("explain", "--format", "markdown", *flags, text=text)

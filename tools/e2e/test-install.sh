@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the committed tree in every documented way, outside the checkout, and runs the main job with each.
 # Needs what tools/release/build-wheel.sh needs, and uv. Old Pythons are tried where pyenv has them.
+# With the argument `wheel`, the two ways that compile it again are left out.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 checkout=$PWD
@@ -33,6 +34,8 @@ for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/{2.7,3.6}*/bin/python; do
   PYTHONUSERBASE=$work/user main_job "$python" -m kernelfit
   PYTHONUSERBASE=$work/user "$python" "$checkout/python/tests/test_installed.py"
 done
+
+[ "${1:-}" != wheel ] || exit 0
 
 python3 -m venv git
 git/bin/pip install -q "git+file://$checkout"

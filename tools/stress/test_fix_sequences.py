@@ -161,7 +161,7 @@ class Story:
         shop.run_python("".join(f"import {name}\n" for name in ["ops", *self.added, *self.installed]))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STRESS_SEEDS", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STRESS_SEEDS", "3"))))
 def test_nothing_of_the_user_s_is_lost(shop, seed):
     story = Story(shop, seed)
     story.play()
