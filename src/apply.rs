@@ -12,6 +12,7 @@ mod changes;
 mod command;
 mod conda;
 mod contents;
+mod extensions;
 mod hook;
 mod installer;
 mod journal;
@@ -94,9 +95,15 @@ pub struct PackageChange {
     /// Whether a new release allows this version alone, so that it needs no pin of its own.
     #[serde(skip)]
     is_forced: bool,
+    /// Whether it is an extension that gets a wheel for the new host, which no index has.
+    #[serde(skip)]
+    follows_its_host: bool,
     /// The wheel that was made for it here.
     #[serde(skip)]
     made_here: Option<PathBuf>,
+    /// The file that conda is going to download for it.
+    #[serde(skip)]
+    conda_file: Option<Link>,
     /// Whether it is one of conda's packages.
     #[serde(default)]
     pub by_conda: bool,
@@ -115,7 +122,9 @@ impl PackageChange {
             link: None,
             is_implied: false,
             is_forced: false,
+            follows_its_host: false,
             made_here: None,
+            conda_file: None,
             by_conda: false,
         }
     }
@@ -229,6 +238,8 @@ pub struct FixPlan<'a> {
     /// What the environment held when the plan was made.
     seen: Snapshot,
     project: Option<ProjectFiles>,
+    /// What `resolve --install` asks for that has no wheel.
+    sources_to_build: Vec<extensions::SourceOnly>,
     method: Method,
     machines: &'a [Machine],
     options: Options,
@@ -281,6 +292,7 @@ pub fn plan_fix<'a>(
         before,
         seen: Snapshot::default(),
         project: None,
+        sources_to_build: Vec::new(),
         method: Method::default(),
         machines,
         options,

@@ -106,7 +106,7 @@ fn for_all(request: &Request, releases: &dyn Releases) -> Outcome {
 }
 
 impl Plan {
-    fn judge_again(&mut self, request: &Request) {
+    pub fn judge_again(&mut self, request: &Request) {
         self.verdict = Judge::new(&self.after).verdict(&request.targets());
     }
 

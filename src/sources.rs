@@ -18,6 +18,7 @@ pub(crate) mod loader;
 pub(crate) mod metadata;
 pub(crate) mod open;
 pub(crate) mod planning;
+pub(crate) mod prebuilt;
 pub(crate) mod releases;
 pub(crate) mod remote;
 pub(crate) mod requires;

@@ -118,10 +118,10 @@ impl FixPlan<'_> {
             let (_, install) = installs.iter_mut().find(|(own, _)| *own == place)?;
             // An installer would prefer the release's compiled wheel to its pure-Python one.
             let link = change.link.as_ref()?;
-            if change.from == change.to
+            let loses_its_kernels = change.from == change.to
                 && link.file_name().ends_with("-any.whl")
-                && self.was_compiled(&change.name)
-            {
+                && self.was_compiled(&change.name);
+            if loses_its_kernels || change.follows_its_host {
                 install
                     .requirements
                     .push(format!("{} @ {}", change.name, shown(&link.url)));

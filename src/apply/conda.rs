@@ -4,9 +4,14 @@ use std::fs::File;
 
 use super::PackageChange;
 use super::installer::{program, succeed};
+use crate::Options;
 use crate::error::{Context, Result};
 use crate::model::installation::Installation;
+use crate::model::known;
+use crate::model::package::Package;
 use crate::report::command::{CONDA_S_DRIVER_VARIABLE, Command, CommandPrinter, CondaInstall};
+use crate::sources::index::Index;
+use crate::sources::remote::Link;
 
 /// Runs conda with these further flags, and returns what it has printed.
 fn run(
@@ -49,14 +54,42 @@ pub(super) fn changes(
                 });
             }
             if action == "LINK" {
-                (changes[place].to, changes[place].bytes) =
-                    (Some(version.to_owned()), record["size"].as_u64());
+                changes[place].to = Some(version.to_owned());
+                changes[place].bytes = record["size"].as_u64();
+                changes[place].conda_file = file_of(record);
             } else {
                 changes[place].from = Some(version.to_owned());
             }
         }
     }
     Ok(changes)
+}
+
+/// mamba gives a package's address, and conda its parts.
+fn file_of(record: &serde_json::Value) -> Option<Link> {
+    let text = |field: &str| record[field].as_str();
+    let in_parts = || {
+        let (base, platform) = text("base_url").zip(text("platform"))?;
+        Some(format!("{base}/{platform}/{}.conda", text("dist_name")?))
+    };
+    let address = text("url").map(str::to_owned).or_else(in_parts)?;
+    let mut link = Link::new(address.parse().ok()?);
+    link.sha256 = text("sha256").map(str::to_owned);
+    Some(link)
+}
+
+/// The build of a host that conda has picked, as it is published. `None` if the changes hold none.
+pub(super) fn picked_host(changes: &[PackageChange], options: &Options) -> Result<Option<Package>> {
+    for (host, _) in known::hosts() {
+        // The last of its conda packages holds the kernels.
+        for name in known::publishing(host).conda_names.iter().rev() {
+            let change = changes.iter().find(|change| change.name == *name);
+            if let Some(link) = change.and_then(|change| change.conda_file.as_ref()) {
+                return Index::new(options)?.fetcher.inventory(link).map(Some);
+            }
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn download(before: &Installation, install: &CondaInstall) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Asks the planner about an environment, and turns its answer into a repair.
 
 use super::changes::changes_of;
+use super::extensions::Followers;
 use super::project::{self, ProjectFiles, Reach};
 use super::{FixPlan, Method, PackageChange, Repair, conda, contents, installer, workshop};
 use crate::catalog::lookup::on_publishers_index;
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::installation::Installation;
 use crate::model::known::{self, normalise};
 use crate::model::package_facts::IndexKind;
 use crate::model::requirement::{self, Requirement};
@@ -17,6 +19,7 @@ use crate::report::command::CommandPrinter;
 use crate::rules::installation::Judge;
 use crate::sources::index::settings::Settings;
 use crate::sources::planning::{Origins, stand_in};
+use crate::sources::prebuilt;
 use crate::sources::releases::IndexReleases;
 use crate::words::list;
 use crate::{Code, Report, Severity, Verdict};
@@ -67,6 +70,7 @@ impl FixPlan<'_> {
             return Ok(());
         }
         self.project = ProjectFiles::of(&self.environment, before, &self.options, self.machines)?;
+        self.sources_to_build = self.wanted_as_source()?;
         let mut repair = self.repair.clone();
         self.method = self.choose_changes(&mut repair)?;
         self.repair = repair;
@@ -152,9 +156,8 @@ impl FixPlan<'_> {
     fn planner_s_request(&self) -> Result<Request> {
         let mut request = Request::to_mend(&self.before, self.machines);
         request.keep.clone_from(&self.request.keep);
-        // Those who have asked for wheels to be made here want every package mended.
-        request.may_leave_some =
-            !self.request.retarget && !self.request.build && self.request.install.is_none();
+        // Those who have asked for retargeting want every package mended.
+        request.may_leave_some = !self.request.retarget && self.request.install.is_none();
         if self.request.newest {
             request.goal = Goal::Newest;
         }
@@ -165,6 +168,12 @@ impl FixPlan<'_> {
             .flat_map(|install| &install.requirements)
         {
             request.wanted.push(requirement::parse(text)?);
+        }
+        for source in &self.sources_to_build {
+            request
+                .wanted
+                .retain(|root| root.name.as_ref() != source.name);
+            request.wanted.extend_from_slice(&source.needs);
         }
         if let Some(project) = &self.project {
             let extras = project
@@ -256,6 +265,9 @@ impl FixPlan<'_> {
             }
             if self.request.only_reads || !repair.changes.is_empty() {
                 repair.verdict = Some(plan.verdict);
+                if plan.verdict == Verdict::Unknown && !self.judge_conda_s_pick(repair, &request)? {
+                    return Ok(Method::default());
+                }
                 return Ok(Method {
                     conda: Some(install.clone()),
                     offered,
@@ -267,20 +279,69 @@ impl FixPlan<'_> {
             request.may_use_conda = false;
             (request, outcome) = self.ask_the_planner(request);
         }
-        let plan = match outcome {
+        let mut plan = match outcome {
             Ok(plan) if plan.other_python().is_none() => plan,
             Err(NoPlan::Failed(error)) => return Err(error),
-            outcome => return self.without_a_plan(repair, &request, outcome),
+            outcome => {
+                if let Some(method) = self.for_extensions_alone(repair)? {
+                    return Ok(method);
+                }
+                return self.without_a_plan(repair, &request, outcome);
+            }
         };
-        self.describe(repair, &plan, &request)
+        let followers = self.bring_extensions_along(&mut plan, &request)?;
+        self.describe(repair, &plan, &request, followers)
     }
 
-    fn describe(&self, repair: &mut Repair, plan: &Plan, request: &Request) -> Result<Method> {
-        let changes = match changes_of(self, plan, request) {
+    /// Where nothing is wrong but extensions that no index has a wheel of.
+    fn for_extensions_alone(&self, repair: &mut Repair) -> Result<Option<Method>> {
+        if !self.request.build && !self.before.packages.iter().any(prebuilt::is_listed) {
+            return Ok(None);
+        }
+        let mut request = self.planner_s_request()?;
+        request.may_leave_all = true;
+        request.may_use_conda = false;
+        let (request, Ok(mut plan)) = self.ask_the_planner(request) else {
+            return Ok(None);
+        };
+        let followers = self.bring_extensions_along(&mut plan, &request)?;
+        if followers.changes.is_empty() {
+            repair.notes.append(&mut plan.notes);
+            return Ok(None);
+        }
+        self.describe(repair, &plan, &request, followers).map(Some)
+    }
+
+    /// Reads the build that conda has picked, and gives the repair its verdict. Returns false if it does not run.
+    fn judge_conda_s_pick(&self, repair: &mut Repair, request: &Request) -> Result<bool> {
+        let Some(host) = conda::picked_host(&repair.changes, &self.options)? else {
+            return Ok(true);
+        };
+        let title = host.title();
+        let verdict = Judge::new(&Installation::of(vec![host])).verdict(&request.targets());
+        repair.verdict = Some(verdict);
+        if verdict.is_no() {
+            let obstacle = format!(
+                "conda picks {title} from the environment's channel, and that does not run here either."
+            );
+            repair.refuse(obstacle, Judge::new(&self.before).verdict(self.machines));
+        }
+        Ok(!verdict.is_no())
+    }
+
+    fn describe(
+        &self,
+        repair: &mut Repair,
+        plan: &Plan,
+        request: &Request,
+        followers: Followers,
+    ) -> Result<Method> {
+        let mut changes = match changes_of(self, plan, request) {
             Ok(changes) => changes,
             Err(NoPlan::Failed(error)) => return Err(error),
             Err(reason) => return self.without_a_plan(repair, request, Err(reason)),
         };
+        changes.extend(followers.changes);
         repair.notes.extend_from_slice(&plan.notes);
         if !installer::is_managed(&self.environment) {
             repair.hooks.clone_from(&plan.hooks);
@@ -297,6 +358,7 @@ impl FixPlan<'_> {
                 .collect(),
             offered: plan.offered(request),
             search_path: plan.search_path(&CommandPrinter::of(&self.before)),
+            jobs: followers.jobs,
             ..Method::default()
         };
         if plan.is_from_the_catalog
@@ -350,6 +412,25 @@ impl FixPlan<'_> {
         let mut request = self.planner_s_request()?;
         request.project.bounds.clear();
         request.project.constraints.extend_from_slice(versions);
+        // An extension that follows its host has its wheel already.
+        let followers = self
+            .repair
+            .changes
+            .iter()
+            .filter(|change| change.follows_its_host);
+        request
+            .base
+            .ignored
+            .extend(followers.clone().map(|change| change.name.clone()));
+        request
+            .project
+            .overridden
+            .extend(followers.clone().map(|change| change.name.clone()));
+        request.project.constraints.retain(|pin| {
+            followers
+                .clone()
+                .all(|change| change.name != pin.name.as_ref())
+        });
         request.may_use_conda = false;
         request.may_leave_some &= !self.method.casualties.is_empty()
             || self
@@ -368,11 +449,13 @@ impl FixPlan<'_> {
         {
             return Err(NoPlan::Conflict(reason.trim_end_matches('.').to_owned()));
         }
-        changes_of(self, &plan, &request)
+        let mut changes = changes_of(self, &plan, &request)?;
+        changes.extend(followers.cloned());
+        Ok(changes)
     }
 
     /// Whether the package of this name on the index is the installed one.
-    fn may_replace(&self, name: &str, request: &Request) -> Result<bool> {
+    pub(super) fn may_replace(&self, name: &str, request: &Request) -> Result<bool> {
         self.with_origins(|origins| {
             let index = origins.index()?;
             let releases = IndexReleases::new(&index, &self.before.packages, &[]);

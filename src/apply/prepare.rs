@@ -110,8 +110,14 @@ impl FixPlan<'_> {
                     Some(wheel.version.to_string()),
                     "it was made here".into(),
                 );
-                self.repair.changes.retain(|other| other.name != wheel.name);
+                let planned = self
+                    .repair
+                    .changes
+                    .extract_if(.., |other| other.name == wheel.name)
+                    .last();
                 self.repair.changes.push(PackageChange {
+                    follows_its_host: planned.as_ref().is_some_and(|own| own.follows_its_host),
+                    is_implied: planned.is_some_and(|own| own.is_implied),
                     made_here: Some(path),
                     ..change
                 });

@@ -1,5 +1,6 @@
 //! Small corrections to what an installer has recorded about a package.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::model::requirement::{Dependency, bounds};
 use crate::model::wheel_tags::Want;
 use crate::project::manifest::lock::may_hold;
 use crate::sources::env::Environment;
+
+const ORIGIN: &str = "direct_url.json";
 
 /// A line of an installed project's METADATA that follows an edit of its pyproject.toml. Building the project
 /// again would give the same, and would need its build tools.
@@ -112,6 +115,43 @@ impl Retouch {
         }
         Ok(())
     }
+}
+
+/// What the installer has recorded of where each package came from that is built again here. The new wheel keeps that
+/// record, or a later fix would take it for an index's package of the same name.
+pub(super) fn origins(
+    environment: &Environment,
+    changes: &[PackageChange],
+) -> BTreeMap<String, String> {
+    let mut origins = BTreeMap::new();
+    for info in contents::infos(environment) {
+        let is_rebuilt = |change: &PackageChange| {
+            change.name == info.name && change.follows_its_host && change.made_here.is_some()
+        };
+        if changes.iter().any(is_rebuilt) && info.path.join(ORIGIN).is_file() {
+            origins.insert(info.name.clone(), info.text(ORIGIN));
+        }
+    }
+    origins
+}
+
+/// Gives the package of this `.dist-info` another record of its origin. Without one it counts as an index's.
+pub(crate) fn set_origin(info: &Path, origin: Option<&str>) -> Result<()> {
+    let path = info.join(ORIGIN);
+    let record = info.join("RECORD");
+    let row = format!("{}/{ORIGIN},", name_of(info));
+    let mut rows = rewrite(&record, |line| {
+        (!line.starts_with(&row)).then(|| line.to_owned())
+    })?;
+    let Some(origin) = origin else {
+        return match path.exists() {
+            true => std::fs::remove_file(&path).about(path.display()),
+            false => Ok(()),
+        };
+    };
+    rows += &format!("{row},\n");
+    files::write_atomically(&record, rows.as_bytes()).about(record.display())?;
+    files::write_atomically(&path, origin.as_bytes()).about(path.display())
 }
 
 /// pip marks all that it is given as asked for by the user. A later fix would then never remove it.

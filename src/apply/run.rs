@@ -209,6 +209,7 @@ impl FixPlan<'_> {
         }
         let Some(tool) = tool else { return Ok(()) };
         let requested = contents::asked_for_by_name(environment);
+        let origins = retouch::origins(environment, changes);
         let shared: BTreeSet<_> = contents::shared_files(environment, changes)
             .into_iter()
             .map(|file| file.path)
@@ -260,6 +261,9 @@ impl FixPlan<'_> {
         {
             if !requested.contains(&info.name) && !is_wanted(&info.name) {
                 retouch::unmark_as_requested(info)?;
+            }
+            if let Some(origin) = origins.get(&info.name) {
+                retouch::set_origin(&info.path, Some(origin))?;
             }
         }
         journal

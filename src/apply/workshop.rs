@@ -112,15 +112,7 @@ impl Job {
             Self::Retarget(plan) => plan
                 .run(folder, options)
                 .map(|done| (done.outputs, done.findings))?,
-            Self::Build(plan) => {
-                let built = plan.run(folder, None, options)?;
-                let wheels = built
-                    .wheel
-                    .into_iter()
-                    .chain(built.companions)
-                    .filter(|_| built.failed.is_none());
-                (wheels.collect(), built.findings)
-            }
+            Self::Build(plan) => return plan.wheels(folder, options),
         };
         if wheels.is_empty() {
             return Err(Error::new(format!(

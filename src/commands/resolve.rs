@@ -5,7 +5,6 @@
 mod any;
 mod family;
 mod listed;
-mod prebuilt;
 #[cfg(test)]
 mod tests;
 

@@ -23,6 +23,7 @@ mod sdist;
 mod source;
 mod step;
 mod toolkit;
+mod unattended;
 mod watch;
 
 use std::collections::BTreeMap;

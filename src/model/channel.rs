@@ -27,6 +27,15 @@ impl Channel {
         matches!(self, Self::CondaPytorch | Self::CondaForge)
     }
 
+    /// The conda channel of this name, if the catalog has builds from it.
+    pub(crate) fn of_conda(name: &str) -> Option<Self> {
+        match name {
+            "conda-forge" => Some(Self::CondaForge),
+            name if super::known::host(name).is_some() => Some(Self::OWN_CONDA),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_official_wheel(self) -> bool {
         matches!(self, Self::Default | Self::Pytorch | Self::PytorchLts)
     }

@@ -123,6 +123,9 @@ pub(crate) struct Package {
     pub installed_by: Option<Installer>,
     #[serde(skip)]
     pub provenance: Provenance,
+    /// The channel that conda took it from, as `-c` takes it.
+    #[serde(skip)]
+    pub conda_channel: Option<String>,
     #[serde(skip)]
     pub evidence: Evidence,
 }

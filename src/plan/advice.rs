@@ -18,7 +18,7 @@ use crate::report::action::{Action, Cause, CodeObstacle, Fault};
 use crate::report::assemble;
 use crate::report::command::{Command, CommandPrinter};
 use crate::rules::installation::Judge;
-use crate::{Fix, JudgedGpu, Machine, Report, Severity};
+use crate::{Barrier, Fix, JudgedGpu, Machine, Report, Severity};
 
 /// The report on these installations. `plan_for` is given the place of each that has to be mended.
 pub(crate) fn advise(
@@ -58,8 +58,11 @@ pub(crate) fn advise(
                 .as_ref();
         }
         let mut others: &[Offered] = &[];
-        if let Some(family) =
-            Family::of(&package.name).filter(|_| another_build_helps(&cause.fault))
+        // Other builds would come from another channel, or from pip.
+        let stays_with_conda = package.conda_channel.is_some() && plan.is_some();
+        if let Some(family) = Family::of(&package.name)
+            && another_build_helps(&cause.fault)
+            && !stays_with_conda
         {
             others = by_family
                 .entry((cause.target, family.lead()))
@@ -211,6 +214,14 @@ fn other_builds(
             summary,
             command,
         ))];
+    }
+    let lead = installed.and_then(|judge| judge.installation.package(family.lead()));
+    if lead.is_some_and(|lead| lead.conda_channel.is_some()) {
+        // Its own channel has nothing, so the way on is a new environment.
+        let mut elsewhere = nearest.without(&[Barrier::Python]);
+        elsewhere.base = Installation::of(Vec::new());
+        let plan = catalog::among_conda_s(&elsewhere).ok();
+        return Vec::from_iter(plan.and_then(|plan| plan.offered(&elsewhere)));
     }
     let newest = Request {
         goal: Goal::Newest,

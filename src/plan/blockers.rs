@@ -66,7 +66,7 @@ pub(super) fn plan_around(request: &Request, releases: &dyn Releases) -> Option<
         }
     }
     plan.judge_again(request);
-    (!plan.steps.is_empty() || !plan.hooks.is_empty()).then_some(plan)
+    (!plan.steps.is_empty() || !plan.hooks.is_empty() || request.may_leave_all).then_some(plan)
 }
 
 /// The same release without compiled code, which its makers publish for machines that its kernels do not serve.

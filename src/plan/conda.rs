@@ -1,14 +1,19 @@
 //! Plans for what conda has installed. pip must not touch those packages, and conda's own solver works out the rest.
+//!
+//! Every package stays on the channel that it came from. The catalog has all of the publisher's own channel, but only
+//! a few builds of the others, so there conda is given bounds, and `fix` judges the build that conda picks.
 
+use super::catalog::{self, Catalog};
 use super::demands::Demands;
-use super::{Plan, Request, Step, catalog};
-use crate::Verdict;
+use super::{Plan, Request, Step};
 use crate::catalog::family::Family;
 use crate::model::known::{self, normalise};
 use crate::model::library_names::LibraryName;
 use crate::model::package::Package;
 use crate::report::command::CondaInstall;
+use crate::rules::compile::CompileTargets;
 use crate::rules::installation::Judge;
+use crate::{Barrier, Channel, Verdict};
 
 /// `None` if no package of conda's is at fault, or nothing is known to help it.
 pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Option<Plan> {
@@ -18,10 +23,7 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
     if !base.packages.iter().any(is_conda_s) {
         return None;
     }
-    let mut install = CondaInstall {
-        channels: vec!["conda-forge".to_owned()],
-        ..CondaInstall::default()
-    };
+    let mut install = CondaInstall::default();
     let mut reason = "a file is damaged or gone".to_owned();
     // The installation as it will be: whole, and with all that the loader looks for.
     let mut after = base.clone();
@@ -33,6 +35,7 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
         package.loading = None;
         if demands.reinstalls.contains(&normalise(&package.name)) {
             install.specs.extend(spec_of(package));
+            install.channels.push(channel_of(package));
             install.reinstall = true;
             package.unreadable.clear();
         }
@@ -51,10 +54,12 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
                     install.specs.push(spec);
                 }
             }
+            install.channels.push(channel_of(user));
             install.driver_cuda = request.assumed_cuda();
             reason = format!("{} needs it", user.name);
         }
     }
+    install.channels.dedup();
 
     // A build without code for the GPU is not worth putting back.
     let whole = Judge::new(&after);
@@ -69,13 +74,7 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
             && is_conda_s(package)
             && !has_lost_its_code
         {
-            let mut plan = catalog::among_conda_s(&request.for_family(judge, family)).ok()?;
-            let install = plan.conda_install(request)?;
-            plan.steps.push(Step::Conda(
-                install,
-                format!("{} does not run", package.title()),
-            ));
-            return Some(plan);
+            return another_build(request, judge, family, package);
         }
     }
     if install.specs.is_empty() {
@@ -90,6 +89,80 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
         after,
         request,
     ))
+}
+
+fn channel_of(package: &Package) -> String {
+    package
+        .conda_channel
+        .clone()
+        .unwrap_or("conda-forge".to_owned())
+}
+
+/// Another build of the family of `failing`.
+fn another_build(
+    request: &Request,
+    judge: &Judge,
+    family: &Family,
+    failing: &Package,
+) -> Option<Plan> {
+    let reason = format!("{} does not run", failing.title());
+    let anew = request.for_family(judge, family);
+    let lead = request.base.package(family.lead()).unwrap_or(failing);
+    let known = match lead.conda_channel.as_deref().map(Channel::of_conda) {
+        None => catalog::among_conda_s(&anew).ok(),
+        Some(Some(Channel::OWN_CONDA)) => super::plan(&anew, &Catalog(&[Channel::OWN_CONDA])).ok(),
+        Some(_) => {
+            let install = within_bounds(&anew, lead)?;
+            // Until conda has picked a build, nothing is known of it.
+            let mut after = request.base.clone();
+            after.packages.retain(|own| Family::of(&own.name).is_none());
+            after.unread.push(format!("conda's build of {}", lead.name));
+            return Some(Plan::judged(
+                vec![Step::Conda(install, reason)],
+                after,
+                request,
+            ));
+        }
+    };
+    let mut plan = known?;
+    let install = plan.conda_install(request)?;
+    plan.steps.push(Step::Conda(install, reason));
+    Some(plan)
+}
+
+/// Any CUDA build on the lead's channel whose toolkit serves the machines. conda takes the newest that it may, so the
+/// publisher's nearest wheel that runs is the bound.
+fn within_bounds(request: &Request, lead: &Package) -> Option<CondaInstall> {
+    let targets = CompileTargets::new(&request.targets(), false).ok()?;
+    let oldest = targets.serving().next()?.version;
+    let newest = targets.serving().next_back()?.version;
+    let guide = catalog::among_wheels(&request.without(&[Barrier::Python, Barrier::Glibc])).ok()?;
+    let nearest = &guide.lead_build()?.version;
+    let operator = if Some(nearest) > lead.release().as_ref() {
+        ">="
+    } else {
+        "<="
+    };
+    let name = known::publishing(&lead.name).conda_names.first()?;
+    let mut specs = vec![
+        format!("{name}[version='{operator}{nearest}',build='*cuda*']"),
+        format!(
+            "cuda-version>={oldest},<{}.{}",
+            newest.major,
+            newest.minor + 1
+        ),
+    ];
+    if let Some((cudnn, floor)) = known::cudnn().floors.last()
+        && request.capabilities().first() < Some(floor)
+    {
+        specs.push(format!("cudnn<{cudnn}"));
+    }
+    Some(CondaInstall {
+        specs,
+        channels: vec![channel_of(lead)],
+        driver_cuda: request.assumed_cuda(),
+        ..CondaInstall::default()
+    })
 }
 
 /// The installed release, under the name that conda knows it by.

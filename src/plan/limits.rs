@@ -102,7 +102,7 @@ pub(super) fn gentlest(
         });
         if leaves_its_minor && new(package).is_none() {
             let reason = format!(
-                "{} is compiled against {}, and has to be built again.",
+                "{} is compiled against {}, and has to be built again, which `fix --build` does.",
                 package.title(),
                 host.title()
             );

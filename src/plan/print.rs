@@ -381,6 +381,7 @@ impl Plan {
     pub fn fix(&self, request: &Request) -> Fix {
         let conda = self.conda_install(request);
         let mut printer = printer_for(request, conda.is_some());
+        let is_conda_s = conda.is_some();
         let mut commands = Vec::new();
         if let (Some(python), None) = (self.other_python(), &conda) {
             commands.push(printer.move_to_a_new_environment(python));
@@ -399,7 +400,7 @@ impl Plan {
         commands.extend(self.search_path(&printer));
         let action = match self.other_python() {
             Some(_) => Action::InstallElsewhere,
-            None if self.verdict.runs() => Action::Install,
+            None if self.verdict.runs() || is_conda_s => Action::Install,
             None => Action::Advice,
         };
         let summary = self.summary(request);
@@ -446,6 +447,12 @@ impl Plan {
         let mut summary = match (first, self.steps.last()) {
             (None, Some(Step::Conda(install, _))) if install.reinstall => {
                 "Install it again".to_owned()
+            }
+            (None, Some(Step::Conda(install, _))) if !self.after.unread.is_empty() => {
+                return format!(
+                    "Have conda pick a build for this GPU from {}. `kernelfit fix` does the same, and judges that build first",
+                    install.channels.join(" and ")
+                );
             }
             (None, Some(Step::Conda(..))) => "Install the libraries that it needs".to_owned(),
             (None, Some(Step::Remove { name, reason, .. })) if self.puts().next().is_none() => {

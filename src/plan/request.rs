@@ -44,6 +44,8 @@ pub(crate) struct Request {
     pub may_use_conda: bool,
     /// Whether a package that nothing helps may be left behind.
     pub may_leave_some: bool,
+    /// Whether a plan may do nothing but name those packages.
+    pub may_leave_all: bool,
     pub fits: Fits,
 }
 
@@ -81,6 +83,7 @@ impl Request {
             project: ProjectLimits::default(),
             may_use_conda: true,
             may_leave_some: true,
+            may_leave_all: false,
             fits: Fits::default(),
         }
     }

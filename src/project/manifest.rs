@@ -35,6 +35,8 @@ pub(crate) struct Manifest {
     pub constraints: Vec<Requirement>,
     /// The builds that conda would install.
     pub builds: Vec<Build>,
+    /// The companions that conda would install with them.
+    pub companions: Vec<String>,
     /// Packages on which no other package's bounds count, as under uv's `override-dependencies`.
     pub overridden: HashSet<String>,
     /// The extra that it stands for, among several that exclude each other.
@@ -140,6 +142,7 @@ impl Manifest {
             roots: Vec::new(),
             constraints: Vec::new(),
             builds: Vec::new(),
+            companions: Vec::new(),
             overridden: HashSet::new(),
             choice: None,
         };

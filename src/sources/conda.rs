@@ -10,10 +10,11 @@ use super::limits::{Budget, MAX_TOTAL_LEN, each_in_tar};
 use super::metadata;
 use super::zip::{self, Blob, LocalFile};
 use crate::error::{Context, Error, Result};
-use crate::files;
+use crate::model::address::without_secrets;
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::requirement::Dependency;
+use crate::{Channel, files};
 
 /// A package's `info/index.json`, and its record in an environment's `conda-meta`.
 #[derive(Default, Deserialize)]
@@ -23,9 +24,27 @@ pub(crate) struct Record {
     pub version: String,
     pub depends: Vec<Dependency>,
     pub files: Vec<String>,
+    /// A name, or an address that may end in the platform.
+    channel: Option<String>,
+    subdir: Option<String>,
 }
 
 impl Record {
+    /// Its channel, as `-c` takes it. The well-known ones go by name, which conda's settings lead to any mirror.
+    pub fn channel(&self) -> Option<String> {
+        let whole = self.channel.as_deref()?.trim_end_matches('/');
+        let platform = format!("/{}", self.subdir.as_deref().unwrap_or("noarch"));
+        let address = whole.strip_suffix(&platform).unwrap_or(whole);
+        let name = address.rsplit('/').next().unwrap_or(address);
+        if Channel::of_conda(name).is_some() {
+            return Some(name.to_owned());
+        }
+        if address.ends_with("pkgs/main") {
+            return Some("defaults".to_owned());
+        }
+        (!address.starts_with(['<', '-']) && !address.is_empty()).then(|| without_secrets(address))
+    }
+
     /// Its libraries outside site-packages.
     pub fn libraries(&self) -> impl Iterator<Item = &String> {
         self.files.iter().filter(|file| {
@@ -75,6 +94,7 @@ impl Record {
             version,
             published: true,
             requires: self.depends.clone(),
+            conda_channel: self.channel(),
             ..Package::default()
         }
     }

@@ -334,13 +334,14 @@ impl<'a> Sources<'a> {
                     );
                 }
                 for build in &manifest.builds {
-                    installation
-                        .packages
-                        .retain(|package| !package.is(build.name()));
-                    installation
-                        .packages
-                        .splice(0..0, build.package(build.name()));
-                    installation.named += 1;
+                    let companions = manifest.companions.iter().map(String::as_str);
+                    for name in companions.rev().chain([build.name()]) {
+                        if let Some(package) = build.package(name) {
+                            installation.packages.retain(|own| !own.is(name));
+                            installation.packages.insert(0, package);
+                            installation.named += 1;
+                        }
+                    }
                     installation.installer = Installer::Conda;
                 }
                 if stated.is_some() {

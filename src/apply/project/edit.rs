@@ -127,7 +127,10 @@ impl ProjectFiles {
             .link
             .as_ref()
             .is_some_and(|link| on_publishers_index(link.url.as_str()).is_some());
-        let has_source = matches!(movement, Move::ToIndex(_) | Move::ToWheel(_));
+        let has_source = matches!(
+            movement,
+            Move::ToIndex(_) | Move::ToWheel(_) | Move::ToAddress(_)
+        );
         let version = if has_source || is_from_publisher {
             new.clone().without_local()
         } else {

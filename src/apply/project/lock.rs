@@ -144,7 +144,9 @@ impl ProjectFiles {
                     list(new.versions(name, &self.want), "or")
                 ));
             };
-            let Some(link) = &change.link else { continue };
+            let Some(link) = change.link.as_ref().filter(|_| !change.follows_its_host) else {
+                continue;
+            };
             let locked_hash = entry
                 .hashes
                 .iter()

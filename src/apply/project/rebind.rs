@@ -14,6 +14,18 @@ use crate::sources::index::settings::{Settings, for_a_command, is_default};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
 use url::Url;
 
+/// The keys that say where uv or Poetry takes a package from.
+const SOURCE_KEYS: [&str; 8] = [
+    "index",
+    "url",
+    "path",
+    "git",
+    "rev",
+    "tag",
+    "branch",
+    "subdirectory",
+];
+
 impl ProjectFiles {
     /// `entries` are the package's own. `new_entry` leads to one that has just been added to Poetry's table.
     pub(super) fn write_source(
@@ -30,6 +42,7 @@ impl ProjectFiles {
             Move::ToUsual => None,
             Move::ToIndex(index) => Some(("index", self.declare(&mut documents[0], index)?)),
             Move::ToWheel(path) => Some(("path", path.display().to_string())),
+            Move::ToAddress(url) => Some(("url", url.to_string())),
         };
         if self.project.tool == Some(ProjectTool::Uv) {
             let keeps_the_release = self.version_of(name).map(|old| old.release())
@@ -88,7 +101,7 @@ impl ProjectFiles {
                 .as_inline_table()
                 .cloned()
                 .filter(|_| keeps_the_release);
-            for old in ["index", "url"].into_iter().filter(|old| *old != key) {
+            for old in SOURCE_KEYS.into_iter().filter(|old| *old != key) {
                 item.as_table_like_mut().map(|table| table.remove(old));
             }
             set(item, key, value.as_str().into());
@@ -157,11 +170,12 @@ impl ProjectFiles {
                 .iter()
                 .all(|key| item.get(key).is_none());
         let elsewhere = item.as_inline_table().cloned().filter(|_| is_for_all);
-        if key == "path"
+        if key != "source"
             && let Some(table) = item.as_table_like_mut()
         {
-            table.remove("version");
-            table.remove("source");
+            for old in SOURCE_KEYS.into_iter().chain(["version", "source"]) {
+                table.remove(old);
+            }
         }
         set(item, key, value.into());
         if let (Some(mut elsewhere), Some(mut here)) = (elsewhere, item.as_inline_table().cloned())

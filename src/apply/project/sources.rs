@@ -28,6 +28,8 @@ pub(super) enum Move {
     ToIndex(Url),
     /// To a wheel that was made here.
     ToWheel(PathBuf),
+    /// To a wheel that its makers publish outside any index.
+    ToAddress(Url),
 }
 
 /// An item of `[tool.uv.sources]` that applies on this platform.
@@ -228,6 +230,9 @@ impl ProjectFiles {
     pub(super) fn movement(&self, change: &PackageChange) -> Move {
         if let Some(wheel) = &change.made_here {
             return Move::ToWheel(wheel.clone());
+        }
+        if let Some(link) = change.link.as_ref().filter(|_| change.follows_its_host) {
+            return Move::ToAddress(link.url.clone());
         }
         let name = &change.name;
         let Some(place) = change.link.as_ref().and_then(|link| link.found_at.as_ref()) else {

@@ -1,6 +1,5 @@
 //! `resolve` for any packages. The index answers, and the catalog where that is forbidden or fails.
 
-use super::prebuilt::{self, Published};
 use super::{family, notes_on};
 use crate::catalog::family::Family;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,6 +16,7 @@ use crate::sources::env::Environment;
 use crate::sources::index::Index;
 use crate::sources::open::Sources;
 use crate::sources::planning::Origins;
+use crate::sources::prebuilt::{self, Published};
 use crate::sources::releases::IndexReleases;
 use crate::{Barrier, Evidence, InstallFormat, Limit, Resolution, ResolveRequest};
 

@@ -1,5 +1,6 @@
 //! Judges one release by itself, and rules it out with all the releases that must fail like it.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -13,7 +14,7 @@ use crate::catalog::family::Family;
 use crate::error::Result;
 use crate::model::facts::CAPABILITIES;
 use crate::model::known;
-use crate::model::package::Package;
+use crate::model::package::{Damage, Package, Unreadable};
 use crate::model::requirement::bounds;
 use crate::model::troubles::TROUBLES;
 use crate::plan::releases::{Offer, Source};
@@ -43,6 +44,16 @@ type Trial = (*const Build, String, Vec<Machine>, bool);
 
 impl Solver<'_> {
     fn fit(&self, package: &Package) -> Fit {
+        // A dependency that could not be read says nothing about its own kernels.
+        let mut package = Cow::Borrowed(package);
+        let is_a_dependency = |file: &Unreadable| file.damage == Damage::NotFetched;
+        if package.unreadable.iter().any(is_a_dependency) {
+            package
+                .to_mut()
+                .unreadable
+                .retain(|file| !is_a_dependency(file));
+        }
+        let package = &*package;
         let subject = Subject::new(package, &[]);
         let title = package.title();
         match subject.code_kind() {

@@ -75,7 +75,7 @@ impl Manifest {
                         None => self.unread.push(format!("conda's {}", spec.text)),
                     }
                 }
-                Some(_) => {}
+                Some(_) => self.companions.push(name),
                 None if known::package(&name).is_some() => {
                     self.unread.push(format!("conda's {}", spec.text))
                 }
@@ -148,16 +148,8 @@ fn build_for(
         .iter()
         .chain(channels.iter().filter(|_| spec.channel.is_none()))
     {
-        match name
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-        {
-            "conda-forge" => order.push(Channel::CondaForge),
-            name if Family::of(name).is_some() => order.push(Channel::OWN_CONDA),
-            _ => {}
-        }
+        let last = name.trim_end_matches('/').rsplit('/').next();
+        order.extend(last.and_then(Channel::of_conda));
     }
     if order.is_empty() && channels.is_empty() && spec.channel.is_none() {
         order = vec![Channel::OWN_CONDA, Channel::CondaForge];

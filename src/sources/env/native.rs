@@ -27,6 +27,7 @@ pub(super) fn add_conda_libraries(tree: &dyn FileTree, root: &Path, listed: &mut
             .find(|(package, _)| record.is_part_of(package))
         {
             package.published = true;
+            package.conda_channel = record.channel();
             own.extend(record.libraries().map(placed));
             continue;
         }

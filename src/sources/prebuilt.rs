@@ -36,7 +36,7 @@ struct Row {
 
 fn row_of(name: &str) -> Option<Row> {
     let [_, floor, releases, host, cudas, systems, kind, address] =
-        rows(include_str!("../../../data/prebuilt.tsv")).find(|row: &[&str; 8]| row[0] == name)?;
+        rows(include_str!("../../data/prebuilt.tsv")).find(|row: &[&str; 8]| row[0] == name)?;
     let cudas = cudas.split(' ').map(cell).collect();
     Some(Row {
         floor: cell(floor),
@@ -50,7 +50,7 @@ fn row_of(name: &str) -> Option<Row> {
 }
 
 /// A root that comes from such a source.
-pub(super) struct Wanted {
+pub(crate) struct Wanted {
     pub name: String,
     pub version: String,
     /// The releases that were asked for.
@@ -59,7 +59,7 @@ pub(super) struct Wanted {
 }
 
 /// Why no build of one of the roots can serve these GPUs.
-pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<String> {
+pub(crate) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<String> {
     for root in roots {
         let Some(row) = row_of(root.name.as_ref()) else {
             continue;
@@ -76,7 +76,7 @@ pub(super) fn refusal(roots: &[Requirement], machines: &[Machine]) -> Option<Str
 }
 
 /// Takes out the roots of which the index has only the source, and puts the host that they need in their place.
-pub(super) fn set_aside(
+pub(crate) fn set_aside(
     releases: &dyn Releases,
     asked: &Request,
 ) -> Result<(Request, Vec<Wanted>)> {
@@ -124,7 +124,7 @@ pub(super) fn set_aside(
 }
 
 /// What the makers' addresses hold for a set.
-pub(super) enum Published {
+pub(crate) enum Published {
     /// The request again, with each wheel that was found under its address, and its host held still.
     Found(Box<Request>),
     /// Why one of them is not to be had.
@@ -132,7 +132,7 @@ pub(super) enum Published {
     OutOfReach,
 }
 
-pub(super) fn look_up(
+pub(crate) fn look_up(
     asked: &Request,
     offered: &[Wanted],
     index: &Index,
@@ -173,6 +173,40 @@ pub(super) fn look_up(
         Published::Found(Box::new(request))
     } else {
         Published::OutOfReach
+    })
+}
+
+pub(crate) fn is_listed(package: &Package) -> bool {
+    row_of(&known::normalise(&package.name)).is_some()
+}
+
+/// The makers' wheel of an installed release, for the host in `after`. `None` if they have none or do not answer.
+pub(crate) fn same_release(
+    installed: &Package,
+    after: &Installation,
+    request: &Request,
+    index: &Index,
+) -> Option<Url> {
+    let name = known::normalise(&installed.name);
+    let version = installed.parsed_version()?.without_local();
+    let wanted = Wanted {
+        row: row_of(&name).filter(|row| row.host.is_some())?,
+        bounds: format!("=={version}").parse().ok()?,
+        version: version.to_string(),
+        name,
+    };
+    let want = request.want();
+    let host = wanted.host(after);
+    let address = wanted.address(host, wanted.cuda(host, &request.targets()), &want);
+    wanted.wheel_at(&address, index, &want).ok()?
+}
+
+/// Whether a file lies among those that the makers of this package publish.
+pub(crate) fn is_its_makers(name: &str, url: &Url) -> bool {
+    row_of(name).is_some_and(|row| {
+        let fixed = row.address.split('{').next().unwrap_or_default();
+        let folder = &fixed[..fixed.rfind('/').map_or(0, |end| end + 1)];
+        url.as_str().starts_with(folder)
     })
 }
 
