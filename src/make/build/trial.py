@@ -67,6 +67,15 @@ class Trial:
         (self.work / "wheels").mkdir(exist_ok=True)
         return subprocess.call(pip + ["--find-links", str(self.work / "wheels"), str(wheel)] + arguments) == 0
 
+    def link_shared_libraries(self, site: Path) -> None:
+        """The wheel looks for torch's and NVIDIA's libraries beside itself, as they will be for the user."""
+        for shared in map(Path, self.shared):
+            for folder in list(shared.glob("torch/lib")) + list(shared.glob("nvidia/*/lib")):
+                link = site / folder.relative_to(shared)
+                if not link.exists():
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    link.symlink_to(folder)
+
     def check_links(self, path: Path) -> None:
         """Also covers the libraries that are opened only later, and programs."""
         for name, found in re.findall(
@@ -110,15 +119,28 @@ def modules_of(members: List[str]) -> List[str]:
     return sorted(names)
 
 
+def compiled_modules_of(archive: zipfile.ZipFile) -> List[str]:
+    """Those inside packages, which importing the package may not load."""
+    names = []
+    for member in archive.namelist():
+        found = re.fullmatch(r"((?:[A-Za-z_]\w*/)+)(\w+)\.(cpython[\w-]*|abi3)\.so", member)
+        # A library of operators is named like a module, and is none.
+        if found and b"PyInit_" + found.group(2).encode() in archive.read(member):
+            names.append(found.group(1).replace("/", ".") + found.group(2))
+    return sorted(names)
+
+
 def main() -> int:
     work, cache, settings = Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3])
     (wheel,) = (work / "dist").glob("*.whl")
     with zipfile.ZipFile(str(wheel)) as archive:
         members = archive.namelist()
+        modules = modules_of(members) + compiled_modules_of(archive)
     trial = Trial(work, cache, settings["shared"])
     imported, failing = [], []
     if trial.install(wheel, sys.argv[4:]):
         (site,) = trial.folder.glob("lib/python*/site-packages")
+        trial.link_shared_libraries(site)
         for member in members:
             inside = re.sub(r"^[^/]*\.data/(data/|purelib/|platlib/)?", "", member).replace(
                 "scripts/", "bin/", 1
@@ -126,7 +148,7 @@ def main() -> int:
             for path in {site / member, site / inside, trial.folder / inside}:
                 if path.is_file() and (".so" in path.name or os.access(str(path), os.X_OK)):
                     trial.check_links(path)
-        for module in modules_of(members):
+        for module in modules:
             if trial.check_program("import " + module, settings["first"] + "import " + module):
                 imported.append(module)
         if (
