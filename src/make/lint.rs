@@ -58,7 +58,7 @@ pub struct Lint {
     pub files_unread: usize,
     /// How many lists of targets they hold.
     pub lists_read: usize,
-    /// How many of those are written out whole.
+    /// How many of those are written out whole, and do not hang on which toolkit reads them.
     #[serde(skip)]
     lists_settled: usize,
     /// What is wrong, in the order of the files.
@@ -325,7 +325,12 @@ impl Lint {
             ))
         });
         for (setting, assessor, has_edit) in lists {
-            for (span, finding) in assessor.findings(setting, name) {
+            let mut findings = assessor.findings(setting, name);
+            if let Some(doubt) = assessor.toolkit_doubt(setting, name) {
+                findings = vec![doubt];
+                self.lists_settled -= 1;
+            }
+            for (span, finding) in findings {
                 let (line, shown, column, width) = text.place(&span);
                 let fixable = has_edit && mended.is_some() && finding.severity == Severity::Error;
                 self.findings.push(LintFinding {

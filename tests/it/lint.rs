@@ -98,6 +98,29 @@ fn nothing_is_edited_for_a_toolkit_that_cannot_serve() {
 }
 
 #[test]
+fn a_list_that_hardly_a_toolkit_for_the_gpu_accepts_is_no_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "setup.py",
+        "os.environ['TORCH_CUDA_ARCH_LIST'] = '3.7+PTX;5.0;7.5'\n",
+    );
+    for (flags, code, phrase) in [
+        ("--gpu H100", 3, "only CUDA 11.8"),
+        ("--gpu 5090", 3, "No toolkit that knows"),
+        ("--gpu H100 --cuda 11.8", 0, "only PTX"),
+        ("--gpu H100 --cuda 12.4", 1, "rejects sm_37"),
+        ("--gpu T4", 0, "No hard-coded target fails"),
+    ] {
+        let outcome = sandbox.run(&format!("lint {flags}"));
+        assert!(
+            outcome.code == code && outcome.stdout.contains(phrase),
+            "{flags}: {}",
+            outcome.stdout
+        );
+    }
+}
+
+#[test]
 fn a_folder_without_build_files_is_no_pass() {
     let sandbox = Sandbox::new();
     sandbox.write("project/CMakePresets.json", "{}");

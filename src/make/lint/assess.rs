@@ -306,6 +306,47 @@ impl<'a> Assessor<'a> {
         findings
     }
 
+    /// With no toolkit to judge by: a list that all the toolkits that know the GPUs reject, or all but the
+    /// oldest. One that starts at 3.7 leaves an H100 only CUDA 11.8.
+    pub fn toolkit_doubt(&self, setting: &Setting, file: &str) -> Option<(Range<usize>, Finding)> {
+        let demand = self.demand?;
+        if self.toolkit.is_some() || !self.may_edit || !is_settled(setting) {
+            return None;
+        }
+        // These are errors already.
+        let leaves_one_out = demand
+            .devices
+            .iter()
+            .any(|device| self.leaves_out(setting, device));
+        if leaves_one_out || !rejected(setting, None).is_empty() {
+            return None;
+        }
+        let knowing: Vec<_> = self
+            .serving()
+            .filter(|toolkit| demand.is_exact(toolkit))
+            .collect();
+        let (oldest, newer) = knowing.split_first()?;
+        let takes_all = |toolkit: &&Toolkit| rejected(setting, Some(toolkit)).is_empty();
+        if newer.iter().any(takes_all) {
+            return None;
+        }
+        let item = *rejected(setting, Some(newer.first()?)).first()?;
+        let gpus = demand.names(|_| true);
+        let message = if takes_all(oldest) {
+            format!(
+                "Of the toolkits that know {gpus}, only CUDA {} accepts this list.",
+                oldest.version
+            )
+        } else {
+            format!("No toolkit that knows {gpus} accepts this list.")
+        };
+        let finding = Finding::new(Code::NeedMoreInfo, Severity::Note, file, message).fix(
+            "Name yours with --cuda X.Y, and --fix takes out what it rejects",
+            None,
+        );
+        Some((item.span.clone(), finding))
+    }
+
     /// `None` if the list is fine, or if no list would be.
     pub fn remedy<'s>(&self, setting: &'s Setting) -> Option<Remedy<'s>> {
         if !self.may_edit {
