@@ -4,6 +4,7 @@
 //! carries out here and `emit` writes down for another machine.
 
 mod builder;
+mod cause;
 mod companions;
 mod copy;
 mod emit;
@@ -12,6 +13,7 @@ mod finish;
 mod host_compiler;
 mod leftovers;
 mod matrix;
+mod nested;
 mod pack_cmake;
 mod plan;
 mod project;

@@ -240,6 +240,12 @@ fn plans_choose_a_toolchain_that_fits_and_refuse_the_impossible() {
         "10.2 gcc8 cu102.sm30.torch1.10.2 7.5"
     );
 
+    // The default wheel has CUDA 10.2, so the cu115 build is taken.
+    assert_eq!(
+        chosen("ext --gpu 4090 --torch 1.11.0"),
+        "11.5 gcc10 cu115.sm86.torch1.11.0 8.6"
+    );
+
     let refusals = [
         (
             "torch==1.13.1 --gpu 3.0 --cuda 11.8",
@@ -641,4 +647,112 @@ fn a_plan_warns_of_cuda_that_is_off_and_copies_what_the_project_reaches_for() {
         sandbox.json("build work/demo --gpu K40 --cuda-home cuda")["built"]["wheel"],
         WHEEL
     );
+}
+
+/// `project` as a torch extension, with the command that builds it.
+fn extension(sandbox: &Sandbox, extra: &str) -> &'static str {
+    sandbox.toolkit("cuda", "11.8");
+    project(sandbox, "cu11-35-60-ptx60.so", extra);
+    sandbox.write(
+        "demo/setup.py",
+        "import torch, pkg_resources, Cython # no pybind11\nsetup(name='demo')",
+    );
+    "build demo --gpu K40 --cuda-home cuda --torch 2.0.1"
+}
+
+#[test]
+fn an_old_extension_gets_headers_a_newer_standard_and_the_tools_that_it_imports() {
+    let sandbox = Sandbox::workshop();
+    let line = extension(
+        &sandbox,
+        "test -e $KERNELFIT_BUILD_HEADERS/THC/THC.h && test $KERNELFIT_BUILD_GPUS = 3.5 || exit 1\n\
+         nvcc -std=c++11 --std c++14 -Xcompiler -O2,-std=gnu++0x,-g -std=c++20 a.cu\n\
+         g++ -std=c++14 a.cpp; gcc -std=c11 a.c",
+    );
+    let compiler = "echo \"$@\" >>\"$HOME/gcc.log\"; echo '#define __GNUC__ 11'";
+    sandbox.script("bin/g++", compiler);
+    sandbox.script("bin/gcc", compiler);
+    let outcome = sandbox.run(line);
+    assert_eq!(outcome.code, 0, "{}", outcome.stdout);
+    let logs = ["nvcc", "gcc", "python"]
+        .map(|name| sandbox.read(&format!("home/{name}.log")))
+        .concat();
+    for words in [
+        "-std=c++17 --std c++17 -Xcompiler -O2,-std=gnu++17,-g -std=c++20 a.cu",
+        "/old-torch -std=c++17 a.cpp",
+        "-std=c11 a.c",
+        "--upgrade cython ninja",
+        "setuptools<80",
+    ] {
+        assert!(logs.contains(words), "{words}: {logs}");
+    }
+    assert!(!logs.contains("pybind11"));
+
+    let script = sandbox
+        .run("build demo --gpu K40 --torch 2.0.1 --emit script")
+        .stdout;
+    for words in [
+        "export KERNELFIT_BUILD_STANDARD=17",
+        "#define AT_CHECK",
+        "kernelfit_planned_gpus.pth",
+    ] {
+        assert!(script.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_failure_names_its_cause_and_a_way_on() {
+    let sandbox = Sandbox::workshop();
+    for (complaint, cause, way_on) in [
+        (
+            "a.cu:1:10: fatal error: THC/THCTensor.h: No such file",
+            "THC/THCTensor.h",
+            "--torch 1.10.2",
+        ),
+        (
+            "g++: fatal error: Killed signal terminated program cc1plus",
+            "out of memory",
+            "--jobs 2",
+        ),
+        (
+            "$PWD/a.cu(3): error: expected a name",
+            "rejects a.cu(3)",
+            "Change that line",
+        ),
+    ] {
+        let line = extension(&sandbox, &format!("echo \"{complaint}\"; exit 1"));
+        let built = &sandbox.json(&format!("{line} --jobs 4"))["built"];
+        let findings = built["findings"].to_string();
+        assert!(
+            findings.contains(cause) && findings.contains(way_on),
+            "{findings}"
+        );
+        let explained = sandbox.run(&format!("explain {}", built["log"].as_str().unwrap()));
+        assert!(
+            !explained.stdout.contains("Python's headers"),
+            "{}",
+            explained.stdout
+        );
+    }
+}
+
+#[test]
+fn an_extension_below_the_root_is_found() {
+    let sandbox = Sandbox::workshop();
+    sandbox.toolkit("cuda", "11.8");
+    let line = "build paper --gpu K40 --cuda-home cuda --plan";
+    sandbox.write("paper/models/ops/setup.py", "setup(name='ops')");
+    sandbox.write("paper/models/ops/src/kernel.cu", "");
+    sandbox.write("paper/tools/setup.py", "setup(name='tools')");
+    assert_eq!(sandbox.json(line)["project"], "ops");
+
+    // One at the root that compiles nothing is passed over, and one that may compile is not.
+    sandbox.write("paper/setup.py", "setup(name='paper')");
+    assert!(sandbox.run(line).stdout.contains("models/ops"));
+    sandbox.write("paper/setup.py", "setup(name='paper', ext_modules=all)");
+    assert_eq!(sandbox.json(line)["project"], "paper");
+
+    sandbox.write("paper/setup.py", "setup(name='paper')");
+    sandbox.write("paper/tools/kernel.cu", "");
+    sandbox.assert_error(line, &["paper/models/ops and paper/tools"]);
 }

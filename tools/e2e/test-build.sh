@@ -2,11 +2,13 @@
 # Runs `build` for real, from an empty cache, and has cuobjdump list what it made.
 #   small     our CMake project with CUDA 13 from NVIDIA's wheels, directly and through --emit script; then
 #             `retarget` on the result
-#   projects  two torch extensions from the index, for a Tesla K40 and a GTX 1080 Ti. Needs Debian 12 and micromamba
+#   projects  two torch extensions from the index, for a Tesla K40 and a GTX 1080 Ti, and our old-style one beside
+#             each torch, the second time through --emit script. Needs Debian 12 and micromamba
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 [ -n "${KERNELFIT:-}" ] || cargo build --quiet
 kernelfit=${KERNELFIT:-$PWD/target/debug/kernelfit} project=$PWD/tests/fixtures/project
+old=$PWD/tests/fixtures/old-extension
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -53,9 +55,23 @@ extension() {
   holds "$(jq -r .setup.folder built.json)/cuda/bin/cuobjdump" "$4" "${libraries[@]}"
 }
 
+# old_computes WHEEL: what stands in for the removed C++ gives the right numbers, as far as a CPU can show.
+old_computes() {
+  user/bin/pip install -q --force-reinstall --no-deps "$1"
+  user/bin/python -I "$old/compute.py"
+}
+
 projects() {
   extension chamferdist==1.0.3 chamferdist "Tesla K40" sm_35 2.0.1
+  "$kernelfit" build "$old" --gpu "Tesla K40" --env user -o old --json >built.json
+  jq -e '.built.imported == ["old_style", "old_style._C"]' built.json
+  old_computes old/*.whl
+
   extension torchsort==0.1.9 torchsort 1080ti sm_61 2.7.1
+  "$kernelfit" build "$old" --gpu 1080ti --env user --host-compiler "$(command -v g++)" --emit script >script.sh
+  KERNELFIT_OUTPUT=$work/scripted sh script.sh >script.log 2>&1 || { tail -n 30 script.log && return 1; }
+  old_computes scripted/*.whl
+  holds "$(jq -r .setup.folder built.json)/cuda/bin/cuobjdump" sm_61 user/lib/*/site-packages/old_style/*.so
 }
 
 case ${1:-} in

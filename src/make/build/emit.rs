@@ -102,7 +102,8 @@ fn line(words: &[String]) -> String {
         .join(" ")
 }
 
-/// Jobs of an array share the cache, so a file gets its name only when it is whole.
+/// Jobs of an array share the cache, so a file gets its name only when it is whole. One that is the same keeps
+/// its date, as a header with a new one would have everything compiled again.
 fn write(path: &str, text: &str) -> String {
     let path = word(path);
     format!(
@@ -110,7 +111,7 @@ fn write(path: &str, text: &str) -> String {
 part=$(mktemp {path}.XXXXXX)
 cat >"$part" <<'KERNELFIT_FILE'
 {text}KERNELFIT_FILE
-mv "$part" {path}
+if cmp -s "$part" {path}; then rm "$part"; else mv "$part" {path}; fi
 "#
     )
 }

@@ -1,6 +1,7 @@
 //! From a source and GPUs to a plan: every choice is made here, in seconds, and nothing of the project runs.
 
 mod blas;
+mod old_extension;
 mod setup;
 mod steps;
 mod verify;
@@ -263,7 +264,7 @@ impl Planner<'_> {
             |refusal| useless.map_or(refusal, |toolkit| Box::new(demand.refusal(Some(toolkit))));
         let torch = project
             .is_built_against_torch()
-            .then(|| Torch::choose(stated_torch, installed, builder))
+            .then(|| Torch::choose(stated_torch, installed, builder, demand))
             .transpose()
             .map_err(first_cause)?;
         let need = Need {
@@ -377,6 +378,14 @@ impl Planner<'_> {
             };
             let finding = Finding::new(Code::NoGpuCode, Severity::Warning, switch, message);
             notes.push(finding.fix(format!("Add --set {setting}"), None));
+        }
+        if let source::Origin::Folder(folder) = &self.source.origin
+            && let Ok(named) = std::path::Path::new(self.word).canonicalize()
+            && let Ok(below) = folder.strip_prefix(&named)
+            && *folder != named
+        {
+            let message = format!("The extension in {} is what is built.", below.display());
+            notes.push(Finding::note(&project.name, message));
         }
         if let Some(root) = &self.source.files
             && !project.subfolder.as_os_str().is_empty()

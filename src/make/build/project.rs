@@ -1,5 +1,6 @@
 //! What kind of project a folder holds, read from its files as text.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use pep440_rs::Version;
@@ -46,6 +47,8 @@ pub(super) struct Project {
     pub version: Option<Version>,
     /// What its pyproject.toml asks for, but for torch.
     pub requires: Vec<String>,
+    /// The words of its setup.py in lower case, which show the tools that it takes for granted.
+    pub setup_words: BTreeSet<String>,
     /// The requirement for a CMake that it accepts, if it uses one.
     pub cmake: Option<String>,
     /// Its switches against downloading a published wheel in place of building.
@@ -90,6 +93,7 @@ impl Project {
             name: name.into(),
             version: Some(version),
             requires,
+            setup_words: BTreeSet::new(),
             cmake: None,
             force_build,
             needs_libraries: true,
@@ -232,6 +236,7 @@ impl Project {
                 .unwrap_or_else(|| "project".into()),
             version: version.and_then(|version| version.parse().ok()),
             requires,
+            setup_words: words_outside_comments(&setup),
             // CMake 4 refuses the many projects that still declare a version before 3.5.
             cmake: (!lists.is_empty()).then(|| {
                 if wants_cmake_4 {
@@ -249,6 +254,17 @@ impl Project {
             host_files: count(&[".cpp", ".cc", ".cxx"]),
         })
     }
+}
+
+fn words_outside_comments(python: &str) -> BTreeSet<String> {
+    let mut words = BTreeSet::new();
+    for line in python.lines() {
+        let code = line.split('#').next().unwrap_or_default();
+        for word in code.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
+            words.insert(word.to_ascii_lowercase());
+        }
+    }
+    words
 }
 
 /// A release's own version.txt may name its first patch, so a folder or tag of the same release knows better.

@@ -10,9 +10,12 @@ use super::step::words;
 use crate::Channel;
 use crate::catalog::builds::{self, Build};
 use crate::files::{self, children, name_of};
+use crate::make::repack::with_local;
 use crate::model::package::Package;
 use crate::model::variant::Variant;
 use crate::model::{known, requirement};
+use crate::rules::compile::CompileTargets;
+use crate::rules::pairing::suits_host;
 use crate::sources::env::Environment;
 use crate::words::list;
 use crate::{Code, CudaVersion, Finding, Platform, Release, Severity};
@@ -60,6 +63,7 @@ impl Torch {
         stated: Option<&Version>,
         installed: Option<&Package>,
         builder: &Builder,
+        demand: &CompileTargets,
     ) -> Result<Self, Box<Finding>> {
         let error = |code, message: String| Finding::new(code, Severity::Error, "torch", message);
         let resolve = |finding: Finding| {
@@ -97,11 +101,17 @@ impl Torch {
                 Err(resolve(error(Code::CpuOnlyBuild, message)))
             }
             (_, Some(version)) => match stated_cuda.or_else(|| default_cuda(version)) {
-                Some(cuda) => Ok(Self {
-                    version: version.clone(),
-                    cuda,
-                    is_installed: false,
-                }),
+                Some(cuda) => {
+                    let torch = Self {
+                        version: version.clone(),
+                        cuda,
+                        is_installed: false,
+                    };
+                    if stated_cuda.is_some() {
+                        return Ok(torch);
+                    }
+                    Ok(torch.in_a_variant_for(demand, builder.platform))
+                }
                 None => Err(Box::new(
                     error(
                         Code::NeedMoreInfo,
@@ -126,6 +136,35 @@ impl Torch {
                     None,
                 )))
             }
+        }
+    }
+
+    /// The default wheel of 1.11.0 has CUDA 10.2, which predates an RTX 4090. Its cu115 build serves.
+    fn in_a_variant_for(self, demand: &CompileTargets, platform: Platform) -> Self {
+        let serves = |cuda| {
+            demand
+                .serving()
+                .any(|toolkit| suits_host(toolkit.version, cuda))
+        };
+        if serves(self.cuda) {
+            return self;
+        }
+        let mut variants = Vec::new();
+        for build in builds::of("torch") {
+            if build.version.release() == self.version.release()
+                && build.platform == platform
+                && build.channel == Channel::OWN_INDEX
+            {
+                variants.extend(build.variant.cuda());
+            }
+        }
+        match variants.into_iter().filter(|cuda| serves(*cuda)).max() {
+            Some(cuda) => Self {
+                version: with_local(&self.version, &Variant::Cuda(cuda).to_string()),
+                cuda,
+                ..self
+            },
+            None => self,
         }
     }
 

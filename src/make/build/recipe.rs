@@ -15,6 +15,7 @@ use crate::{ComputeCapability, CudaVersion, Platform};
 struct Rule {
     kinds: Vec<Kind>,
     project: Option<String>,
+    setup_names: Vec<String>,
     torch: Option<VersionSpecifiers>,
     cuda: Option<VersionSpecifiers>,
     all_below: Option<ComputeCapability>,
@@ -92,7 +93,9 @@ impl Rule {
     fn applies(&self, to: &Occasion) -> bool {
         let cuda = Version::new([u64::from(to.cuda.major), to.cuda.minor.into()]);
         let torch = to.torch.map(|version| Version::new(version.release()));
+        let is_in_setup = |word| to.project.setup_words.contains(word);
         (self.kinds.is_empty() || self.kinds.contains(&to.project.kind))
+            && (self.setup_names.is_empty() || self.setup_names.iter().any(is_in_setup))
             && self
                 .project
                 .as_ref()

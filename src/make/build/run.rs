@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use super::cause::Cause;
 use super::copy::copy_tree;
 use super::estimate::Pace;
 use super::provision::HELPER;
@@ -137,6 +138,12 @@ impl<'a> Runner<'a> {
         self.options.report_step(&step.title, 0, 0);
         self.since = self.log.stream_position().about(self.log_path.display())?;
         let worked = match &step.action {
+            // A header with a new date would have everything compiled again.
+            Action::Write { path, text }
+                if std::fs::read(path).is_ok_and(|old| old == text.as_bytes()) =>
+            {
+                true
+            }
             Action::Write { path, text } => files::write_atomically(path.as_ref(), text.as_bytes())
                 .about(path)
                 .map(|()| true)?,
@@ -257,21 +264,22 @@ impl<'a> Runner<'a> {
         Ok(BufReader::new(log))
     }
 
+    /// The lines of the latest step, with the project's files named as in its own folder.
+    fn lines(&self) -> impl Iterator<Item = String> {
+        let copy = format!("{}/", self.log_path.with_file_name("source").display());
+        self.output()
+            .into_iter()
+            .flat_map(|output| output.split(b'\n'))
+            .map_while(Result::ok)
+            .map(move |line| String::from_utf8_lossy(&line).trim().replace(&copy, ""))
+    }
+
     /// The first lines of the latest step that report an error, or else its last ones.
     pub fn errors(&self) -> Vec<String> {
         let mut errors = Vec::new();
         let mut last = std::collections::VecDeque::new();
-        for line in self
-            .output()
-            .into_iter()
-            .flat_map(|output| output.split(b'\n'))
-            .map_while(Result::ok)
-        {
-            let line: String = String::from_utf8_lossy(&line)
-                .trim()
-                .chars()
-                .take(240)
-                .collect();
+        for line in self.lines() {
+            let line: String = line.chars().take(240).collect();
             let signs = [
                 "error:",
                 "Error:",
@@ -299,7 +307,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn failure(&self, step: &Step) -> Built {
+    fn failure(&self, step: &Step, setup: &Setup) -> Built {
         let explained = self
             .output()
             .ok()
@@ -319,6 +327,12 @@ impl<'a> Runner<'a> {
         findings.retain(|finding| {
             finding.severity == Severity::Error && causes.contains(&finding.code)
         });
+        if matches!(step.stage, Stage::Configure | Stage::Compile)
+            && let Some(cause) = Cause::of(self.lines())
+            && (findings.is_empty() || cause.is_specific())
+        {
+            findings = vec![cause.finding(setup.jobs)];
+        }
         if step.stage == Stage::Provision {
             let finding = Finding::new(
                 Code::BuildTool,
@@ -435,7 +449,9 @@ impl Setup {
                 } else if !runner
                     .step(step, Some(&watch).filter(|_| step.stage == Stage::Compile))?
                 {
-                    return Ok(watch.verdict().unwrap_or_else(|| runner.failure(step)));
+                    return Ok(watch
+                        .verdict()
+                        .unwrap_or_else(|| runner.failure(step, self)));
                 }
             }
             if let Some(wrong) = (stage[0].stage == Stage::Preflight)

@@ -9,7 +9,7 @@ use pep508_rs::VersionOrUrl;
 
 use super::sdist::unpack;
 use super::step::words;
-use super::{companions, leftovers};
+use super::{companions, leftovers, nested};
 use crate::Options;
 use crate::error::{Context, Error, Result};
 use crate::files::{self, children, name_of};
@@ -50,7 +50,7 @@ pub(super) fn lock_of(folder: &Path) -> PathBuf {
 pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
     let path = Path::new(word);
     if path.is_dir() {
-        let folder = path.canonicalize().about(word)?;
+        let folder = nested::folder_to_build(path.canonicalize().about(word)?, word)?;
         return Ok(Named::Files(Box::new(Source {
             files: Some(folder.clone()),
             origin: Origin::Folder(folder),

@@ -207,8 +207,8 @@ arrange() {
   for name in ptxas fatbinary nvlink cuobjdump nvdisasm nvprune bin2c crt; do
     [ ! -e "$2/bin/$name" ] || ln -s "$2/bin/$name" "$1/bin/$name"
   done
-  for name in gcc cc; do wrapper "$1/bin/$name" "$cache" "$3"; done
-  for name in g++ c++; do wrapper "$1/bin/$name" "$cache" "$4"; done
+  for name in gcc cc; do wrapper "$1/bin/$name" /bin/sh "$0" compile "$cache" "$3"; done
+  for name in g++ c++; do wrapper "$1/bin/$name" /bin/sh "$0" compile "$cache" "$4"; done
   wrapper "$1/bin/nvcc" /bin/sh "$0" nvcc_for "$1" "$cache" "$2/bin/nvcc" "$4" "$6"
 }
 
@@ -225,6 +225,26 @@ python_headers() {
     ln -s "$(dirname "$headers")/$system/$(basename "$headers")" "$1/include/$system"
   fi
   echo "#include \"$headers/Python.h\"" >"$1/probe.cpp"
+}
+
+# compile CCACHE COMPILER ARGUMENT...: for a torch extension, with our headers first and a standard that torch accepts.
+compile() {
+  cache=$1 compiler=$2 wanted=${KERNELFIT_BUILD_STANDARD:-}
+  shift 2
+  [ -z "$wanted" ] || for word; do
+    shift
+    # It may be a word of its own after -std, or one of a list after -Xcompiler.
+    case $word in
+    c++?? | *-std=c++??* | *-std=gnu++??*)
+      case $word in c++*) start=c++ ;; *-std=c++*) start=-std=c++ ;; *) start=-std=gnu++ ;; esac
+      rest=${word#*"$start"}
+      case $rest in 98* | 03* | 0x* | 11*) year=11 ;; 14* | 1y*) year=14 ;; 17* | 1z*) year=17 ;; *) year=$wanted ;; esac
+      [ "$year" -ge "$wanted" ] || word=${word%%"$start"*}$start$wanted${rest#??}
+      ;;
+    esac
+    set -- "$@" "$word"
+  done
+  exec "$cache" "$compiler" ${KERNELFIT_BUILD_HEADERS:+"-I$KERNELFIT_BUILD_HEADERS"} "$@"
 }
 
 # nvcc_for CUDA_HOME CCACHE NVCC G++ FLAGS ARGUMENT...: nvcc with our targets and host compiler in place of the project's.
@@ -260,7 +280,7 @@ nvcc_for() {
     esac
   done
   # shellcheck disable=SC2086 # The flags are several words.
-  exec "$cache" "$nvcc" -ccbin "$host" -Wno-deprecated-gpu-targets $flags "$@"
+  compile "$cache" "$nvcc" -ccbin "$host" -Wno-deprecated-gpu-targets $flags "$@"
 }
 
 # unpack FOLDER FILE_OR_URL SHA256: a source distribution.

@@ -443,6 +443,7 @@ impl Planner<'_> {
             variables.push(("CPATH", format!("{}/include", places.work)));
             variables.push(("LIBRARY_PATH", format!("{}/lib64/stubs", choices.cuda.path)));
         }
+        variables.extend(self.old_extension_variables(choices, places));
         variables.extend(cudnn.map(|cudnn| ("CUDNN_ROOT", cudnn.folder.clone())));
         variables
             .into_iter()

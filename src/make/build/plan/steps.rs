@@ -20,10 +20,11 @@ const PROBE: &str = "#include <cmath>
 __global__ void probe(float *x) { x[threadIdx.x] = sinf(*x) + cospif(*x) + rsqrtf(*x); }
 int main() { probe<<<1, 1>>>(nullptr); return cudaDeviceSynchronize(); }
 ";
-/// Windows has no shell to run the preflight's own test with.
+/// Windows has no shell to run the preflight's own test with. The log holds this command, so the message is
+/// not spelled out: `explain` would take it for the cause of any failure.
 const HAS_HEADERS: &str = "import os, sys, sysconfig; \
                            os.path.exists(os.path.join(sysconfig.get_paths()['include'], 'Python.h')) or \
-                           sys.exit('fatal error: Python.h: No such file or directory')";
+                           sys.exit('Python.h: ' + os.strerror(2))";
 
 impl Planner<'_> {
     pub(super) fn preflight(&self, choices: &Choices, places: &Places, ccache: &str) -> Vec<Step> {
@@ -263,12 +264,13 @@ impl Planner<'_> {
         steps.push(install(
             [words(["--upgrade"]), recipe.tools.clone()].concat(),
         ));
+        let library = if self.builder.is_windows() {
+            "Lib".to_owned()
+        } else {
+            format!("lib/python{}", python.release)
+        };
+        let own_site = format!("{}/python/{library}/site-packages", places.work);
         if !python.shared.is_empty() {
-            let site = if self.builder.is_windows() {
-                "Lib".to_owned()
-            } else {
-                format!("lib/python{}", python.release)
-            };
             let text = python
                 .shared
                 .iter()
@@ -283,7 +285,7 @@ impl Planner<'_> {
                 Stage::Prepare,
                 title,
                 Action::Write {
-                    path: format!("{}/python/{site}/site-packages/user.pth", places.work),
+                    path: format!("{own_site}/user.pth"),
                     text,
                 },
             ));
@@ -297,6 +299,7 @@ impl Planner<'_> {
             rest.filter(|requirements| !requirements.is_empty())
                 .map(install),
         );
+        steps.extend(self.old_extension_steps(title, &own_site, places));
         if self.project.kind != Kind::Cmake {
             let imports = if torch.is_some() {
                 "; import torch.utils.cpp_extension"
