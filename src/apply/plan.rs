@@ -544,6 +544,9 @@ pub(super) fn leave_to_the_user(
     report: &Report,
     is_wanted: impl Fn(&Action) -> bool,
 ) {
+    let with_a_cause = report.findings.iter().filter(|own| own.cause.is_some());
+    let owners: std::collections::HashSet<_> = with_a_cause.map(|own| own.package).collect();
+    let is_about_several = owners.len() > 1;
     for finding in report
         .findings
         .iter()
@@ -559,9 +562,15 @@ pub(super) fn leave_to_the_user(
             let is_the_same = |step: &crate::Fix| {
                 step == fix || step.command.is_some() && step.command == fix.command
             };
-            if !repair.steps.iter().any(is_the_same) {
-                repair.steps.push(fix.clone());
+            if repair.steps.iter().any(is_the_same) {
+                continue;
             }
+            let mut step = fix.clone();
+            // The fixes of several packages share one list, where "it" would have no owner.
+            if let Some(place) = finding.package.filter(|_| is_about_several) {
+                step.summary = format!("For {}: {}", report.packages[place].name, fix.summary);
+            }
+            repair.steps.push(step);
         }
     }
 }

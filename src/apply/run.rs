@@ -44,6 +44,7 @@ impl FixPlan<'_> {
             &self.repair.changes,
             has_gpu.then_some(self.machines),
         )?;
+        self.options.report_step("Downloading", 0, 0);
         let (downloads, trials_before) = rayon::join(
             || self.download(&index),
             || prover.try_all(&Judge::new(&self.before), None),

@@ -1,11 +1,14 @@
 //! `check`: from what the user names to a report with its fixes.
 
+mod source_only;
+
 use std::ffi::OsStr;
 
 #[cfg(not(target_family = "wasm"))]
 use crate::apply::{FixRequest, Repair, plan_fix};
 use crate::error::Result;
 use crate::model::installation::Installation;
+use crate::model::requirement::Requirement;
 use crate::plan::print::Offered;
 use crate::plan::{NoPlan, Request, advice, catalog, ways};
 use crate::project::manifest::{self, Manifest};
@@ -80,6 +83,8 @@ struct Found {
     installations: Vec<Installation>,
     /// For each, the options with the environment or the indexes that it names itself.
     options: Vec<Options>,
+    /// The requirements that were named.
+    roots: Vec<Requirement>,
 }
 
 impl Found {
@@ -102,6 +107,10 @@ impl Found {
                     own.env = Some(environment.location());
                     None
                 }
+                Target::Requirements(roots) => {
+                    found.roots.extend_from_slice(roots);
+                    None
+                }
                 Target::Manifest(path) => Some(path.clone()),
                 Target::Folder(path) if is_a_list => manifest::of_project(path),
                 _ => None,
@@ -119,7 +128,7 @@ impl Found {
 
     fn report(&self, machines: &[Machine]) -> (Report, Option<Repair>) {
         let mut repair = None;
-        let report = advice::advise(&self.installations, machines, &mut |place| {
+        let mut report = advice::advise(&self.installations, machines, &mut |place| {
             let installation = &self.installations[place];
             let options = &self.options[place];
             #[cfg(not(target_family = "wasm"))]
@@ -138,6 +147,9 @@ impl Found {
             }
             plan_on_paper(installation, machines, options)
         });
+        for installation in &self.installations {
+            source_only::add_findings(&mut report, &self.roots, installation, machines);
+        }
         (report, repair)
     }
 }

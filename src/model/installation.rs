@@ -68,6 +68,11 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
+    /// How `unread` names a package that comes as source alone.
+    pub fn source_of(name: &str) -> String {
+        format!("the source of {name}")
+    }
+
     pub fn new(name: impl Into<String>, kind: TargetKind, packages: Vec<Package>) -> Self {
         let is_found_whole = matches!(kind, TargetKind::Environment | TargetKind::Image);
         Self {

@@ -145,7 +145,7 @@ fn within_bounds(request: &Request, lead: &Package) -> Option<CondaInstall> {
     };
     let name = known::publishing(&lead.name).conda_names.first()?;
     let mut specs = vec![
-        format!("{name}[version='{operator}{nearest}',build='*cuda*']"),
+        format!("{name} {operator}{nearest} *cuda*"),
         format!(
             "cuda-version>={oldest},<{}.{}",
             newest.major,

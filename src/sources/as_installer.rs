@@ -9,8 +9,7 @@ use crate::error::{ErrorKind, Result};
 use crate::model::installation::Installation;
 use crate::model::requirement::{Requirement, title};
 use crate::model::wheel_tags::Want;
-use crate::plan::releases::Source;
-use crate::plan::solver::{Pick, Solver};
+use crate::plan::solver::Solver;
 use crate::plan::{Goal, NoPlan, Pool};
 
 /// The inner error is a note on why the catalog has to answer instead. It may be empty.
@@ -58,11 +57,6 @@ pub(crate) fn installation(
         Err(_) => return Ok(Err(String::new())),
     };
     let mut installation = solution.installation;
-    let is_source =
-        |pick: &Pick| matches!(pick.offer.source, Source::Sdist(_)) && solver.is_root(&pick.name);
-    if list.are_named && solution.picks.iter().any(is_source) {
-        return Ok(Err(String::new()));
-    }
     if !list.are_named {
         installation.named = 0;
     }

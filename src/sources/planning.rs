@@ -171,7 +171,7 @@ fn answers(index: &Index, address: &str) -> bool {
 
 fn out_of_reach(mut plan: Plan, address: &str) -> Plan {
     plan.notes.push(format!(
-        "{address} has a nearer build, and cannot be reached."
+        "{address} cannot be reached. With it, a nearer build would have served."
     ));
     plan
 }

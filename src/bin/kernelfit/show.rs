@@ -81,6 +81,8 @@ pub struct Page {
     text: String,
     /// Prose is wrapped for a terminal only, so that a phrase can be searched for in a log.
     width: usize,
+    /// The commands of the fixes so far. Each is printed once.
+    commands: Vec<String>,
 }
 
 impl Page {
@@ -88,6 +90,7 @@ impl Page {
         let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
         Self {
             text: String::new(),
+            commands: Vec::new(),
             width: if on_terminal {
                 textwrap::termwidth().min(MAX_WIDTH)
             } else {
@@ -151,6 +154,17 @@ impl Page {
         if fixes.is_empty() {
             return;
         }
+        let is_known = |fix: &&Fix| {
+            fix.command
+                .as_ref()
+                .is_some_and(|own| self.commands.contains(own))
+        };
+        if fixes.iter().all(is_known) {
+            self.gap();
+            return self.prose(("  ", PLAIN), "The fix above covers this too.", PLAIN);
+        }
+        self.commands
+            .extend(fixes.iter().filter_map(|fix| fix.command.clone()));
         self.gap();
         self.line(&[(if fixes.len() == 1 { "  Fix" } else { "  Fixes" }, BOLD)]);
         for (number, fix) in (1..).zip(fixes) {

@@ -66,7 +66,7 @@ impl Solver<'_> {
                     && !is_ordinary(name)
                     && (!has_application || self.is_root(name))
                 {
-                    installation.unread.push(format!("the source of {name}"));
+                    installation.unread.push(Installation::source_of(name));
                 }
                 if requires.is_unknown {
                     self.note(format!(

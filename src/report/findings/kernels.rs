@@ -230,7 +230,7 @@ impl FailingFile<'_> {
             _ if fit.verdict == Verdict::Partial => {
                 let missing: u64 = fit.codes.iter().map(|code| code.group.fatbins).sum();
                 format!(
-                    "The kernels in {missing} of the {} fatbins of {file}",
+                    "The kernels in {missing} of the {} source files of {file}",
                     plan.fatbins()
                 )
             }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::loading;
 use super::package::{Question, Suspect};
 use crate::catalog::lookup::is_ordinary;
+use crate::model::inventory::Library;
 use crate::model::known;
 use crate::model::troubles::TROUBLES;
 use crate::rules::compiler;
@@ -21,6 +22,8 @@ pub(crate) fn whatever_the_gpu(suspect: &Suspect) -> Option<Finding> {
     let package = suspect.package();
     let title = package.title();
     match judge.roles[suspect.place] {
+        // A package that requires it has chosen the CPU, and the twin would overwrite its files.
+        Role::CpuTwin if !judge.installation.pins_on(&package.name).is_empty() => None,
         Role::CpuTwin => {
             let twin = known::package(&package.name)?.gpu_requirement.as_ref()?;
             let message = format!(
@@ -195,7 +198,11 @@ pub(crate) fn passed_over(judge: &Judge) -> Option<Finding> {
             CodeKind::NoImages if known.is_some() => compiler::range(package).is_none(),
             // A video decoder or a monitor may name the driver too. Those mostly come with another package.
             CodeKind::NoImages => {
-                !needed.contains(&name) && !is_ordinary(&name) && !name.contains("nvml")
+                let is_ffmpeg = |file: &Library| known::stem(&file.path) == "avutil";
+                !needed.contains(&name)
+                    && !is_ordinary(&name)
+                    && !name.contains("nvml")
+                    && !package.libraries.iter().any(is_ffmpeg)
             }
             CodeKind::Ordinary => known.is_some_and(|known| known.needs_gpu),
             CodeKind::Kernels | CodeKind::CpuOnlyBuild => false,

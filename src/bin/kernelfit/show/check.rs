@@ -105,6 +105,18 @@ pub fn report(page: &mut Page, report: &Report, verbose: bool) {
         }
     }
     page.gap();
+    // A package without a wheel has no results of its own.
+    for finding in pending
+        .take(|own| own.code == Code::GpuTooOld && own.package.is_none() && own.gpus.is_empty())
+    {
+        page.prose(
+            ("✗ ", super::BAD),
+            &format!("{} will not run", finding.culprit),
+            BOLD,
+        );
+        page.causes([finding]);
+        page.gap();
+    }
     // What is in doubt about the whole comes before the packages that run.
     let doubts = pending.take(|finding| {
         finding.code == Code::NeedMoreInfo && finding.package.is_none() && finding.gpus.is_empty()
@@ -286,12 +298,24 @@ fn approval(page: &mut Page, report: &Report, index: usize, with_basis: bool) {
     ) {
         line += &format!(", driver {oldest}+");
     }
+    let files = running.iter().flat_map(|(_, result)| &result.files);
+    let compiled = files.filter(|file| file.needed && file.verdict == Verdict::RunsJit);
+    let mut nvidia_s: std::collections::BTreeSet<_> = compiled.map(|file| &file.package).collect();
+    if !nvidia_s.iter().all(|name| name.starts_with("nvidia-")) {
+        nvidia_s.clear();
+    }
     match running
         .iter()
         .filter(|(_, result)| result.verdict == Verdict::RunsJit)
         .count()
     {
         0 => {}
+        _ if !nvidia_s.is_empty() => {
+            line += &format!(
+                ". The driver first has to compile some of NVIDIA's libraries ({}), once",
+                joined(nvidia_s, ", ")
+            )
+        }
         all if all == running.len() => line += ", after a slow first start that compiles PTX",
         _ => {
             line += &format!(

@@ -27,20 +27,22 @@ fn rows(changes: &[PackageChange]) -> Vec<Vec<String>> {
         rows.push(vec![change.name.clone(), from, to, change.reason.clone()]);
     }
     if is_folded {
-        let before = libraries
-            .iter()
-            .filter(|change| change.from.is_some())
-            .count();
-        let after = libraries
-            .iter()
-            .filter(|change| change.to.is_some())
-            .count();
-        let [from, to] = [before, after].map(|count| format!("{count} wheels"));
+        // The version of cuBLAS is that of its CUDA.
+        let cuda = |version_of: fn(&PackageChange) -> Option<&String>| {
+            let mut cublas = libraries.iter().filter(|own| own.name.contains("cublas"));
+            match cublas.find_map(|own| version_of(own)) {
+                Some(version) => format!("CUDA {}", joined(version.split('.').take(2), ".")),
+                None => {
+                    let present = libraries.iter().filter_map(|own| version_of(own));
+                    format!("{} wheels", present.count())
+                }
+            }
+        };
         rows.push(vec![
             "NVIDIA's libraries".to_owned(),
-            from,
-            to,
-            "--json lists each".to_owned(),
+            cuda(|own| own.from.as_ref()),
+            cuda(|own| own.to.as_ref()),
+            "the packages above need them".to_owned(),
         ]);
     }
     rows
