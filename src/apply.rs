@@ -31,8 +31,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use self::contents::Snapshot;
+pub(crate) use self::contents::infos;
+pub(crate) use self::installer::{finish, succeed};
+pub(crate) use self::plan::leave_to_the_user;
 pub use self::prepare::Prepared;
+pub(crate) use self::project::copy::{Copy as ProjectCopy, link};
 use self::project::{Edit, ProjectFiles};
+pub(crate) use self::retouch::set_origin;
 pub use self::undo::{Undo, plan_undo};
 use crate::error::Result;
 use crate::model::installation::Installation;
@@ -110,7 +115,12 @@ pub struct PackageChange {
 }
 
 impl PackageChange {
-    fn new(name: &str, from: Option<String>, to: Option<String>, reason: String) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        from: Option<String>,
+        to: Option<String>,
+        reason: String,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             from,
@@ -193,9 +203,13 @@ pub struct Repair {
 
 impl Repair {
     fn of(environment: &Environment, machines: &[Machine]) -> Self {
+        Self::at(&environment.root, machines)
+    }
+
+    pub(crate) fn at(environment: &std::path::Path, machines: &[Machine]) -> Self {
         Self {
             schema: SCHEMA,
-            environment: environment.root.clone(),
+            environment: environment.to_owned(),
             gpus: JudgedGpu::all(machines),
             changes: Vec::new(),
             hooks: Vec::new(),
@@ -258,6 +272,20 @@ fn read(
     installation.runs_elsewhere = options.elsewhere;
     installation.ignored = request.ignore.iter().map(|name| normalise(name)).collect();
     Ok(installation)
+}
+
+/// What `check` says of the active environment, without any plan.
+pub(crate) fn report_on(
+    machines: &[Machine],
+    options: &Options,
+    request: &FixRequest,
+) -> Result<crate::Report> {
+    let installation = read(&Environment::active(options)?, machines, options, request)?;
+    Ok(crate::plan::advice::advise(
+        &[installation],
+        machines,
+        &mut |_| None,
+    ))
 }
 
 impl FixRequest {

@@ -78,6 +78,18 @@ pub(crate) fn without_dots(path: &Path) -> std::path::PathBuf {
     plain
 }
 
+/// The absolute path without links. Windows' own form of that is one that few programs take.
+pub(crate) fn real_path(path: &Path) -> crate::error::Result<std::path::PathBuf> {
+    let real = path.canonicalize().and_then(|real| {
+        if cfg!(windows) {
+            std::path::absolute(path)
+        } else {
+            Ok(real)
+        }
+    });
+    crate::error::Context::about(real, path.display())
+}
+
 /// The entries of a folder in name order, or none if it cannot be read.
 pub(crate) fn children(folder: &Path) -> Vec<std::path::PathBuf> {
     let mut paths: Vec<_> = std::fs::read_dir(folder)

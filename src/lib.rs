@@ -43,6 +43,8 @@ mod plan;
 mod project;
 mod report;
 mod rules;
+#[cfg(not(target_family = "wasm"))]
+mod setup;
 mod sources;
 #[cfg(test)]
 mod testing;
@@ -98,5 +100,6 @@ pub mod internal {
     };
     pub use crate::model::installation::Shell;
     pub use crate::rules::retarget::Method;
+    pub use crate::setup::{ProjectSetup, Remark, SetupPlan, SetupRequest, plan_setup};
     pub use crate::words::{acts_on_a_terminal, plain};
 }

@@ -34,7 +34,7 @@ use std::fmt;
 use self::demands::Demands;
 pub(crate) use self::pool::Pool;
 use self::releases::{Refusal, Releases};
-pub(crate) use self::request::{Goal, ProjectLimits, Request};
+pub(crate) use self::request::{Era, Goal, ProjectLimits, Request};
 pub(crate) use self::steps::{Put, Step};
 use crate::error::Error;
 use crate::model::installation::Installation;

@@ -4,6 +4,8 @@
 
 pub(crate) mod lock;
 pub(crate) mod manifest;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod needs;
 
 use std::path::{Path, PathBuf};
 

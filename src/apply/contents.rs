@@ -40,13 +40,13 @@ impl Stamp {
 }
 
 /// The `.dist-info` or `.egg-info` of a package in the environment's own folders.
-pub(super) struct Info {
+pub(crate) struct Info {
     pub name: String,
     pub version: Option<pep440_rs::Version>,
     pub path: PathBuf,
 }
 
-pub(super) fn infos(environment: &Environment) -> Vec<Info> {
+pub(crate) fn infos(environment: &Environment) -> Vec<Info> {
     let mut all = Vec::new();
     for path in environment
         .own_sites()

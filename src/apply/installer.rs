@@ -287,7 +287,7 @@ pub(super) fn program(words: &[OsString]) -> Result<std::process::Command> {
 }
 
 /// Runs a tool to its end. If it outlives this process, it keeps the lock through its standard input.
-pub(super) fn finish(child: &mut std::process::Command, lock: Option<&File>) -> Result<Output> {
+pub(crate) fn finish(child: &mut std::process::Command, lock: Option<&File>) -> Result<Output> {
     let input = lock
         .and_then(|lock| lock.try_clone().ok())
         .map_or(Stdio::null(), Stdio::from);
@@ -321,7 +321,7 @@ pub(super) fn complaint(output: &Output, count: usize) -> String {
     without_secrets(&lines[lines.len().saturating_sub(count)..].join(" "))
 }
 
-pub(super) fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<String> {
+pub(crate) fn succeed(child: &mut std::process::Command, lock: Option<&File>) -> Result<String> {
     let output = finish(child, lock)?;
     if output.status.success() {
         return Ok(crate::decode::text(&output.stdout));

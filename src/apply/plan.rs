@@ -539,7 +539,7 @@ impl FixPlan<'_> {
 }
 
 /// Gives the report's causes, and those of its fixes that pass `is_wanted`.
-pub(super) fn leave_to_the_user(
+pub(crate) fn leave_to_the_user(
     repair: &mut Repair,
     report: &Report,
     is_wanted: impl Fn(&Action) -> bool,

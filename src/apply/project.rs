@@ -4,7 +4,7 @@
 //! `rebind` write the plan into its pyproject.toml. `locking` has the project's own tool lock those edits in a `copy`, and `lock`
 //! judges the result. `reversal` and `merge` take the edits out again.
 
-mod copy;
+pub(super) mod copy;
 mod document;
 mod edit;
 mod entries;

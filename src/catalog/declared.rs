@@ -212,14 +212,20 @@ pub(crate) fn add_system_libraries(packages: &mut [Package], platform: Platform)
     }
     for package in packages {
         let facts = LoadFacts::of(package);
-        let Some(own) =
-            cuda_of(package).filter(|_| facts.opens.iter().any(|stem| stem == "cublas"))
-        else {
+        let Some(own) = cuda_of(package) else {
             continue;
         };
+        // Before CUDA 11 there were no wheels of them, so what is linked against one takes the system's too.
+        let mut needed = package.libraries.iter().flat_map(|library| &library.needed);
+        let is_linked = own.major < 11
+            && package.host_name().is_none()
+            && needed.any(|name| known::stem(name).starts_with("cublas"));
+        if !is_linked && !facts.opens.iter().any(|stem| stem == "cublas") {
+            continue;
+        }
         let mut cudas = facts::TOOLKITS.iter().map(|toolkit| toolkit.version);
         let newest = cudas.rfind(|cuda| cuda.major == own.major && own.major >= 11);
-        let cudnn = Release::new(facts.cudnn.unwrap_or(8), 0);
+        let cudnn = Release::new(facts.cudnn.unwrap_or(if own.major < 11 { 7 } else { 8 }), 0);
         add_core_libraries(package, platform, newest.unwrap_or(own), cudnn);
     }
 }

@@ -33,13 +33,19 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+pub(crate) use self::cause::cause_in;
+pub(crate) use self::copy::copy_tree;
 pub use self::emit::{Script, emit_builds};
 pub use self::estimate::in_words as minutes_in_words;
 pub use self::matrix::plan_matrix;
+pub(crate) use self::plan::PLANNED_GPUS;
 pub use self::plan::plan_build;
 pub(crate) use self::provision::ROOM as TOOLCHAINS;
+pub(crate) use self::python::find as find_python;
+pub(crate) use self::source::unpack_sdist;
 pub use self::step::Stage;
 use self::step::Step;
+pub(crate) use self::unattended::toolchain_for_run_time;
 use crate::make::flags::Compiler;
 use crate::{ComputeCapability, Finding, JudgedGpu, Machine, Report};
 

@@ -28,6 +28,7 @@ pub(crate) struct Candidate {
     /// Whether its METADATA is served beside it.
     pub has_metadata: bool,
     pub uploaded: Option<jiff::Timestamp>,
+    pub size: Option<u64>,
 }
 
 /// What a release requires.

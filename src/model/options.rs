@@ -72,6 +72,19 @@ impl Options {
         }
     }
 
+    /// The variables that lead a pip which we start to the same indexes.
+    pub(crate) fn for_pip(&self) -> Vec<(String, String)> {
+        let is_local = self.no_index || self.offline;
+        let all = [
+            ("PIP_INDEX_URL", self.index_url.clone().unwrap_or_default()),
+            ("PIP_EXTRA_INDEX_URL", self.extra_index_urls.join(" ")),
+            ("PIP_FIND_LINKS", self.find_links.join(" ")),
+            ("PIP_NO_INDEX", if is_local { "1" } else { "" }.to_owned()),
+        ];
+        let set = all.into_iter().filter(|(_, value)| !value.is_empty());
+        set.map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
     pub(crate) fn report_step(&self, title: &str, done: u64, total: u64) {
         if let Some(report) = &self.steps {
             report(title, done, total);

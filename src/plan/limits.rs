@@ -67,12 +67,13 @@ pub(super) fn gentlest(
         limits.extensions = &[];
         outcome = attempt(limits);
     }
-    if is_stuck(&outcome) && !request.base.ignored.is_empty() {
+    if is_stuck(&outcome) && !request.base.ignored.is_empty() && request.era.is_none() {
         limits.heeds_the_ignored = false;
         outcome = attempt(limits);
     }
     // A release that was asked for is given with its note. Nothing else leads to one that is known to crash.
     if is_stuck(&outcome)
+        && request.era.is_none()
         && request
             .wanted
             .iter()
@@ -159,6 +160,11 @@ fn attempt(
         .clone_from(&request.project.own_bounds);
     solver.near.clone_from(&request.near);
     solver.fits = request.fits.clone();
+    if request.era.is_some() {
+        solver.era.clone_from(&request.era);
+        solver.ignored.clone_from(&base.ignored);
+        solver.reads_all_roots = false;
+    }
     if !limits.heeds_the_ignored {
         for package in base
             .packages

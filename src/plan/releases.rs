@@ -106,6 +106,14 @@ impl Offer {
         matches!(&self.source, Source::Wheel(file) | Source::Sdist(file) if file.yanked)
     }
 
+    /// When its release came out.
+    pub fn uploaded(&self) -> Option<jiff::Timestamp> {
+        match &self.source {
+            Source::Wheel(file) | Source::Sdist(file) => file.uploaded,
+            _ => None,
+        }
+    }
+
     pub fn is_installed(&self) -> bool {
         matches!(self.source, Source::Installed)
     }

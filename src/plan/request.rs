@@ -46,7 +46,20 @@ pub(crate) struct Request {
     pub may_leave_some: bool,
     /// Whether a plan may do nothing but name those packages.
     pub may_leave_all: bool,
+    /// Set for the whole environment of a project that was written at another time.
+    pub era: Option<Era>,
     pub fits: Fits,
+}
+
+/// One more preference: what [`Request::near`] does not name stays near its release of this date. Where a release
+/// has to move, forward comes before back.
+#[derive(Clone, Default)]
+pub(crate) struct Era {
+    pub date: jiff::Timestamp,
+    /// Packages that are built from the project's own sources, so that no index supplies them.
+    pub supplied: HashSet<String>,
+    /// Whether a host with any known trouble on these GPUs is passed over.
+    pub wants_no_trouble: bool,
 }
 
 /// What the user's project and settings ask of every plan.
@@ -84,6 +97,7 @@ impl Request {
             may_use_conda: true,
             may_leave_some: true,
             may_leave_all: false,
+            era: None,
             fits: Fits::default(),
         }
     }

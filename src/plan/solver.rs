@@ -3,6 +3,7 @@
 //! PubGrub finds a consistent set from metadata alone. That set is then judged, each fault becomes a further
 //! constraint, and it is solved again. docs/resolve.md describes the search.
 
+mod era;
 mod fit;
 mod implied;
 mod pairing;
@@ -18,7 +19,7 @@ use pubgrub::Ranges;
 
 pub(crate) use self::fit::Fits;
 use super::releases::Offer;
-use super::{Goal, NoPlan, Pool};
+use super::{Era, Goal, NoPlan, Pool};
 use crate::error::{Error, Result};
 use crate::model::installation::Installation;
 use crate::model::known;
@@ -56,6 +57,9 @@ pub(crate) struct Solver<'a> {
     pub is_native: bool,
     /// Whether new releases that are reported to crash on a GPU are ruled out.
     pub avoids_troubles: bool,
+    pub era: Option<Era>,
+    /// Packages that get no verdict, where nothing is installed.
+    pub ignored: Vec<String>,
     pub fits: Fits,
     machines: Vec<Machine>,
     bans: RefCell<HashMap<String, Vec<Ban>>>,
@@ -97,6 +101,8 @@ impl<'a> Solver<'a> {
             near: HashMap::new(),
             is_native: false,
             avoids_troubles: false,
+            era: None,
+            ignored: Vec::new(),
             fits: Fits::default(),
             machines: machines.iter().map(Machine::as_target).collect(),
             bans: RefCell::default(),

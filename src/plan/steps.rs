@@ -200,6 +200,7 @@ pub(super) fn plan(
         .find(is_wanted_as_source)
         .map(|put| put.name.clone());
     if pool.installed.is_none()
+        && request.era.is_none()
         && (plan.verdict == Verdict::NoCuda || !has_gpu_code && source.is_some())
     {
         return Err(NoPlan::NoGpuCode(source));

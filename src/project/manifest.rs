@@ -1,7 +1,7 @@
 //! Files that list requirements: requirements.txt, pyproject.toml, environment.yml, uv.lock and pylock.toml.
 
-mod conda;
-mod lines;
+pub(crate) mod conda;
+pub(crate) mod lines;
 pub(crate) mod lock;
 pub(crate) mod pyproject;
 

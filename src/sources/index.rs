@@ -1,6 +1,6 @@
 //! Package indexes: which wheel pip would take for a requirement.
 
-mod cutoff;
+pub(crate) mod cutoff;
 mod listing;
 pub(crate) mod settings;
 

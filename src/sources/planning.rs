@@ -138,6 +138,17 @@ pub(crate) fn within_reach(request: &Request, index: &Index) -> Outcome {
     Ok(plan)
 }
 
+/// How a publisher's own index is in play for a plan that was made on paper, with a note if it does not answer.
+pub(crate) fn publisher_for(plan: &Plan, index: &Index) -> Result<(Publisher, Option<String>)> {
+    Ok(match publishers_index(plan) {
+        Some(address) if answers(index, &address) => {
+            (Publisher::Asked(parse_location(&address)?), None)
+        }
+        Some(address) => (Publisher::Left, Some(unreachable_note(&address))),
+        None => (Publisher::Left, None),
+    })
+}
+
 /// The catalog's plan, for when the index has failed.
 pub(crate) fn stand_in(request: Request, error: Error) -> (Request, Outcome) {
     match ways::here_or_elsewhere(request, &catalog::plan) {
@@ -159,7 +170,7 @@ fn publishers_index(plan: &Plan) -> Option<String> {
 }
 
 /// It is asked twice, so that one lost packet does not change the plan.
-fn answers(index: &Index, address: &str) -> bool {
+pub(crate) fn answers(index: &Index, address: &str) -> bool {
     let client = index.impatient().fetcher.client;
     parse_location(address).is_ok_and(|url| {
         client
@@ -170,8 +181,10 @@ fn answers(index: &Index, address: &str) -> bool {
 }
 
 fn out_of_reach(mut plan: Plan, address: &str) -> Plan {
-    plan.notes.push(format!(
-        "{address} cannot be reached. With it, a nearer build would have served."
-    ));
+    plan.notes.push(unreachable_note(address));
     plan
+}
+
+fn unreachable_note(address: &str) -> String {
+    format!("{address} cannot be reached. With it, a nearer build would have served.")
 }

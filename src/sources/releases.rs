@@ -23,10 +23,10 @@ use crate::model::installation::{Installation, Installer};
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::package_facts::IndexKind;
-use crate::model::requirement::{Requirement, bears_on_gpus};
+use crate::model::requirement::{Requirement, bears_on_gpus, within};
 use crate::model::variant::Variant;
 use crate::model::wheel_name::WheelName;
-use crate::model::wheel_tags::Want;
+use crate::model::wheel_tags::{Want, glibc_floor};
 use crate::plan::catalog::builds_on_offer;
 use crate::plan::releases::{Listing, Offer, Policy, Refusal, Releases, Source};
 use crate::report::command::{CommandPrinter, Install};
@@ -41,6 +41,8 @@ pub(crate) enum Sdists {
     AsAnyOther,
     /// Where no release with a wheel will do. A package with GPU code and wheels is never compiled.
     Last,
+    /// Where that release has no wheel for any Python. One that has is not meant to be compiled.
+    IfNoWheels,
     Never,
 }
 
@@ -158,6 +160,43 @@ impl<'a> IndexReleases<'a> {
         Ok(files)
     }
 
+    /// Has the listings of these packages read side by side.
+    pub fn expect_listings(&self, names: &[&str]) {
+        side_by_side(names.to_vec(), |name| drop(self.files(name)));
+    }
+
+    pub fn set_publisher(&mut self, publisher: Publisher) {
+        locked(&self.files).retain(|name, _| Family::of(name).is_none());
+        self.publisher = publisher;
+    }
+
+    /// The newest release within `bounds` that was out at `date`, or else the first after it, for any system.
+    pub fn release_at(
+        &self,
+        name: &str,
+        bounds: &VersionSpecifiers,
+        date: jiff::Timestamp,
+    ) -> Result<Option<Version>> {
+        let Ok(files) = self.files(name)? else {
+            return Ok(None);
+        };
+        let mut files: Vec<_> = files
+            .iter()
+            .filter(|file| within(bounds, &file.name.version))
+            .collect();
+        let is_final = |file: &&Candidate| !file.yanked && !file.name.version.any_prerelease();
+        if files.iter().any(is_final) {
+            files.retain(is_final);
+        }
+        let of_the_time = files
+            .iter()
+            .filter(|file| file.uploaded.is_none_or(|time| time <= date));
+        let newest = of_the_time.map(|file| &file.name.version).max();
+        Ok(newest
+            .or(files.iter().map(|file| &file.name.version).min())
+            .cloned())
+    }
+
     /// Whether a wheel of the package was named by its address.
     pub fn has(&self, name: &str) -> bool {
         self.addresses.contains_key(name)
@@ -199,6 +238,21 @@ impl<'a> IndexReleases<'a> {
         {
             sdists.clear();
         }
+        if self.sdists == Sdists::IfNoWheels {
+            let is_for_this_system = |file: &&Candidate| {
+                let mut tags = file.name.platform.split('.');
+                !file.name.is_sdist() && tags.any(|tag| glibc_floor(tag, want.platform).is_some())
+            };
+            let with_wheels: HashSet<_> = files
+                .iter()
+                .filter(is_for_this_system)
+                .map(|file| &file.name.version)
+                .collect();
+            sdists.retain(|file| !with_wheels.contains(&file.name.version));
+            if !with_wheels.is_empty() && bears_on_gpus(name) {
+                sdists.clear();
+            }
+        }
         wheels.sort_by_key(|(rank, file)| (!file.yanked, *rank, file.name.build_order()));
         // What comes later takes the place of what came before.
         let mut sources = BTreeMap::new();
@@ -207,6 +261,15 @@ impl<'a> IndexReleases<'a> {
         }
         for (_, file) in wheels {
             sources.insert(file.name.version.clone(), Source::Wheel(file.clone()));
+        }
+        // A wheel for a newer Python may have been added years after its release.
+        for file in files {
+            if let Some(Source::Wheel(best) | Source::Sdist(best)) =
+                sources.get_mut(&file.name.version)
+                && file.uploaded.is_some()
+            {
+                best.uploaded = best.uploaded.min(file.uploaded);
+            }
         }
         sources
     }
@@ -237,6 +300,7 @@ fn by_address(requirement: &Requirement) -> Option<(String, Candidate)> {
         yanked: false,
         has_metadata: false,
         uploaded: None,
+        size: None,
     };
     Some((requirement.name.to_string(), file))
 }

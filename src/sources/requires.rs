@@ -82,6 +82,7 @@ fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<(String, bool)> {
     let mut archive =
         tar::Archive::new(flate2::read::GzDecoder::new(bytes).take(16 * MAX_SDIST_BYTES));
     let mut description = None;
+    let mut listed = String::new();
     let mut is_plain = true;
     let Ok(entries) = archive.entries() else {
         return Ok((String::new(), false));
@@ -101,6 +102,10 @@ fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<(String, bool)> {
         };
         if path.ends_with("PKG-INFO") && path.components().count() == 2 {
             description = Some(text());
+        } else if path.to_string_lossy().ends_with(".egg-info/requires.txt")
+            && path.components().count() <= 4
+        {
+            listed = text();
         } else if BUILD_FILES.iter().any(|name| path.ends_with(name)) {
             let text = text().to_lowercase();
             is_plain &= !text.contains("cuda") && !text.contains("nvcc");
@@ -109,10 +114,43 @@ fn of_sdist(fetcher: &Fetcher, file: &Candidate) -> Result<(String, bool)> {
                 .extension()
                 .is_some_and(|suffix| GPU_FILES.iter().any(|known| suffix == *known));
         }
-        if description.is_some() && !is_plain {
+        if description
+            .as_ref()
+            .is_some_and(|text| text.contains("\nRequires-Dist:"))
+            && !is_plain
+        {
             break;
         }
     }
     let is_read = description.is_some();
-    Ok((description.unwrap_or_default(), is_plain && is_read))
+    let mut description = description.unwrap_or_default();
+    if !description.contains("\nRequires-Dist:") {
+        description.insert_str(0, &as_headers(&listed));
+    }
+    Ok((description, is_plain && is_read))
+}
+
+/// setuptools' requires.txt, whose sections are `[EXTRA:MARKER]`, as the headers that a wheel would have.
+fn as_headers(listed: &str) -> String {
+    let mut headers = String::new();
+    let mut condition = String::new();
+    for line in listed
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+    {
+        let Some(section) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        else {
+            headers += &format!("Requires-Dist: {line}{condition}\n");
+            continue;
+        };
+        condition = match section.split_once(':').unwrap_or((section, "")) {
+            ("", marker) => format!("; {marker}"),
+            (extra, "") => format!("; extra == '{extra}'"),
+            (extra, marker) => format!("; ({marker}) and extra == '{extra}'"),
+        };
+    }
+    headers
 }

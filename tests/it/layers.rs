@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module imports only from the rows above its own.
-const LAYERS: [&[&str]; 16] = [
+const LAYERS: [&[&str]; 17] = [
     &["error", "words", "decode"],
     &["model"],
     &["rules"],
@@ -21,6 +21,7 @@ const LAYERS: [&[&str]; 16] = [
     &["make::build"],
     &["make::retarget"],
     &["apply"],
+    &["setup"],
     &["commands"],
 ];
 /// The layers from this one on may do I/O.

@@ -19,7 +19,7 @@ const MAX_FILES: usize = 5_000;
 const MAX_FILE_LEN: u64 = 32 << 20;
 const MAX_TOTAL_LEN: u64 = 512 << 20;
 
-pub(super) struct Copy {
+pub(crate) struct Copy {
     /// The real project.
     folder: PathBuf,
     /// The temporary folder, without any link in its path.
@@ -156,7 +156,7 @@ impl Copy {
 }
 
 /// Windows may not allow a link. The tool then says what it misses.
-fn link(real: &Path, at: &Path) {
+pub(crate) fn link(real: &Path, at: &Path) {
     let _ = cfg_select! {
         unix => std::os::unix::fs::symlink(real, at),
         _ => if real.is_dir() { std::os::windows::fs::symlink_dir(real, at) } else { std::os::windows::fs::symlink_file(real, at) },

@@ -14,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   kernelfit                                 Check the active Python environment on this machine
   kernelfit fix                             Mend it, after asking
+  kernelfit setup paper                     Make an environment for a cloned repository
   kernelfit --gpu 1080ti torch==2.8.0       Check a release before installing it
   kernelfit resolve torch torchvision       Find the newest builds that run here
   kernelfit explain error.txt               Find the cause of an error message
@@ -64,6 +65,8 @@ pub enum Command {
     },
     /// Mend the active environment, after showing the changes and asking
     Fix(FixArgs),
+    /// Make an environment in which a cloned repository runs on this GPU, after showing the plan and asking
+    Setup(SetupArgs),
     /// Find the newest packages that run on a GPU, and the command that installs them
     Resolve(ResolveArgs),
     /// Diagnose an error message, a log or a forum post
@@ -172,6 +175,29 @@ pub struct ResolveArgs {
 
     /// Install without asking
     #[arg(short, long, requires = "install")]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct SetupArgs {
+    /// The project's folder. Its environment is DIR/.venv, unless --env names another
+    #[arg(value_name = "DIR", default_value = ".")]
+    pub folder: PathBuf,
+
+    /// Take what the project does not pin as it was on this day [default: the project's own date]
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub date: Option<String>,
+
+    /// Do without this package (repeatable)
+    #[arg(long, value_name = "PACKAGE")]
+    pub ignore: Vec<String>,
+
+    /// Show the plan and create nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// Set it up without asking
+    #[arg(short, long)]
     pub yes: bool,
 }
 

@@ -94,7 +94,7 @@ pub enum Recovery {
     Declined(Box<Repair>),
 }
 
-fn tell(write: impl FnOnce(&mut Page)) {
+pub fn tell(write: impl FnOnce(&mut Page)) {
     let mut page = Page::new();
     write(&mut page);
     let _ = writeln!(anstream::stderr(), "{}", page.finish());

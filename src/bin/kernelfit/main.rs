@@ -6,6 +6,7 @@ mod fix;
 mod install;
 mod logging;
 mod progress;
+mod setup;
 mod show;
 mod workshop;
 
@@ -241,6 +242,7 @@ fn run(cli: &Cli) -> Answer {
             }
         }
         Command::Fix(args) => return fix::run(cli, args, &options),
+        Command::Setup(args) => return setup::run(cli, args, &options),
         Command::Flags(args) => return workshop::flags(cli, args, &options),
         Command::Lint(args) => return workshop::lint(cli, args, &options),
         Command::Build(args) => return workshop::build(cli, args, &options),

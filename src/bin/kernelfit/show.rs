@@ -13,6 +13,7 @@ pub mod lint;
 pub mod markdown;
 pub mod resolve;
 pub mod retarget;
+pub mod setup;
 
 use std::fmt::{Display, Write};
 

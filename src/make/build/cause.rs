@@ -75,6 +75,12 @@ pub(super) struct Cause {
     culprit: String,
 }
 
+/// The cause of a failed build in words, from all that it has printed.
+pub(crate) fn cause_in(output: &str) -> Option<String> {
+    let cause = Cause::of(output.lines().map(|line| line.trim().to_owned()))?;
+    Some(cause.finding(None).message)
+}
+
 impl Cause {
     /// The first of the highest rank.
     pub fn of(lines: impl Iterator<Item = String>) -> Option<Self> {

@@ -10,7 +10,7 @@ use crate::files;
 
 /// Copies what has changed since the last run, and removes what has gone. What the build made or edited
 /// stays.
-pub(super) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     type Stamps = BTreeMap<PathBuf, (u64, Option<std::time::SystemTime>)>;
     let list = to.with_extension("json");
     let before: Stamps = std::fs::read(&list)

@@ -8,6 +8,7 @@ mod verify;
 
 use pep440_rs::Version;
 
+pub(crate) use self::old_extension::PLANNED_GPUS;
 use self::setup::Choices;
 use super::builder::Builder;
 use super::project::{Kind, Project};

@@ -273,7 +273,7 @@ impl Python {
 }
 
 /// On PATH, or among pyenv's and uv's Pythons.
-fn find(release: Release) -> Option<PathBuf> {
+pub(crate) fn find(release: Release) -> Option<PathBuf> {
     let name = format!("python{release}");
     let on_path = files::programs(&name).find(|path| {
         !path

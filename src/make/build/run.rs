@@ -77,15 +77,7 @@ impl<'a> Runner<'a> {
             .truncate(true)
             .open(&log_path)
             .about(log_path.display())?;
-        let joined = |values: &[String]| Some(values.join(" ")).filter(|value| !value.is_empty());
         let variables = [
-            ("PIP_INDEX_URL", options.index_url.clone()),
-            ("PIP_EXTRA_INDEX_URL", joined(&options.extra_index_urls)),
-            ("PIP_FIND_LINKS", joined(&options.find_links)),
-            (
-                "PIP_NO_INDEX",
-                (options.no_index || options.offline).then(|| "1".into()),
-            ),
             // A setting for the user's own installs would be refused inside the build's environment.
             ("PIP_USER", Some("0".into())),
             ("PIP_REQUIRE_VIRTUALENV", Some("0".into())),
@@ -99,6 +91,7 @@ impl<'a> Runner<'a> {
         let variables = variables
             .into_iter()
             .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+            .chain(options.for_pip())
             .collect();
         Ok(Self {
             options,

@@ -100,6 +100,13 @@ pub(super) fn locate(word: &str, options: &Options) -> Result<Named> {
     }
 }
 
+/// The folder in the cache that holds a source distribution's files.
+pub(crate) fn unpack_sdist(link: &Link, options: &Options) -> Result<PathBuf> {
+    Ok(Source::of_sdist(link.clone(), options)?
+        .files
+        .unwrap_or_default())
+}
+
 /// The commands that put one revision into the current folder, without its history.
 pub(super) fn checkout(address: &str, revision: &str) -> [Vec<String>; 4] {
     [

@@ -147,9 +147,11 @@ impl Solver<'_> {
         if !self.avoids_troubles || pick.offer.is_installed() {
             return false;
         }
+        let wants_none = self.era.as_ref().is_some_and(|era| era.wants_no_trouble)
+            && known::host(&pick.name).is_some();
         for trouble in TROUBLES
             .iter()
-            .filter(|own| own.is_avoided && package.is(own.package))
+            .filter(|own| (own.is_avoided || wants_none) && package.is(own.package))
         {
             let mut gpus = self.machines.iter().flat_map(|machine| &machine.gpus);
             if let Some(gpu) = gpus.find(|gpu| {

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
+use jiff::Timestamp;
 use pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment, VersionOrUrl};
 use pubgrub::{
@@ -11,7 +12,7 @@ use pubgrub::{
 };
 
 use super::pairing::{self, Member};
-use super::{Pick, Solver, reason};
+use super::{Pick, Solver, era, reason};
 use crate::catalog::family::Family;
 use crate::error::{Error, Result};
 use crate::model::known;
@@ -78,6 +79,8 @@ struct Provider<'s> {
     steps: Cell<usize>,
     banned_tries: RefCell<HashMap<Node, usize>>,
     preferences: RefCell<HashMap<String, Vec<usize>>>,
+    /// The packages that a host needs, each with the date of that host's release.
+    dates: RefCell<HashMap<String, Timestamp>>,
     /// For each release that was tried, those of its needs.
     unlisted: RefCell<HashMap<(Node, Version), Vec<Unlisted>>>,
 }
@@ -100,6 +103,7 @@ impl Solver<'_> {
                 steps: Cell::new(0),
                 banned_tries: RefCell::default(),
                 preferences: RefCell::default(),
+                dates: RefCell::default(),
                 unlisted: RefCell::default(),
             };
             match pubgrub::resolve(&provider, Node::Root, Version::new([0])) {
@@ -176,7 +180,7 @@ fn range_of(offers: &[Offer], test: impl Fn(&Offer) -> bool) -> Ranges<Version> 
 }
 
 /// How many releases lie between each offer and `near`. The variants of one release are equally far.
-fn distances(offers: &[Offer], near: &Version) -> Vec<usize> {
+pub(super) fn distances(offers: &[Offer], near: &Version) -> Vec<usize> {
     let release = |version: &Version| version.clone().without_local();
     let mut releases: Vec<_> = offers.iter().map(|offer| release(&offer.version)).collect();
     releases.push(release(near));
@@ -193,6 +197,10 @@ impl Provider<'_> {
     /// The places of the offers, the best first: what is installed, and then the nearest or the newest.
     fn preference(&self, name: &str, offers: &[Offer]) -> Vec<usize> {
         let solver = self.solver;
+        if let Some(era) = &solver.era {
+            let date = self.dates.borrow().get(name).copied().unwrap_or(era.date);
+            return era::preference(offers, solver.near.get(name), date);
+        }
         let mut near = None;
         if solver.goal == Goal::Nearest {
             near = solver
@@ -219,6 +227,23 @@ impl Provider<'_> {
         places
     }
 
+    /// What a host needs is as it was when that host came out, unless the project asks for it too.
+    fn pass_the_date_on(&self, name: &str, offer: &Offer, needs: &[Requirement]) {
+        let Some(era) = &self.solver.era else { return };
+        let mut dates = self.dates.borrow_mut();
+        let date = match dates.get(name) {
+            Some(date) => *date,
+            None if known::host(name).is_some() => offer.uploaded().unwrap_or(Timestamp::MAX),
+            None => return,
+        };
+        for name in needs.iter().map(|need| need.name.as_ref()) {
+            if !self.asked.contains_key(name) {
+                dates.insert(name.to_owned(), date.max(era.date));
+                self.preferences.borrow_mut().remove(name);
+            }
+        }
+    }
+
     fn offer(&self, name: &str, version: &Version) -> Result<Offer> {
         let offers = self.solver.pool.offers(name)?;
         let offer = offers
@@ -228,13 +253,21 @@ impl Provider<'_> {
         offer.ok_or_else(|| Error::new(format!("{name} {version} is no longer listed")))
     }
 
+    /// Whether a project has pinned this very release, which then counts even if it is yanked or no final one.
+    fn is_the_project_s(&self, name: &str, offer: &Offer) -> bool {
+        self.solver.era.is_some() && self.solver.near.get(name) == Some(&offer.version)
+    }
+
     /// Why a release cannot be had, if that is so.
     fn objection(&self, name: &str, offer: &Offer) -> Result<Option<String>> {
         let solver = self.solver;
         if let Some((_, reason)) = solver.banned(name, &offer.version) {
             return Ok(Some(reason));
         }
-        if offer.is_yanked() && !self.pinned.borrow().contains(name) {
+        if offer.is_yanked()
+            && !self.pinned.borrow().contains(name)
+            && !self.is_the_project_s(name, offer)
+        {
             return Ok(Some(format!(
                 "{name} {} was yanked by its publisher",
                 offer.version
@@ -270,6 +303,9 @@ impl Provider<'_> {
                 need.parsed()
                     .filter(|need| need.evaluate_markers(&self.markers, &extras)),
             );
+        }
+        if let Some(era) = &solver.era {
+            needs.retain(|need| !era.supplied.contains(need.name.as_ref()));
         }
         for need in &mut needs {
             let other = need.name.to_string();
@@ -480,7 +516,9 @@ impl DependencyProvider for Provider<'_> {
         }
         let mut first_banned = None;
         for offer in order.iter().map(|&place| &offers[place]) {
-            if !range.contains(&offer.version) || !is_unlocked && !offer.is_final() {
+            if !range.contains(&offer.version)
+                || !is_unlocked && !offer.is_final() && !self.is_the_project_s(name, offer)
+            {
                 continue;
             }
             if self.solver.goal != Goal::AsInstaller {
@@ -520,6 +558,7 @@ impl DependencyProvider for Provider<'_> {
                 return Ok(Dependencies::Unavailable(reason));
             }
             needs = self.needs(name, extra.as_ref(), &offer)?;
+            self.pass_the_date_on(name, &offer, &needs);
             // An index would give a namesake of what the address holds.
             let is_by_address =
                 |need: &&Requirement| matches!(need.version_or_url, Some(VersionOrUrl::Url(_)));

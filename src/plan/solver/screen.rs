@@ -33,6 +33,7 @@ impl Solver<'_> {
             .iter()
             .any(|pick| known::package(&pick.name).is_some_and(|known| known.is_application));
         let mut installation = Installation::of(Vec::new());
+        installation.ignored.clone_from(&self.ignored);
         self.notes
             .borrow_mut()
             .retain(|_| self.goal == Goal::AsInstaller);
@@ -81,7 +82,8 @@ impl Solver<'_> {
             if !self.is_worth_reading(pick, has_application) {
                 continue;
             }
-            let is_named = self.pool.installed.is_none() && self.is_root(&pick.name);
+            let is_named =
+                self.pool.installed.is_none() && self.is_root(&pick.name) && self.era.is_none();
             let cuda =
                 known::vendor_of_wheel(&pick.name).and_then(|_| toolkit_of(picks, &pick.name));
             let package = match self.pool.inventory(&pick.name, &pick.offer, cuda) {
@@ -93,7 +95,9 @@ impl Solver<'_> {
                 }
             };
             // What fails by itself is dropped before its dependencies cost a download.
-            let is_new_root = self.is_root(&pick.name) && !pick.offer.is_installed();
+            let is_new_root = self.is_root(&pick.name)
+                && !pick.offer.is_installed()
+                && !self.ignored.contains(&pick.name);
             let stands_alone = is_named || is_new_root && has_lost_its_kernels(&package);
             if stands_alone
                 && self.goal != Goal::AsInstaller
@@ -167,6 +171,9 @@ impl Solver<'_> {
     /// entry could only earn a note.
     fn is_worth_reading(&self, pick: &Pick, has_application: bool) -> bool {
         let name = pick.name.as_str();
+        if self.ignored.contains(&pick.name) {
+            return false;
+        }
         let is_root = self.is_root(name);
         let file = match &pick.offer.source {
             Source::Installed | Source::Build(_) | Source::Catalog => return true,

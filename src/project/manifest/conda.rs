@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use self::spec::Spec;
+pub(crate) use self::spec::Spec;
 use super::Manifest;
 use crate::catalog::builds::{self, Build};
 use crate::catalog::family::Family;
@@ -31,6 +31,34 @@ enum Entry {
     Pip { pip: Option<Vec<String>> },
 }
 
+fn parse(path: &Path, text: &str) -> Result<Environment> {
+    // The parser's own message quotes the lines around the fault, which may hold a password.
+    serde_saphyr::from_str::<serde::de::IgnoredAny>(text).map_err(|error| {
+        let cause = without_secrets(&error.without_snippet().to_string());
+        Error::new(format!("{}: not valid YAML: {cause}", path.display()))
+    })?;
+    let environment: Environment = serde_saphyr::from_str(text).map_err(|_| {
+        Error::new(format!(
+            "{}: not a conda environment file: it has no list of dependencies",
+            path.display()
+        ))
+    })?;
+    Ok(environment)
+}
+
+/// Its lines for conda, and those for pip.
+pub(crate) fn entries(path: &Path, text: &str) -> Result<(Vec<String>, Vec<String>)> {
+    let mut specs = Vec::new();
+    let mut lines = Vec::new();
+    for entry in parse(path, text)?.dependencies {
+        match entry {
+            Entry::Conda(spec) => specs.push(spec),
+            Entry::Pip { pip } => lines.extend(pip.unwrap_or_default()),
+        }
+    }
+    Ok((specs, lines))
+}
+
 impl Manifest {
     pub(super) fn add_conda_environment(
         &mut self,
@@ -38,17 +66,7 @@ impl Manifest {
         text: &str,
         want: &Want,
     ) -> Result<()> {
-        // The parser's own message quotes the lines around the fault, which may hold a password.
-        serde_saphyr::from_str::<serde::de::IgnoredAny>(text).map_err(|error| {
-            let cause = without_secrets(&error.without_snippet().to_string());
-            Error::new(format!("{}: not valid YAML: {cause}", path.display()))
-        })?;
-        let environment: Environment = serde_saphyr::from_str(text).map_err(|_| {
-            Error::new(format!(
-                "{}: not a conda environment file: it has no list of dependencies",
-                path.display()
-            ))
-        })?;
+        let environment = parse(path, text)?;
         let mut specs = Vec::new();
         let mut lines = Vec::new();
         for entry in &environment.dependencies {

@@ -59,7 +59,7 @@ struct Reader<'a> {
 }
 
 /// Each logical line with the number of its first, without comments and with variables filled in.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
+pub(crate) fn logical_lines(text: &str) -> Vec<(usize, String)> {
     // Pasted text brings typographic spaces and quotes along, and joined files a second encoding's marks.
     let text = text
         .replace(['\u{a0}', '\t'], " ")

@@ -124,7 +124,7 @@ impl Manifest {
 }
 
 /// The Pythons that a project allows.
-pub(super) fn python_bounds(source: &str) -> Option<VersionSpecifiers> {
+pub(crate) fn python_bounds(source: &str) -> Option<VersionSpecifiers> {
     let project: Table = files::parse_toml(source).ok()?;
     match at(&project, "project.requires-python").and_then(Value::as_str) {
         Some(bounds) => bounds.parse().ok(),
@@ -161,7 +161,7 @@ fn overrides(project: &Table, want: &Want) -> Vec<String> {
 }
 
 /// The requirements files that hold the project's dependencies. `None` if only its build backend knows them.
-fn dynamic_files(project: &Table) -> Option<Vec<String>> {
+pub(crate) fn dynamic_files(project: &Table) -> Option<Vec<String>> {
     let is_dynamic = texts(at(project, "project.dynamic"))
         .iter()
         .any(|field| field == "dependencies");
@@ -198,7 +198,12 @@ fn default_groups(project: &Table) -> Vec<String> {
 }
 
 /// The project's requirements, with one extra or group. `conflicting` are those that exclude each other.
-fn needs(project: &Table, choice: Option<&str>, conflicting: &[&str], want: &Want) -> Vec<String> {
+pub(crate) fn needs(
+    project: &Table,
+    choice: Option<&str>,
+    conflicting: &[&str],
+    want: &Want,
+) -> Vec<String> {
     let mut needs = texts(at(project, "project.dependencies"));
     let mut poetry_tables = vec![at(project, "tool.poetry.dependencies")];
     let mut groups = default_groups(project);
@@ -282,7 +287,7 @@ fn needs(project: &Table, choice: Option<&str>, conflicting: &[&str], want: &Wan
     needs
 }
 
-fn address_of<'t>(project: &'t Table, name: &str) -> Option<&'t str> {
+pub(crate) fn address_of<'t>(project: &'t Table, name: &str) -> Option<&'t str> {
     let indexes = [
         items(at(project, "tool.uv.index")),
         items(at(project, "tool.poetry.source")),

@@ -7,7 +7,7 @@ use jiff::{Span, Timestamp};
 use crate::error::{Error, Result};
 
 /// Reads a time, a day, which counts whole, or an age such as `7 days`. `false` lifts the limit.
-pub(super) fn parse(text: &str) -> Result<Option<Timestamp>> {
+pub(crate) fn parse(text: &str) -> Result<Option<Timestamp>> {
     let text = text.trim();
     if text == "false" {
         return Ok(None);

@@ -33,6 +33,7 @@ struct Entry {
     url: String,
     hashes: BTreeMap<String, String>,
     upload_time: Option<String>,
+    size: Option<u64>,
     requires_python: Option<String>,
     /// True, or the reason.
     yanked: serde_json::Value,
@@ -100,6 +101,7 @@ fn candidate(entry: Entry, base: &Url, page: &Url) -> Option<Candidate> {
         requires_python: entry.requires_python.and_then(|bounds| bounds.parse().ok()),
         has_metadata: entry.core_metadata == true || entry.core_metadata.is_object(),
         yanked: entry.yanked == true || entry.yanked.is_string(),
+        size: entry.size,
         uploaded: entry.upload_time.and_then(|time| time.parse().ok()),
     })
 }

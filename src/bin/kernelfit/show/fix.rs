@@ -93,7 +93,7 @@ fn changes(page: &mut Page, repair: &Repair) {
     }
 }
 
-fn remarks(page: &mut Page, repair: &Repair) {
+pub fn remarks(page: &mut Page, repair: &Repair) {
     for obstacle in &repair.obstacles {
         page.gap();
         page.prose(("  ", PLAIN), obstacle, PLAIN);

@@ -6,7 +6,7 @@ use super::setup::{Choices, Places};
 use crate::make::build::project::Kind;
 use crate::make::build::step::{Action, Stage, Step};
 
-const PLANNED_GPUS: &str = include_str!("../planned_gpus.py");
+pub(crate) const PLANNED_GPUS: &str = include_str!("../planned_gpus.py");
 
 macro_rules! headers {
     ($($name:literal),+) => {

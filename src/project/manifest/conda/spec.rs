@@ -10,7 +10,7 @@ use crate::model::address::without_secrets;
 use crate::model::known;
 use crate::model::requirement::name_in;
 
-pub(super) struct Spec {
+pub(crate) struct Spec {
     /// As it was written.
     pub text: String,
     pub channel: Option<String>,
@@ -91,6 +91,14 @@ impl Spec {
             stem.filter(|stem| known::host(stem).is_some())
                 .unwrap_or(&self.name),
         )
+    }
+
+    /// Its bounds as pip writes them. Of alternatives, the last stands for all.
+    pub fn bounds(&self) -> String {
+        self.alternatives
+            .last()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     }
 
     pub fn allows(&self, version: &Version) -> bool {
