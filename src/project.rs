@@ -6,6 +6,7 @@ pub(crate) mod lock;
 pub(crate) mod manifest;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod needs;
+pub(crate) mod survey;
 
 use std::path::{Path, PathBuf};
 

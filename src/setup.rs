@@ -85,6 +85,9 @@ pub struct ProjectSetup {
     /// The packages that the project names itself. The rest come along with them.
     #[serde(skip)]
     pub asked_for: Vec<String>,
+    /// The notes that no longer hold once it is applied.
+    #[serde(skip)]
+    forecasts: Vec<String>,
 }
 
 /// A line about one package or name.
@@ -166,6 +169,7 @@ pub fn plan_setup<'a>(
         imported: Vec::new(),
         next: None,
         asked_for: Vec::new(),
+        forecasts: Vec::new(),
     };
     let refuse = |mut answer: ProjectSetup, obstacles: Vec<String>| {
         answer.repair.obstacles.extend(obstacles);
@@ -267,6 +271,13 @@ impl SetupPlan<'_> {
 }
 
 impl ProjectSetup {
+    fn forecast(&mut self, note: String) {
+        if !self.forecasts.contains(&note) {
+            self.forecasts.push(note.clone());
+            self.repair.notes.push(note);
+        }
+    }
+
     /// Whether it is proved, or as a plan, whether nothing is known to be left.
     pub fn is_sound(&self) -> bool {
         self.repair.obstacles.is_empty()

@@ -152,7 +152,7 @@ impl Work<'_> {
                 .entry(&bridge.package)
                 .or_insert_with(|| self.releases_of(&bridge.package, index));
             if own.as_ref().is_some_and(|(planned, authors)| {
-                bridge.lacking.contains(planned) && !bridge.lacking.contains(authors)
+                bridge.lacking.contains(planned) && planned > authors
             }) {
                 forced.push(bridge);
             }

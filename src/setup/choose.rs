@@ -86,18 +86,16 @@ impl<'a> Chooser<'a> {
     pub fn choose_for(&mut self, parts: &mut Parts) -> Result<Result<Chosen, Vec<String>>> {
         self.supplied.clone_from(&parts.supplied);
         let options = self.index.fetcher.options;
-        let outcome = self.choose(parts)?;
-        match &outcome {
-            Ok(chosen) if parts.add_sdists(&chosen.plan, options)? => {
-                self.preferred = Some(chosen.python)
+        // A source distribution shows only once it is chosen what its setup.py needs.
+        loop {
+            let outcome = self.choose(parts)?;
+            match &outcome {
+                Ok(chosen) if parts.add_sdists(&chosen.plan, options)? => {
+                    self.preferred = Some(chosen.python)
+                }
+                _ => return Ok(outcome),
             }
-            _ => return Ok(outcome),
         }
-        let outcome = self.choose(parts)?;
-        if let Ok(chosen) = &outcome {
-            parts.add_sdists(&chosen.plan, options)?;
-        }
-        Ok(outcome)
     }
 
     fn choose(&self, parts: &Parts) -> Result<Result<Chosen, Vec<String>>> {

@@ -30,6 +30,13 @@ impl Work<'_> {
             .map(|root| root.name().to_owned())
             .collect();
         for (root, used) in chosen.moved() {
+            // Their own installer would have held it back too.
+            if !root.is_pinned
+                && Some(used) < root.authors.as_ref()
+                && tables::framework(root.name()).is_none()
+            {
+                continue;
+            }
             let authors = root
                 .authors
                 .as_ref()
@@ -166,9 +173,7 @@ impl Work<'_> {
                     "Compiling takes {} {}: {}.",
                     toolkit.name, toolkit.version, toolkit.origin
                 );
-                if !answer.repair.notes.contains(&note) {
-                    answer.repair.notes.push(note);
-                }
+                answer.forecast(note);
             }
         }
         if part.kind != Kind::Sdist {
@@ -235,7 +240,7 @@ impl Work<'_> {
             }
         }
         if !unknown.is_empty() {
-            answer.repair.notes.push(format!(
+            answer.forecast(format!(
                 "The project imports {}. No package is known to have that, and none is guessed. The proof will show whether a declared one has it.",
                 list(unknown, "and")
             ));

@@ -194,17 +194,19 @@ impl Site {
         let mut lines = String::new();
         for wheel in &wheels {
             self.state.installed.remove(&wheel.name);
-            let hash = wheel
+            let mut url = wheel.link.url.clone();
+            let sha256 = wheel
                 .link
                 .sha256
                 .as_ref()
-                .map(|hash| format!("#sha256={hash}"));
-            lines += &format!(
-                "{} @ {}{}\n",
-                wheel.name,
-                wheel.link.url,
-                hash.unwrap_or_default()
-            );
+                .map(|hash| format!("sha256={hash}"));
+            let other = wheel
+                .link
+                .other_hashes
+                .first()
+                .map(|(function, hash)| format!("{function}={hash}"));
+            url.set_fragment(sha256.or(other).as_deref());
+            lines += &format!("{} @ {url}\n", wheel.name);
         }
         self.state.write(&self.environment.root)?;
         // An address may hold a password.

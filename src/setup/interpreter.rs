@@ -108,7 +108,9 @@ pub(super) fn find(release: Release) -> Option<PathBuf> {
             files::programs("python").filter_map(|path| Environment::of_interpreter(&path));
         found.find(|own| own.python == Some(release))?.program()
     };
-    find_python(release).or_else(fetched).or_else(on_path)
+    // One on PATH may be a link in another environment, which may not stay.
+    let found = find_python(release).or_else(fetched).or_else(on_path)?;
+    files::real_path(&found).ok()
 }
 
 pub(super) fn can_be_had(release: Release, options: &Options) -> bool {

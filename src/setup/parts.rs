@@ -190,10 +190,10 @@ impl Parts {
         }
     }
 
-    /// Takes the plan's source distributions in. Returns whether their setup.py files need more than it has.
+    /// Takes the plan's source distributions in. Returns whether they have changed the needs.
     pub fn add_sdists(&mut self, plan: &Plan, options: &Options) -> Result<bool> {
         self.all.retain(|part| part.kind != Kind::Sdist);
-        let count = self.needs.len();
+        let mut has_changed = false;
         for put in plan.puts() {
             let Published::Sdist(file) = &put.offer.source else {
                 continue;
@@ -202,10 +202,31 @@ impl Parts {
             let mut package =
                 SourcePackage::at(&folder).unwrap_or_else(|| SourcePackage::plain(&folder));
             package.name.clone_from(&put.name);
+            // Side code is not worth compiling for.
+            let is_optional = |need: &Need| need.name() == put.name && need.is_optional;
+            if let Some(place) = self
+                .needs
+                .iter()
+                .position(is_optional)
+                .filter(|_| package.has_extension)
+            {
+                let need = self.needs.remove(place);
+                let reason = "only side code needs it, and it would have to be compiled";
+                self.left_out
+                    .push(Remark::new(&put.name, need.place, reason));
+                has_changed = true;
+                continue;
+            }
             for (module, line) in &package.build_imports {
                 let lacking = tables::package_with(module)
                     .filter(|name| plan.puts().all(|own| own.name != *name));
-                if let Some(name) = lacking {
+                let is_new = |name: &&str| {
+                    self.needs.iter().all(|own| own.name() != *name)
+                        && self.left_out.iter().all(|own| own.name != *name)
+                        && !self.supplied.contains(*name)
+                };
+                if let Some(name) = lacking.filter(is_new) {
+                    has_changed = true;
                     let mut need = Need::of(
                         requirement::parse(name)?,
                         &format!("{}/setup.py", put.name),
@@ -227,6 +248,6 @@ impl Parts {
         // What others may need while they are built comes first.
         self.all
             .sort_by_key(|part| (part.kind, part.package.may_have_cuda));
-        Ok(self.needs.len() > count)
+        Ok(has_changed)
     }
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::install::Site;
+use super::parts::Part;
 use super::{ProjectSetup, Work};
 use crate::apply::link;
 use crate::error::{Context, Result};
@@ -182,6 +183,13 @@ impl Work<'_> {
     }
 
     fn report(&self, results: Vec<(Job, Outcome)>, answer: &mut ProjectSetup) {
+        let installed: Vec<_> = answer
+            .repair
+            .changes
+            .iter()
+            .map(|own| own.name.clone())
+            .collect();
+        let is_lacking = |part: &Part| !installed.contains(&part.package.name);
         let mut causes = Vec::new();
         let mut side = Vec::new();
         let mut untried = Vec::new();
@@ -199,6 +207,11 @@ impl Work<'_> {
                 Kind::Gpu | Kind::Data => untried.push(job.name),
                 // Many modules fail for one cause.
                 Kind::Failed if causes.contains(&error) || causes.contains(&outcome.missing) => {}
+                // A build that has failed is named already.
+                Kind::Failed
+                    if self.parts.all.iter().any(|part| {
+                        is_lacking(part) && part.package.modules.iter().any(|own| own == missing)
+                    }) => {}
                 Kind::Failed if !job.is_main || is_ignored => side.push((job.name, error)),
                 Kind::Failed => {
                     let mut words = format!("`import {}` fails with {error}.", job.name);

@@ -212,10 +212,12 @@ impl Root {
         }
         let breaks_at = tables::framework(self.name()).and_then(|own| own.breaks_at.as_ref());
         if let Some((limit, authors)) = breaks_at.zip(self.authors.as_ref()) {
-            limits.push(format!(
-                "{}{limit}",
-                if authors < limit { "<" } else { ">=" }
-            ));
+            let series = Version::new(authors.release().iter().take(2));
+            limits.push(if authors < limit {
+                format!(">={series},<{limit}")
+            } else {
+                format!(">={limit}")
+            });
         }
         wanted.version_or_url =
             requirement::parse(&format!("{}{}", self.name(), limits.join(",")))?.version_or_url;

@@ -38,6 +38,11 @@ impl Work<'_> {
         let index = roots::index_for(&self.parts, &options, &mut Vec::new())?;
         let mut site = Site::open(self, &index)?;
         site.remove_stale_libraries(|name| self.chosen.put(name).is_some())?;
+        // These were about what was to come.
+        answer
+            .repair
+            .notes
+            .retain(|note| !answer.forecasts.contains(note));
         let mut built = Built::default();
         let mut tried = Vec::new();
         loop {
@@ -120,7 +125,7 @@ impl Work<'_> {
                 }
             }
             Err(error) => {
-                let mut words = format!("{name} is not installed, as {error}.");
+                let mut words = format!("{name} is not installed: {error}.");
                 words.extend(error.hint().map(|hint| format!(" {hint}.")));
                 words += &format!(" To do without it, add --ignore {name}.");
                 let is_optional = self

@@ -13,10 +13,11 @@ use super::http::shown;
 use super::index::Index;
 use super::index::settings::Settings;
 use super::target::{Target, archive_bundle, is_archive_name};
+use crate::catalog::declared::add_system_libraries;
 use crate::error::{Context, Error, Result};
 use crate::model::installation::{Installation, Installer, TargetKind};
 use crate::model::package::Package;
-use crate::model::requirement::{Requirement, bounds};
+use crate::model::requirement::{Requirement, bears_on_gpus, bounds};
 use crate::model::variant::Variant;
 use crate::model::wheel_name::WheelName;
 use crate::model::wheel_tags::Want;
@@ -204,9 +205,9 @@ impl<'a> Sources<'a> {
             Target::Folder(path) => {
                 let own = self.of_files(target, path, TargetKind::Folder)?;
                 let has_binaries = own.iter().flat_map(|own| &own.packages).any(is_gpu_package);
-                match crate::project::manifest::of_project(path).filter(|_| !has_binaries) {
-                    Some(file) => self.of_manifest(&file)?,
-                    None => own,
+                match has_binaries {
+                    true => own,
+                    false => self.of_project(path)?.unwrap_or(own),
                 }
             }
         };
@@ -269,6 +270,30 @@ impl<'a> Sources<'a> {
         interpreter.platform = self.options.platform.or(found_platform).or(of_machines);
         installation.shell =
             machine::shell::in_use(interpreter.platform.unwrap_or(Platform::host()));
+    }
+
+    /// `None` for a folder that asks for nothing.
+    fn of_project(&self, folder: &Path) -> Result<Option<Vec<Installation>>> {
+        let file = crate::project::manifest::of_project(folder);
+        let survey = crate::project::survey::of(folder, file.as_deref(), &self.want()?)?;
+        let mut installations = match file {
+            _ if !survey.roots.is_empty() => {
+                // No one Python may have all of an old project's releases, and their GPU code is the same for each.
+                let mut expander = self.expander()?;
+                expander.want = expander.want.eased();
+                let mut relevant = survey.roots;
+                relevant.retain(|root| bears_on_gpus(root.name.as_ref()));
+                let mut installation = expander.installation(&relevant)?;
+                add_system_libraries(&mut installation.packages, expander.want.platform);
+                installation.name = folder.display().to_string();
+                installation.unread.extend(survey.unread);
+                vec![installation]
+            }
+            Some(file) => self.of_manifest(&file)?,
+            None => return Ok(None),
+        };
+        installations[0].notes.extend(survey.notes);
+        Ok(Some(installations))
     }
 
     /// One installation for each set of extras that can be installed together.
@@ -410,10 +435,7 @@ fn solved(
     };
     expander.apply_cpu_index(&mut installation, list.roots);
     if !expander.index.fetcher.options.no_deps {
-        crate::catalog::declared::add_system_libraries(
-            &mut installation.packages,
-            expander.want.platform,
-        );
+        add_system_libraries(&mut installation.packages, expander.want.platform);
     }
     Ok((installation, is_solved))
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::model::requirement::{self, Requirement};
+use crate::model::wheel_tags::Want;
 use crate::project::manifest::{self, Manifest};
 use crate::sources::open::Sources;
 use crate::{Machine, Options};
@@ -54,11 +55,19 @@ impl Asked {
     fn add_file(&mut self, path: &Path, machines: &[Machine]) -> Result<()> {
         let mut path = path.to_owned();
         if path.is_dir() {
+            let file = manifest::unlocked_of_project(&path);
+            let want = Want::new(&self.options, machines, None);
+            let mut survey = crate::project::survey::of(&path, file.as_deref(), &want)?;
+            if !survey.roots.is_empty() {
+                self.roots.append(&mut survey.roots);
+                self.unread.append(&mut survey.unread);
+                return Ok(());
+            }
             let none = Error::new(format!(
                 "{}: it has no pyproject.toml or requirements.txt with dependencies",
                 path.display()
             ));
-            path = manifest::unlocked_of_project(&path).ok_or(none)?;
+            path = file.ok_or(none)?;
         }
         let want = Sources::new(&self.options, machines).want_for(&path)?;
         let mut manifests = Manifest::read(&path, &self.options, &want)?;

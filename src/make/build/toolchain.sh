@@ -224,6 +224,10 @@ python_headers() {
     mkdir "$1/include/$system"
     ln -s "$(dirname "$headers")/$system/$(basename "$headers")" "$1/include/$system"
   fi
+  # Python 3.8 finds its own folder only on the include path. Up to 3.8 it includes crypt.h without using it, and
+  # conda's compilers have none.
+  [ ! -d "$headers/cpython" ] || ln -s "$headers/cpython" "$1/include/cpython"
+  printf '#if __has_include_next(<crypt.h>)\n#include_next <crypt.h>\n#endif\n' >"$1/include/crypt.h"
   echo "#include \"$headers/Python.h\"" >"$1/probe.cpp"
 }
 

@@ -13,12 +13,15 @@ pub(super) fn preference(
     stated: Option<&Version>,
     date: Timestamp,
 ) -> Vec<usize> {
-    let is_of_the_time = |offer: &&Offer| {
-        offer.is_final()
-            && offer.build().is_none()
-            && offer.uploaded().is_none_or(|time| time <= date)
-    };
-    let of_the_time = offers.iter().find(is_of_the_time).or(offers.last());
+    let mut past = offers.iter().filter(|offer| {
+        offer.build().is_none() && offer.uploaded().is_none_or(|time| time <= date)
+    });
+    // Some packages have nothing but nightly releases.
+    let of_the_time = past
+        .clone()
+        .find(|offer| offer.is_final())
+        .or(past.next())
+        .or(offers.last());
     let Some(near) = stated.or(of_the_time.map(|offer| &offer.version)) else {
         return Vec::new();
     };

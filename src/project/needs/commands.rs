@@ -227,11 +227,11 @@ impl Reader<'_> {
             ("cd" | "pushd", [path, ..]) => {
                 shell.folder = self.folder_at(path, shell).unwrap_or(Folder::Unknown)
             }
-            ("sh" | "bash" | "source" | ".", [script, ..]) => {
-                self.follow_script(script, &folder, context)?
+            ("sh" | "bash" | "source" | ".", [_, ..]) => {
+                self.follow_script(&plain[1..], &folder, context)?
             }
             (script, _) if script.ends_with(".sh") => {
-                self.follow_script(plain[0], &folder, context)?
+                self.follow_script(&plain, &folder, context)?
             }
             _ => {}
         }

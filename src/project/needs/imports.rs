@@ -38,6 +38,8 @@ pub(crate) struct Code {
 pub(crate) struct Outside {
     pub place: Place,
     pub is_main: bool,
+    /// Whether a package that the main path uses imports it, in any of its files.
+    pub is_in_the_library: bool,
     /// The full names that the main path imports, such as `matplotlib.pyplot`.
     pub names: Vec<String>,
 }
@@ -155,7 +157,9 @@ impl Code {
             starts = paths
                 .iter()
                 .filter(|path| {
-                    path.ancestors().nth(2) == Some(root) && !tree.is_aside(path, packages)
+                    path.ancestors().nth(2) == Some(root)
+                        && is_a_script(path)
+                        && !tree.is_aside(path, packages)
                 })
                 .cloned()
                 .collect();
@@ -223,6 +227,7 @@ impl Code {
         if top.is_empty() || import.level > 0 || tables::is_standard(top) {
             return;
         }
+        let is_in_the_library = self.base_of_a_used_package(path).is_some();
         let outside = self
             .outside
             .entry(top.to_owned())
@@ -232,8 +237,10 @@ impl Code {
                     line: import.line,
                 },
                 is_main,
+                is_in_the_library: false,
                 names: Vec::new(),
             });
+        outside.is_in_the_library |= is_in_the_library;
         if is_main && !outside.names.contains(&import.module) {
             outside.names.push(import.module.clone());
         }
@@ -267,23 +274,22 @@ impl Code {
 
     /// Modules that no file imports, as a configuration names them, within the packages that the main path uses.
     fn add_inert_modules(&mut self, tree: &Tree, side: &[PathBuf]) {
-        let main = self.library.iter().filter(|own| own.is_main);
-        let used: HashSet<_> = main
-            .map(|own| {
-                (
-                    own.base.clone(),
-                    own.name.split('.').next().unwrap_or_default().to_owned(),
-                )
-            })
-            .collect();
         for path in side.iter().filter(|path| tree.files[*path].is_inert) {
-            if let Some((base, _)) = used
-                .iter()
-                .find(|(base, top)| path.starts_with(base.join(top)))
-            {
-                self.add_own(tree, base, path, false);
+            if let Some(base) = self.base_of_a_used_package(path) {
+                self.add_own(tree, &base, path, false);
             }
         }
+    }
+
+    fn base_of_a_used_package(&self, path: &Path) -> Option<PathBuf> {
+        let mut main = self.library.iter().filter(|own| own.is_main);
+        let holds_it = |own: &&OwnModule| {
+            path.starts_with(
+                own.base
+                    .join(own.name.split('.').next().unwrap_or_default()),
+            )
+        };
+        main.find(holds_it).map(|own| own.base.clone())
     }
 }
 

@@ -7,6 +7,8 @@ use super::imports::{Code, Outside};
 use super::statement::{Context, Location, Standing, Statement, Subject};
 use super::tables::{self, FACTS};
 use super::{Need, Needs, Reader, Source};
+use crate::catalog::family::Family;
+use crate::catalog::lookup::is_ordinary;
 use crate::error::Result;
 use crate::model::known::normalise;
 use crate::model::requirement::{self, Requirement, bears_on_gpus, bounds, is_pinned};
@@ -176,6 +178,7 @@ fn narrow(known: &mut Need, later: &Need) {
     }
     if own.is_empty() || is_pinned(&other) {
         known.place = later.place.clone();
+        known.imported_as = None;
     }
     known.address = later.address.clone().or(known.address.take());
 }
@@ -249,9 +252,22 @@ fn add_import(
         }
         return;
     }
-    let mentioned = usable()
-        .filter_map(need_of)
-        .find(|need| tables::supplies(need.name(), module));
+    let mut mentioned = None;
+    for statement in usable() {
+        if let Some(mut need) =
+            need_of(statement).filter(|need| tables::supplies(need.name(), module))
+        {
+            // A list that nothing refers to may be years older than the code, and its pins would hold the rest back.
+            if statement.context.standing == Standing::Optional
+                && is_pinned(&bounds(&need.requirement))
+                && need.address.is_none()
+            {
+                need.requirement.version_or_url = None;
+            }
+            mentioned = Some(need);
+            break;
+        }
+    }
     let listed = || {
         Some(Need {
             requirement: requirement::parse(tables::package_with(module)?).ok()?,
@@ -265,12 +281,12 @@ fn add_import(
         return;
     };
     need.is_optional = !outside.is_main;
-    // Side code is not worth a second framework, or hours of compiling.
-    let is_a_companion = crate::catalog::family::Family::of(need.name()).is_some();
-    if !need.is_optional
-        || is_a_companion
-        || !bears_on_gpus(need.name()) && tables::framework(need.name()).is_none()
-    {
+    // Side code is not worth a second framework. A stray script gets only what nearly everyone has.
+    let name = need.name();
+    let is_heavy = bears_on_gpus(name) || tables::framework(name).is_some();
+    let is_worth_it =
+        Family::of(name).is_some() || !is_heavy && (outside.is_in_the_library || is_ordinary(name));
+    if outside.is_main || is_worth_it {
         packages.push(need);
     }
 }

@@ -121,7 +121,7 @@ impl Reader<'_> {
             .iter()
             .filter(|path| name_of(path).ends_with(".sh"))
         {
-            self.note_scripts(&files::read_text(path).unwrap_or_default());
+            self.note_scripts(&files::read_text(path).unwrap_or_default(), path);
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Reader<'_> {
             } else {
                 Standing::Recipe
             };
-            self.read_script(&path, root, &Context::of(standing))?;
+            self.read_script(&path, &[], root, &Context::of(standing))?;
             self.instructions
                 .extend(is_all_that_there_is.then_some(path));
         }
@@ -158,7 +158,7 @@ impl Reader<'_> {
 
     fn read_document(&mut self, path: &Path) -> Result<()> {
         let text = without_comments(&files::read_text(path).about(path.display())?);
-        self.note_scripts(&text);
+        self.note_scripts(&text, path);
         let lines = joined_lines(&text);
         let is_all_about_it = !name_of(path).to_lowercase().starts_with("readme");
         let has_a_section = lines.iter().enumerate().any(|(place, (_, line))| {
@@ -286,7 +286,8 @@ impl Reader<'_> {
         }
     }
 
-    fn note_scripts(&mut self, text: &str) {
+    /// A shell script may be meant to be started in any folder above it.
+    fn note_scripts(&mut self, text: &str, file: &Path) {
         for found in SCRIPT.captures_iter(text.as_bytes()) {
             let name = match (found.get(1), found.get(2)) {
                 (Some(file), _) => String::from_utf8_lossy(file.as_bytes()).into_owned(),
@@ -295,31 +296,60 @@ impl Reader<'_> {
                 }
                 _ => continue,
             };
-            self.scripts.extend(self.existing(&name, &Folder::Unknown));
+            let mut folders = file
+                .ancestors()
+                .skip(1)
+                .map(|folder| Folder::Here(folder.to_owned()));
+            self.scripts
+                .extend(folders.find_map(|folder| self.existing(&name, &folder)));
         }
     }
 
+    /// `words` are the script and its arguments.
     pub(super) fn follow_script(
         &mut self,
-        name: &str,
+        words: &[&str],
         folder: &Folder,
         context: &Context,
     ) -> Result<()> {
-        let Some(path) = self.existing(name, folder).filter(|path| path.is_file()) else {
+        let Some(path) = self
+            .existing(words[0], folder)
+            .filter(|path| path.is_file())
+        else {
             return Ok(());
         };
-        match folder {
-            Folder::Here(here) => self.read_script(&path, here, context),
-            Folder::Unknown => self.read_script(&path, self.root, context),
-            Folder::Cloned(_) => Ok(()),
-        }
+        let here = match folder {
+            Folder::Here(here) => here,
+            Folder::Unknown => self.root,
+            Folder::Cloned(_) => return Ok(()),
+        };
+        self.note_scripts(&files::read_text(&path).about(path.display())?, &path);
+        self.read_script(&path, &words[1..], here, context)
     }
 
-    /// A shell script or a Dockerfile. What stands under an `if` or a `case` is optional.
-    fn read_script(&mut self, path: &Path, folder: &Path, context: &Context) -> Result<()> {
+    /// A shell script or a Dockerfile. What stands under an `if` or a `case` is optional, unless one of `flags` is named
+    /// like the variable that it tests, as `--flash-attn` is like `$FLASHATTN`.
+    fn read_script(
+        &mut self,
+        path: &Path,
+        flags: &[&str],
+        folder: &Path,
+        context: &Context,
+    ) -> Result<()> {
         if !self.begin(path, context) {
             return Ok(());
         }
+        let letters = |text: &str| {
+            text.to_lowercase()
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "")
+        };
+        let is_asked_for = |condition: &String| {
+            let variable = condition
+                .split('$')
+                .nth(1)
+                .and_then(|rest| rest.split([' ', '"']).next());
+            variable.is_some_and(|name| flags.iter().any(|flag| letters(flag) == letters(name)))
+        };
         let mut shell = Shell::new(folder);
         let mut conditions: Vec<String> = Vec::new();
         for (number, line) in joined_lines(&files::read_text(path).about(path.display())?) {
@@ -336,7 +366,10 @@ impl Reader<'_> {
                 || self.standing_under(&texts, true) == Standing::OtherSystem;
             if is_elsewhere {
                 context.standing = Standing::OtherSystem;
-            } else if !conditions.is_empty() {
+            } else if conditions
+                .first()
+                .is_some_and(|outermost| !is_asked_for(outermost))
+            {
                 context.standing = context.standing.max(Standing::Recipe);
             }
             if let Some(image) = line.strip_prefix("FROM ") {
