@@ -40,6 +40,7 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::Explanation>("explain");
     assert_schema::<crate::Inspection>("inspect");
     assert_schema::<crate::apply::Repair>("fix");
+    assert_schema::<crate::setup::ProjectSetup>("setup");
     assert_schema::<crate::make::flags::Flags>("flags");
     assert_schema::<crate::make::lint::Lint>("lint");
     assert_schema::<crate::make::build::BuildPlan>("build");

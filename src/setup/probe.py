@@ -1,20 +1,23 @@
-"""Runs a setup.py up to its setup() call, as if a GPU and a toolkit were there. Exits with 10 if it compiles no CUDA.
+"""Runs a setup.py up to its setup() call, as if a GPU and a toolkit were there.
 
-A package may hold .cu files that only a switch turns on, and those are not worth a toolkit.
+It exits with 10 if the package compiles no CUDA code. Its .cu files may be behind a switch, and are then
+not worth a toolkit.
 """
 
 import os
 import runpy
 import sys
 
-import setuptools
+import setuptools  # type: ignore[import-untyped]
 
 WITHOUT_CUDA = 10
 
 
 def setup(**arguments: "list[setuptools.Extension]") -> None:
     # An extension without sources is built by some other tool, which may well call nvcc.
-    sources = [list(map(str, extension.sources)) or [".cu"] for extension in arguments.get("ext_modules") or []]
+    sources = [
+        list(map(str, extension.sources)) or [".cu"] for extension in arguments.get("ext_modules") or []
+    ]
     has_cuda = any(name.endswith(".cu") for names in sources for name in names)
     os._exit(1 if has_cuda else WITHOUT_CUDA)
 

@@ -7,6 +7,10 @@ import os
 import sys
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start of Python.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 HERE = os.path.dirname(os.path.abspath(__file__))
 
 # Each top-level name that was installed, with the folder of the project that it lies in.
@@ -38,7 +42,9 @@ def set_variables() -> None:
 
 
 class Finder:
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: object = None
+    ) -> "ModuleSpec | None":
         if name == COMPILER:
             set_variables()
         if path is None and name not in SOURCES:

@@ -44,7 +44,11 @@ def main() -> None:
             words = (str(error).strip().splitlines() or [""])[0]
             place = f" ({frames[-1][0]}:{frames[-1][1]})" if frames else ""
             missing = getattr(error, "name", "") if isinstance(error, ModuleNotFoundError) else ""
-            result = {"kind": kind_of(error), "error": f"{type(error).__name__}: {words}{place}", "missing": missing or ""}
+            result = {
+                "kind": kind_of(error),
+                "error": f"{type(error).__name__}: {words}{place}",
+                "missing": missing or "",
+            }
         print(json.dumps(result), file=results, flush=True)
     # A thread that some module has started must not keep this alive.
     os._exit(0)

@@ -204,7 +204,7 @@ impl Work<'_> {
             match outcome.kind {
                 Kind::Imported if answer.imported.contains(&job.name) => {}
                 Kind::Imported => answer.imported.push(job.name),
-                Kind::Gpu | Kind::Data => untried.push(job.name),
+                Kind::Gpu | Kind::Data => untried.push((job.name, error)),
                 // Many modules fail for one cause.
                 Kind::Failed if causes.contains(&error) || causes.contains(&outcome.missing) => {}
                 // A build that has failed is named already.
@@ -230,17 +230,18 @@ impl Work<'_> {
                 }
             }
         }
-        if !untried.is_empty() {
-            answer.repair.notes.push(format!(
-                "Not proved, as they want a GPU or a data file when they are imported: {}.",
-                some_of(untried)
-            ));
-        }
-        if let Some((first, error)) = side.first().cloned() {
-            answer.repair.notes.push(format!(
-                "Off the project's main path, these do not import: {}. For {first}, that is {error}.",
-                some_of(side.into_iter().map(|(name, _)| name).collect())
-            ));
+        let openings = [
+            "Not proved, as they want a GPU or a data file when they are imported",
+            "Off the project's main path, these do not import",
+        ];
+        for (opening, modules) in openings.into_iter().zip([untried, side]) {
+            if let Some((_, error)) = modules.first() {
+                let names = some_of(modules.iter().map(|(name, _)| name.clone()).collect());
+                answer
+                    .repair
+                    .notes
+                    .push(format!("{opening}: {names}. The first error is {error}."));
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ import shop
 import trustme
 from shop import NEW, Shop
 from support import Package, fixture
+from test_fix_finishes import compiled
 from workshop import K40_CODE, K80_CODE, Handler, Reply
 
 HOSTS = ["download.pytorch.org", "github.com", "data.pyg.org", "download.openmmlab.com", "abetlen.github.io"]
@@ -224,3 +225,31 @@ def test_a_makers_wheel_is_read_and_its_command_installs_it(tmp_path, name, vers
         assert (choice["verdict"], choice["evidence"]) == ("runs", "binaries"), choice
         subprocess.run(choice["command"] + " -q", shell=True, env=world.variables, check=True)
         assert world.run_python(f"import {module}; print('imported')") == "imported"
+
+
+def flash_attn_for(world, minor, code):
+    """Puts the wheel for that torch at its makers' address, and returns the address."""
+    linked = compiled(world, "_C.so", "void c10(void); void run(void) { c10(); }", "-l:libc10.so")
+    wheel = extension("flash-attn", f"2.8.3+cu12torch{minor}cxx11abiTRUE", code)
+    wheel.files["flash_attn/_C.abi3.so"] = linked
+    name = f"{wheel.stem}-{PYTHON}-{PYTHON}-linux_x86_64.whl"
+    path = f"/Dao-AILab/flash-attention/releases/download/v2.8.3/{name}"
+    for spelling in (path, path.replace("+", "%2B")):
+        world.put(spelling, wheel.wheel())
+    return f"https://github.com{path}"
+
+
+@pytest.mark.parametrize(("code", "follows"), [(NEW, True), (shop.OLD, False)])
+def test_an_extension_follows_torch_if_its_makers_wheel_runs(tmp_path, code, follows):
+    with World(tmp_path, "uv") as world:
+        world.gpu = "3090"
+        for build in (torch("2.8.0", "12.8", shop.OLD), torch("2.7.1", "12.6", NEW)):
+            build.files["torch/lib/libc10.so"] = compiled(world, "libc10.so", "void c10(void) {}")
+            world.offer("/public/torch/", build.wheel_name, build.wheel())
+        flash_attn_for(world, "2.7", code)
+        world.install("torch==2.8.0", flash_attn_for(world, "2.8", NEW))
+        exit_code, repair = world.fix("--yes")
+        assert (exit_code, world.torch_version()) == (0 if follows else 1, "2.7.1"), repair
+        assert ("torch2.7" in world.versions()["flash_attn"]) == follows
+        world.undo()
+        assert "torch2.8" in world.versions()["flash_attn"]

@@ -1,4 +1,4 @@
-"""`setup` on small projects of our own, with real pip, uv and git. The `torch` here is a stand-in with real kernels."""
+"""`setup` on small projects of our own, with real pip, uv and git. Their `torch` is a stand-in."""
 
 import os
 import shutil
@@ -36,11 +36,20 @@ def paper(shop):
             "torch/version.py": f"__version__ = '{version}'\ncuda = '{cuda}'\n".encode(),
             "torch/lib/libtorch_cuda.so": fixture(code),
         }
-        shop.publish("torch", version, None, needs, code=TORCH, files=files, link=at(day), tags="py3-none-linux_x86_64")
+        shop.publish(
+            "torch", version, None, needs, code=TORCH, files=files, link=at(day), tags="py3-none-linux_x86_64"
+        )
     for name in ("sympy", "tqdm", "einops"):
-        for version, day in [("1", "2020-01-01"), ("2", "2021-05-01"), ("3", "2023-01-01"), ("4", "2026-01-01")]:
+        for version, day in [
+            ("1", "2020-01-01"),
+            ("2", "2021-05-01"),
+            ("3", "2023-01-01"),
+            ("4", "2026-01-01"),
+        ]:
             shop.publish(name, version, link=at(day))
-    shop.write("README.md", "## Install\n\n    pip install torch==1.13.1 einops==1\n\nRun `python train.py`.\n")
+    shop.write(
+        "README.md", "## Install\n\n    pip install torch==1.13.1 einops==1\n\nRun `python train.py`.\n"
+    )
     shop.write("train.py", "import torch, tqdm\nfrom model import net\nopen('ran', 'w')\n")
     shop.write("model/net.py", "import einops\n")
     commit(shop, ".", "2021-06-01")
@@ -93,7 +102,11 @@ def test_the_framework_follows_the_gpu_and_the_rest_the_project_s_date(paper, in
     expected = {"torch": "2.1.0", "sympy": "3", "tqdm": "2", "einops": "1"}
     assert {name: to for name, (_, to) in changes(answer).items()} == expected
     assert expected.items() <= paper.versions().items()
-    assert (answer["python"], answer["date"], answer["next"]) == (PYTHON, "2021-06-01", ".venv/bin/python train.py")
+    assert (answer["python"], answer["date"], answer["next"]) == (
+        PYTHON,
+        "2021-06-01",
+        ".venv/bin/python train.py",
+    )
     reasons = {change["name"]: change["reason"] for change in answer["changes"]}
     assert (reasons["torch"], reasons["tqdm"]) == ("README.md:3", "imported at train.py:1")
     assert "model.net" in answer["imported"] and "torch" in [own["name"] for own in answer["differences"]]
@@ -185,7 +198,10 @@ def test_what_cannot_be_had_is_named_and_never_guessed(paper):
     code, answer = setup(paper, "--yes")
     obstacles = " ".join(answer["obstacles"])
     assert code == 1 and answer["applied"] and "mystery" not in paper.versions()
-    assert all(words in obstacles for words in ["clashing (requirements.txt:1)", "absent", "model/net.py:1 imports mystery"])
+    assert all(
+        words in obstacles
+        for words in ["clashing (requirements.txt:1)", "absent", "model/net.py:1 imports mystery"]
+    )
     made(paper, "--ignore", "clashing", "--ignore", "absent", "--ignore", "mystery")
 
 
@@ -193,7 +209,11 @@ def test_a_failed_build_names_its_cause(paper):
     package(paper, ".", "ours")
     paper.write("backend.py", "def build_wheel(*_, **__): raise KeyError('OPTIX_HOME')")
     code, answer = setup(paper, "--yes")
-    assert code == 1 and "KeyError: 'OPTIX_HOME'" in answer["obstacles"][0] and "--ignore ours" in answer["obstacles"][0]
+    assert (
+        code == 1
+        and "KeyError: 'OPTIX_HOME'" in answer["obstacles"][0]
+        and "--ignore ours" in answer["obstacles"][0]
+    )
 
 
 def test_a_name_is_bridged_only_where_the_gpu_has_forced_its_loss(paper):
@@ -201,7 +221,9 @@ def test_a_name_is_bridged_only_where_the_gpu_has_forced_its_loss(paper):
     paper.write("requirements.txt", "einops==1.5\n")
     paper.write("model/io.py", "\nweights = lambda: torch.load('a.pt')\n")
     answer = made(paper, "--date", "2021-06-01")
-    assert [(own["name"], own["place"]) for own in answer["bridges"]] == [("torch._six", "einops/__init__.py:2")]
+    assert [(own["name"], own["place"]) for own in answer["bridges"]] == [
+        ("torch._six", "einops/__init__.py:2")
+    ]
     assert "weights_only" not in str(answer["notes"])
 
     paper.write("requirements.txt", "einops==1.5\ntorch==2.1.0\n")
@@ -246,7 +268,11 @@ def test_check_and_resolve_read_the_readme_too(paper):
     paper.env = paper.folder / "elsewhere"
     paper.tool("uv", "venv", "-q", paper.env)
     outcome = paper.run("check", paper.project, "--index-url", paper.index("public"))
-    assert outcome.code == 1 and all(words in outcome.stdout for words in ["torch 1.13.1", "README.md:3", "ops/setup.py"])
+    assert outcome.code == 1 and all(
+        words in outcome.stdout for words in ["torch 1.13.1", "README.md:3", "ops/setup.py"]
+    )
     paper.gpu = "V100"
-    chosen = paper.run("resolve", paper.project, "--json", "--index-url", paper.index("public")).json()["choice"]
+    chosen = paper.run("resolve", paper.project, "--json", "--index-url", paper.index("public")).json()[
+        "choice"
+    ]
     assert chosen["packages"]["torch"] == "1.13.1"

@@ -69,6 +69,8 @@ struct Tree<'a> {
     folders: HashSet<PathBuf>,
     /// Where an absolute import is looked for.
     bases: Vec<PathBuf>,
+    /// The files that people start, and that do something as soon as they are imported.
+    scripts: Vec<PathBuf>,
 }
 
 fn read_file(path: &Path) -> Option<File> {
@@ -118,6 +120,7 @@ impl Code {
             files,
             folders,
             bases: vec![root.to_owned(), root.join("src")],
+            scripts: Vec::new(),
         };
         let mut starts: Vec<_> = named
             .iter()
@@ -184,6 +187,9 @@ impl Code {
             bases: tree.bases.clone(),
             ..Self::default()
         };
+        tree.scripts.clone_from(&starts);
+        tree.scripts
+            .retain(|path| !tree.files[path].is_inert && !path.ends_with("__init__.py"));
         code.follow(&tree, starts, true);
         let mut side = paths.clone();
         side.retain(|path| !code.main.contains(path) && !tree.is_aside(path, packages));
@@ -311,7 +317,7 @@ impl Tree<'_> {
         let mut pending = vec![path.to_owned()];
         while let Some(path) = pending.pop() {
             let file = &self.files[&path];
-            if file.reads_arguments {
+            if file.reads_arguments || self.scripts.contains(&path) && !file.is_a_program {
                 return true;
             }
             for import in file.imports.iter().filter(|own| own.is_at_the_top) {
