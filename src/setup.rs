@@ -206,7 +206,7 @@ pub fn plan_setup<'a>(
 
     let ignored: Vec<_> = request.ignore.iter().map(|name| normalise(name)).collect();
     let mut parts = Parts::gather(&needs, date, &ignored, &want, &options)?;
-    let index = roots::index_for(&parts, &options, &mut answer.repair.notes)?;
+    let index = roots::index_for(&mut parts, &options, &mut answer.repair.notes)?;
     let mut chooser = Chooser::new(&needs, date, machines, &index)?;
     // An environment keeps the Python that it was made with, if that serves.
     chooser.preferred = earlier.as_ref().map(|state| state.python);

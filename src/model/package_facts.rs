@@ -19,7 +19,7 @@ pub(crate) struct Host {
     pub libraries: Vec<String>,
     namespaces: Vec<String>,
     symbol_prefixes: Vec<String>,
-    local_tags: Vec<String>,
+    pub local_tags: Vec<String>,
     pub targets_variable: String,
     pub extension_builder: String,
     pub target_list: Option<TargetList>,

@@ -385,11 +385,17 @@ impl<'a> Chooser<'a> {
             supplied: self.supplied.clone(),
             wants_no_trouble: frame.wants_no_trouble,
         });
-        match plan::plan(&request, releases) {
-            Ok(plan) => Ok(Ok(plan)),
-            Err(NoPlan::Failed(error)) => Err(error),
-            Err(reason) => Ok(Err(reason.to_string())),
+        // A bare `jax` or `cupy` has one spelling for each CUDA.
+        let mut attempt = Err(String::new());
+        for request in request.spellings() {
+            attempt = match plan::plan(&request, releases) {
+                Ok(plan) if !plan.verdict.is_no() => return Ok(Ok(plan)),
+                Ok(plan) => Ok(plan),
+                Err(NoPlan::Failed(error)) => return Err(error),
+                Err(reason) => attempt.or(Err(reason.to_string())),
+            };
         }
+        Ok(attempt)
     }
 
     /// Why nothing runs here, and on which GPUs something would.

@@ -88,6 +88,14 @@ impl Work<'_> {
         let mut published = chosen.plan.after.clone();
         published.unread.clear();
         let verdict = crate::rules::installation::Judge::new(&published).verdict(&targets);
+        if let Some((_, need)) = self.needs.framework().filter(|_| verdict.is_no()) {
+            let words = format!(
+                "As the project asks for it ({}), {} does not use this GPU.",
+                need.place,
+                need.name()
+            );
+            answer.repair.obstacles.push(words);
+        }
         answer.repair.verdict = Some(if answer.is_sound() {
             verdict
         } else {

@@ -175,6 +175,21 @@ impl Parts {
         Some(part(Kind::Repository, package, folder, label))
     }
 
+    /// Leaves out a package that cannot be had.
+    pub fn give_up(&mut self, need: &Need, reason: &str) {
+        let name = need.name();
+        self.needs.retain(|own| own.name() != name);
+        self.supplied.insert(name.to_owned());
+        if need.is_optional {
+            self.left_out.push(Remark::new(name, &need.place, reason));
+        } else {
+            self.obstacles.push(format!(
+                "{name} ({}) is left out: {reason}. To do without it, add --ignore {name}.",
+                need.place
+            ));
+        }
+    }
+
     /// The project's own word on a package stands.
     pub fn add_need(&mut self, need: Need) {
         match self.needs.iter_mut().find(|own| own.name() == need.name()) {

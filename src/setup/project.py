@@ -31,6 +31,10 @@ def twins(place: str) -> "list[str]":
     return []
 
 
+def is_a_namespace(spec: "ModuleSpec | None") -> bool:
+    return spec is not None and spec.origin in (None, "namespace")
+
+
 def set_variables() -> None:
     # A build of kernelfit's has a toolkit of its own, and a cleared cache has none.
     if "KERNELFIT_BUILD_GPUS" in os.environ or not os.path.isdir(VARIABLES["CUDA_HOME"]):
@@ -53,10 +57,12 @@ class Finder:
         for folder in sys.path if path is None else path:
             places = twins(os.path.abspath(os.path.join(folder, last)))
             if places:
-                return self.find_in(name, places)
+                spec = self.find_in(name, places)
+                # A package without __init__.py may have further parts, which Python gathers itself.
+                return None if path is None and is_a_namespace(spec) else spec
             # Whatever comes earlier on the search path still wins.
             other = PathFinder.find_spec(name, [folder]) if path is None else None
-            if other is not None and other.loader is not None and other.origin not in (None, "namespace"):
+            if other is not None and not is_a_namespace(other):
                 return None
         return None
 

@@ -36,7 +36,7 @@ pub(super) struct Root {
 
 /// The usual index, with each address that the project names bound to the packages beside it.
 pub(super) fn index_for<'a>(
-    parts: &Parts,
+    parts: &mut Parts,
     options: &'a Options,
     notes: &mut Vec<String>,
 ) -> Result<Index<'a>> {
@@ -45,52 +45,70 @@ pub(super) fn index_for<'a>(
     let mut addresses: Vec<_> = parts
         .needs
         .iter()
-        .filter_map(|need| need.address.as_ref())
+        .filter_map(|need| need.address.clone())
         .collect();
-    addresses.sort_by_key(|address| &address.text);
+    addresses.sort_by_key(|address| address.text.clone());
     addresses.dedup();
     // The planner chooses among a publisher's own builds by itself.
-    for address in addresses
-        .into_iter()
-        .filter(|own| on_publishers_index(&own.text).is_none())
-    {
+    addresses.retain(|own| on_publishers_index(&own.text).is_none());
+    for address in addresses {
         let url = parse_location(&address.text)?;
-        let beside: Vec<_> = parts
-            .needs
-            .iter()
-            .filter(|need| need.address.as_ref() == Some(address))
-            .collect();
-        // Its wheels are compiled for the host of its authors, which may not be ours.
-        let is_for_one_host = known::hosts().any(|(host, _)| url.path().contains(host));
-        let is_there = !is_for_one_host && answers(&index, url.as_str());
+        let mut beside = parts.needs.clone();
+        beside.retain(|need| need.address.as_ref() == Some(&address));
+        let trouble = if is_for_one_host(&url) {
+            Some("has wheels for one release of the framework")
+        } else if url.scheme() != "file" && !answers(&index, url.as_str()) {
+            Some("does not answer")
+        } else {
+            None
+        };
         index
             .settings
             .flat
             .extend(address.is_one_page.then(|| url.clone()));
         let mut served = Vec::new();
         for need in &beside {
-            let has_it = is_there
-                && index
-                    .published_in(std::slice::from_ref(&url), need.name())
-                    .is_ok_and(|files| !files.is_empty());
-            // Another index's package of that name may be a stranger's.
-            let is_public = !address.is_the_only_one || tables::is_well_known(need.name());
-            if has_it || !is_public {
-                index
-                    .settings
-                    .bound
-                    .insert(need.name().to_owned(), url.clone());
-                served.push(need.name());
+            let name = need.name();
+            let has_it = trouble.is_none()
+                && !index
+                    .published_in(std::slice::from_ref(&url), name)?
+                    .is_empty();
+            // The usual index's package of that name may be a stranger's.
+            let is_meant_there = trouble.is_some() || address.is_the_only_one;
+            if has_it {
+                index.settings.bound.insert(name.to_owned(), url.clone());
+                served.push(name);
+            } else if is_meant_there && !tables::is_well_known(name) {
+                let cause = format!("{} {}", shown_index(&url), trouble.unwrap_or("lacks it"));
+                parts.give_up(
+                    need,
+                    &format!(
+                        "{cause}, and another index's package of that name may be a stranger's"
+                    ),
+                );
             }
         }
         let named = format!("{} names {}", beside[0].place, shown_index(&url));
-        notes.push(match &served[..] {
-            [] if is_for_one_host => format!("{named}, whose wheels are for one release of the framework. It is not used."),
-            [] => format!("{named}, which does not answer or lacks these packages. The usual index serves them."),
-            names => format!("{named}. It serves {}, and nothing else.", list(names, "and")),
+        notes.push(match trouble {
+            Some(trouble) => format!("{named}, which {trouble}. It is not used."),
+            None if served.is_empty() => format!("{named}, which has none of the packages there."),
+            None => format!(
+                "{named}. It serves {}, and nothing else.",
+                list(served, "and")
+            ),
         });
     }
     Ok(index)
+}
+
+/// Whether it names a host's release, as in /whl/NAME-1.9.0+cu111.html. That may not be the one that is planned.
+fn is_for_one_host(url: &url::Url) -> bool {
+    let has_a_release = |rest: &str| {
+        rest.trim_start_matches(['-', '_'])
+            .starts_with(|c: char| c.is_ascii_digit())
+    };
+    let mut tags = known::hosts().flat_map(|(_, host)| &host.local_tags);
+    tags.any(|tag| url.path().split(tag.as_str()).skip(1).any(has_a_release))
 }
 
 /// The needs with the tools, the framework first, and each as its index names it.

@@ -35,7 +35,7 @@ struct Built {
 impl Work<'_> {
     pub(super) fn run(&mut self, answer: &mut ProjectSetup) -> Result<()> {
         let options = self.options.clone();
-        let index = roots::index_for(&self.parts, &options, &mut Vec::new())?;
+        let index = roots::index_for(&mut self.parts, &options, &mut Vec::new())?;
         let mut site = Site::open(self, &index)?;
         site.remove_stale_libraries(|name| self.chosen.put(name).is_some())?;
         // These were about what was to come.
@@ -308,6 +308,10 @@ fn compiled_module(path: &str) -> Option<String> {
 /// Finds where each top-level name of a wheel has its source.
 fn join(folder: &Path, members: &[&str], joins: &mut Joins) {
     for member in members {
+        // `build_ext --inplace` would have put it beside the setup.py.
+        if let Some(module) = compiled_module(member).filter(|_| !member.contains('/')) {
+            joins.sources.insert(module, folder.to_owned());
+        }
         let top = member
             .split('/')
             .next()

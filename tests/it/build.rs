@@ -681,6 +681,7 @@ fn an_old_extension_gets_headers_a_newer_standard_and_the_tools_that_it_imports(
         "-std=c++17 --std c++17 -Xcompiler -O2,-std=gnu++17,-g -std=c++20 a.cu",
         "/old-torch -std=c++17 a.cpp",
         "-std=c11 a.c",
+        "-include cfloat -include cstdint",
         "--upgrade cython ninja",
         "setuptools<80",
     ] {

@@ -248,8 +248,12 @@ def test_an_extension_follows_torch_if_its_makers_wheel_runs(tmp_path, code, fol
             world.offer("/public/torch/", build.wheel_name, build.wheel())
         flash_attn_for(world, "2.7", code)
         world.install("torch==2.8.0", flash_attn_for(world, "2.8", NEW))
-        exit_code, repair = world.fix("--yes")
-        assert (exit_code, world.torch_version()) == (0 if follows else 1, "2.7.1"), repair
+        exit_code, repair = world.fix("--dry-run")
+        assert (exit_code, "fix --build" in str(repair["obstacles"])) == (
+            (0, False) if follows else (1, True)
+        )
+        world.fix("--yes")
+        assert world.torch_version() == "2.7.1"
         assert ("torch2.7" in world.versions()["flash_attn"]) == follows
         world.undo()
         assert "torch2.8" in world.versions()["flash_attn"]

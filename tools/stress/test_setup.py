@@ -190,6 +190,13 @@ def test_an_address_in_prose_serves_only_the_names_on_its_line(paper):
     assert any("It serves special, and nothing else" in note for note in answer["notes"])
 
 
+def test_an_address_that_does_not_answer_is_no_reason_to_take_a_namesake(paper):
+    paper.publish("special", "9")
+    paper.write("INSTALL.md", "    pip install special tqdm --extra-index-url http://127.0.0.1:1/simple\n")
+    code, answer = setup(paper, "--dry-run")
+    assert code == 1 and "tqdm" in changes(answer) and "special" not in changes(answer)
+
+
 def test_what_cannot_be_had_is_named_and_never_guessed(paper):
     paper.publish("mystery", "1")
     paper.publish("clashing", "1", requires=["torch<2"])

@@ -13,8 +13,14 @@ const QUIET: Duration = Duration::from_secs(60);
 /// The minutes of compiling, with this many files at once.
 pub(super) fn minutes(recipe: &Recipe, project: &Project, targets: usize, jobs: usize) -> u64 {
     let seconds_a_file = recipe.seconds_per_file as f64;
+    // torch's headers take most of the time of either kind of file.
+    let share_of_a_host_file = if project.is_built_against_torch() {
+        1.0
+    } else {
+        1.0 / 3.0
+    };
     let by_files = (project.cuda_files as f64 * seconds_a_file
-        + project.host_files as f64 * seconds_a_file / 3.0)
+        + project.host_files as f64 * seconds_a_file * share_of_a_host_file)
         / 60.0;
     let core_minutes = recipe
         .core_minutes

@@ -251,7 +251,10 @@ impl Project {
             cuda_switches: cuda_switches(&lists, &[&*setup, &pyproject].concat()),
             subfolder: root.strip_prefix(tree).unwrap_or(Path::new("")).to_owned(),
             cuda_files: count(&[".cu"]),
-            host_files: count(&[".cpp", ".cc", ".cxx"]),
+            host_files: sources
+                .iter()
+                .filter(|path| is_worth_counting(path, kind))
+                .count(),
         })
     }
 }
@@ -336,6 +339,13 @@ fn cuda_switches(lists: &str, python_side: &str) -> Vec<String> {
         .into_iter()
         .filter(|switch| !python_side.contains(switch.as_str()))
         .collect()
+}
+
+/// Of an extension's C++, only what includes torch takes time. The rest is mostly a library's tests.
+fn is_worth_counting(path: &Path, kind: Kind) -> bool {
+    let includes_torch =
+        || files::read_text(path).is_ok_and(|text| text.contains("torch") || text.contains("ATen"));
+    has_suffix(path, &[".cpp", ".cc", ".cxx"]) && (kind != Kind::Extension || includes_torch())
 }
 
 fn has_suffix(path: &Path, suffixes: &[&str]) -> bool {

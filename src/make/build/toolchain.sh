@@ -283,6 +283,8 @@ nvcc_for() {
     *) set -- "$@" "$word" ;;
     esac
   done
+  # Old kernels count on these, which CUDA's and gcc's own headers once included.
+  [ -z "${KERNELFIT_BUILD_HEADERS:-}" ] || set -- -include cfloat -include cstdint "$@"
   # shellcheck disable=SC2086 # The flags are several words.
   compile "$cache" "$nvcc" -ccbin "$host" -Wno-deprecated-gpu-targets $flags "$@"
 }

@@ -10,6 +10,7 @@ use crate::model::address::without_secrets;
 use crate::model::known::normalise;
 use crate::model::requirement::name_in;
 use crate::model::wheel_name::WheelName;
+use crate::sources::http::file_address;
 
 /// The options of pip and conda that take the next word, and say nothing of what to install.
 const WITH_A_VALUE: [&str; 27] = [
@@ -141,28 +142,6 @@ fn values_of<'w>(words: &'w [String], options: &[&str]) -> Vec<&'w str> {
     values
 }
 
-pub(super) fn address_in(words: &[String]) -> Option<Address> {
-    for option in [
-        "-i",
-        "--index-url",
-        "--extra-index-url",
-        "-f",
-        "--find-links",
-    ] {
-        if let Some(text) = values_of(words, &[option])
-            .into_iter()
-            .find(|text| text.contains("://"))
-        {
-            return Some(Address {
-                text: text.to_owned(),
-                is_one_page: ["-f", "--find-links"].contains(&option),
-                is_the_only_one: ["-i", "--index-url"].contains(&option),
-            });
-        }
-    }
-    None
-}
-
 /// The words that are neither an option nor its value, each with the word before it.
 fn operands(words: &[String]) -> Vec<(&str, &str)> {
     let mut found = Vec::new();
@@ -196,7 +175,7 @@ impl Reader<'_> {
             }
             ("pip" | "mim", ["install", ..]) => {
                 let mut context = context.clone();
-                context.address = address_in(words);
+                context.address = self.address_in(words, &folder);
                 self.read_pip_line(&words[2..], shell, place, &context)?;
             }
             ("conda" | "mamba" | "micromamba", ["install" | "create" | "env", ..]) => {
@@ -238,6 +217,31 @@ impl Reader<'_> {
         Ok(())
     }
 
+    pub(super) fn address_in(&self, words: &[String], folder: &Folder) -> Option<Address> {
+        for option in [
+            "-i",
+            "--index-url",
+            "--extra-index-url",
+            "-f",
+            "--find-links",
+        ] {
+            let Some(&text) = values_of(words, &[option]).first() else {
+                continue;
+            };
+            let own = self
+                .existing(text, folder)
+                .and_then(|path| file_address(&path));
+            return Some(Address {
+                text: own
+                    .map(String::from)
+                    .or(text.contains("://").then(|| text.to_owned()))?,
+                is_one_page: ["-f", "--find-links"].contains(&option),
+                is_the_only_one: ["-i", "--index-url"].contains(&option),
+            });
+        }
+        None
+    }
+
     /// On a command line, a path may also lead into a clone.
     fn read_pip_line(
         &mut self,
@@ -275,6 +279,14 @@ impl Reader<'_> {
     ) -> Result<()> {
         for file in values_of(words, &["-r", "--requirement"]) {
             self.add_list(file, folder, place, context)?;
+        }
+        for file in values_of(words, &["-c", "--constraint"]) {
+            if let Some(path) = self
+                .existing(file, folder)
+                .filter(|_| context.is_required())
+            {
+                self.read_constraints(&path)?;
+            }
         }
         for (before, word) in operands(words) {
             let mut context = context.clone();
@@ -403,7 +415,7 @@ impl Reader<'_> {
             _ if is_this_folder && matches!(folder, Folder::Unknown) => Ok(()),
             Some(found) if found.is_dir() => self.add_folder(&found, &extras, place, context),
             Some(found) if name_of(&found).ends_with(".whl") => {
-                let address = crate::sources::http::file_address(&found).map(String::from);
+                let address = file_address(&found).map(String::from);
                 self.add_word(&address.unwrap_or_default(), folder, place, context)
             }
             _ => {

@@ -127,6 +127,19 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Its pins count as those of a lock file do.
+    pub(super) fn read_constraints(&mut self, path: &Path) -> Result<()> {
+        for (_, line) in logical_lines(&files::read_text(path).about(path.display())?) {
+            let need = Dependency::new(line);
+            let bounds = need.bounds();
+            if requirement::is_exact(&bounds) {
+                self.locked
+                    .insert(normalise(need.name()), bounds[0].version().clone());
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn read_list(&mut self, path: &Path, context: &Context) -> Result<()> {
         let context = context.within_a_file();
         if !self.begin(path, &context) {
@@ -163,7 +176,9 @@ impl Reader<'_> {
         let words_of = |line: &str| shlex::split(line).unwrap_or_default();
         // An index that a file names serves all of that file.
         for (_, line) in lines.iter().filter(|(_, line)| line.starts_with('-')) {
-            context.address = super::commands::address_in(&words_of(line)).or(context.address);
+            context.address = self
+                .address_in(&words_of(line), &folder)
+                .or(context.address);
         }
         for (number, line) in lines {
             let place = self.place(path, *number);
@@ -234,7 +249,7 @@ impl Reader<'_> {
             let word = match source_of(&table, name) {
                 Some(Origin::Word(word)) => word,
                 Some(Origin::Index(address)) => {
-                    context.address = super::commands::address_in(&["-i".to_owned(), address]);
+                    context.address = self.address_in(&["-i".to_owned(), address], &here);
                     line.clone()
                 }
                 None => line.clone(),

@@ -107,7 +107,10 @@ pub(crate) fn package_with(module: &str) -> Option<&'static str> {
 
 /// Whether the table knows the default index's package of this name to be what people mean by it.
 pub(crate) fn is_well_known(package: &str) -> bool {
+    let mut siblings = FACTS.packages.same_modules.iter().flatten();
     MODULES.values().any(|own| *own == package)
+        || siblings.any(|own| own == package)
+        || known::package(package).is_some()
 }
 
 /// What one of conda's packages is on the default index. The inner `None` is for one that needs no counterpart.

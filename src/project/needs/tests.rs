@@ -285,6 +285,32 @@ fn conda_s_names_are_looked_up() {
 }
 
 #[test]
+fn a_list_s_constraints_and_its_folder_of_wheels_count() {
+    let needs = read(&[
+        ("requirements.txt", "-c pins.txt\nours\n-f wheels"),
+        ("pins.txt", "Some_Thing==1.2  # why\nother<3"),
+        ("wheels/ours-1-py3-none-any.whl", ""),
+    ]);
+    assert_eq!(
+        Vec::from_iter(
+            needs
+                .locked
+                .iter()
+                .map(|(name, own)| format!("{name} {own}"))
+        ),
+        ["some-thing 1.2"]
+    );
+    assert!(
+        needs.packages[0]
+            .address
+            .as_ref()
+            .unwrap()
+            .text
+            .contains("/paper/wheels")
+    );
+}
+
+#[test]
 fn a_broken_file_is_named() {
     let error = project(&[("environment.yml", "dependencies: [")])
         .1
