@@ -324,7 +324,10 @@ fn what_has_no_sound_method_is_refused_and_not_offered() {
         ("@cu11-37-70-lz4.so --gpu 3.0", "another generation"),
         ("@cu12-ptx52.so --gpu 5.0", "no PTX that could be assembled"),
         ("@cu12-ptx52.so --gpu 8.6 --driver 470", "driver"),
-        ("@cu12-one-file-left-out.so --gpu 7.0", "1 of the 2 fatbins"),
+        (
+            "@cu12-one-file-left-out.so --gpu 7.0",
+            "1 of the 2 source files",
+        ),
     ];
     for (line, phrase) in cases {
         let outcome = sandbox.run(&format!("retarget {line}"));

@@ -170,6 +170,7 @@ setup(name='Paper_Code', install_requires=BASE + listed(), extras_require={'dev'
         [
             "yacs>=0.1 setup.py:3",
             "tqdm==4.1 needs.txt:1",
+            "setuptools setup.py:1",
             "numpy setup.py:2",
             "."
         ]
@@ -178,7 +179,10 @@ setup(name='Paper_Code', install_requires=BASE + listed(), extras_require={'dev'
 
     let settings = "[metadata]\nname = other\n[options]\ninstall_requires =\n    rich<12  # why\n[flake8]\nname = x";
     let needs = read(&[("setup.py", "import setuptools"), ("setup.cfg", settings)]);
-    assert_eq!(summary(&needs), ["rich<12 setup.cfg:5", "."]);
+    assert_eq!(
+        summary(&needs),
+        ["rich<12 setup.cfg:5", "setuptools setup.py:1", "."]
+    );
 }
 
 #[test]
@@ -202,7 +206,12 @@ fn a_package_in_the_tree_or_a_repository_beats_its_namesake() {
     ]);
     assert_eq!(
         summary(&needs),
-        ["changed", "https://host.test/a/CLIP.git@main/", "ops"]
+        [
+            "setuptools changed/setup.py:1",
+            "changed",
+            "https://host.test/a/CLIP.git@main/",
+            "ops"
+        ]
     );
     assert!(
         needs
@@ -234,6 +243,7 @@ fn imports_are_added_from_the_table_and_never_guessed() {
         [
             "opencv-contrib-python requirements.txt:1",
             "einops? models/spare.py:1",
+            "gradio? tools/run.py:1",
             "scikit-learn models/logging.py:2",
             "pyyaml models/net.py:1"
         ]
