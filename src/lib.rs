@@ -57,6 +57,8 @@ pub use commands::inspect::{
 pub use commands::resolve::resolve;
 pub use error::Error;
 pub use explain::{Clue, Diagnosis, Explanation, explain, explain_with};
+#[doc(hidden)]
+pub use explain::Reading;
 pub use model::channel::Channel;
 pub use model::installation::TargetKind;
 pub use model::machine::{Gpu, JudgedGpu, Machine};

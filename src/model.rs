@@ -17,6 +17,7 @@ pub(crate) mod package;
 pub(crate) mod package_facts;
 pub(crate) mod pins;
 pub(crate) mod platform;
+pub(crate) mod prebuilt;
 pub(crate) mod requirement;
 pub(crate) mod source_builds;
 pub(crate) mod troubles;

@@ -16,7 +16,7 @@ const START: &str = "kernelfit-report-v1";
 const END: &str = "end-of-report";
 const MAX_LEN: usize = 16 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Attached {
     pub machine: Machine,
     #[serde(rename = "scene")]

@@ -1,16 +1,15 @@
 //! The facts about one machine, with their contradictions settled: a tool's word beats a person's.
 
-use super::Clue;
 use super::attachment::Attached;
-use super::facts::{Fact, Found, Place, Symptom};
-use super::projects::{self, Kind, KnownError, Project};
+use super::build_failure::Failure;
+use super::facts::{BuildKind, Fact, Found, Symptom};
+use super::projects::{self, Kind, Project};
+use super::remedies::KnownError;
 use crate::catalog::family::Family;
 use crate::model::facts::last_branch;
-use crate::model::installation::{Installation, Installer, ProjectTool};
 use crate::model::inventory::Image;
 use crate::model::known;
 use crate::model::variant::Variant;
-use crate::report::command::{Command, CommandPrinter};
 use crate::words::list;
 use crate::{
     Code, ComputeCapability, CudaVersion, Finding, Gpu, Machine, Platform, Release, Severity,
@@ -21,7 +20,7 @@ const MAX_DISTANCE_TO_CAPABILITY: u64 = 300;
 
 #[derive(Default)]
 pub(super) struct Case {
-    facts: Vec<Found>,
+    pub facts: Vec<Found>,
     gpus: Vec<Gpu>,
     /// Capabilities that the text gets wrong.
     pub corrections: Vec<Finding>,
@@ -29,6 +28,8 @@ pub(super) struct Case {
     pub attached: Option<Attached>,
     /// The Python and the platform that the caller gives.
     pub stated: (Option<Release>, Option<Platform>),
+    /// The platform to take where nothing else tells.
+    pub likely_platform: Option<Platform>,
 }
 
 /// The value of the best fact of one kind: a tool's first, or else the first in prose.
@@ -46,6 +47,7 @@ macro_rules! best {
             .map(|(_, value)| value)
     }};
 }
+pub(super) use best;
 
 impl Case {
     pub fn new(mut facts: Vec<Found>) -> Self {
@@ -168,15 +170,20 @@ impl Case {
         }
     }
 
+    /// The caller's GPUs, or else those of the text.
+    pub fn gpus(&self) -> &[Gpu] {
+        match &self.known_machine {
+            Some(machine) if !machine.gpus.is_empty() => &machine.gpus,
+            _ => &self.gpus,
+        }
+    }
+
     pub fn machine(&self) -> Machine {
         let known = self.known_machine.as_ref();
         if let Some(machine) = known.filter(|machine| machine.found_by.is_some()) {
             return machine.clone();
         }
-        let gpus = known
-            .map(|machine| machine.gpus.clone())
-            .filter(|gpus| !gpus.is_empty())
-            .unwrap_or_else(|| self.gpus.clone());
+        let gpus = self.gpus().to_vec();
         let driver = known
             .and_then(|machine| machine.driver.clone())
             .or(best!(self, Fact::Driver(driver) => driver.clone()));
@@ -227,25 +234,6 @@ impl Case {
             .collect()
     }
 
-    pub fn platform(&self) -> Platform {
-        if let Some(platform) = self.stated.1.or(self
-            .has(&Fact::Place(Place::Embedded))
-            .then_some(Platform::WindowsX86_64))
-        {
-            return platform;
-        }
-        let named = |platform| self.has(&Fact::Platform(platform));
-        // WSL is Linux, on Windows.
-        [
-            Platform::LinuxAarch64,
-            Platform::LinuxX86_64,
-            Platform::WindowsX86_64,
-        ]
-        .into_iter()
-        .find(|&platform| named(platform))
-        .unwrap_or(Platform::LinuxX86_64)
-    }
-
     pub fn is_a_jetson(&self) -> bool {
         self.capabilities()
             .into_iter()
@@ -257,7 +245,7 @@ impl Case {
     }
 
     /// Each kind of symptom with its subject and detail, in the order of the text.
-    pub fn symptoms(&self) -> impl Iterator<Item = (Symptom, &'static str, &str)> {
+    pub fn symptoms(&self) -> impl Iterator<Item = (Symptom, &str, &str)> {
         self.facts.iter().filter_map(|found| {
             if let Fact::Symptom {
                 kind,
@@ -265,7 +253,7 @@ impl Case {
                 detail,
             } = &found.fact
             {
-                Some((*kind, *subject, detail.as_str()))
+                Some((*kind, subject.as_str(), detail.as_str()))
             } else {
                 None
             }
@@ -279,14 +267,15 @@ impl Case {
     /// The host that the text mentions.
     pub fn mentioned_host(&self) -> Option<&'static str> {
         let implies_it = self.projects().any(|project| project.kind != Kind::Library);
-        best!(self, Fact::Uses(name) => *name)
+        best!(self, Fact::Uses(name) => known::package_name(name))
+.flatten()
             .or_else(|| known::hosts().map(|(name, _)| name).find(|_| implies_it))
     }
 
     /// The same, or else the one whose version, build or message the text holds.
     pub fn host(&self) -> Option<&'static str> {
         let mut names = self.facts.iter().filter_map(|found| match &found.fact {
-            Fact::Version { package, .. } | Fact::BuiltWith { package, .. } => {
+            Fact::Version { package, .. } | Fact::Listed { package, .. } | Fact::BuiltWith { package, .. } => {
                 known::package_name(package)
             }
             Fact::SelfBuilt(package)
@@ -303,47 +292,14 @@ impl Case {
     /// Whether the user compiled the host. No official build serves a GPU below 3.5, so there "I compiled it"
     /// means that.
     pub fn built_the_host(&self) -> bool {
-        let mut own_builds = self
-            .facts
-            .iter()
-            .filter(|found| matches!(found.fact, Fact::SelfBuilt(_)));
-        let says_source = own_builds.any(|found| found.quote.contains("source"));
+        let says_source = self.has(&Fact::FromSource);
         let had_to = self.mentioned_host().is_some()
             && self.failing_package().is_none()
             && self.capabilities().iter().any(|cc| cc.number() < 35);
         says_source && had_to
             || self
                 .host()
-                .is_some_and(|host| self.has(&Fact::SelfBuilt(host)))
-    }
-
-    /// An empty installation for the Python, the platform and the place that the text shows.
-    pub fn destination(&self) -> Installation {
-        let mut installation = Installation::of(Vec::new());
-        let interpreter = &mut installation.interpreter;
-        (interpreter.release, interpreter.platform) = (self.python(), Some(self.platform()));
-        let is_in = |place| self.has(&Fact::Place(place));
-        if is_in(Place::Embedded) {
-            interpreter.program = Some(r"python_embeded\python.exe".into());
-        } else if is_in(Place::UvProject) {
-            (interpreter.project, installation.installer) = (Some(ProjectTool::Uv), Installer::Uv);
-        } else if is_in(Place::PoetryProject) {
-            interpreter.project = Some(ProjectTool::Poetry);
-        } else if let Some(program) = best!(self, Fact::Interpreter(program) => program) {
-            interpreter.program = Some(program.into());
-        } else if is_in(Place::Conda) {
-            installation.installer = Installer::Conda;
-        }
-        installation
-    }
-
-    pub fn printer(&self) -> CommandPrinter {
-        CommandPrinter::of(&self.destination())
-    }
-
-    /// A command for the reporter's system.
-    pub fn print(&self, command: &Command) -> String {
-        self.printer().print(command)
+                .is_some_and(|host| self.has(&Fact::SelfBuilt(host.into())))
     }
 
     pub fn python(&self) -> Option<Release> {
@@ -360,7 +316,9 @@ impl Case {
     pub fn host_version(&self) -> Option<&str> {
         let host = self.host()?;
         let versions = self.facts.iter().filter_map(|found| match &found.fact {
-            Fact::Version { package, version } if *package == host => {
+            Fact::Version { package, version } | Fact::Listed { package, version }
+                if known::canonical(package) == host =>
+            {
                 Some((found.by_tool, version.as_str()))
             }
             _ => None,
@@ -371,18 +329,38 @@ impl Case {
             .map(|(_, version)| version)
     }
 
-    /// The installed release of any other package.
+    /// The rows of `pip list` and its like.
+    pub fn listed(&self) -> impl Iterator<Item = (&str, pep440_rs::Version)> {
+        self.facts.iter().filter_map(|found| match &found.fact {
+            Fact::Listed { package, version } => Some((package.as_str(), version.parse().ok()?)),
+            _ => None,
+        })
+    }
+
+    /// The installed release of any other package. A list beats what is said in passing.
     pub fn version_of(&self, name: &str) -> Option<pep440_rs::Version> {
-        let versions = self.facts.iter().filter_map(|found| match &found.fact {
-            Fact::Version { package, version } if *package == name => {
-                let is_listed = found.quote.contains("version") || found.quote.contains("==");
-                Some((!is_listed, version.parse::<pep440_rs::Version>().ok()?))
-            }
+        let mut in_passing = self.facts.iter().filter_map(|found| match &found.fact {
+            Fact::Version { package, version } if package == name => version.parse().ok(),
             _ => None,
         });
-        versions
-            .min_by_key(|(in_passing, _)| *in_passing)
-            .map(|(_, version)| version.without_local())
+        let listed = self.listed().find(|(package, _)| *package == name);
+        let by_alias = || self.listed().find(|(package, _)| known::canonical(package) == name);
+        let version = listed.or_else(by_alias).map(|(_, version)| version);
+        version.or_else(|| in_passing.next()).map(pep440_rs::Version::without_local)
+    }
+
+    /// What has stopped a build: the first failure of the highest rank.
+    pub fn build_failure(&self) -> Option<&Failure> {
+        let is_a_build = self.is_a_build(BuildKind::Any) || self.is_a_build(BuildKind::Package);
+        let failures = self.facts.iter().filter_map(|found| match &found.fact {
+            Fact::BuildFailure(failure) if is_a_build || failure.shows_a_build() => Some(failure),
+            _ => None,
+        });
+        failures.min_by_key(|failure| failure.kind)
+    }
+
+    pub fn is_a_build(&self, kind: BuildKind) -> bool {
+        self.has(&Fact::Build(kind))
     }
 
     /// The host's release that a wheel's name says it was built for.
@@ -394,7 +372,9 @@ impl Case {
         let in_version = self
             .host_version()
             .and_then(|version| Variant::of(&version.parse().ok()?));
-        let stated = best!(self, Fact::BuiltWith { cuda, .. } => Variant::built_with(*cuda));
+        // What an isolated build says of its host is not about the installed one.
+        let stated = best!(self, Fact::BuiltWith { cuda, .. } => Variant::built_with(*cuda))
+            .filter(|_| !self.is_a_build(BuildKind::Isolated));
         in_version
             .filter(|variant| *variant != Variant::Other)
             .or(stated)
@@ -405,6 +385,11 @@ impl Case {
         self.host_variant()
             .and_then(Variant::cuda)
             .or(best!(self, Fact::Runtime(cuda) => *cuda))
+    }
+
+    /// The compiler's CUDA, where a tool has printed it.
+    pub fn nvcc(&self) -> Option<CudaVersion> {
+        best!(self, Fact::Nvcc(cuda) => *cuda)
     }
 
     /// Every CUDA that the prose or a folder's name mentions.
@@ -426,20 +411,20 @@ impl Case {
 
     /// The compiler's CUDA, or else the one that the prose names.
     pub fn toolkit(&self) -> Option<CudaVersion> {
-        best!(self, Fact::Nvcc(cuda) => *cuda).or(self.mentioned_cudas().first().copied())
+        self.nvcc().or(self.mentioned_cudas().first().copied())
     }
 
     /// Lists of targets by the package that they are of. An unnamed list is of whatever was compiled.
     pub fn targets(&self) -> Vec<(&str, Vec<Image>)> {
         let mut lists: Vec<(&str, Vec<Image>)> = Vec::new();
         for found in &self.facts {
-            let Fact::Targets { package, images } = &found.fact else {
+            let Fact::Targets { package, images, is_exact } = &found.fact else {
                 continue;
             };
             match lists.iter_mut().find(|(name, _)| name == package) {
                 Some((_, all)) if package.is_empty() => all.extend(images),
                 // The list itself beats its two ends.
-                Some((_, all)) if found.quote.contains("sm_") => all.clone_from(images),
+                Some((_, all)) if *is_exact => all.clone_from(images),
                 Some(_) => {}
                 None => lists.push((package, images.clone())),
             }
@@ -460,7 +445,7 @@ impl Case {
                 // A folder such as _ext or local is no package's name.
                 Fact::Failing(name)
                     if !name.starts_with('_')
-                        && !["local", "usr", "opt"].contains(&name.as_str()) =>
+                        && !["local", "usr", "opt", "src"].contains(&name.as_str()) =>
                 {
                     Some(name)
                 }
@@ -481,10 +466,11 @@ impl Case {
     /// The projects that the text names, in its order.
     fn projects(&self) -> impl Iterator<Item = &'static Project> {
         self.facts.iter().filter_map(|found| {
-            if let Fact::Mentions(project) = found.fact {
-                Some(project)
-            } else {
-                None
+            // A row of a list names what is installed, and not what has failed.
+            let is_a_row = |row: &Found| matches!(row.fact, Fact::Listed { .. }) && row.line == found.line;
+            match found.fact {
+                Fact::Mentions(project) if !self.facts.iter().any(is_a_row) => Some(project),
+                _ => None,
             }
         })
     }
@@ -512,18 +498,15 @@ impl Case {
     /// Whether a package is compiled against a host. One without an entry mostly is.
     pub fn is_extension(&self, name: &str) -> bool {
         projects::of_module(name).map_or(self.host().is_some(), |project| {
-            project.kind == Kind::Extension
+            project.is_extension()
         })
     }
 
-    /// The messages that have a row of their own, each with its place in the text.
-    pub fn known_errors(&self) -> impl Iterator<Item = (&'static KnownError, u64)> {
-        self.facts.iter().filter_map(|found| {
-            if let Fact::Known(error) = found.fact {
-                Some((error, found.span.start))
-            } else {
-                None
-            }
+    /// The messages that have a row of their own, each with its details and its place in the text.
+    pub fn known_errors(&self) -> impl Iterator<Item = (&'static KnownError, &[String], u64)> {
+        self.facts.iter().filter_map(|found| match &found.fact {
+            Fact::Known(error, details) if error.applies_to(self) => Some((*error, &details[..], found.span.start)),
+            _ => None,
         })
     }
 
@@ -543,75 +526,5 @@ impl Case {
                 .ok()?
                 .release(),
         ))
-    }
-
-    pub fn clues(&self) -> Vec<Clue> {
-        let mut clues: Vec<Clue> = Vec::new();
-        for found in &self.facts {
-            let fact = match &found.fact {
-                Fact::Symptom { .. } | Fact::Known(_) => "message".to_owned(),
-                Fact::Signed(project) => format!("raised in {}", project.name),
-                Fact::Gpu(mention) if mention.is_bystander => {
-                    format!("{}, which is not at fault", mention.gpu.name)
-                }
-                Fact::Gpu(mention) => format!("GPU {}", mention.gpu.name),
-                Fact::OtherMaker => "another maker's GPU".into(),
-                Fact::Capability(cc) => format!("compute capability {cc}"),
-                Fact::Driver(driver) => format!("driver {driver}"),
-                Fact::DriverCuda(cuda) => {
-                    format!("the driver allows up to CUDA {cuda}; that is no installed toolkit")
-                }
-                Fact::Nvcc(cuda) => format!("nvcc {cuda}"),
-                Fact::Runtime(cuda) => format!("CUDA runtime {cuda}"),
-                Fact::SomeCuda(cuda) => format!("some CUDA {cuda}"),
-                Fact::Version { package, version } => format!("{package} {version}"),
-                Fact::BuiltWith {
-                    package,
-                    cuda: None,
-                } => format!("{package} has no CUDA"),
-                Fact::BuiltWith {
-                    package,
-                    cuda: Some(cuda),
-                } => {
-                    format!("{package} is built with CUDA {cuda}")
-                }
-                Fact::Targets { package, .. } => {
-                    format!(
-                        "targets of {}",
-                        if package.is_empty() {
-                            "the build"
-                        } else {
-                            package
-                        }
-                    )
-                }
-                Fact::BuiltFor(release) => {
-                    format!(
-                        "a wheel that was built for {} {release}",
-                        self.host().unwrap_or("release")
-                    )
-                }
-                Fact::SelfBuilt("") => "something was compiled locally".into(),
-                Fact::SelfBuilt(package) => format!("{package} was compiled locally"),
-                Fact::Failing(name) if Some(name.as_str()) == self.failing_package() => {
-                    format!("raised in {name}")
-                }
-                Fact::Python(python) => format!("Python {python}"),
-                Fact::Platform(platform) if *platform == self.platform() => platform.to_string(),
-                Fact::Gcc(gcc) => format!("gcc {gcc}"),
-                _ => continue,
-            };
-            if !clues
-                .iter()
-                .any(|clue| clue.fact == fact && (fact != "message" || clue.quote == found.quote))
-            {
-                clues.push(Clue {
-                    fact,
-                    line: found.line,
-                    quote: found.quote.clone(),
-                });
-            }
-        }
-        clues
     }
 }

@@ -1,9 +1,9 @@
 //! From symptoms to causes. A symptom that is only the aftermath of another is passed over.
 
 use super::case::Case;
-use super::facts::{Fact, Symptom};
-use super::projects::with_remedy;
-use super::{Diagnosis, driver, kernels, loading, toolchain};
+use super::facts::{BuildKind, Fact, Symptom};
+use super::remedies::with_remedy;
+use super::{Diagnosis, builds, driver, kernels, libraries, loading, toolchain};
 use crate::model::known;
 use crate::model::variant::Variant;
 use crate::report::command::Command;
@@ -39,7 +39,7 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     const MESSAGE_LEN: u64 = 160;
     let mut placed: Vec<_> = case
         .known_errors()
-        .map(|(error, start)| (start.saturating_sub(MESSAGE_LEN), error.finding(case)))
+        .map(|(error, details, start)| (start.saturating_sub(MESSAGE_LEN), error.finding(details, case)))
         .collect();
     placed.retain(|(_, finding)| !finding.likely || !case.shows(Symptom::NoImage));
     // A driver whose own parts differ in version fails in the words of an old one too.
@@ -56,7 +56,7 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
             let start = case.start_of(symptom).unwrap_or(0);
             if case
                 .known_errors()
-                .all(|(_, own)| own.abs_diff(start) > MESSAGE_LEN)
+                .all(|(_, _, own)| own.abs_diff(start) > MESSAGE_LEN)
                 || placed.is_empty()
             {
                 placed.extend(
@@ -69,6 +69,7 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     }
     placed.sort_by_key(|(start, _)| *start);
     findings.extend(placed.into_iter().map(|(_, finding)| finding));
+    add_build_failure(case, &mut findings);
     // Versions alone can show trouble that no message has shown yet.
     if !findings
         .iter()
@@ -87,6 +88,7 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     if findings[0].code != Code::NeedMoreInfo {
         findings.retain(|finding| finding.code != Code::NeedMoreInfo);
     }
+    case.add_where_to_type(&mut findings[0]);
     findings.extend(case.overruled());
     findings.extend(case.corrections.iter().cloned());
     let mut distinct: Vec<Finding> = Vec::new();
@@ -119,6 +121,25 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     }
 }
 
+/// What a compiler or an installer says of the project comes before its aftermath, and after a toolchain that does not suit.
+fn add_build_failure(case: &Case, findings: &mut Vec<Finding>) {
+    let is_of_the_toolchain = |finding: &Finding| {
+        matches!(finding.code, Code::ToolkitMismatch | Code::ToolkitLacksArch | Code::HostCompiler)
+    };
+    let failure = case.build_failure();
+    let names_a_cause = |own: &Finding| own.severity == Severity::Error && own.code != Code::NeedMoreInfo;
+    // The host that an installer fetches for a build is the newest, whichever is installed.
+    let is_the_host_s_doing = case.shows(Symptom::Mismatch) || failure.is_some_and(|own| own.shows_a_build());
+    if case.is_a_build(BuildKind::Isolated) && is_the_host_s_doing {
+        findings.insert(0, builds::isolated(case));
+    } else if let Some(failure) = failure
+        && (failure.is_specific() || !findings.iter().any(names_a_cause))
+    {
+        let place = findings.iter().take_while(|own| is_of_the_toolchain(own)).count();
+        findings.insert(place, builds::diagnose(case, failure));
+    }
+}
+
 fn is_aftermath(symptom: Symptom, case: &Case) -> bool {
     use Symptom::*;
     let causes: &[Symptom] = match symptom {
@@ -131,9 +152,13 @@ fn is_aftermath(symptom: Symptom, case: &Case) -> bool {
             Ptx,
             HalfUpdated,
             MissingLibrary,
+            StaleCudnn,
         ],
         Program => &[NoImage, Memory],
+        Memory if kernels::has_an_absurd_allocation(case) => return true,
+        AbsurdAllocation if !kernels::has_an_absurd_allocation(case) => return true,
         Unavailable => &[
+            StaleCudnn,
             MissingLibrary,
             NoImage,
             CpuOnly,
@@ -154,7 +179,7 @@ fn is_aftermath(symptom: Symptom, case: &Case) -> bool {
             Memory,
             UndefinedSymbol,
         ],
-        CpuOnly => &[MissingLibrary, UndefinedSymbol, OtherHost, DllLoad],
+        CpuOnly => &[StaleCudnn, MissingLibrary, UndefinedSymbol, OtherHost, DllLoad],
         NeedsNewerGpu => &[OtherHost],
         _ => &[],
     };
@@ -167,13 +192,15 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
         NoImage | LibraryError | InvalidImage => {
             return kernels::diagnose(case, symptom, known::host(subject).is_some());
         }
+        AbsurdAllocation => kernels::own_code(case, false),
+        StaleCudnn => libraries::stale_cudnn(case, detail),
         CpuOnly => kernels::cpu_only(case, subject),
         Unavailable => match kernels::from_versions(case) {
             findings
                 if findings.is_empty()
                     && case.suspect().is_some_and(|name| !case.is_extension(name)) =>
             {
-                loading::no_gpu_in_a_library(case)
+                libraries::no_gpu_in_a_library(case)
             }
             findings if findings.is_empty() => driver::no_gpu_in_sight(case, symptom),
             findings => return findings,
@@ -202,7 +229,7 @@ fn causes(case: &Case, symptom: Symptom, subject: &str, detail: &str) -> Vec<Fin
             return kernels::from_versions(case);
         }
         OtherHost => loading::other_host(case, subject),
-        MissingLibrary => loading::missing_library(case, detail),
+        MissingLibrary => libraries::missing_library(case, detail),
         UndefinedSymbol => loading::undefined_symbol(case, detail),
         SymbolVersion => loading::symbol_version(case, detail),
         DllLoad => loading::dll_load(case, detail),

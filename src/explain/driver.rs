@@ -5,6 +5,7 @@ use super::diagnose::{ask, error};
 use super::facts::{Fact, Place, Symptom};
 use super::{kernels, toolchain};
 use crate::model::facts::branch_of;
+use crate::report::action::Action;
 use crate::report::findings::driver::{trouble, update};
 use crate::rules::driver::{self, Device};
 use crate::{Code, ComputeCapability, CudaVersion, Finding};
@@ -106,7 +107,14 @@ pub(super) fn too_old(case: &Case, required: &str) -> Finding {
     let finding = error(Code::DriverTooOld, "driver", message)
         .with_fix(update(floor.cloned(), &case.capabilities()));
     match case.mentioned_host() {
-        Some(host) => super::releases::add_install_fixes(finding, host, case),
+        Some(host) => {
+            let mut finding = super::releases::add_install_fixes(finding, host, case);
+            // A newer driver breaks nothing, and another release than the unknown one may.
+            if case.host_release().is_none() {
+                finding.fixes.sort_by_key(|fix| !matches!(fix.action, Action::UpdateDriver(_)));
+            }
+            finding
+        }
         None => finding.fix("Or install a build for an older CUDA", None),
     }
 }

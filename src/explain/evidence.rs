@@ -7,14 +7,16 @@ use regex::Regex;
 use super::facts::{Fact, Found, Symptom};
 use super::gpus;
 use super::patterns::{Hit, Reader};
-use super::projects::{KNOWN_ERRORS, KnownError, PROJECTS, Project, named};
-use super::text::{Block, NEW_POST, pattern};
+use super::place::APPLICATIONS;
+use super::projects::{PROJECTS, Project, named};
+use super::remedies::{KNOWN_ERRORS, KnownError};
+use super::text::{Block, MAX_QUOTE_LEN, NEW_POST, pattern};
 use crate::model::facts::rows;
 
 /// Bounds that keep memory flat. A report has tens of facts.
 const MAX_POSTS: usize = 200;
 const MAX_FACTS_PER_PATTERN: usize = 24;
-const MAX_QUOTE_LEN: usize = 100;
+const MAX_LISTED: usize = 200;
 
 pub(super) struct Post {
     pub speaker: String,
@@ -31,6 +33,7 @@ enum Meaning {
     Known(&'static KnownError),
     Mentions(&'static Project),
     Signed(&'static Project),
+    Application(&'static str),
 }
 
 struct Pattern {
@@ -70,7 +73,7 @@ static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
         add(error.pattern, true, Meaning::Known(error));
     }
     for project in PROJECTS.iter() {
-        add(project.spelling, false, Meaning::Mentions(project));
+        add(&project.all_spellings(), false, Meaning::Mentions(project));
         let name = project.spelling;
         add(
             &format!(r"\b(?:{name})(?: version| is)?[ :=(v-]+(\d+\.\d+[\w.+]*)"),
@@ -80,6 +83,9 @@ static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
         if let Some(signs) = project.signs {
             add(signs, true, Meaning::Signed(project));
         }
+    }
+    for application in APPLICATIONS.iter() {
+        add(application.spelling, false, Meaning::Application(application.name));
     }
     all
 });
@@ -157,10 +163,11 @@ impl Evidence {
                     Meaning::Clue(reader, package) => reader.read(&hit, package),
                     Meaning::Symptom(kind, subject) => Some(Fact::Symptom {
                         kind,
-                        subject,
+                        subject: subject.to_owned(),
                         detail: hit.all_parts(),
                     }),
-                    Meaning::Known(error) => Some(Fact::Known(error)),
+                    Meaning::Known(error) => Some(Fact::Known(error, hit.parts().map(str::to_owned).collect())),
+                    Meaning::Application(name) => Some(Fact::Application(name.to_owned())),
                     Meaning::Mentions(project) => Some(Fact::Mentions(project)),
                     Meaning::Signed(project) => Some(Fact::Signed(project)),
                 };
@@ -177,6 +184,32 @@ impl Evidence {
                 };
                 self.posts[place].add(found);
             }
+        }
+        self.add_line_facts(block);
+    }
+
+    fn add_line_facts(&mut self, block: &Block) {
+        for (offset, fact, quote) in &block.line_facts {
+            if *offset >= block.end_of_own {
+                break;
+            }
+            let start = block.start + *offset as u64;
+            // Each kind counts as a pattern of its own, and so does each rank of a build's failures.
+            let kind = match fact {
+                Fact::Listed { .. } => 0,
+                Fact::Site(_) => 1,
+                Fact::BuildFailure(failure) => 3 + failure.kind as usize,
+                _ => 2,
+            };
+            let place = self.posts.partition_point(|post| post.start <= start) - 1;
+            self.posts[place].add(Found {
+                fact: fact.clone(),
+                by_tool: true,
+                span: start..start + 1,
+                line: block.line_at(*offset),
+                quote: quote.clone(),
+                pattern: PATTERNS.len() + kind,
+            });
         }
     }
 
@@ -202,9 +235,13 @@ impl Post {
             found.fact,
             Fact::Gpu(_) | Fact::Capability(_) | Fact::Failing(_)
         );
+        let limit = match found.fact {
+            Fact::Listed { .. } => MAX_LISTED,
+            _ => MAX_FACTS_PER_PATTERN,
+        };
         match alike().count() {
             _ if !place_matters && alike().any(|(_, other)| other.fact == found.fact) => {}
-            MAX_FACTS_PER_PATTERN => {
+            count if count == limit => {
                 let last = alike().next_back().map_or(0, |(index, _)| index);
                 self.facts[last] = found;
             }

@@ -1,13 +1,15 @@
-//! The kinds of evidence in a text.
+//! The kinds of evidence in a text. A link to the page stores them, so their names stay.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::build_failure::Failure;
 use super::gpus::Mention;
-use super::projects::{KnownError, Project};
+use super::projects::Project;
+use super::remedies::KnownError;
 use crate::model::inventory::Image;
 use crate::{ComputeCapability, CudaVersion, DriverVersion, Platform, Release};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Symptom {
     NoImage,
@@ -26,6 +28,8 @@ pub(super) enum Symptom {
     UndefinedSymbol,
     SymbolVersion,
     DllLoad,
+    /// The cuDNN that is loaded is older than the one that the package was built with.
+    StaleCudnn,
     HostCompiler,
     BuildTool,
     HalfUpdated,
@@ -34,34 +38,59 @@ pub(super) enum Symptom {
     NoDevice,
     Unavailable,
     Memory,
+    /// A kernel that has not run leaves a size unset, and the program then asks for that much memory.
+    AbsurdAllocation,
     Program,
     Harmless,
 }
 
 /// Where the program runs, as far as that changes a command.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) enum Place {
-    /// An application's own Python, which the `pip` on PATH does not reach.
-    Embedded,
     UvProject,
+    UvEnvironment,
     PoetryProject,
+    /// conda has installed the host.
     Conda,
+    /// The environment is conda's, whoever has installed the host.
+    CondaEnvironment,
+    Debian,
     Docker,
     Wsl,
     Kaggle,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What kind of build a log is of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum BuildKind {
+    Any,
+    /// Of a Python package.
+    Package,
+    /// The installer has fetched a host of its own for it.
+    Isolated,
+    /// A program compiles its kernels while it runs.
+    AtRunTime,
+    /// It has found a toolkit.
+    WithToolkit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(super) enum Fact {
-    Known(&'static KnownError),
+    /// A message with a row of its own, and the groups of its pattern.
+    Known(&'static KnownError, Vec<String>),
     /// The text names this project.
     Mentions(&'static Project),
     /// A program's output shows that this project has failed.
     Signed(&'static Project),
+    /// The name of an application that brings a Python of its own.
+    Application(String),
     Place(Place),
     Symptom {
         kind: Symptom,
-        subject: &'static str,
+        subject: String,
         detail: String,
     },
     Gpu(Mention),
@@ -76,12 +105,17 @@ pub(super) enum Fact {
     /// "I have CUDA 10.1": it may be any of the above.
     SomeCuda(CudaVersion),
     Version {
-        package: &'static str,
+        package: String,
+        version: String,
+    },
+    /// A row of `pip list` or its like.
+    Listed {
+        package: String,
         version: String,
     },
     /// `None` for a build without CUDA.
     BuiltWith {
-        package: &'static str,
+        package: String,
         cuda: Option<CudaVersion>,
     },
     /// The host's release in a wheel's local version, as in `+cu128torch2.8`.
@@ -89,31 +123,43 @@ pub(super) enum Fact {
     Targets {
         package: String,
         images: Vec<Image>,
+        /// Whether the text has the list itself, and not only its two ends.
+        is_exact: bool,
     },
     /// A package or project that a traceback or an error names.
     Failing(String),
     /// The user compiled this package. An empty name stands for their own code.
-    SelfBuilt(&'static str),
+    SelfBuilt(String),
+    /// The user has built something "from source".
+    FromSource,
     /// The text mentions this host.
-    Uses(&'static str),
+    Uses(String),
     Python(Release),
-    /// The program that a traceback ran in.
-    Interpreter(String),
+    /// The site-packages folder that a traceback ran in.
+    Site(String),
     Platform(Platform),
     Gcc(u16),
+    Build(BuildKind),
+    /// The package whose wheel was being built.
+    Building(String),
+    /// What `pip install` was asked for.
+    Requested(Vec<String>),
+    BuildFailure(Failure),
     /// The user has edited a host's extension builder.
     EditsBuilder,
     SameProblem,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Found {
     pub fact: Fact,
     /// Printed by a tool, as opposed to written by a person.
     pub by_tool: bool,
     pub span: std::ops::Range<u64>,
     pub line: u64,
+    #[serde(skip)]
     pub quote: String,
     /// Which pattern found it.
+    #[serde(skip)]
     pub pattern: usize,
 }

@@ -24,7 +24,7 @@ pub(super) const BARE: &str = concat!(
 );
 pub(super) const WITH_CHIP: &str = r"\b(?:g[fkmpvahb]|tu|ad)\d{3}[a-z]{0,3} \[[^\]]{3,50}\]";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Mention {
     pub gpu: Gpu,
     pub by_tool: bool,

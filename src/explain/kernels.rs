@@ -6,8 +6,9 @@ use super::case::Case;
 use super::diagnose::{all_is_well, ask, error};
 use super::driver::other_maker;
 use super::facts::{Fact, Symptom};
-use super::projects::{Kind, with_remedy};
+use super::projects::{self, Kind};
 use super::releases::add_install_fixes;
+use super::remedies::with_remedy;
 use super::toolchain::add_rebuild_fix;
 use crate::catalog::family::Family;
 use crate::catalog::{builds, declared};
@@ -15,6 +16,7 @@ use crate::model::installation::Installation;
 use crate::model::inventory::{Group, Image, Library};
 use crate::model::known;
 use crate::model::package::Package;
+use crate::model::troubles::TROUBLES;
 use crate::model::variant::Variant;
 use crate::plan::advice;
 use crate::report::action::Action;
@@ -28,9 +30,6 @@ use crate::words::list;
 use crate::{
     Channel, Code, ComputeCapability, DriverVersion, Finding, Release, Report, Severity, Verdict,
 };
-
-/// A macro of many research projects. It shows that the code is the project's own, and is no package's name.
-const ERROR_MACRO: &str = "cudacheckerror";
 
 /// The report's errors and warnings. Each error says which package fails on which GPU.
 fn errors(report: Report) -> Vec<Finding> {
@@ -194,6 +193,7 @@ pub(super) fn from_versions(case: &Case) -> Vec<Finding> {
         (Some(host), None) if case.is_a_jetson() && case.shows(Symptom::Unavailable) => {
             vec![cpu_only(case, host).likely()]
         }
+        _ if super::loading::is_built_for_another_host(case) => vec![super::loading::other_host(case, "").likely()],
         _ => judge_host(case, false).findings,
     }
 }
@@ -217,6 +217,10 @@ pub(super) fn cpu_only(case: &Case, subject: &str) -> Finding {
     let message =
         format!("This build of {culprit} has no CUDA in it, whatever the GPU and the driver are.");
     let finding = error(Code::CpuOnlyBuild, culprit, message);
+    // A companion's build follows from its host's, which stays as it is.
+    if Family::of(culprit).is_some_and(|family| family.lead() != culprit) && case.host_variant() != Some(Variant::Cpu) {
+        return super::loading::add_matching_companion(finding, culprit, case);
+    }
     if Family::of(culprit).is_some() {
         return add_install_fixes(finding, culprit, case);
     }
@@ -258,13 +262,17 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_host: bool) -> Vec<Find
     // A package with GPU code of its own fails by itself, whatever torch is beside it.
     let is_its_own = case
         .failing_package()
-        .and_then(super::projects::of_module)
+        .and_then(projects::of_module)
         .is_some_and(|project| project.kind == Kind::Library);
     let host = if is_its_own && !by_host {
         HostOutcome::default()
     } else {
-        judge_host(case, true)
+        // An extension that has raised the error is suspected before a host that only may be at fault.
+        judge_host(case, by_host || case.failing_package().is_none_or(|name| projects::of_module(name).is_none()))
     };
+    if let Some(finding) = known_trouble(case).filter(|_| host.findings.iter().all(|own| own.severity != Severity::Error)) {
+        return vec![finding];
+    }
     if !host.findings.is_empty() {
         return host.findings;
     }
@@ -306,10 +314,29 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_host: bool) -> Vec<Find
     ]
 }
 
+/// A fault of the host's libraries on this GPU, whose message the text holds.
+fn known_trouble(case: &Case) -> Option<Finding> {
+    let host = case.host()?;
+    let cuda = case.runtime();
+    let trouble = TROUBLES.iter().find(|trouble| {
+        let error = trouble.error.unwrap_or_default().to_lowercase();
+        let is_shown = case.symptoms().any(|(.., detail)| !detail.is_empty() && error.contains(detail));
+        let may_strike = case.capabilities().into_iter().any(|cc| trouble.may_strike(case.host_release(), cuda, cc));
+        trouble.package == host && is_shown && may_strike
+    })?;
+    let mut finding = error(Code::GpuTooNew, host, format!("With this {host}, {}.", trouble.effect));
+    finding.likely = cuda.is_none();
+    Some(add_install_fixes(finding, host, case))
+}
+
+/// Whether a request for memory comes from an extension whose kernel has not run.
+pub(super) fn has_an_absurd_allocation(case: &Case) -> bool {
+    let project = case.suspect().and_then(projects::of_module);
+    case.shows(Symptom::AbsurdAllocation) && project.is_some_and(|own| own.kind == Kind::Repository)
+}
+
 fn own_name(case: &Case) -> &str {
-    case.suspect()
-        .filter(|name| *name != ERROR_MACRO)
-        .unwrap_or("the project's own code")
+    case.suspect().unwrap_or("the project's own code")
 }
 
 /// The findings for the first package, other than the host, whose targets are in the text and do not serve.
@@ -430,8 +457,13 @@ impl Guess<'_> {
         if let Some(host) = case.host().filter(|_| case.built_the_host()) {
             return self_built_host(host, case);
         }
-        let is_self_built =
-            case.has(&Fact::SelfBuilt("")) || case.failing_package() == Some(ERROR_MACRO);
+        // No build of a host has served the oldest GPUs for years, so there the host fails first.
+        let is_self_built = case.has(&Fact::SelfBuilt(String::new()))
+            && (case.mentioned_host().is_none() || oldest.number() >= 35);
+        let is_published = case.failing_package().and_then(projects::of_module).is_some_and(|own| own.is_on_the_index());
+        if host_fits && is_published && !is_self_built && newest.major >= 10 {
+            return prebuilt(case, Code::GpuTooNew, "This build of it is older than the GPU, and has no code for it.".into());
+        }
         if host_fits || is_self_built && !by_host {
             return own_code(case, host_fits);
         }
@@ -477,7 +509,15 @@ fn prebuilt(case: &Case, code: Code, message: String) -> Finding {
     let culprit = culprit.unwrap_or("the prebuilt program");
     let finding = error(code, culprit, message).likely();
     let finding = if known::host(culprit).is_some() {
-        add_install_fixes(finding, culprit, case)
+        let finding = add_install_fixes(finding, culprit, case);
+        // Nothing may be published for it, and looking is no fix.
+        match newest_buildable(culprit, &case.capabilities()).filter(|_| finding.fixes.is_empty()) {
+            Some((release, _)) => {
+                let build = Command::run("kernelfit build").with(format!("{culprit}=={release}"));
+                finding.fix(format!("Build {culprit} {release} from source"), case.print(&build.with_gpus(case.capabilities())))
+            }
+            None => finding,
+        }
     } else {
         let other = if code == Code::GpuTooNew {
             "a newer"
@@ -497,7 +537,7 @@ fn prebuilt(case: &Case, code: Code, message: String) -> Finding {
     )
 }
 
-fn own_code(case: &Case, host_fits: bool) -> Finding {
+pub(super) fn own_code(case: &Case, host_fits: bool) -> Finding {
     let mut message = match case.host() {
         Some(host) if host_fits => {
             format!("{host} has code for this GPU, so the fault is in an extension")
@@ -553,17 +593,11 @@ fn self_built_host(name: &str, case: &Case) -> Finding {
         no_isolation: true,
         ..Install::of(".")
     });
-    let rebuild = Command::Then(vec![Command::set(&host.targets_variable, targets), install]);
+    let rebuild = Command::Then(vec![Command::Uninstall(name.to_owned()), Command::set(&host.targets_variable, targets), install]);
+    let build = Command::run("kernelfit build").with(name).with_gpus(capabilities);
     error(Code::ArchMissing, name, message)
         .likely()
-        .fix("See which of the two it is", "kernelfit check".to_owned())
         .fix(summary, case.print(&rebuild))
-        .fix(
-            "Or have the toolchain and the flags chosen for you",
-            case.print(
-                &Command::run("kernelfit build")
-                    .with(name)
-                    .with_gpus(capabilities),
-            ),
-        )
+        .fix("Or have the toolchain and the flags chosen for you", case.print(&build))
+        .fix("To see which of the two it is", "kernelfit check".to_owned())
 }

@@ -1,329 +1,16 @@
-//! Load errors as a kind. The name of a library or a symbol says who provides it, and which side is too old.
+//! Symbols that do not bind, and extensions that were built for another host. A symbol's name says who provides it.
 
 use super::case::Case;
 use super::diagnose::error;
-use super::facts::{Fact, Place, Symptom};
-use super::projects::with_remedy;
+use super::libraries::{host_without_its_libraries, unnamed_library, unset_search_path};
+use super::remedies::with_remedy;
+use super::{installed, releases};
 use crate::catalog::builds;
 use crate::catalog::family::Family;
-use crate::model::facts::rows;
 use crate::model::known;
-use crate::model::library_names::{self, LibraryName};
 use crate::model::package_facts::IndexKind;
-use crate::model::platform::Os;
 use crate::report::command::{Command, CondaInstall, Install};
 use crate::{Code, Finding};
-
-fn unset_search_path(case: &Case) -> String {
-    case.print(&Command::Unset(vec!["LD_LIBRARY_PATH".to_owned()]))
-}
-
-/// `file` is empty where the message names none, and may be a bare word such as `cusparse`.
-pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
-    // A library that fails for want of the driver's is not itself missing.
-    let mut all = case
-        .symptoms()
-        .filter(|(kind, ..)| *kind == Symptom::MissingLibrary)
-        .map(|(.., own)| own);
-    let file = all
-        .find(|own| known::is_driver_library(own) && own.ends_with(".so"))
-        .unwrap_or(file)
-        .trim_end_matches('.');
-    // The text was read in lower case.
-    let file = &file
-        .replace("cublaslt", "cublasLt")
-        .replace("cusparselt", "cusparseLt")
-        .replace("nvjitlink", "nvJitLink");
-    if known::is_driver_library(file) {
-        return driver_library(case, file);
-    }
-    if known::host_with_library(file).is_some() {
-        return other_host(case, "");
-    }
-    let user = case
-        .suspect()
-        .or(case.host().filter(|_| !file.contains("cudnn_")));
-    if let Some([_, package]) = rows(include_str!("../../data/system-libraries.tsv"))
-        .find(|[start, _]| file.starts_with(start))
-    {
-        let message = format!(
-            "The system lacks {file}, which {} needs and no wheel brings.",
-            user.unwrap_or("the program")
-        );
-        return error(Code::MissingLibrary, file, message).fix(
-            "Install it. On Debian and Ubuntu",
-            format!("sudo apt install {package}"),
-        );
-    }
-    if !file.contains('.') {
-        return unnamed_library(case, file);
-    }
-    if case.is_a_jetson() && known::vendor(file).is_some() {
-        let who = user.unwrap_or("the program");
-        let message = format!(
-            "{who} was built for another JetPack, whose CUDA has {file}. A Jetson has its JetPack's CUDA and no other."
-        );
-        return error(Code::MissingLibrary, who, message).likely().fix(
-            format!("Install the {who} that NVIDIA publishes for the installed JetPack"),
-            None,
-        );
-    }
-    // Some names serve several releases of CUDA, and the one to take is that of the package that asks.
-    let cuda = super::releases::cuda_of_the_suspect(case)
-        .or(case.runtime())
-        .or(case.toolkit());
-    let Some(row) = library_names::of_file(file, cuda)
-        .or_else(|| library_names::of_release(&known::stem(file), case.runtime()?, None))
-    else {
-        return match case
-            .host()
-            .filter(|_| known::vendor(file).is_some() && case.suspect().is_none())
-        {
-            Some(host) => host_without_its_libraries(case, host, file),
-            None => error(
-                Code::MissingLibrary,
-                file,
-                format!("{file} is not installed, or not where the loader looks."),
-            )
-            .fix(
-                format!(
-                    "Install the package that has {file}, or add its folder to LD_LIBRARY_PATH"
-                ),
-                None,
-            ),
-        };
-    };
-    let is_extension = case.suspect().is_some_and(|name| case.is_extension(name));
-    match (case.suspect(), case.host()) {
-        // cuDNN opens its own parts by name, and then the host is not the one that asks.
-        (None, Some(host))
-            if row.wheel.is_some()
-                && case.platform().os() == Os::Linux
-                && !file.contains("cudnn_") =>
-        {
-            host_without_its_libraries(case, host, file)
-        }
-        (Some(name), Some(host)) if is_extension && known::stem(file).starts_with("cudart") => {
-            let message = format!(
-                "{name} was built for CUDA {}, and {host} brings another CUDA, so {file} is not there.",
-                row.cuda.major
-            );
-            let finding = with_remedy(error(Code::AbiMismatch, name, message), case);
-            supply(
-                Finding {
-                    code: Code::MissingLibrary,
-                    ..finding
-                },
-                row,
-                case,
-            )
-        }
-        _ => {
-            let who = user.unwrap_or("The program");
-            let message = format!(
-                "{who} needs {file}, of CUDA {}. That version is not installed, or not on the search path.",
-                cuda_of(row)
-            );
-            let mut finding = supply(
-                error(Code::MissingLibrary, user.unwrap_or(file), message),
-                row,
-                case,
-            );
-            // The remedies bring CUDA 12, which suits a package for that, and a system that has moved on to it.
-            let has_moved_on = row.cuda.major < 12
-                && case.toolkit().is_some_and(|cuda| cuda.major == 12)
-                && case
-                    .suspect()
-                    .is_some_and(|name| case.version_of(name).is_none());
-            if case.platform().os() == Os::Linux && (row.cuda.major == 12 || has_moved_on) {
-                finding = with_remedy(finding, case);
-            }
-            Finding {
-                culprit: file.to_owned(),
-                ..finding
-            }
-        }
-    }
-}
-
-/// A package with GPU code of its own sees no GPU, and says no more.
-pub(super) fn no_gpu_in_a_library(case: &Case) -> Finding {
-    let name = case.suspect().unwrap_or_default();
-    let last = known::package(name).and_then(|known| known.last_for_windows.as_ref());
-    let Some(last) = last.filter(|_| case.platform().os() == Os::Windows) else {
-        return missing_library(case, "").likely();
-    };
-    let installed = case.version_of(name);
-    if installed.as_ref().is_some_and(|version| {
-        version.release()[..]
-            .iter()
-            .take(2)
-            .le(last.release().iter())
-    }) {
-        return missing_library(case, "").likely();
-    }
-    let message = format!("{name} for Windows has had no CUDA in it since {last}.");
-    let install = Command::Install(Install {
-        requirements: vec![format!("{name}=={last}.*"), "numpy<2".into()],
-        ..Install::default()
-    });
-    Finding { likely: installed.is_none(), ..error(Code::CpuOnlyBuild, name, message) }.fix(
-        format!(
-            "Use WSL 2, or go back to {name} {last}, which needs Python 3.10 or older, CUDA 11.2 and cuDNN 8"
-        ),
-        case.print(&install),
-    )
-}
-
-/// Before 11, each release had its own libraries.
-fn cuda_of(row: &LibraryName) -> String {
-    if row.cuda.major < 11 {
-        row.cuda.to_string()
-    } else {
-        row.cuda.major.to_string()
-    }
-}
-
-/// Adds the fix that installs a library and has it found.
-fn supply(finding: Finding, row: &LibraryName, case: &Case) -> Finding {
-    let is_windows = case.platform().os() == Os::Windows;
-    let (Some(wheel), Some(folder)) = (row.wheel, row.folder(is_windows)) else {
-        let spec = if row.conda == "cudatoolkit" {
-            format!("cudatoolkit={}", row.cuda)
-        } else {
-            format!("{}={}", row.conda, row.major().unwrap_or(7))
-        };
-        let install = CondaInstall {
-            specs: vec![spec],
-            channels: vec!["conda-forge".into()],
-            ..CondaInstall::default()
-        };
-        let summary = format!(
-            "Install the libraries of CUDA toolkit {}, from NVIDIA or with conda",
-            row.cuda
-        );
-        return finding.fix(summary, case.print(&Command::Conda(install)));
-    };
-    let variable = if is_windows {
-        "PATH"
-    } else {
-        "LD_LIBRARY_PATH"
-    };
-    let what = match known::vendor_of_wheel(wheel) {
-        Some(vendor) => {
-            format!(
-                "{} {}",
-                vendor.name,
-                row.major()
-                    .map(|major| major.to_string())
-                    .unwrap_or_default()
-            )
-        }
-        None => "it".to_owned(),
-    };
-    let summary = format!(
-        "Install {what} for CUDA {}, and add the environment's site-packages/{folder} to {variable}",
-        row.cuda.major
-    );
-    finding.with_fix(super::releases::install(
-        &summary,
-        &format!("{wheel}{}", row.bounds),
-        false,
-        case,
-    ))
-}
-
-/// A host's own requirements bring its libraries, so they were left out or have been removed.
-fn host_without_its_libraries(case: &Case, host: &str, file: &str) -> Finding {
-    let message = format!(
-        "{host} needs {file} from one of NVIDIA's wheels, which was left out or has been removed."
-    );
-    let need = case
-        .host_release()
-        .map_or(host.to_owned(), |release| format!("{host}=={release}"));
-    let index = case
-        .host_variant()
-        .filter(|variant| variant.cuda().is_some())
-        .and_then(|variant| known::publishing(host).index_of(variant));
-    let install = Install {
-        replace: vec![host.to_owned()],
-        index: index.map(|index| (IndexKind::IndexUrl, index)),
-        ..Install::of(&need)
-    };
-    let printer = case.printer().outside_the_project();
-    error(Code::MissingLibrary, host, message).fix(
-        format!("Install {host} again, with its dependencies"),
-        printer.print(&Command::Install(install)),
-    )
-}
-
-/// The package says that a library of CUDA did not load, and not which file.
-fn unnamed_library(case: &Case, word: &str) -> Finding {
-    let name = case.suspect().unwrap_or("CUDA libraries");
-    let message = format!("{name} cannot load the CUDA or cuDNN libraries that it was built for.");
-    let mut finding = error(Code::MissingLibrary, name, message);
-    // A package that brings its own libraries fails on one of them where another copy comes first.
-    if !word.is_empty() {
-        finding = Finding {
-            culprit: word.to_owned(),
-            ..with_remedy(finding, case)
-        }
-        .likely();
-        let summary = "Run it without LD_LIBRARY_PATH, on which a system CUDA may hide the wheels' own libraries";
-        finding.fixes.insert(
-            0,
-            crate::Fix::new(Default::default(), summary, unset_search_path(case)),
-        );
-        return finding;
-    }
-    with_remedy(finding, case).fix("See which library it is", "kernelfit check".to_owned())
-}
-
-fn driver_library(case: &Case, file: &str) -> Finding {
-    let finding = |message: &str| {
-        error(
-            Code::MissingLibrary,
-            file,
-            format!("{file} comes with NVIDIA's driver. {message}"),
-        )
-    };
-    if case.has(&Fact::Place(Place::Wsl)) {
-        let command = Command::Set {
-            values: Vec::new(),
-            paths: vec![("LD_LIBRARY_PATH".into(), "/usr/lib/wsl/lib".into())],
-        };
-        return finding("Under WSL it lies in a folder that is not searched for this name.")
-            .fix("Put that folder on the path", case.print(&command));
-    }
-    if case.has(&Fact::Place(Place::Docker)) {
-        return finding(
-            "A container has it only when it is started with a GPU, and never during its build.",
-        )
-        .fix(
-            "Start the container with --gpus all, which needs nvidia-container-toolkit",
-            None,
-        );
-    }
-    if file.ends_with(".so") {
-        return finding(
-            "The program asks for it without its version number, and only libcuda.so.1 is there.",
-        )
-        .fix(
-            "Add a link named libcuda.so beside libcuda.so.1 (ln -s), and run ldconfig",
-            None,
-        );
-    }
-    let finding = finding("The driver is not installed, or out of the program's reach.");
-    Finding {
-        code: Code::DriverBroken,
-        culprit: "driver".to_owned(),
-        ..finding
-    }
-    .fix(
-        "Install the NVIDIA driver, or run on a machine that has a GPU",
-        "kernelfit gpus".to_owned(),
-    )
-}
 
 /// `detail` is the symbol, after the file that wants it if the message names that.
 pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
@@ -345,6 +32,8 @@ pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
         "cusparse",
         "cudnn",
         "nccl",
+        "cusolver",
+        "cufft",
         "cupti",
         "cuda",
     ];
@@ -384,8 +73,14 @@ pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
         unset_search_path(case),
     );
     // Few systems have an NCCL of their own, so there the wheel has been replaced.
-    let place = if provider == "nccl" { 0 } else { 1 };
+    let place = if provider == "nccl" && !installed::lists_libraries(case) { 0 } else { 1 };
     finding.fixes.splice(place..place, again);
+    // Wheels of one library for two releases of CUDA overwrite each other's files.
+    let mut twins = case.listed().filter(|(name, _)| name.starts_with(&format!("nvidia-{provider}-cu")));
+    let has_twins = twins.next().is_some() && twins.next().is_some();
+    let own = case.listed().find(|(name, _)| name.contains(provider) && installed::is_asked_for(case, name));
+    let reinstall = own.filter(|_| has_twins).and_then(|(name, _)| installed::reinstall(case, name));
+    finding.fixes.splice(0..0, installed::unmet_needs(case).or(reinstall));
     finding
 }
 
@@ -419,7 +114,7 @@ pub(super) fn symbol_version(case: &Case, version: &str) -> Finding {
 
 /// Windows does not say which DLL or function is missing.
 pub(super) fn dll_load(case: &Case, module: &str) -> Finding {
-    match case.suspect() {
+    match case.suspect().or_else(|| stray_companion(case)) {
         Some(name) if case.is_extension(name) => other_host(case, name),
         Some(_) => unnamed_library(case, "").likely(),
         None => {
@@ -454,6 +149,14 @@ fn stray_companion(case: &Case) -> Option<&'static str> {
     })
 }
 
+/// Whether a wheel's name or address says that it is for another release of the host than the installed one.
+pub(super) fn is_built_for_another_host(case: &Case) -> bool {
+    let (Some(wanted), Some(release)) = (case.built_for(), case.host_release()) else {
+        return false;
+    };
+    !release.release().starts_with(&[wanted.major.into(), wanted.minor.into()])
+}
+
 /// An extension beside another host than the one it was built for.
 pub(super) fn other_host(case: &Case, subject: &str) -> Finding {
     let named = Some(subject)
@@ -477,31 +180,41 @@ pub(super) fn other_host(case: &Case, subject: &str) -> Finding {
     if Family::of(name).is_none() {
         return with_remedy(finding, case).fix(format!("Rebuild {name} against this {host}, after deleting its build folder, or reinstall its build for that"), None);
     }
-    let release = case.host_release();
-    let mut own = builds::of(host).filter(|build| {
-        release
-            .as_ref()
-            .is_some_and(|release| build.version.release().starts_with(release.release()))
-    });
-    let index = case
-        .host_variant()
-        .filter(|variant| variant.cuda().is_some())
-        .and_then(|variant| known::publishing(host).index_of(variant));
-    let requirements = match own.find_map(|build| Some((build.version_of(name)?, build))) {
-        Some((version, build)) => vec![
-            format!("{host}=={}", build.version),
-            format!("{name}=={version}"),
-        ],
-        None => vec![host.to_owned(), name.to_owned()],
+    add_matching_companion(finding, name, case)
+}
+
+/// Adds the fix that installs the builds of the companions that came out with the installed host, and leaves that alone.
+pub(super) fn add_matching_companion(finding: Finding, name: &str, case: &Case) -> Finding {
+    let Some(family) = Family::of(name) else {
+        return finding;
     };
-    let install = Install {
-        requirements,
-        replace: vec![name.to_owned()],
-        index: index.map(|index| (IndexKind::IndexUrl, index)),
+    let host = family.lead();
+    let action = format!("Reinstall {name} in the version that matches {host}, from the same CUDA index");
+    let variant = case.host_variant().filter(|variant| variant.cuda().is_some());
+    let release = case.host_release();
+    let build = builds::of(host).find(|build| {
+        let is_the_release = release.as_ref().is_some_and(|own| build.version.release().starts_with(own.release()));
+        is_the_release && build.channel.is_official_wheel() && build.version_of(name).is_some()
+    });
+    // On Windows a release without a label could be any build.
+    let Some(build) = build.filter(|_| variant.is_some() || !case.is_on_windows()) else {
+        return finding
+            .with_fix(releases::ask_for_version(&action, host, case))
+            .fix("Or have it looked up and done, in that environment", case.print(&case.our_command("kernelfit fix")));
+    };
+    let mut install = Install {
+        no_deps: true,
+        index: variant.and_then(|own| known::publishing(host).index_of(own)).map(|index| (IndexKind::IndexUrl, index)),
         ..Install::default()
     };
-    finding.fix(
-        format!("Reinstall {host} and {name} together, in matching versions from one index"),
-        case.print(&Command::Install(install)),
-    )
+    for companion in family.companions() {
+        let Some(version) = build.version_of(companion) else {
+            continue;
+        };
+        if *companion == name || case.version_of(companion).is_some_and(|own| own != version) {
+            install.requirements.push(format!("{companion}=={version}"));
+            install.replace.push(companion.to_string());
+        }
+    }
+    finding.fix(action, case.print(&Command::Install(install)))
 }

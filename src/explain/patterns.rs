@@ -5,10 +5,12 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use super::facts::{Fact, Place};
+use super::facts::{BuildKind, Fact, Place};
+use super::projects::named;
 use super::text::pattern;
 use crate::catalog::lookup::newest_known;
 use crate::model::inventory::Image;
+use crate::model::known;
 use crate::{ComputeCapability, CudaVersion, Platform};
 
 /// A match, with the words around it.
@@ -24,7 +26,7 @@ impl Hit<'_> {
     }
 
     /// The groups that took part.
-    fn parts(&self) -> impl Iterator<Item = &str> {
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
         self.groups
             .iter()
             .skip(1)
@@ -101,7 +103,7 @@ impl Hit<'_> {
             return None;
         }
         Some(Fact::Version {
-            package,
+            package: package.into(),
             version: text.into(),
         })
     }
@@ -135,12 +137,12 @@ impl Hit<'_> {
                 within.push(row.cc.to_string());
             }
         }
-        targets(package, &within.join(" "))
+        targets(package, &within.join(" "), false)
     }
 }
 
 /// Reads "sm_37 sm_50 compute_37", "3.5;5.0+ptx" and "520,610".
-fn targets(package: &str, list: &str) -> Option<Fact> {
+fn targets(package: &str, list: &str, is_exact: bool) -> Option<Fact> {
     let mut names = Vec::new();
     for word in list
         .split([' ', ',', ';', '\'', '"'])
@@ -164,6 +166,7 @@ fn targets(package: &str, list: &str) -> Option<Fact> {
     (!images.is_empty()).then(|| Fact::Targets {
         package: package.into(),
         images,
+        is_exact,
     })
 }
 
@@ -196,6 +199,7 @@ pub(super) enum Reader {
     NamedTargets,
     FailingPackage,
     SelfBuilt,
+    FromSource,
     Uses,
     Python,
     Windows,
@@ -204,14 +208,11 @@ pub(super) enum Reader {
     Gcc,
     EditsBuilder,
     SameProblem,
-    Embedded,
-    OwnPython,
-    UvProject,
-    PoetryProject,
-    Conda,
-    Docker,
-    Wsl,
-    Kaggle,
+    /// The row's package is a [`Place`].
+    Place,
+    /// The row's package is a [`BuildKind`].
+    Build,
+    Building,
 }
 
 impl Reader {
@@ -226,7 +227,10 @@ impl Reader {
             }
             Self::StatedDriver | Self::Python => hit.is_hypothetical(),
             Self::StatedVersion => {
+                // An address or a wheel's name says what something was built for.
+                let is_in_a_name = hit.whole().starts_with('/') || hit.whole().starts_with('+');
                 hit.is_hypothetical()
+                    || is_in_a_name && !hit.after.starts_with("-cp")
                     || hit.after.starts_with(" --index-url") && hit.follows_advice()
             }
             Self::ListedVersion => hit.is_hypothetical() || hit.before.contains("install"),
@@ -257,52 +261,38 @@ impl Reader {
             Self::SomeCuda => hit.some_cuda(),
             Self::Version | Self::StatedVersion | Self::ListedVersion => hit.version(package),
             Self::BuiltWith | Self::Variant => Some(Fact::BuiltWith {
-                package,
+                package: package.into(),
                 cuda: Some(hit.cuda()?),
             }),
             Self::BuiltFor => hit.first().parse().ok().map(Fact::BuiltFor),
             Self::BuiltWithoutCuda => Some(Fact::BuiltWith {
-                package,
+                package: package.into(),
                 cuda: None,
             }),
-            Self::Targets => targets(package, hit.first()),
+            Self::Targets => targets(package, hit.first(), true),
             Self::TargetRows => {
                 let firsts: Vec<_> = hit
                     .first()
                     .split("- ")
                     .filter_map(|row| row.split(' ').next())
                     .collect();
-                targets(package, &firsts.join(" "))
+                targets(package, &firsts.join(" "), true)
             }
             Self::TargetRange => hit.target_range(package),
-            Self::NamedTargets => targets(hit.first(), hit.parts().nth(1)?),
+            Self::NamedTargets => targets(hit.first(), hit.parts().nth(1)?, true),
             Self::FailingPackage => Some(Fact::Failing(hit.first().into())),
-            Self::SelfBuilt => Some(Fact::SelfBuilt(package)),
-            Self::Uses => Some(Fact::Uses(package)),
+            Self::SelfBuilt => Some(Fact::SelfBuilt(package.into())),
+            Self::FromSource => Some(Fact::FromSource),
+            Self::Uses => Some(Fact::Uses(package.into())),
             Self::Python => hit.python(),
             Self::Windows => Some(Fact::Platform(Platform::WindowsX86_64)),
             Self::Linux => Some(Fact::Platform(Platform::LinuxX86_64)),
             Self::Arm => Some(Fact::Platform(Platform::LinuxAarch64)),
             Self::Gcc => hit.first().parse().ok().map(Fact::Gcc),
             Self::EditsBuilder => Some(Fact::EditsBuilder),
-            Self::Embedded => Some(Fact::Place(Place::Embedded)),
-            Self::OwnPython => {
-                let folder = if hit.first().ends_with("venv") {
-                    r"\Scripts"
-                } else {
-                    ""
-                };
-                Some(Fact::Interpreter(format!(
-                    r"{}{folder}\python.exe",
-                    hit.first()
-                )))
-            }
-            Self::UvProject => Some(Fact::Place(Place::UvProject)),
-            Self::PoetryProject => Some(Fact::Place(Place::PoetryProject)),
-            Self::Conda => Some(Fact::Place(Place::Conda)),
-            Self::Docker => Some(Fact::Place(Place::Docker)),
-            Self::Wsl => Some(Fact::Place(Place::Wsl)),
-            Self::Kaggle => Some(Fact::Place(Place::Kaggle)),
+            Self::Place => Some(Fact::Place(named::<Place>(package))),
+            Self::Build => Some(Fact::Build(named::<BuildKind>(package))),
+            Self::Building => Some(Fact::Building(known::normalise(hit.first()))),
             Self::SameProblem => Some(Fact::SameProblem),
         }
     }

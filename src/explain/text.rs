@@ -7,12 +7,16 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::facts::Fact;
+use super::lines;
+use super::posts::Headings;
 use crate::error::{Context, Error, Result};
 
 const BLOCK_LEN: usize = 256 << 10;
 /// Longer than any message, so that each lies whole in some block.
 const OVERLAP: usize = 2048;
 const MAX_LINE_LEN: usize = 64 << 10;
+pub(super) const MAX_QUOTE_LEN: usize = 100;
 /// Stands in the text where a new person starts to speak.
 pub(super) const NEW_POST: char = '\u{1}';
 
@@ -22,19 +26,10 @@ static COLOUR: LazyLock<Regex> =
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?:[ >]+|\[[^\]]{0,40}\d\][:]?|\[(?:info|warn\w*|error|debug) ?\]",
-        r"|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ |\d{1,4}: ",
+        r"|\([^()]{0,30}pid=\d+[^()]{0,30}\)|#\d+ \d+\.\d+ |\d+\.\d{3} |\d{1,4}: ",
         r"|[a-z]{3} +\d\d? [\d:]{8} [\w.-]+ [^ :]+: ",
         r"|\d{4}-\d\d-\d\d[t ]\d\d:\d\d:\d\d[\d.,]*z?:?|(?:info|warning|error) \d\d-\d\d [\d:]{8}",
         r"|[a-z][\w.-]*[-_]\d+ +\| )+"
-    ))
-});
-static SPEAKER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        r"^(?:-+ )?(?:@?([\w.-]{2,30}) (?:wrote|commented|replied|says|said|asked|answered)\b.{0,40}$",
-        r"|(?:reply|post|comment|answer)(?: #?\d+)?,? (?:by|from) @?([\w.-]{2,30})",
-        r"|(?:reply|post|comment|answer)(?: #?\d+)? ?(?::|-*$)",
-        r"|([\w.-]{2,30}) +(?:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.? (?:\d\d?,? )?'?\d{2,4}|\d{4}-\d\d-\d\d|\d\d? (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]* \d{4})(?:,? \d\d?:\d\d ?[ap]m)?(?: +#?\d+)?$",
-        r"|@([\w.-]{2,30}):|(user ?(?:\d+|[a-z])):|-{3,5}$)"
     ))
 });
 
@@ -60,6 +55,8 @@ pub(super) struct Block {
     /// Matches that start before this belong to this block. The next repeats what follows.
     pub end_of_own: usize,
     lines: Vec<(usize, u64)>,
+    /// What whole lines have said since the block before, each with its place in `text` and its words.
+    pub line_facts: Vec<(usize, Fact, String)>,
 }
 
 impl Block {
@@ -82,6 +79,10 @@ impl Block {
         let cut = self.end_of_own;
         let first = self.line_at(self.end_of_own);
         self.text.drain(..cut);
+        self.line_facts.retain(|(start, ..)| *start >= cut);
+        for (start, ..) in &mut self.line_facts {
+            *start -= cut;
+        }
         self.start += cut as u64;
         self.lines = [(0, first)]
             .into_iter()
@@ -136,8 +137,9 @@ fn plain(line: &str) -> String {
     } else {
         line.into()
     };
-    // Markdown's editors escape underscores.
-    let line = if line.contains("\\_") {
+    // Markdown's editors escape underscores, but in a path for Windows the backslash is real.
+    let is_a_path = line.contains(":\\") || line.contains("-packages\\");
+    let line = if line.contains("\\_") && !is_a_path {
         line.replace("\\_", "_").into()
     } else {
         line
@@ -182,7 +184,8 @@ pub(super) fn read_blocks(
     let mut bytes = Vec::new();
     let mut number = 1;
     let mut is_empty = true;
-    let mut next_post = 1u32;
+    let mut headings = Headings::default();
+    let mut whole_lines = lines::Reader::default();
     while next_line(&mut reader, &mut bytes).about("the text")? > 0 {
         // ASCII in a wider form, which PowerShell's >> adds to any file, is ASCII with NUL between.
         if bytes.contains(&0) {
@@ -199,23 +202,14 @@ pub(super) fn read_blocks(
                 continue;
             }
             let line = lower[start..].trim();
-            if let Some(found) = (line.len() < 200 || line.starts_with(['@', 'u', 'r']))
-                .then(|| SPEAKER.captures(line))
-                .flatten()
-            {
-                let name = found
-                    .iter()
-                    .skip(1)
-                    .flatten()
-                    .next()
-                    .map_or(String::new(), |name| name.as_str().replace(' ', ""));
-                block.push(number, &format!("{NEW_POST}{name}"));
-            }
-            // A forum numbers its posts, each on a line of its own.
-            if line.trim_start_matches('#').parse() == Ok(next_post) {
-                block.push(number, &format!("{NEW_POST}#{next_post}"));
-                next_post += 1;
-            } else if !line.is_empty() {
+            if !line.is_empty() {
+                if let Some(speaker) = headings.speaker_at(line) {
+                    block.push(number, &format!("{NEW_POST}{speaker}"));
+                }
+                for fact in whole_lines.read(piece, plain[start..].trim()) {
+                    let quote = line.chars().take(MAX_QUOTE_LEN).collect();
+                    block.line_facts.push((block.text.len(), fact, quote));
+                }
                 block.push(number, line);
             }
             // Among other line ends a carriage return is a progress bar's, which editors do not count.

@@ -1,11 +1,15 @@
 //! Sorts the posts of a thread by whose machine they describe.
 
-use super::case::Case;
 use super::evidence::Post;
 use super::facts::{Fact, Found};
+use super::posts::ASIDE;
 
 fn is_symptom(found: &Found) -> bool {
-    matches!(found.fact, Fact::Symptom { .. } | Fact::Known(_))
+    match &found.fact {
+        Fact::Symptom { .. } | Fact::Known(..) => true,
+        Fact::BuildFailure(failure) => failure.is_specific(),
+        _ => false,
+    }
 }
 
 fn gpus_of(facts: &[Found]) -> impl Iterator<Item = &crate::Gpu> {
@@ -16,6 +20,14 @@ fn gpus_of(facts: &[Found]) -> impl Iterator<Item = &crate::Gpu> {
             None
         }
     })
+}
+
+/// A title says all it has in one line.
+fn is_a_title(facts: &[Found]) -> bool {
+    let mut telling = facts.iter().filter(|found| is_symptom(found) || matches!(found.fact, Fact::Gpu(_)));
+    let first = telling.next().map(|found| (found.line, &found.fact));
+    // A page repeats its title.
+    telling.all(|found| first.is_some_and(|(line, fact)| found.line == line || found.fact == *fact))
 }
 
 /// "Same problem here" starts another person's report even where nothing marks the posts.
@@ -39,16 +51,22 @@ fn split_at_echoes(post: Post) -> Vec<(String, Vec<Found>)> {
     parts
 }
 
-pub(super) fn cases(posts: Vec<Post>) -> Vec<Case> {
+/// The facts about each machine.
+pub(super) fn machines(posts: Vec<Post>) -> Vec<Vec<Found>> {
     let mut cases: Vec<(String, Vec<Found>)> = Vec::new();
     for (speaker, mut facts) in posts
         .into_iter()
         .flat_map(split_at_echoes)
-        .filter(|(_, facts)| !facts.is_empty())
+        .filter(|(speaker, facts)| !facts.is_empty() && speaker != ASIDE)
     {
-        // What stands before the first numbered post is that post's title.
-        if speaker == "#1" && cases.len() == 1 {
-            cases[0].1.extend(facts);
+        // What stands before the first post is its title. It is a post of its own only if it has all that one needs.
+        if let [(author, title)] = &mut cases[..]
+            && (author.is_empty() || author == "#1" && !speaker.starts_with('#'))
+            && !speaker.is_empty()
+            && (speaker == "#1" || is_a_title(title))
+        {
+            title.extend(facts);
+            *author = speaker;
             continue;
         }
         let returning = cases
@@ -79,7 +97,12 @@ pub(super) fn cases(posts: Vec<Post>) -> Vec<Case> {
                             .1
                             .iter()
                             .filter(|found| {
-                                is_symptom(found) || matches!(found.fact, Fact::Uses(_))
+                                let is_of_the_message = match &found.fact {
+                                    Fact::Uses(_) | Fact::Signed(_) => true,
+                                    Fact::SelfBuilt(_) => found.by_tool,
+                                    _ => false,
+                                };
+                                is_symptom(found) || is_of_the_message
                             })
                             .cloned(),
                     );
@@ -91,7 +114,12 @@ pub(super) fn cases(posts: Vec<Post>) -> Vec<Case> {
                 let about = |(_, known): &(String, Vec<Found>)| {
                     gpus_of(known).any(|gpu| gpus_of(&facts).any(|other| other.cc == gpu.cc))
                 };
-                let place = cases.iter().position(about).unwrap_or(cases.len() - 1);
+                let place = match cases.iter().position(about) {
+                    Some(place) => place,
+                    // It is about a GPU that nobody has reported.
+                    None if gpus_of(&facts).next().is_some() => continue,
+                    None => cases.len() - 1,
+                };
                 let is_guess =
                     |found: &Found| matches!(found.fact, Fact::Capability(_) | Fact::EditsBuilder);
                 cases[place].1.extend(
@@ -102,8 +130,5 @@ pub(super) fn cases(posts: Vec<Post>) -> Vec<Case> {
             }
         }
     }
-    cases
-        .into_iter()
-        .map(|(_, facts)| Case::new(facts))
-        .collect()
+    cases.into_iter().map(|(_, facts)| facts).collect()
 }

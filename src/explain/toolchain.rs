@@ -2,16 +2,18 @@
 
 use kernelfit_fatbin::ImageKind;
 
+use super::builds::{self, and_again};
 use super::case::Case;
+use super::facts::{BuildKind, Place};
 use super::diagnose::error;
 use super::releases::add_install_fixes;
-use crate::model::facts;
+use crate::model::{facts, known};
 use crate::model::platform::Os;
 use crate::report::command::{Command, CommandPrinter, Install};
 use crate::report::words::toolkit_range;
 use crate::rules::targets::gencode;
 use crate::rules::toolkit::knowing;
-use crate::{Code, ComputeCapability, Finding};
+use crate::{Code, ComputeCapability, CudaVersion, Finding};
 
 /// Adds the flags that compile for the case's GPUs.
 pub(super) fn add_rebuild_fix(finding: Finding, case: &Case, verb: &str) -> Finding {
@@ -56,18 +58,7 @@ pub(super) fn other_nvcc(case: &Case) -> Finding {
         "The nvcc that compiles extensions is of another CUDA than {host}{versions}. {host} brings \
          libraries along, but no compiler."
     );
-    let toolkit = wanted.map_or(format!("{host}'s CUDA"), |cuda| format!("CUDA {cuda}"));
-    let command = match (wanted, case.platform().os()) {
-        (Some(cuda), Os::Linux) => Some(case.print(&Command::set(
-            "CUDA_HOME",
-            format!("/usr/local/cuda-{cuda}"),
-        ))),
-        _ => None,
-    };
-    error(Code::ToolkitMismatch, "nvcc", message).fix(
-        format!("Install the toolkit of {toolkit} and point CUDA_HOME at it"),
-        command,
-    )
+    builds::add_toolkit_fixes(error(Code::ToolkitMismatch, "nvcc", message), case, wanted)
 }
 
 pub(super) fn other_cuda(case: &Case, package: &str) -> Finding {
@@ -123,31 +114,67 @@ pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding
     {
         finding = add_install_fixes(finding, host, case);
     }
-    if let Some(last) = knowing(&[target]).next_back()
-        && cuda.is_none_or(|cuda| cuda > last.version)
-        && last.version < facts::newest_toolkit().version
-    {
-        let advice = format!(
-            "If your GPU is that old, use the toolkit of CUDA {}. Otherwise remove that target from the build's -arch or -gencode flags",
-            last.version
-        );
-        finding = finding.fix(advice, None);
+    if compiler == "nvrtc" && !finding.fixes.is_empty() {
+        return finding;
     }
-    if let Some(range) = toolkit_range(&[target]) {
-        let advice = format!(
-            "Install the toolkit of {range}, and put it first on PATH. nvidia-smi's CUDA version is the driver's; the compiler's is"
-        );
-        finding = finding.fix(advice, "nvcc --version".to_owned());
+    let last = knowing(&[target]).next_back().map(|toolkit| toolkit.version);
+    let is_dropped = last.is_some_and(|last| last < facts::newest_toolkit().version && cuda.is_none_or(|cuda| cuda > last));
+    // Without a version, a target of the last ten years is likelier to be too new than dropped.
+    if is_dropped && (cuda.is_some() || target.major < 7) {
+        return for_a_dropped_target(finding, target, case);
     }
+    for_a_newer_target(finding, target, cuda, case)
+}
+
+/// Old projects list every target of their day.
+fn for_a_dropped_target(mut finding: Finding, target: ComputeCapability, case: &Case) -> Finding {
+    let range = toolkit_range(&[target]).unwrap_or_default();
+    let remove = format!("Remove compute_{} from the build's -arch or -gencode flags", target.number());
+    if case.capabilities().contains(&target) {
+        let what = format!("Compile with the toolkit of {range}");
+        finding.fixes.extend(builds::by_kernelfit(case, &what));
+        return finding.fix(what, None);
+    }
+    finding.fixes.extend(builds::by_kernelfit(case, &format!("{remove}, and compile for your GPU alone")));
+    finding.fix(format!("{remove}. Only if your GPU is that old, use the toolkit of {range}"), "kernelfit lint --fix".to_owned())
+}
+
+/// A driver compiles the PTX for an earlier target, so a toolkit that suits the host can stay.
+fn for_a_newer_target(mut finding: Finding, target: ComputeCapability, cuda: Option<CudaVersion>, case: &Case) -> Finding {
+    let Some(range) = toolkit_range(&[target]) else {
+        return finding;
+    };
+    let first = knowing(&[target]).next().map(|toolkit| toolkit.version);
+    // The host's own CUDA knows the GPU, so the toolkit is the one that is behind.
+    if let Some(own) = case.runtime().filter(|own| Some(*own) >= first && cuda.is_none_or(|cuda| cuda.major != own.major)) {
+        return builds::add_toolkit_fixes(finding, case, Some(own));
+    }
+    let toolkit = match cuda {
+        Some(cuda) => facts::toolkit(cuda),
+        None => facts::TOOLKITS.iter().rfind(|toolkit| Some(toolkit.version) < first && toolkit.version.minor == 0),
+    };
+    let earlier = toolkit.and_then(|toolkit| toolkit.targets.iter().rfind(|cc| **cc < target && !facts::is_tegra(**cc)));
+    let host = known::hosts().next().filter(|_| case.host().is_some() || case.is_a_build(BuildKind::Package));
+    if let (Some(earlier), Some((_, host))) = (earlier, host) {
+        let set = Command::set(&host.targets_variable, format!("{earlier}+PTX"));
+        let summary = format!("Compile for {earlier}, which this toolkit knows and this GPU runs. Machine code of its own takes {range}");
+        finding = finding.fix(summary, and_again(case, vec![set]));
+    }
+    let what = format!("Compile with the toolkit of {range}");
+    let by_hand = format!("Install the toolkit of {range}, and put its nvcc first on PATH. The CUDA version that nvidia-smi shows is only the driver's");
+    finding = finding.fix(by_hand, None);
+    finding.fixes.extend(builds::by_kernelfit(case, &what));
     finding
 }
 
 /// `limit` is the newest gcc that nvcc accepts, if the message names it.
 pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding {
-    let newest_gcc = limit
-        .parse()
-        .ok()
-        .or_else(|| Some(facts::toolkit(case.toolkit()?)?.newest_gcc));
+    // "<12.0" names the first that is refused.
+    let stated = match limit.strip_prefix('<') {
+        Some(first) => first.parse::<u16>().ok().and_then(|first| first.checked_sub(1)),
+        None => limit.parse().ok(),
+    };
+    let newest_gcc = stated.or_else(|| Some(facts::toolkit(case.toolkit()?)?.newest_gcc));
     let named = match case.gcc() {
         Some(version) if compiler == "gcc" => format!("gcc {version}"),
         _ => compiler.to_owned(),
@@ -155,19 +182,22 @@ pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding
     let message =
         format!("This nvcc does not work with {named}. Forcing it usually gives other errors.");
     let finding = error(Code::HostCompiler, compiler, message);
-    let finding = match (compiler, newest_gcc) {
+    let mut finding = match (compiler, newest_gcc) {
         ("gcc", Some(gcc)) => {
             let programs = [("CC", "gcc"), ("CXX", "g++"), ("CUDAHOSTCXX", "g++")];
             let values = programs
                 .map(|(name, program)| (name.to_owned(), format!("{program}-{gcc}")))
                 .into();
-            let command = Command::Set {
+            let mut steps = vec![Command::Set {
                 values,
                 paths: Vec::new(),
-            };
+            }];
+            if case.is_in(Place::Debian) {
+                steps.insert(0, Command::run("sudo apt install").with(format!("g++-{gcc}")));
+            }
             finding.fix(
-                format!("Install g++-{gcc}, delete the build folder, and build with"),
-                command.to_string(),
+                format!("Install g++-{gcc}, delete the build folder, and build with it"),
+                and_again(case, steps),
             )
         }
         ("msvc", _) => finding.fix(
@@ -176,6 +206,8 @@ pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding
         ),
         _ => finding.fix("Give nvcc an older compiler with -ccbin", None),
     };
+    finding.fixes.extend(builds::by_kernelfit(case, "Compile with a C++ compiler that the toolkit accepts"));
+    finding.fixes.splice(0..0, builds::published_wheel(case));
     finding.fix("Or move to a newer CUDA toolkit, if your GPU allows", None)
 }
 
@@ -240,19 +272,5 @@ fn no_msvc() -> Finding {
 
 fn no_nvcc(case: &Case) -> Finding {
     let message = "The build finds no CUDA compiler. Neither the driver nor a Python package of kernels includes one.";
-    let version = case
-        .host()
-        .map(|host| format!(", of {host}'s major version,"))
-        .unwrap_or_default();
-    let values = vec![("CUDA_HOME".to_owned(), "/usr/local/cuda".to_owned())];
-    let command = Command::Set {
-        values,
-        paths: vec![("PATH".to_owned(), "/usr/local/cuda/bin".to_owned())],
-    };
-    // NVIDIA's installer for Windows sets the variables itself.
-    let command = (case.platform().os() == Os::Linux).then(|| case.print(&command));
-    error(Code::BuildTool, "nvcc", message).fix(
-        format!("Install the CUDA toolkit{version} and point the build at it"),
-        command,
-    )
+    builds::add_toolkit_fixes(error(Code::BuildTool, "nvcc", message), case, case.runtime())
 }

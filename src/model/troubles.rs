@@ -61,6 +61,13 @@ fn pair(major: u16, minor: u16) -> Version {
 }
 
 impl Trouble {
+    /// Whether nothing that is known rules it out.
+    pub fn may_strike(&self, release: Option<Version>, cuda: Option<CudaVersion>, cc: ComputeCapability) -> bool {
+        release.is_none_or(|release| self.versions.contains(&release))
+            && cuda.is_none_or(|cuda| self.cuda.contains(&pair(cuda.major, cuda.minor)))
+            && self.capabilities.contains(&pair(cc.major, cc.minor))
+    }
+
     /// `cuda` is the release that the package was built with.
     pub fn strikes(
         &self,

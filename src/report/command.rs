@@ -20,6 +20,8 @@ pub(crate) enum Command {
     Uninstall(String),
     /// Lists a package's files.
     Show(String),
+    /// Lists the installed packages.
+    List,
     Conda(CondaInstall),
     /// Sets variables, and puts folders at the front of search paths.
     Set {

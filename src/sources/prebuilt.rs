@@ -5,14 +5,14 @@ use pep440_rs::{Version, VersionSpecifiers};
 use url::Url;
 
 use crate::error::{Context, ErrorKind, Result};
-use crate::model::facts::{self, cell, rows};
+use crate::model::facts::{self, cell};
 use crate::model::installation::Installation;
 use crate::model::known;
 use crate::model::package::Package;
 use crate::model::package_facts::IndexKind;
 use crate::model::platform::Os;
 use crate::model::requirement::{self, Requirement, bounds};
-use crate::model::variant::Variant;
+use crate::model::prebuilt::{Row, row_of};
 use crate::model::wheel_tags::Want;
 use crate::plan::Request;
 use crate::plan::releases::{Listing, Releases, Source};
@@ -21,33 +21,7 @@ use crate::rules::driver::Device;
 use crate::rules::package::cuda_of;
 use crate::sources::http;
 use crate::sources::index::Index;
-use crate::{ComputeCapability, CudaVersion, Machine, Release};
-
-#[derive(Clone)]
-struct Row {
-    floor: ComputeCapability,
-    releases: &'static str,
-    host: Option<&'static str>,
-    cudas: Vec<CudaVersion>,
-    systems: &'static str,
-    kind: &'static str,
-    address: &'static str,
-}
-
-fn row_of(name: &str) -> Option<Row> {
-    let [_, floor, releases, host, cudas, systems, kind, address] =
-        rows(include_str!("../../data/prebuilt.tsv")).find(|row: &[&str; 8]| row[0] == name)?;
-    let cudas = cudas.split(' ').map(cell).collect();
-    Some(Row {
-        floor: cell(floor),
-        releases,
-        host: (host != "-").then_some(host),
-        cudas,
-        systems,
-        kind,
-        address,
-    })
-}
+use crate::{CudaVersion, Machine};
 
 /// A root that comes from such a source.
 pub(crate) struct Wanted {
@@ -298,36 +272,6 @@ impl Wanted {
     }
 
     fn address(&self, host: Option<&Package>, cuda: CudaVersion, want: &Want) -> String {
-        let release = host
-            .and_then(Package::release)
-            .map(|release| release.release().to_vec())
-            .unwrap_or_default();
-        let minor = release
-            .iter()
-            .take(2)
-            .map(u64::to_string)
-            .collect::<Vec<_>>()
-            .join(".");
-        // The new C++ ABI came with 2.7, and with the CUDA 12.6 build of 2.6.
-        let has_new_abi = release[..] >= [2, 7][..] || cuda >= CudaVersion::new(12, 6);
-        let python = want.python.unwrap_or(Release::new(3, 12));
-        let values = [
-            ("{version}", self.version.clone()),
-            ("{host}", format!("{minor}.0")),
-            ("{host_minor}", minor),
-            ("{cuda}", Variant::built_with(Some(cuda)).to_string()),
-            ("{cuda_major}", cuda.major.to_string()),
-            ("{python}", format!("cp{}{}", python.major, python.minor)),
-            (
-                "{abi}",
-                if has_new_abi { "TRUE" } else { "FALSE" }.to_owned(),
-            ),
-            ("{cpu}", want.platform.cpu().to_owned()),
-        ];
-        values
-            .iter()
-            .fold(self.row.address.to_owned(), |address, (name, value)| {
-                address.replace(name, value)
-            })
+        self.row.address_of(&self.version, host.and_then(Package::release), cuda, want)
     }
 }

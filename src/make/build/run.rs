@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::cause::Cause;
+use super::cause::with_ways_on;
 use super::copy::copy_tree;
 use super::estimate::Pace;
 use super::provision::HELPER;
@@ -301,30 +301,13 @@ impl<'a> Runner<'a> {
     }
 
     fn failure(&self, step: &Step, setup: &Setup) -> Built {
-        let explained = self
-            .output()
-            .ok()
-            .and_then(|output| crate::explain(output, self.machines.first()).ok());
-        let mut findings = explained
-            .filter(crate::Explanation::names_a_cause)
-            .map(|explanation| explanation.first.findings)
-            .unwrap_or_default();
-        // A log names releases and GPUs, and a verdict on some published build says nothing about this
-        // failure.
-        let causes = [
-            Code::HostCompiler,
-            Code::BuildTool,
-            Code::ToolkitLacksArch,
-            Code::ToolkitMismatch,
-        ];
-        findings.retain(|finding| {
-            finding.severity == Severity::Error && causes.contains(&finding.code)
-        });
-        if matches!(step.stage, Stage::Configure | Stage::Compile)
-            && let Some(cause) = Cause::of(self.lines())
-            && (findings.is_empty() || cause.is_specific())
-        {
-            findings = vec![cause.finding(setup.jobs)];
+        let output = self.lines().collect::<Vec<_>>().join("\n");
+        let (mut findings, failure) = crate::explain::failed_build(&output, self.machines.first());
+        if let Some(failure) = failure {
+            findings.clear();
+            if matches!(step.stage, Stage::Configure | Stage::Compile) {
+                findings.push(with_ways_on(&failure, setup.jobs));
+            }
         }
         if step.stage == Stage::Provision {
             let finding = Finding::new(

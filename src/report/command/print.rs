@@ -216,6 +216,7 @@ impl CommandPrinter {
             ),
             Command::Uninstall(name) if is_uv => vec!["uninstall".into(), package_word(name)],
             Command::Uninstall(name) => vec!["uninstall".into(), "-y".into(), package_word(name)],
+            Command::List => vec!["list".into()],
             Command::Show(name) => vec!["show".into(), "--files".into(), package_word(name)],
             Command::Set { .. } | Command::Unset(_) | Command::Then(_) => return Vec::new(),
         };
