@@ -16,6 +16,7 @@ mod extensions;
 mod hook;
 mod installer;
 mod journal;
+mod modules;
 mod plan;
 mod prepare;
 mod project;

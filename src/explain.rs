@@ -40,6 +40,8 @@ use serde::Serialize;
 pub(crate) use self::build_failure::{Failure, Kind as FailureKind};
 use self::case::Case;
 use self::facts::{BuildKind, Fact, Found};
+#[doc(hidden)]
+pub use self::place::platform_of;
 use crate::error::Result;
 use crate::report::SCHEMA;
 use crate::{Code, Finding, JudgedGpu, Machine, Options, Platform, Severity};
@@ -138,13 +140,19 @@ impl Reading {
     }
 
     /// As [`explain_with`]. `likely_platform` is taken for the first reporter where nothing else tells.
-    pub fn explain(&self, machine: Option<&Machine>, options: &Options, likely_platform: Option<Platform>) -> Explanation {
+    pub fn explain(
+        &self,
+        machine: Option<&Machine>,
+        options: &Options,
+        likely_platform: Option<Platform>,
+    ) -> Explanation {
         let mut cases = self.machines.iter().cloned().map(Case::new);
         let mut first = cases.next().unwrap_or_default();
         first.attached = self.attached.clone();
         first.stated = (options.python, options.platform);
         first.likely_platform = likely_platform;
-        let says_anything = |machine: &&Machine| !machine.gpus.is_empty() || machine.driver.is_some();
+        let says_anything =
+            |machine: &&Machine| !machine.gpus.is_empty() || machine.driver.is_some();
         let attached = self.attached.as_ref().map(|attached| &attached.machine);
         first.known_machine = machine.filter(says_anything).or(attached).cloned();
         Explanation {
@@ -157,7 +165,10 @@ impl Reading {
 
 /// Why a build of our own has failed. The failure is given too where it is the cause, as `build` has other ways on
 /// from it than a reporter has.
-pub(crate) fn failed_build(output: &str, machine: Option<&Machine>) -> (Vec<Finding>, Option<Failure>) {
+pub(crate) fn failed_build(
+    output: &str,
+    machine: Option<&Machine>,
+) -> (Vec<Finding>, Option<Failure>) {
     let machines = Reading::of(output.as_bytes()).map(|reading| reading.machines);
     let mut facts = machines.unwrap_or_default().concat();
     facts.push(Found {
@@ -171,17 +182,29 @@ pub(crate) fn failed_build(output: &str, machine: Option<&Machine>) -> (Vec<Find
     let mut case = Case::new(facts);
     case.known_machine = machine.cloned();
     // A log names releases and GPUs, and a verdict on some published build says nothing about this failure.
-    let causes = [Code::HostCompiler, Code::BuildTool, Code::ToolkitLacksArch, Code::ToolkitMismatch];
+    let causes = [
+        Code::HostCompiler,
+        Code::BuildTool,
+        Code::ToolkitLacksArch,
+        Code::ToolkitMismatch,
+    ];
     let mut findings = diagnose::diagnose(&case).findings;
-    findings.retain(|finding| finding.severity == Severity::Error && causes.contains(&finding.code));
+    findings
+        .retain(|finding| finding.severity == Severity::Error && causes.contains(&finding.code));
     for finding in &mut findings {
-        finding.fixes.retain(|fix| !matches!(fix.action, crate::report::action::Action::Build));
+        finding
+            .fixes
+            .retain(|fix| !matches!(fix.action, crate::report::action::Action::Build));
     }
     let Some(failure) = case.build_failure() else {
         return (findings, None);
     };
     let own = failure.finding();
-    if failure.is_specific() || findings.first().is_none_or(|first| first.message == own.message) {
+    if failure.is_specific()
+        || findings
+            .first()
+            .is_none_or(|first| first.message == own.message)
+    {
         return (vec![own], Some(failure.clone()));
     }
     (findings, None)

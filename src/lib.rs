@@ -50,6 +50,8 @@ mod sources;
 mod testing;
 mod words;
 
+#[doc(hidden)]
+pub use catalog::lookup::package_names;
 pub use commands::check::check;
 pub use commands::inspect::{
     FatbinGroup, ImageSize, InspectRequest, InspectedFile, Inspection, Kernel, Tally, inspect,
@@ -58,7 +60,7 @@ pub use commands::resolve::resolve;
 pub use error::Error;
 pub use explain::{Clue, Diagnosis, Explanation, explain, explain_with};
 #[doc(hidden)]
-pub use explain::Reading;
+pub use explain::{Reading, platform_of};
 pub use model::channel::Channel;
 pub use model::installation::TargetKind;
 pub use model::machine::{Gpu, JudgedGpu, Machine};
@@ -85,7 +87,9 @@ pub mod internal {
     pub use crate::catalog::replace_catalog;
     pub use crate::commands::check::{check_and_plan, only_ptx};
     pub use crate::commands::diff::{Difference, GpuDifference, Trend, diff};
-    pub use crate::commands::fleet::{FleetReport, Node, NodeGroup, fleet, save_nodes};
+    pub use crate::commands::fleet::{
+        FleetReport, ModuleReport, ModulesReport, Node, NodeGroup, fleet, modules, save_nodes,
+    };
     pub use crate::commands::measure::update_catalog;
     pub use crate::commands::site::{Addresses, Site, index};
     pub use crate::commands::summary::report;

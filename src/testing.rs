@@ -47,6 +47,7 @@ fn json_schemas_match_the_types() {
     assert_schema::<crate::make::build::Built>("built");
     assert_schema::<crate::commands::site::Site>("index");
     assert_schema::<crate::commands::fleet::FleetReport>("fleet");
+    assert_schema::<crate::commands::fleet::ModulesReport>("modules");
     assert_schema::<crate::commands::diff::Difference>("diff");
     assert_schema::<crate::make::retarget::RetargetPlan>("retarget");
     assert_schema::<crate::make::retarget::Retargeted>("retargeted");

@@ -75,6 +75,9 @@ impl FixPlan<'_> {
         self.method = self.choose_changes(&mut repair)?;
         self.repair = repair;
 
+        if cfg!(unix) {
+            self.object_to_a_module(verdict);
+        }
         installer::object_if_managed(&mut self.repair, &self.environment, &self.before);
         let moves_a_version = self
             .repair

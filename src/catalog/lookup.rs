@@ -58,6 +58,19 @@ pub(crate) fn newest_known(name: &str) -> Option<&'static Version> {
         .max()
 }
 
+/// The names that `resolve` can answer for from the catalog alone.
+pub fn package_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = MEASURED
+        .rows
+        .iter()
+        .map(|row| row.origin.listed.name.as_str())
+        .collect();
+    names.extend(known::package_names().filter(|name| !known::spellings(name).is_empty()));
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
 /// Whether it is one of the common packages that hold no GPU code and require none that does.
 pub(crate) fn is_ordinary(name: &str) -> bool {
     static NAMES: LazyLock<HashSet<&str>> = LazyLock::new(|| {

@@ -41,7 +41,21 @@ pub fn check_and_plan(
     machines: &[Machine],
     options: &Options,
 ) -> Result<(Report, Option<Repair>)> {
-    let found = Found::read(targets, machines, options)?;
+    judge(
+        &Found::read(targets, machines, options)?,
+        targets,
+        machines,
+        options,
+    )
+}
+
+/// The report on what `targets` were found to be.
+pub(super) fn judge(
+    found: &Found,
+    targets: &[impl AsRef<OsStr>],
+    machines: &[Machine],
+    options: &Options,
+) -> Result<(Report, Option<Repair>)> {
     let mut platforms = Vec::new();
     for machine in machines.iter().filter(|machine| !machine.gpus.is_empty()) {
         platforms.extend(
@@ -79,16 +93,27 @@ pub fn check_and_plan(
 
 /// What the targets stand for.
 #[derive(Default)]
-struct Found {
-    installations: Vec<Installation>,
+pub(super) struct Found {
+    pub installations: Vec<Installation>,
     /// For each, the options with the environment or the indexes that it names itself.
     options: Vec<Options>,
     /// The requirements that were named.
     roots: Vec<Requirement>,
+    is_on_paper: bool,
 }
 
 impl Found {
-    fn read(
+    /// An installation that is not to be changed, so that its plan is on paper.
+    pub fn of(installation: Installation, options: &Options) -> Self {
+        Self {
+            installations: vec![installation],
+            options: vec![options.clone()],
+            is_on_paper: true,
+            roots: Vec::new(),
+        }
+    }
+
+    pub fn read(
         targets: &[impl AsRef<OsStr>],
         machines: &[Machine],
         options: &Options,
@@ -126,13 +151,13 @@ impl Found {
         Ok(found)
     }
 
-    fn report(&self, machines: &[Machine]) -> (Report, Option<Repair>) {
+    pub fn report(&self, machines: &[Machine]) -> (Report, Option<Repair>) {
         let mut repair = None;
         let mut report = advice::advise(&self.installations, machines, &mut |place| {
             let installation = &self.installations[place];
             let options = &self.options[place];
             #[cfg(not(target_family = "wasm"))]
-            if installation.kind == TargetKind::Environment {
+            if installation.kind == TargetKind::Environment && !self.is_on_paper {
                 let request = FixRequest {
                     dry_run: true,
                     only_reads: true,

@@ -4,17 +4,20 @@
 mod builds;
 mod hostlist;
 mod kubernetes;
+mod modules;
 mod placement;
 mod slurm;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::Path;
 
 use serde::Serialize;
 
 use self::builds::FleetBuild;
+pub use self::modules::{ModuleReport, ModulesReport, modules};
 use self::placement::Placement;
+use super::check::{self, Found};
 use crate::error::{Context, Error, Result};
 use crate::{Gpu, Machine, Options, Report, Verdict, files};
 
@@ -209,6 +212,39 @@ pub struct FleetReport {
     pub placement: Option<Placement>,
     /// The fewest builds that serve all the known GPUs.
     pub builds: Vec<FleetBuild>,
+    /// With `--driver`, what that driver would change on nodes that have another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver_change: Option<DriverChange>,
+}
+
+/// The nodes on which another driver would change the answer.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct DriverChange {
+    /// The nodes on which it would start to run, in Slurm's short form.
+    pub gains: String,
+    /// Those on which it would stop.
+    pub loses: String,
+}
+
+impl FleetReport {
+    /// Notes what changes from `today`, which is the answer for the same nodes with their own drivers.
+    pub fn compare_with(&mut self, today: &Self) {
+        let running = |report: &Self| -> BTreeSet<String> {
+            let groups = report
+                .groups
+                .iter()
+                .filter(|group| group.verdict.is_some_and(Verdict::runs));
+            groups.flat_map(|group| group.nodes.clone()).collect()
+        };
+        let before = running(today);
+        let after = running(self);
+        self.driver_change = Some(DriverChange {
+            gains: hostlist::compress(after.difference(&before).map(String::as_str)),
+            loses: hostlist::compress(before.difference(&after).map(String::as_str)),
+        });
+    }
 }
 
 /// Nodes with the same GPUs and driver.
@@ -238,9 +274,25 @@ pub fn fleet(
     nodes: &[Node],
     options: &Options,
 ) -> Result<FleetReport> {
+    let machines = machines_of(&kinds(nodes));
+    let found = Found::read(targets, &machines, options)?;
+    let (report, _) = check::judge(&found, targets, &machines, options)?;
+    by_node(&found, report, nodes, options)
+}
+
+fn machines_of(kinds: &[(&Node, Vec<&Node>)]) -> Vec<Machine> {
+    kinds.iter().map(|(first, _)| first.kind().0).collect()
+}
+
+/// `report` is on `found`, for one machine of each kind among `nodes`.
+fn by_node(
+    found: &Found,
+    mut report: Report,
+    nodes: &[Node],
+    options: &Options,
+) -> Result<FleetReport> {
     let kinds = kinds(nodes);
-    let machines: Vec<_> = kinds.iter().map(|(first, _)| first.kind().0).collect();
-    let mut report = crate::check(targets, &machines, options)?;
+    let machines = machines_of(&kinds);
     let mut next = 0;
     let mut group = |((first, nodes), machine): (&(&Node, Vec<&Node>), &Machine)| {
         let own = next..next + machine.gpus.len();
@@ -284,8 +336,20 @@ pub fn fleet(
         .zip(&groups)
         .filter_map(|((_, nodes), group)| Some((suits(group)?, &nodes[..])))
         .collect();
-    let builds = builds::fewest(&report, &machines, options)?;
+    let mut builds = builds::fewest(found, &report, &machines, options)?;
+    for build in &mut builds {
+        let mut sides = Vec::new();
+        for (place, ((_, nodes), group)) in kinds.iter().zip(&groups).enumerate() {
+            sides.extend(
+                group
+                    .verdict
+                    .map(|_| (build.groups.contains(&place), &nodes[..])),
+            );
+        }
+        build.placement = placement::choose(&sides);
+    }
     Ok(FleetReport {
+        driver_change: None,
         placement: placement::choose(&sorted),
         builds,
         groups,
@@ -336,8 +400,10 @@ fn ask(command: &mut std::process::Command) -> Result<String> {
     let complaint = || {
         crate::decode::text(&output.stderr)
             .lines()
-            .rfind(|line| !line.trim().is_empty())
-            .map_or(output.status.to_string(), str::to_owned)
+            .filter(|line| !line.trim().is_empty())
+            // Lmod follows its error with advice.
+            .max_by_key(|line| line.contains("error"))
+            .map_or(output.status.to_string(), |line| line.trim().to_owned())
     };
     output
         .status

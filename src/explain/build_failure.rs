@@ -70,7 +70,10 @@ const SIGNS: [(Kind, &str); 16] = [
         Kind::MissingInTorch,
         r"error(?: C\d+)?: (?:identifier )?\W+((?:AT|C10|TORCH)_[A-Z_]+)\W+ (?:is undefined|was not declared|identifier not found)",
     ),
-    (Kind::MissingInTorch, r"Error: (torch\.utils\.ffi) is deprecated"),
+    (
+        Kind::MissingInTorch,
+        r"Error: (torch\.utils\.ffi) is deprecated",
+    ),
     (
         Kind::MissingModule,
         r"ModuleNotFoundError: No module named '([\w.]+)'",

@@ -7,10 +7,10 @@ use super::case::{Case, best};
 use super::facts::{BuildKind, Fact};
 use super::projects;
 use crate::model::facts::cell;
+use crate::model::known;
 use crate::model::package_facts::IndexKind;
 use crate::model::prebuilt::row_of;
 use crate::model::requirement::name_in;
-use crate::model::known;
 use crate::model::wheel_tags::Want;
 use crate::report::action::Action;
 use crate::report::command::{Command, CondaInstall, Install};
@@ -35,19 +35,26 @@ fn requested(case: &Case) -> Option<Vec<String>> {
             let name = known::normalise(name_in(word));
             package(case).or(case.suspect()) == Some(&name)
         };
-        let has_other_options = words.iter().any(|word| word.starts_with('-') && word != "-r" && word != "-e");
+        let has_other_options = words
+            .iter()
+            .any(|word| word.starts_with('-') && word != "-r" && word != "-e");
         if has_other_options {
             continue;
         }
         if let Some(place) = words.iter().position(|word| word == "-r" || word == "-e") {
             return Some(words.get(place..place + 2)?.to_vec());
         }
-        if let Some(word) = words.iter().find(|word| is_a_place(word) || is_the_package(word)) {
+        if let Some(word) = words
+            .iter()
+            .find(|word| is_a_place(word) || is_the_package(word))
+        {
             return Some(vec![word.clone()]);
         }
     }
     // The index's package of an unknown name may be a stranger's.
-    let known = package(case).and_then(projects::of_module).filter(|own| own.is_on_the_index())?;
+    let known = package(case)
+        .and_then(projects::of_module)
+        .filter(|own| own.is_on_the_index())?;
     Some(vec![known.name.to_owned()])
 }
 
@@ -57,7 +64,8 @@ fn again(case: &Case) -> Option<Command> {
         return None;
     }
     let requirements = requested(case)?;
-    let needs_the_host = case.host().is_some() || case.suspect().is_some_and(|name| case.is_extension(name));
+    let needs_the_host =
+        case.host().is_some() || case.suspect().is_some_and(|name| case.is_extension(name));
     Some(Command::Install(Install {
         requirements,
         no_isolation: needs_the_host,
@@ -68,7 +76,9 @@ fn again(case: &Case) -> Option<Command> {
 /// These steps, and then the build again if the text shows its command.
 pub(super) fn and_again(case: &Case, mut steps: Vec<Command>) -> String {
     steps.extend(again(case));
-    case.printer().outside_the_project().print(&Command::Then(steps))
+    case.printer()
+        .outside_the_project()
+        .print(&Command::Then(steps))
 }
 
 /// The makers' own wheel for the reporter's host, which needs no compiler.
@@ -76,26 +86,44 @@ pub(super) fn published_wheel(case: &Case) -> Option<Fix> {
     let name = package(case).or(case.suspect())?;
     let row = row_of(name)?;
     let cuda = case.runtime().filter(|cuda| row.cudas.contains(cuda))?;
-    let release = case.host_release().filter(|own| row.host.is_some_and(|bounds| cell::<VersionSpecifiers>(bounds).contains(own)))?;
-    let system = if case.is_on_windows() { "windows" } else { "linux" };
+    let release = case.host_release().filter(|own| {
+        row.host
+            .is_some_and(|bounds| cell::<VersionSpecifiers>(bounds).contains(own))
+    })?;
+    let system = if case.is_on_windows() {
+        "windows"
+    } else {
+        "linux"
+    };
     if !row.systems.contains(system) || case.capabilities().iter().any(|cc| *cc < row.floor) {
         return None;
     }
     let want = Want::of(&case.destination().interpreter, &[case.machine()]);
     let mut install = Install::default();
     if row.kind == "file" {
-        let version = case.version_of(name).filter(|own| cell::<VersionSpecifiers>(row.releases).contains(own))?;
+        let version = case
+            .version_of(name)
+            .filter(|own| cell::<VersionSpecifiers>(row.releases).contains(own))?;
         want.python?;
         let address = row.address_of(&version.to_string(), Some(release.clone()), cuda, &want);
         install.requirements.push(format!("{name} @ {address}"));
     } else {
         install.requirements.push(name.to_owned());
         install.only_wheels.push(name.to_owned());
-        install.index = Some((IndexKind::FindLinks, row.address_of("", Some(release.clone()), cuda, &want)));
+        install.index = Some((
+            IndexKind::FindLinks,
+            row.address_of("", Some(release.clone()), cuda, &want),
+        ));
     }
     let host = case.host()?;
-    let summary = format!("Install its makers' prebuilt wheel for {host} {release} and CUDA {cuda}, which needs no compiler");
-    Some(Fix::new(Action::Advice, summary, case.print(&Command::Install(install))))
+    let summary = format!(
+        "Install its makers' prebuilt wheel for {host} {release} and CUDA {cuda}, which needs no compiler"
+    );
+    Some(Fix::new(
+        Action::Advice,
+        summary,
+        case.print(&Command::Install(install)),
+    ))
 }
 
 /// `build` for one package, or `setup` for a project's requirements. `what` is what that takes care of.
@@ -106,19 +134,28 @@ pub(super) fn by_kernelfit(case: &Case, what: &str) -> Option<Fix> {
     let words = requested(case).unwrap_or_default();
     let (summary, command) = match &words[..] {
         [option, _] if option == "-r" => (
-            format!("{what}. In the project's folder, this makes an environment that way, without root"),
+            format!(
+                "{what}. In the project's folder, this makes an environment that way, without root"
+            ),
             Command::run("kernelfit setup ."),
         ),
         [.., source] => (
             format!("{what}. This builds it that way, without root, and says how to install it"),
-            case.our_command("kernelfit build").with_path(source.trim_start_matches("git+")),
+            case.our_command("kernelfit build")
+                .with_path(source.trim_start_matches("git+")),
         ),
         [] => (
-            format!("{what}. In the folder with its setup.py or CMakeLists.txt, this builds it that way, without root"),
+            format!(
+                "{what}. In the folder with its setup.py or CMakeLists.txt, this builds it that way, without root"
+            ),
             case.our_command("kernelfit build ."),
         ),
     };
-    Some(Fix::new(Action::Build, summary, case.print(&command.with_gpus(case.capabilities()))))
+    Some(Fix::new(
+        Action::Build,
+        summary,
+        case.print(&command.with_gpus(case.capabilities())),
+    ))
 }
 
 /// A whole toolkit in the reporter's conda environment.
@@ -132,13 +169,22 @@ fn by_conda(case: &Case, cuda: CudaVersion) -> Option<Fix> {
         channels: vec![format!("nvidia/label/cuda-{cuda}.0")],
         ..CondaInstall::default()
     };
-    let steps = vec![Command::Conda(install), Command::set("CUDA_HOME", case.root()?)];
-    let summary = format!("Install the whole toolkit of CUDA {cuda}, with its nvcc, into the conda environment, and point CUDA_HOME at it");
+    let steps = vec![
+        Command::Conda(install),
+        Command::set("CUDA_HOME", case.root()?),
+    ];
+    let summary = format!(
+        "Install the whole toolkit of CUDA {cuda}, with its nvcc, into the conda environment, and point CUDA_HOME at it"
+    );
     Some(Fix::new(Action::Advice, summary, and_again(case, steps)))
 }
 
 /// The ways to compile with the toolkit of `cuda`, or else of the host's CUDA. The surest comes first.
-pub(super) fn add_toolkit_fixes(mut finding: Finding, case: &Case, cuda: Option<CudaVersion>) -> Finding {
+pub(super) fn add_toolkit_fixes(
+    mut finding: Finding,
+    case: &Case,
+    cuda: Option<CudaVersion>,
+) -> Finding {
     let toolkit = match (cuda, case.host()) {
         (Some(cuda), _) => format!("the toolkit of CUDA {cuda}"),
         (None, Some(host)) => format!("the CUDA toolkit of the version that {host} was built with"),
@@ -148,19 +194,32 @@ pub(super) fn add_toolkit_fixes(mut finding: Finding, case: &Case, cuda: Option<
         // NVIDIA's installer sets the variables itself, for the toolkit that was installed last.
         let command = cuda.map(|cuda| {
             let home = format!(r"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{cuda}");
-            and_again(case, vec![Command::Set {
-                paths: vec![("PATH".into(), format!(r"{home}\bin"))],
-                values: vec![("CUDA_HOME".into(), home)],
-            }])
+            and_again(
+                case,
+                vec![Command::Set {
+                    paths: vec![("PATH".into(), format!(r"{home}\bin"))],
+                    values: vec![("CUDA_HOME".into(), home)],
+                }],
+            )
         });
-        Fix::new(Action::Advice, format!("Install {toolkit} from NVIDIA, and build in a new prompt, with CUDA_HOME at it"), command)
+        Fix::new(
+            Action::Advice,
+            format!(
+                "Install {toolkit} from NVIDIA, and build in a new prompt, with CUDA_HOME at it"
+            ),
+            command,
+        )
     } else {
-        let home = cuda.map_or("/usr/local/cuda".to_owned(), |cuda| format!("/usr/local/cuda-{cuda}"));
+        let home = cuda.map_or("/usr/local/cuda".to_owned(), |cuda| {
+            format!("/usr/local/cuda-{cuda}")
+        });
         let set = Command::Set {
             paths: vec![("PATH".into(), format!("{home}/bin"))],
             values: vec![("CUDA_HOME".into(), home)],
         };
-        let summary = format!("Install {toolkit} if it is not there, and put its nvcc first on PATH, with CUDA_HOME at it");
+        let summary = format!(
+            "Install {toolkit} if it is not there, and put its nvcc first on PATH, with CUDA_HOME at it"
+        );
         Fix::new(Action::Advice, summary, and_again(case, vec![set]))
     };
     let is_there = match cuda {
@@ -168,9 +227,25 @@ pub(super) fn add_toolkit_fixes(mut finding: Finding, case: &Case, cuda: Option<
         None => case.is_a_build(BuildKind::WithToolkit) || case.toolkit().is_some(),
     };
     let mut fixes = Vec::from_iter(cuda.and_then(|cuda| by_conda(case, cuda)));
-    fixes.extend(by_kernelfit(case, &format!("Compile with the nvcc of {toolkit}, and CUDA_HOME at it")));
+    fixes.extend(by_kernelfit(
+        case,
+        &format!("Compile with {toolkit}, whose nvcc CUDA_HOME has to name"),
+    ));
     let is_a_package = case.is_a_build(BuildKind::Package) || case.host().is_some();
-    fixes.insert(if is_there || !is_a_package { 0 } else { fixes.len() }, by_hand);
+    fixes.insert(
+        if is_there || !is_a_package {
+            0
+        } else {
+            fixes.len()
+        },
+        by_hand,
+    );
+    // Nothing else can do without the host's CUDA, and an unpinned toolkit is the wrong one.
+    if let (None, Some(host), 1, false) = (cuda, case.host(), fixes.len(), is_there) {
+        let action =
+            format!("Install the whole cuda-toolkit, in the version that {host} was built with");
+        fixes.insert(0, super::releases::ask_for_version(&action, host, case));
+    }
     finding.fixes.extend(published_wheel(case));
     finding.fixes.append(&mut fixes);
     finding
@@ -191,8 +266,14 @@ pub(super) fn diagnose(case: &Case, failure: &Failure) -> Finding {
     finding.fixes.extend(published_wheel(case));
     let culprit = &failure.culprit;
     let ported = |mut finding: Finding, edit: &str| {
-        finding.fixes.extend(by_kernelfit(case, &format!("{edit}, or have headers stand in for the old names")));
-        finding.fix(format!("{edit} in its source, or use a fork that has been ported, and build again"), None)
+        finding.fixes.extend(by_kernelfit(
+            case,
+            &format!("{edit}, or have headers stand in for the old names"),
+        ));
+        finding.fix(
+            format!("{edit} in its source, or use a fork that has been ported, and build again"),
+            None,
+        )
     };
     match failure.kind {
         Kind::NoMemory => finding.fix(

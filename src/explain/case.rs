@@ -268,16 +268,16 @@ impl Case {
     pub fn mentioned_host(&self) -> Option<&'static str> {
         let implies_it = self.projects().any(|project| project.kind != Kind::Library);
         best!(self, Fact::Uses(name) => known::package_name(name))
-.flatten()
+            .flatten()
             .or_else(|| known::hosts().map(|(name, _)| name).find(|_| implies_it))
     }
 
     /// The same, or else the one whose version, build or message the text holds.
     pub fn host(&self) -> Option<&'static str> {
         let mut names = self.facts.iter().filter_map(|found| match &found.fact {
-            Fact::Version { package, .. } | Fact::Listed { package, .. } | Fact::BuiltWith { package, .. } => {
-                known::package_name(package)
-            }
+            Fact::Version { package, .. }
+            | Fact::Listed { package, .. }
+            | Fact::BuiltWith { package, .. } => known::package_name(package),
             Fact::SelfBuilt(package)
             | Fact::Symptom {
                 subject: package, ..
@@ -344,9 +344,14 @@ impl Case {
             _ => None,
         });
         let listed = self.listed().find(|(package, _)| *package == name);
-        let by_alias = || self.listed().find(|(package, _)| known::canonical(package) == name);
+        let by_alias = || {
+            self.listed()
+                .find(|(package, _)| known::canonical(package) == name)
+        };
         let version = listed.or_else(by_alias).map(|(_, version)| version);
-        version.or_else(|| in_passing.next()).map(pep440_rs::Version::without_local)
+        version
+            .or_else(|| in_passing.next())
+            .map(pep440_rs::Version::without_local)
     }
 
     /// What has stopped a build: the first failure of the highest rank.
@@ -418,7 +423,12 @@ impl Case {
     pub fn targets(&self) -> Vec<(&str, Vec<Image>)> {
         let mut lists: Vec<(&str, Vec<Image>)> = Vec::new();
         for found in &self.facts {
-            let Fact::Targets { package, images, is_exact } = &found.fact else {
+            let Fact::Targets {
+                package,
+                images,
+                is_exact,
+            } = &found.fact
+            else {
                 continue;
             };
             match lists.iter_mut().find(|(name, _)| name == package) {
@@ -463,11 +473,22 @@ impl Case {
         }
     }
 
+    /// The last extension in a traceback. It loads its library through the host, whose frames then come last.
+    pub fn last_extension(&self) -> Option<&'static str> {
+        self.facts.iter().rev().find_map(|found| match &found.fact {
+            Fact::Failing(name) => projects::of_module(name)
+                .filter(|own| own.is_extension())
+                .map(|own| own.name),
+            _ => None,
+        })
+    }
+
     /// The projects that the text names, in its order.
     fn projects(&self) -> impl Iterator<Item = &'static Project> {
         self.facts.iter().filter_map(|found| {
             // A row of a list names what is installed, and not what has failed.
-            let is_a_row = |row: &Found| matches!(row.fact, Fact::Listed { .. }) && row.line == found.line;
+            let is_a_row =
+                |row: &Found| matches!(row.fact, Fact::Listed { .. }) && row.line == found.line;
             match found.fact {
                 Fact::Mentions(project) if !self.facts.iter().any(is_a_row) => Some(project),
                 _ => None,
@@ -497,15 +518,15 @@ impl Case {
 
     /// Whether a package is compiled against a host. One without an entry mostly is.
     pub fn is_extension(&self, name: &str) -> bool {
-        projects::of_module(name).map_or(self.host().is_some(), |project| {
-            project.is_extension()
-        })
+        projects::of_module(name).map_or(self.host().is_some(), |project| project.is_extension())
     }
 
     /// The messages that have a row of their own, each with its details and its place in the text.
     pub fn known_errors(&self) -> impl Iterator<Item = (&'static KnownError, &[String], u64)> {
         self.facts.iter().filter_map(|found| match &found.fact {
-            Fact::Known(error, details) if error.applies_to(self) => Some((*error, &details[..], found.span.start)),
+            Fact::Known(error, details) if error.applies_to(self) => {
+                Some((*error, &details[..], found.span.start))
+            }
             _ => None,
         })
     }

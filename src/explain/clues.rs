@@ -25,7 +25,10 @@ impl Case {
                 Fact::Runtime(cuda) => format!("CUDA runtime {cuda}"),
                 Fact::SomeCuda(cuda) => format!("some CUDA {cuda}"),
                 Fact::Listed { package, .. } if package.starts_with("nvidia-") => continue,
- Fact::Version { package, version } | Fact::Listed { package, version } => format!("{package} {version}"),
+                Fact::Version { package, version } | Fact::Listed { package, version } => format!(
+                    "{} {version}",
+                    crate::model::known::package_name(package).unwrap_or(package)
+                ),
                 Fact::BuiltWith {
                     package,
                     cuda: None,
@@ -52,13 +55,19 @@ impl Case {
                         self.host().unwrap_or("release")
                     )
                 }
-                Fact::SelfBuilt(package) if package.is_empty() => "something was compiled locally".into(),
+                Fact::SelfBuilt(package) if package.is_empty() => {
+                    "something was compiled locally".into()
+                }
                 Fact::SelfBuilt(package) => format!("{package} was compiled locally"),
                 Fact::Failing(name) if Some(name.as_str()) == self.failing_package() => {
                     format!("raised in {name}")
                 }
-                Fact::BuildFailure(failure) if Some(failure) == self.build_failure() => "message".to_owned(),
-                Fact::Site(site) if Some(site.as_str()) == self.site() => format!("packages in {site}"),
+                Fact::BuildFailure(failure) if Some(failure) == self.build_failure() => {
+                    "message".to_owned()
+                }
+                Fact::Site(site) if Some(site.as_str()) == self.site() => {
+                    format!("packages in {site}")
+                }
                 Fact::Python(python) => format!("Python {python}"),
                 Fact::Platform(platform) if *platform == self.platform() => platform.to_string(),
                 Fact::Gcc(gcc) => format!("gcc {gcc}"),

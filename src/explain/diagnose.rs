@@ -39,7 +39,12 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     const MESSAGE_LEN: u64 = 160;
     let mut placed: Vec<_> = case
         .known_errors()
-        .map(|(error, details, start)| (start.saturating_sub(MESSAGE_LEN), error.finding(details, case)))
+        .map(|(error, details, start)| {
+            (
+                start.saturating_sub(MESSAGE_LEN),
+                error.finding(details, case),
+            )
+        })
         .collect();
     placed.retain(|(_, finding)| !finding.likely || !case.shows(Symptom::NoImage));
     // A driver whose own parts differ in version fails in the words of an old one too.
@@ -124,18 +129,26 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
 /// What a compiler or an installer says of the project comes before its aftermath, and after a toolchain that does not suit.
 fn add_build_failure(case: &Case, findings: &mut Vec<Finding>) {
     let is_of_the_toolchain = |finding: &Finding| {
-        matches!(finding.code, Code::ToolkitMismatch | Code::ToolkitLacksArch | Code::HostCompiler)
+        matches!(
+            finding.code,
+            Code::ToolkitMismatch | Code::ToolkitLacksArch | Code::HostCompiler
+        )
     };
     let failure = case.build_failure();
-    let names_a_cause = |own: &Finding| own.severity == Severity::Error && own.code != Code::NeedMoreInfo;
+    let names_a_cause =
+        |own: &Finding| own.severity == Severity::Error && own.code != Code::NeedMoreInfo;
     // The host that an installer fetches for a build is the newest, whichever is installed.
-    let is_the_host_s_doing = case.shows(Symptom::Mismatch) || failure.is_some_and(|own| own.shows_a_build());
+    let is_the_host_s_doing =
+        case.shows(Symptom::Mismatch) || failure.is_some_and(|own| own.shows_a_build());
     if case.is_a_build(BuildKind::Isolated) && is_the_host_s_doing {
         findings.insert(0, builds::isolated(case));
     } else if let Some(failure) = failure
         && (failure.is_specific() || !findings.iter().any(names_a_cause))
     {
-        let place = findings.iter().take_while(|own| is_of_the_toolchain(own)).count();
+        let place = findings
+            .iter()
+            .take_while(|own| is_of_the_toolchain(own))
+            .count();
         findings.insert(place, builds::diagnose(case, failure));
     }
 }
@@ -179,7 +192,13 @@ fn is_aftermath(symptom: Symptom, case: &Case) -> bool {
             Memory,
             UndefinedSymbol,
         ],
-        CpuOnly => &[StaleCudnn, MissingLibrary, UndefinedSymbol, OtherHost, DllLoad],
+        CpuOnly => &[
+            StaleCudnn,
+            MissingLibrary,
+            UndefinedSymbol,
+            OtherHost,
+            DllLoad,
+        ],
         NeedsNewerGpu => &[OtherHost],
         _ => &[],
     };

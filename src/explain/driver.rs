@@ -111,7 +111,9 @@ pub(super) fn too_old(case: &Case, required: &str) -> Finding {
             let mut finding = super::releases::add_install_fixes(finding, host, case);
             // A newer driver breaks nothing, and another release than the unknown one may.
             if case.host_release().is_none() {
-                finding.fixes.sort_by_key(|fix| !matches!(fix.action, Action::UpdateDriver(_)));
+                finding
+                    .fixes
+                    .sort_by_key(|fix| !matches!(fix.action, Action::UpdateDriver(_)));
             }
             finding
         }

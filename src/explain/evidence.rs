@@ -85,7 +85,11 @@ static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
         }
     }
     for application in APPLICATIONS.iter() {
-        add(application.spelling, false, Meaning::Application(application.name));
+        add(
+            application.spelling,
+            false,
+            Meaning::Application(application.name),
+        );
     }
     all
 });
@@ -166,7 +170,9 @@ impl Evidence {
                         subject: subject.to_owned(),
                         detail: hit.all_parts(),
                     }),
-                    Meaning::Known(error) => Some(Fact::Known(error, hit.parts().map(str::to_owned).collect())),
+                    Meaning::Known(error) => {
+                        Some(Fact::Known(error, hit.parts().map(str::to_owned).collect()))
+                    }
                     Meaning::Application(name) => Some(Fact::Application(name.to_owned())),
                     Meaning::Mentions(project) => Some(Fact::Mentions(project)),
                     Meaning::Signed(project) => Some(Fact::Signed(project)),

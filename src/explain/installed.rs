@@ -19,7 +19,9 @@ fn is_nvidia_s(name: &str) -> bool {
 
 pub(super) fn listed_version(case: &Case, name: &str) -> Option<Version> {
     let name = known::normalise(name);
-    case.listed().find(|(own, _)| *own == name).map(|(_, version)| version)
+    case.listed()
+        .find(|(own, _)| *own == name)
+        .map(|(_, version)| version)
 }
 
 /// Whether the list has NVIDIA's wheels, so that one which it lacks is not installed.
@@ -29,8 +31,14 @@ pub(super) fn lists_libraries(case: &Case) -> bool {
 
 /// The CUDA that most of NVIDIA's listed wheels are for.
 pub(super) fn listed_cuda(case: &Case) -> Option<CudaVersion> {
-    let count = |major: &u16| case.listed().filter(|(name, _)| name.ends_with(&format!("-cu{major}"))).count();
-    let major = (11..=13).max_by_key(count).filter(|major| count(major) > 0)?;
+    let count = |major: &u16| {
+        case.listed()
+            .filter(|(name, _)| name.ends_with(&format!("-cu{major}")))
+            .count()
+    };
+    let major = (11..=13)
+        .max_by_key(count)
+        .filter(|major| count(major) > 0)?;
     Some(CudaVersion::new(major, 0))
 }
 
@@ -47,9 +55,15 @@ fn measured(case: &Case) -> Vec<Package> {
 
 /// NVIDIA's wheels that a package asks for. Those of an extra count if most of them are installed.
 fn libraries_of<'p>(package: &'p Package, case: &Case) -> Vec<&'p Dependency> {
-    let mut needs: Vec<_> = package.requires.iter().filter(|need| is_nvidia_s(need.name())).collect();
+    let mut needs: Vec<_> = package
+        .requires
+        .iter()
+        .filter(|need| is_nvidia_s(need.name()))
+        .collect();
     let optional = needs.iter().filter(|need| need.is_optional());
-    let installed = optional.clone().filter(|need| listed_version(case, need.name()).is_some());
+    let installed = optional
+        .clone()
+        .filter(|need| listed_version(case, need.name()).is_some());
     if installed.count() * 2 < optional.count() {
         needs.retain(|need| !need.is_optional());
     }
@@ -58,7 +72,11 @@ fn libraries_of<'p>(package: &'p Package, case: &Case) -> Vec<&'p Dependency> {
 
 /// Whether a listed package asks for this wheel, and so looks for its files by itself.
 pub(super) fn is_asked_for(case: &Case, wheel: &str) -> bool {
-    let asks = |package: &Package| libraries_of(package, case).iter().any(|need| known::normalise(need.name()) == wheel);
+    let asks = |package: &Package| {
+        libraries_of(package, case)
+            .iter()
+            .any(|need| known::normalise(need.name()) == wheel)
+    };
     measured(case).iter().any(asks)
 }
 
@@ -83,12 +101,21 @@ pub(super) fn unmet_needs(case: &Case) -> Option<Fix> {
     if users.is_empty() {
         return None;
     }
-    let summary = format!("Install the libraries that {} asks for, which the list lacks", list(users, "and"));
+    let summary = format!(
+        "Install the libraries that {} asks for, which the list lacks",
+        list(users, "and")
+    );
     let install = Install {
         requirements,
         ..Install::default()
     };
-    Some(Fix::new(Action::Advice, summary, case.printer().outside_the_project().print(&Command::Install(install))))
+    Some(Fix::new(
+        Action::Advice,
+        summary,
+        case.printer()
+            .outside_the_project()
+            .print(&Command::Install(install)),
+    ))
 }
 
 /// Installs a listed wheel again, as another wheel has overwritten or removed its files.
@@ -98,6 +125,13 @@ pub(super) fn reinstall(case: &Case, wheel: &str) -> Option<Fix> {
         no_deps: true,
         ..Install::of(&format!("{wheel}=={}", listed_version(case, wheel)?))
     };
-    let summary = format!("Install {wheel} again: it is listed, so its files were removed or overwritten");
-    Some(Fix::new(Action::Advice, summary, case.printer().outside_the_project().print(&Command::Install(install))))
+    let summary =
+        format!("Install {wheel} again: it is listed, so its files were removed or overwritten");
+    Some(Fix::new(
+        Action::Advice,
+        summary,
+        case.printer()
+            .outside_the_project()
+            .print(&Command::Install(install)),
+    ))
 }

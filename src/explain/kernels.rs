@@ -193,7 +193,9 @@ pub(super) fn from_versions(case: &Case) -> Vec<Finding> {
         (Some(host), None) if case.is_a_jetson() && case.shows(Symptom::Unavailable) => {
             vec![cpu_only(case, host).likely()]
         }
-        _ if super::loading::is_built_for_another_host(case) => vec![super::loading::other_host(case, "").likely()],
+        _ if super::loading::is_built_for_another_host(case) => {
+            vec![super::loading::other_host(case, "").likely()]
+        }
         _ => judge_host(case, false).findings,
     }
 }
@@ -218,7 +220,9 @@ pub(super) fn cpu_only(case: &Case, subject: &str) -> Finding {
         format!("This build of {culprit} has no CUDA in it, whatever the GPU and the driver are.");
     let finding = error(Code::CpuOnlyBuild, culprit, message);
     // A companion's build follows from its host's, which stays as it is.
-    if Family::of(culprit).is_some_and(|family| family.lead() != culprit) && case.host_variant() != Some(Variant::Cpu) {
+    if Family::of(culprit).is_some_and(|family| family.lead() != culprit)
+        && case.host_variant() != Some(Variant::Cpu)
+    {
         return super::loading::add_matching_companion(finding, culprit, case);
     }
     if Family::of(culprit).is_some() {
@@ -268,9 +272,19 @@ pub(super) fn diagnose(case: &Case, symptom: Symptom, by_host: bool) -> Vec<Find
         HostOutcome::default()
     } else {
         // An extension that has raised the error is suspected before a host that only may be at fault.
-        judge_host(case, by_host || case.failing_package().is_none_or(|name| projects::of_module(name).is_none()))
+        judge_host(
+            case,
+            by_host
+                || case
+                    .failing_package()
+                    .is_none_or(|name| projects::of_module(name).is_none()),
+        )
     };
-    if let Some(finding) = known_trouble(case).filter(|_| host.findings.iter().all(|own| own.severity != Severity::Error)) {
+    if let Some(finding) = known_trouble(case).filter(|_| {
+        host.findings
+            .iter()
+            .all(|own| own.severity != Severity::Error)
+    }) {
         return vec![finding];
     }
     if !host.findings.is_empty() {
@@ -320,11 +334,20 @@ fn known_trouble(case: &Case) -> Option<Finding> {
     let cuda = case.runtime();
     let trouble = TROUBLES.iter().find(|trouble| {
         let error = trouble.error.unwrap_or_default().to_lowercase();
-        let is_shown = case.symptoms().any(|(.., detail)| !detail.is_empty() && error.contains(detail));
-        let may_strike = case.capabilities().into_iter().any(|cc| trouble.may_strike(case.host_release(), cuda, cc));
+        let is_shown = case
+            .symptoms()
+            .any(|(.., detail)| !detail.is_empty() && error.contains(detail));
+        let may_strike = case
+            .capabilities()
+            .into_iter()
+            .any(|cc| trouble.may_strike(case.host_release(), cuda, cc));
         trouble.package == host && is_shown && may_strike
     })?;
-    let mut finding = error(Code::GpuTooNew, host, format!("With this {host}, {}.", trouble.effect));
+    let mut finding = error(
+        Code::GpuTooNew,
+        host,
+        format!("With this {host}, {}.", trouble.effect),
+    );
     finding.likely = cuda.is_none();
     Some(add_install_fixes(finding, host, case))
 }
@@ -460,9 +483,16 @@ impl Guess<'_> {
         // No build of a host has served the oldest GPUs for years, so there the host fails first.
         let is_self_built = case.has(&Fact::SelfBuilt(String::new()))
             && (case.mentioned_host().is_none() || oldest.number() >= 35);
-        let is_published = case.failing_package().and_then(projects::of_module).is_some_and(|own| own.is_on_the_index());
+        let is_published = case
+            .failing_package()
+            .and_then(projects::of_module)
+            .is_some_and(|own| own.is_on_the_index());
         if host_fits && is_published && !is_self_built && newest.major >= 10 {
-            return prebuilt(case, Code::GpuTooNew, "This build of it is older than the GPU, and has no code for it.".into());
+            return prebuilt(
+                case,
+                Code::GpuTooNew,
+                "This build of it is older than the GPU, and has no code for it.".into(),
+            );
         }
         if host_fits || is_self_built && !by_host {
             return own_code(case, host_fits);
@@ -514,8 +544,15 @@ fn prebuilt(case: &Case, code: Code, message: String) -> Finding {
         match newest_buildable(culprit, &case.capabilities()).filter(|_| finding.fixes.is_empty()) {
             Some((release, _)) => {
                 let build = Command::run("kernelfit build").with(format!("{culprit}=={release}"));
-                finding.fix(format!("Build {culprit} {release} from source"), case.print(&build.with_gpus(case.capabilities())))
+                finding.fix(
+                    format!("Build {culprit} {release} from source"),
+                    case.print(&build.with_gpus(case.capabilities())),
+                )
             }
+            None if finding.fixes.is_empty() => finding.fix(
+                "No release runs on this GPU. Use the CPU, or a newer card",
+                None,
+            ),
             None => finding,
         }
     } else {
@@ -593,11 +630,23 @@ fn self_built_host(name: &str, case: &Case) -> Finding {
         no_isolation: true,
         ..Install::of(".")
     });
-    let rebuild = Command::Then(vec![Command::Uninstall(name.to_owned()), Command::set(&host.targets_variable, targets), install]);
-    let build = Command::run("kernelfit build").with(name).with_gpus(capabilities);
+    let rebuild = Command::Then(vec![
+        Command::Uninstall(name.to_owned()),
+        Command::set(&host.targets_variable, targets),
+        install,
+    ]);
+    let build = Command::run("kernelfit build")
+        .with(name)
+        .with_gpus(capabilities);
     error(Code::ArchMissing, name, message)
         .likely()
         .fix(summary, case.print(&rebuild))
-        .fix("Or have the toolchain and the flags chosen for you", case.print(&build))
-        .fix("To see which of the two it is", "kernelfit check".to_owned())
+        .fix(
+            "Or have the toolchain and the flags chosen for you",
+            case.print(&build),
+        )
+        .fix(
+            "To see which of the two it is",
+            "kernelfit check".to_owned(),
+        )
 }

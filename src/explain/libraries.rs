@@ -21,17 +21,25 @@ pub(super) fn unset_search_path(case: &Case) -> String {
 /// `file` is empty where the message names none, and may be a bare word such as `cusparse`.
 pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
     let mut finding = by_its_name(case, file);
-    let is_nvidia_s = !file.contains('.') || known::vendor(file).is_some() && !known::is_driver_library(file);
+    let is_nvidia_s =
+        !file.contains('.') || known::vendor(file).is_some() && !known::is_driver_library(file);
     if !is_nvidia_s {
         return finding;
     }
     // A list of the installed packages says more than the message does.
     let row = library_names::of_file(file, installed::listed_cuda(case));
-    let wheel = row.and_then(|row| Some((row.wheel?, row.bounds.parse::<pep440_rs::VersionSpecifiers>().ok()?)));
-    let should_be_there = wheel.filter(|(wheel, bounds)| {
-        installed::is_asked_for(case, wheel) && installed::listed_version(case, wheel).is_some_and(|own| bounds.contains(&own))
+    let wheel = row.and_then(|row| {
+        Some((
+            row.wheel?,
+            row.bounds.parse::<pep440_rs::VersionSpecifiers>().ok()?,
+        ))
     });
-    let fix = installed::unmet_needs(case).or_else(|| installed::reinstall(case, should_be_there?.0));
+    let should_be_there = wheel.filter(|(wheel, bounds)| {
+        installed::is_asked_for(case, wheel)
+            && installed::listed_version(case, wheel).is_some_and(|own| bounds.contains(&own))
+    });
+    let fix =
+        installed::unmet_needs(case).or_else(|| installed::reinstall(case, should_be_there?.0));
     finding.fixes.splice(0..0, fix);
     finding
 }
@@ -41,14 +49,27 @@ pub(super) fn stale_cudnn(case: &Case, versions: &str) -> Finding {
     let message = "Another cuDNN is loaded than the one that the package was built with.";
     let mut finding = error(Code::MissingLibrary, "cudnn", message);
     finding.fixes.extend(installed::unmet_needs(case));
-    let unset = |finding: Finding| finding.fix("Take the system's cuDNN off LD_LIBRARY_PATH, so that the package's own is loaded", unset_search_path(case));
-    let wanted = versions.split_once(' ').and_then(|(_, wanted)| wanted.parse::<crate::Release>().ok());
+    let unset = |finding: Finding| {
+        finding.fix(
+            "Take the system's cuDNN off LD_LIBRARY_PATH, so that the package's own is loaded",
+            unset_search_path(case),
+        )
+    };
+    let wanted = versions
+        .split_once(' ')
+        .and_then(|(_, wanted)| wanted.parse::<crate::Release>().ok());
     // A host brings its own cuDNN, and so does a package whose wheels are listed.
-    let Some(wanted) = wanted.filter(|_| !installed::lists_libraries(case) && !case.is_on_windows()) else {
+    let Some(wanted) =
+        wanted.filter(|_| !installed::lists_libraries(case) && !case.is_on_windows())
+    else {
         return unset(finding);
     };
     let bounds = format!(">={wanted},<{}", wanted.major + 1);
-    let usual = if wanted < crate::Release::new(8, 9) { 11 } else { 12 };
+    let usual = if wanted < crate::Release::new(8, 9) {
+        11
+    } else {
+        12
+    };
     let cuda = case.runtime().map_or(usual, |cuda| cuda.major);
     let by_pip = Command::Install(Install::of(&format!("nvidia-cudnn-cu{cuda}{bounds}")));
     let by_conda = Command::Conda(CondaInstall {
@@ -57,7 +78,12 @@ pub(super) fn stale_cudnn(case: &Case, versions: &str) -> Finding {
         ..CondaInstall::default()
     });
     let summary = format!("Upgrade cuDNN to {wanted} or a later {}.x", wanted.major);
-    let command = if case.is_in(Place::Conda) || case.is_in_conda() && case.is_in(Place::CondaEnvironment) { by_conda } else { by_pip };
+    let command =
+        if case.is_in(Place::Conda) || case.is_in_conda() && case.is_in(Place::CondaEnvironment) {
+            by_conda
+        } else {
+            by_pip
+        };
     unset(finding.fix(summary, case.print(&command)))
 }
 
@@ -100,10 +126,21 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
     if !file.contains('.') {
         return unnamed_library(case, file);
     }
-    if let Some(vendor) = known::vendor(file).filter(|own| case.is_a_jetson() && own.serves.is_some()) {
-        let message = format!("{} needs {file}, and JetPack does not bring {}.", user.unwrap_or("The program"), vendor.name);
-        return error(Code::MissingLibrary, file, message)
-            .fix(format!("Install NVIDIA's {} for Jetson, in its build for this JetPack's CUDA", vendor.name), None);
+    if let Some(vendor) =
+        known::vendor(file).filter(|own| case.is_a_jetson() && own.serves.is_some())
+    {
+        let message = format!(
+            "{} needs {file}, and JetPack does not bring {}.",
+            user.unwrap_or("The program"),
+            vendor.name
+        );
+        return error(Code::MissingLibrary, file, message).fix(
+            format!(
+                "Install NVIDIA's {} for Jetson, in its build for this JetPack's CUDA",
+                vendor.name
+            ),
+            None,
+        );
     }
     if case.is_a_jetson() && known::vendor(file).is_some() {
         let who = user.unwrap_or("the program");
@@ -184,12 +221,25 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
                     .suspect()
                     .is_some_and(|name| case.version_of(name).is_none());
             // An older cuDNN would take the place of the one that the host needs.
-            let displaces_the_host_s = row.conda == "cudnn" && row.major() == Some(8) && case.mentioned_host().is_some()
-                && case.host_release().is_none_or(|release| release.release() >= &[2, 4][..]);
-            if displaces_the_host_s && let Some(name) = case.suspect().filter(|name| !case.is_extension(name)) {
-                let summary = format!("Upgrade {name} to a release for cuDNN 9, which is the one that comes with torch");
-                finding.fixes.insert(0, super::releases::install(&summary, name, true, case));
-            } else if !case.is_on_windows() && (row.cuda.major >= 12 || has_moved_on) && !case.has(&Fact::FromSource) {
+            let displaces_the_host_s = row.conda == "cudnn"
+                && row.major() == Some(8)
+                && case.mentioned_host().is_some()
+                && case
+                    .host_release()
+                    .is_none_or(|release| release.release() >= &[2, 4][..]);
+            if displaces_the_host_s
+                && let Some(name) = case.suspect().filter(|name| !case.is_extension(name))
+            {
+                let summary = format!(
+                    "Upgrade {name} to a release for cuDNN 9, which is the one that comes with torch"
+                );
+                finding
+                    .fixes
+                    .insert(0, super::releases::install(&summary, name, true, case));
+            } else if !case.is_on_windows()
+                && (row.cuda.major >= 12 || has_moved_on)
+                && !case.has(&Fact::FromSource)
+            {
                 finding = with_remedy(finding, case);
             }
             Finding {
@@ -284,19 +334,32 @@ fn supply(finding: Finding, row: &LibraryName, case: &Case) -> Finding {
     let folders = [Some(folder), blas.and_then(|blas| blas.folder(is_windows))];
     let separator = if is_windows { '\\' } else { '/' };
     let in_site = |site: &str| {
-        let paths: Vec<_> = folders.iter().flatten().map(|folder| format!("{site}{separator}{folder}")).collect();
+        let paths: Vec<_> = folders
+            .iter()
+            .flatten()
+            .map(|folder| format!("{site}{separator}{folder}"))
+            .collect();
         case.print(&case.printer().add_to_search_path(&paths))
     };
     let search = match case.site() {
         Some(site) => Some(in_site(site)),
         None if is_windows => None,
         None => {
-            let paths: Vec<_> = folders.iter().flatten().map(|folder| format!("$site/{folder}")).collect();
-            let site = r#"site=$(python -c "import sysconfig; print(sysconfig.get_path('purelib'))")"#;
-            Some(format!(r#"{site} && export {variable}="{}:${variable}""#, paths.join(":")))
+            let paths: Vec<_> = folders
+                .iter()
+                .flatten()
+                .map(|folder| format!("$site/{folder}"))
+                .collect();
+            let site =
+                r#"site=$(python -c "import sysconfig; print(sysconfig.get_path('purelib'))")"#;
+            Some(format!(
+                r#"{site} && export {variable}="{}:${variable}""#,
+                paths.join(":")
+            ))
         }
     };
-    let mut fix = super::releases::install(&summary, &format!("{wheel}{}", row.bounds), false, case);
+    let mut fix =
+        super::releases::install(&summary, &format!("{wheel}{}", row.bounds), false, case);
     if let (Some(command), Some(search)) = (&mut fix.command, search) {
         *command += &format!(" && {search}");
     }
@@ -394,4 +457,3 @@ fn driver_library(case: &Case, file: &str) -> Finding {
         "kernelfit gpus".to_owned(),
     )
 }
-

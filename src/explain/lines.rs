@@ -56,7 +56,8 @@ fn row(line: &str) -> Option<Fact> {
 fn listed(name: &str, version: &str) -> Option<Fact> {
     let package = known::normalise(name.trim());
     let version = version.trim();
-    let matters = requirement::bears_on_gpus(&package) || PROJECTS.iter().any(|own| own.name == package);
+    let matters =
+        requirement::bears_on_gpus(&package) || PROJECTS.iter().any(|own| own.name == package);
     // "torch 2.1" is how a person writes it, and may stand for any 2.1.x.
     if !matters || version.matches('.').count() < 2 && !package.starts_with("nvidia-") {
         return None;
@@ -70,8 +71,22 @@ fn listed(name: &str, version: &str) -> Option<Fact> {
 
 /// Folders of builds and of their publishers' machines, and what people put in place of a private name.
 const NOT_THE_USER_S: [&str; 16] = [
-    "pip-build-env", "pip-install-", "builds-v", "conda-bld", "/runner/", "_work", "/__w/", "/opt/_internal/",
-    "/opt/python/cp", "..", "*", "<", "[", "xxx", "/path/to", "~",
+    "pip-build-env",
+    "pip-install-",
+    "builds-v",
+    "conda-bld",
+    "/runner/",
+    "_work",
+    "/__w/",
+    "/opt/_internal/",
+    "/opt/python/cp",
+    "..",
+    "*",
+    "<",
+    "[",
+    "xxx",
+    "/path/to",
+    "~",
 ];
 
 /// The site-packages folder in a path, in full.
@@ -102,16 +117,34 @@ fn site_in(raw: &str) -> Option<String> {
 fn requested(line: &str) -> Option<Vec<String>> {
     static COMMAND: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?:^|[$>#!%] ?|&& |RUN |-m |uv )pip3? install ([^&|;]+)$"));
+    if let Some((_, verb)) = line.split_once("python setup.py ") {
+        if !["install", "develop", "build"]
+            .iter()
+            .any(|own| verb.starts_with(own))
+        {
+            return None;
+        }
+        let words: &[&str] = if verb.contains("develop") {
+            &["-e", "."]
+        } else {
+            &["."]
+        };
+        return Some(words.iter().map(|word| word.to_string()).collect());
+    }
     if !line.contains(" install ") {
         return None;
     }
     let found = COMMAND.captures(line)?;
     let mut kept = Vec::new();
-    let mut words = found[1].split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    let mut words = found[1]
+        .split_whitespace()
+        .map(|word| word.trim_matches(['"', '\'']));
     while let Some(word) = words.next() {
         match word {
             "-r" | "-e" => kept.extend([word.to_owned(), words.next()?.to_owned()]),
-            "-i" | "-f" | "-c" | "--index-url" | "--extra-index-url" | "--find-links" => drop(words.next()),
+            "-i" | "-f" | "-c" | "--index-url" | "--extra-index-url" | "--find-links" => {
+                drop(words.next())
+            }
             _ if word.starts_with('-') => {}
             _ => kept.push(word.to_owned()),
         }

@@ -33,7 +33,11 @@ impl Reading {
         let mut machines = Vec::new();
         for facts in &self.machines {
             let public = facts.iter().filter(|found| !is_private(found));
-            machines.push(public.filter_map(|found| serde_json::to_value(found).ok()).collect());
+            machines.push(
+                public
+                    .filter_map(|found| serde_json::to_value(found).ok())
+                    .collect(),
+            );
         }
         let stored = Stored {
             machines,
@@ -42,20 +46,36 @@ impl Reading {
         let json = serde_json::to_vec(&stored).expect("facts are plain data");
         let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::best());
         let packed = packer.write_all(&json).and_then(|()| packer.finish());
-        format!("{VERSION}.{}", BASE64.encode(packed.expect("writing to memory does not fail")))
+        format!(
+            "{VERSION}.{}",
+            BASE64.encode(packed.expect("writing to memory does not fail"))
+        )
     }
 
     /// Reads what [`Self::to_link`] has written.
     pub fn of_link(link: &str) -> Result<Self> {
-        let damaged = || Error::new("this link is cut short or changed").with_hint("paste the error message again");
+        let damaged = || {
+            Error::new("this link is cut short or changed")
+                .with_hint("paste the error message again")
+        };
         let (version, packed) = link.split_once('.').ok_or_else(damaged)?;
-        Error::if_newer("this is a link", Some(version.parse().map_err(|_| damaged())?), VERSION)?;
+        Error::if_newer(
+            "this is a link",
+            Some(version.parse().map_err(|_| damaged())?),
+            VERSION,
+        )?;
         let packed = BASE64.decode(packed).map_err(|_| damaged())?;
         let json = flate2::read::ZlibDecoder::new(packed.as_slice()).take(MAX_LEN);
-        let stored: Stored = serde_json::from_reader(std::io::BufReader::new(json)).map_err(|_| damaged())?;
+        let stored: Stored =
+            serde_json::from_reader(std::io::BufReader::new(json)).map_err(|_| damaged())?;
         let mut machines = Vec::new();
         for facts in stored.machines {
-            machines.push(facts.into_iter().filter_map(|fact| serde_json::from_value(fact).ok()).collect());
+            machines.push(
+                facts
+                    .into_iter()
+                    .filter_map(|fact| serde_json::from_value(fact).ok())
+                    .collect(),
+            );
         }
         Ok(Self {
             machines,

@@ -73,14 +73,26 @@ pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
         unset_search_path(case),
     );
     // Few systems have an NCCL of their own, so there the wheel has been replaced.
-    let place = if provider == "nccl" && !installed::lists_libraries(case) { 0 } else { 1 };
+    let place = if provider == "nccl" && !installed::lists_libraries(case) {
+        0
+    } else {
+        1
+    };
     finding.fixes.splice(place..place, again);
     // Wheels of one library for two releases of CUDA overwrite each other's files.
-    let mut twins = case.listed().filter(|(name, _)| name.starts_with(&format!("nvidia-{provider}-cu")));
+    let mut twins = case
+        .listed()
+        .filter(|(name, _)| name.starts_with(&format!("nvidia-{provider}-cu")));
     let has_twins = twins.next().is_some() && twins.next().is_some();
-    let own = case.listed().find(|(name, _)| name.contains(provider) && installed::is_asked_for(case, name));
-    let reinstall = own.filter(|_| has_twins).and_then(|(name, _)| installed::reinstall(case, name));
-    finding.fixes.splice(0..0, installed::unmet_needs(case).or(reinstall));
+    let own = case
+        .listed()
+        .find(|(name, _)| name.contains(provider) && installed::is_asked_for(case, name));
+    let reinstall = own
+        .filter(|_| has_twins)
+        .and_then(|(name, _)| installed::reinstall(case, name));
+    finding
+        .fixes
+        .splice(0..0, installed::unmet_needs(case).or(reinstall));
     finding
 }
 
@@ -154,7 +166,9 @@ pub(super) fn is_built_for_another_host(case: &Case) -> bool {
     let (Some(wanted), Some(release)) = (case.built_for(), case.host_release()) else {
         return false;
     };
-    !release.release().starts_with(&[wanted.major.into(), wanted.minor.into()])
+    !release
+        .release()
+        .starts_with(&[wanted.major.into(), wanted.minor.into()])
 }
 
 /// An extension beside another host than the one it was built for.
@@ -162,6 +176,7 @@ pub(super) fn other_host(case: &Case, subject: &str) -> Finding {
     let named = Some(subject)
         .filter(|name| !name.is_empty())
         .or(case.suspect())
+        .or(case.last_extension())
         .or_else(|| stray_companion(case));
     let host = case
         .host()
@@ -189,22 +204,32 @@ pub(super) fn add_matching_companion(finding: Finding, name: &str, case: &Case) 
         return finding;
     };
     let host = family.lead();
-    let action = format!("Reinstall {name} in the version that matches {host}, from the same CUDA index");
-    let variant = case.host_variant().filter(|variant| variant.cuda().is_some());
+    let action =
+        format!("Reinstall {name} in the version that matches {host}, from the same CUDA index");
+    let variant = case
+        .host_variant()
+        .filter(|variant| variant.cuda().is_some());
     let release = case.host_release();
     let build = builds::of(host).find(|build| {
-        let is_the_release = release.as_ref().is_some_and(|own| build.version.release().starts_with(own.release()));
+        let is_the_release = release
+            .as_ref()
+            .is_some_and(|own| build.version.release().starts_with(own.release()));
         is_the_release && build.channel.is_official_wheel() && build.version_of(name).is_some()
     });
     // On Windows a release without a label could be any build.
     let Some(build) = build.filter(|_| variant.is_some() || !case.is_on_windows()) else {
         return finding
             .with_fix(releases::ask_for_version(&action, host, case))
-            .fix("Or have it looked up and done, in that environment", case.print(&case.our_command("kernelfit fix")));
+            .fix(
+                "Or have it looked up and done, in that environment",
+                case.print(&case.our_command("kernelfit fix")),
+            );
     };
     let mut install = Install {
         no_deps: true,
-        index: variant.and_then(|own| known::publishing(host).index_of(own)).map(|index| (IndexKind::IndexUrl, index)),
+        index: variant
+            .and_then(|own| known::publishing(host).index_of(own))
+            .map(|index| (IndexKind::IndexUrl, index)),
         ..Install::default()
     };
     for companion in family.companions() {

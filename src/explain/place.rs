@@ -8,7 +8,7 @@ use crate::model::facts::{is_tegra, rows};
 use crate::model::installation::{Installation, Installer, ProjectTool};
 use crate::model::platform::Os;
 use crate::report::command::{Command, CommandPrinter};
-use crate::{Finding, Platform};
+use crate::{Finding, Gpu, Platform};
 
 /// A program that brings a Python of its own, which the `pip` on PATH does not reach.
 pub(super) struct Application {
@@ -30,19 +30,29 @@ pub(super) static APPLICATIONS: LazyLock<Vec<Application>> = LazyLock::new(|| {
         .collect()
 });
 
+/// A Jetson, and a GPU on one board with a Grace, come with an Arm processor.
+pub fn platform_of(gpus: &[Gpu]) -> Option<Platform> {
+    let is_beside_arm = |gpu: &Gpu| {
+        let name = gpu.name.to_uppercase();
+        gpu.cc.iter().any(|cc| is_tegra(*cc))
+            || ["GH200", "GB200", "GB300", "GB10"]
+                .iter()
+                .any(|own| name.contains(own))
+    };
+    gpus.iter()
+        .any(is_beside_arm)
+        .then_some(Platform::LinuxAarch64)
+}
+
 impl Case {
     /// The platform that the caller, the text or the GPU gives.
     pub fn known_platform(&self) -> Option<Platform> {
-        let is_a_jetson = self.gpus().iter().flat_map(|gpu| &gpu.cc).any(|cc| is_tegra(*cc));
-        let is_a_grace = self.gpus().iter().any(|gpu| {
-            ["GH200", "GB200", "GB300", "GB10"].iter().any(|name| gpu.name.contains(name))
-        });
         let named = |platform| self.has(&Fact::Platform(platform));
         if self.stated.1.is_some() {
             self.stated.1
         } else if self.site().is_some_and(|site| !site.starts_with('/')) {
             Some(Platform::WindowsX86_64)
-        } else if is_a_jetson || is_a_grace || named(Platform::LinuxAarch64) {
+        } else if platform_of(self.gpus()).is_some() || named(Platform::LinuxAarch64) {
             Some(Platform::LinuxAarch64)
         } else if self.application().is_some_and(|own| own.linux.is_none()) {
             Some(Platform::WindowsX86_64)
@@ -74,22 +84,33 @@ impl Case {
 
     /// The table's order puts the more exact name first.
     fn application(&self) -> Option<&'static Application> {
-        APPLICATIONS.iter().find(|own| self.has(&Fact::Application(own.name.into())))
+        APPLICATIONS
+            .iter()
+            .find(|own| self.has(&Fact::Application(own.name.into())))
     }
 
     /// The environment's folder, unless the Python is the system's.
     pub fn root(&self) -> Option<&str> {
         let site = self.site()?;
         let depth = if site.starts_with('/') { 3 } else { 2 };
-        let root = site.rsplitn(depth + 1, ['/', '\\']).nth(depth)?;
-        let is_the_system_s = ["", "/usr", "/usr/local"].contains(&root) || root.ends_with("/.local");
+        let root = site
+            .rsplitn(depth + 1, ['/', '\\'])
+            .nth(depth)?
+            .trim_end_matches(['/', '\\']);
+        let is_the_system_s =
+            ["", "/usr", "/usr/local"].contains(&root) || root.ends_with("/.local");
         (!is_the_system_s).then_some(root)
     }
 
     pub fn is_in_conda(&self) -> bool {
         match self.root() {
-            Some(root) => ["conda", "forge3", "mamba"].iter().any(|name| root.to_lowercase().contains(name)),
-            None => self.site().is_none() && (self.is_in(Place::Conda) || self.is_in(Place::CondaEnvironment)),
+            Some(root) => ["conda", "forge3", "mamba"]
+                .iter()
+                .any(|name| root.to_lowercase().contains(name)),
+            None => {
+                self.site().is_none()
+                    && (self.is_in(Place::Conda) || self.is_in(Place::CondaEnvironment))
+            }
         }
     }
 
@@ -97,8 +118,14 @@ impl Case {
     fn program(&self) -> Option<String> {
         let Some(site) = self.site() else {
             let application = self.application()?;
-            let own = if self.is_on_windows() { Some(application.windows) } else { application.linux };
-            return own.filter(|_| !self.is_in_conda() && !self.is_in(Place::Docker)).map(str::to_owned);
+            let own = if self.is_on_windows() {
+                Some(application.windows)
+            } else {
+                application.linux
+            };
+            return own
+                .filter(|_| !self.is_in_conda() && !self.is_in(Place::Docker))
+                .map(str::to_owned);
         };
         let Some(root) = self.root() else {
             return site.rsplit('/').nth(1).map(str::to_owned);
@@ -109,8 +136,11 @@ impl Case {
         // conda's environments and embedded Pythons have it in their root, and virtual ones in Scripts.
         let lower = root.to_lowercase();
         let name = lower.rsplit(['\\', '/']).next().unwrap_or_default();
-        let is_conda_s = self.is_in_conda() || lower.contains("installer_files") || lower.contains(r"\envs\");
-        let is_virtual = name.contains("venv") || lower.contains("virtualenvs") || name.contains("env") && !is_conda_s;
+        let is_conda_s =
+            self.is_in_conda() || lower.contains("installer_files") || lower.contains(r"\envs\");
+        let is_virtual = name.contains("venv")
+            || lower.contains("virtualenvs")
+            || name.contains("env") && !is_conda_s;
         let folder = if is_virtual { r"\Scripts" } else { "" };
         Some(format!(r"{root}{folder}\python.exe"))
     }
@@ -159,15 +189,22 @@ impl Case {
     pub fn add_where_to_type(&self, finding: &mut Finding) {
         let words = match self.application() {
             _ if self.is_in(Place::Docker) => {
-                "In a container, put it into the Dockerfile, or it is lost with the container".to_owned()
+                "In a container, put it into the Dockerfile, or it is lost with the container"
+                    .to_owned()
             }
             Some(application) if self.site().is_none() && self.program().is_some() => {
-                format!("Type it in the folder of {}, which has a Python of its own", application.name)
+                format!(
+                    "Type it in the folder of {}, which has a Python of its own",
+                    application.name
+                )
             }
             _ => return,
         };
         if let Some(fix) = finding.fixes.first_mut()
-            && fix.command.as_ref().is_some_and(|command| command.contains("pip install"))
+            && fix
+                .command
+                .as_ref()
+                .is_some_and(|command| command.contains("pip install"))
         {
             fix.summary += &format!(". {words}");
         }

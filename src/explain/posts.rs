@@ -45,7 +45,15 @@ static OTHER_THREADS: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 /// Words that stand between a name and its date.
-const BADGES: [&str; 7] = ["op", "author", "contributor", "member", "collaborator", "owner", "mod"];
+const BADGES: [&str; 7] = [
+    "op",
+    "author",
+    "contributor",
+    "member",
+    "collaborator",
+    "owner",
+    "mod",
+];
 /// A name and its date are at most this many lines apart.
 const MAX_HEADING_LINES: u8 = 3;
 
@@ -97,11 +105,14 @@ impl Headings {
             let name = found.iter().skip(1).flatten().next();
             let name = name.map_or("", |name| name.as_str());
             // Stack Overflow dates its question and its edits in the same form.
-            return (!["edited", "modified", "active"].contains(&name)).then(|| name.replace(' ', ""));
+            return (!["edited", "modified", "active"].contains(&name))
+                .then(|| name.replace(' ', ""));
         }
         self.name = match (NAME.captures(line), earlier) {
             (Some(found), _) if !BADGES.contains(&line) => Some((found[1].to_owned(), 0)),
-            (_, Some((name, lines))) if lines < MAX_HEADING_LINES && line.len() < 40 => Some((name, lines + 1)),
+            (_, Some((name, lines))) if lines < MAX_HEADING_LINES && line.len() < 40 => {
+                Some((name, lines + 1))
+            }
             _ => None,
         };
         None

@@ -18,7 +18,9 @@ use crate::report::command::{Command, Install};
 use crate::rules::guess;
 use crate::rules::installation::Judge;
 use crate::rules::toolkit::knowing;
-use crate::{Channel, Code, ComputeCapability, CudaVersion, Finding, Fix, Gpu, Machine, Platform, Verdict};
+use crate::{
+    Channel, Code, ComputeCapability, CudaVersion, Finding, Fix, Gpu, Machine, Platform, Verdict,
+};
 
 /// Where the text names no GPU, a build is chosen for the first of these that keeps the release, or else has any.
 const USUAL_GPUS: [(&str, &[u16]); 3] = [
@@ -32,7 +34,9 @@ const USUAL_CUDA: CudaVersion = CudaVersion::new(12, 9);
 
 /// The fix that asks for the one fact that its command depends on.
 pub(super) fn ask_for_version(action: &str, name: &str, case: &Case) -> Fix {
-    let summary = format!("{action}. The command depends on which {name} is installed, so add the output of this to the text");
+    let summary = format!(
+        "{action}. The command depends on which {name} is installed, so add the output of this to the text"
+    );
     Fix::new(Action::Advice, summary, case.print(&Command::List))
 }
 
@@ -42,14 +46,19 @@ pub(super) fn add_install_fixes(finding: Finding, name: &str, case: &Case) -> Fi
 }
 
 /// The same, within a bound on the family's lead.
-pub(super) fn add_bounded_fixes(mut finding: Finding, name: &str, bound: Option<Requirement>, case: &Case) -> Finding {
+pub(super) fn add_bounded_fixes(
+    mut finding: Finding,
+    name: &str,
+    bound: Option<Requirement>,
+    case: &Case,
+) -> Finding {
     let Some(family) = Family::of(name) else {
         return finding;
     };
     let (mut request, mut condition) = request_for(family, name, finding.code, case);
     request.project.constraints.extend(bound);
     if case.capabilities().is_empty() {
-        let (words, usual) = for_usual_gpus(&request, family);
+        let (words, usual) = for_usual_gpus(&request, family, case.runtime());
         request = usual;
         condition += &format!(", if the GPU is {words} or their like");
     }
@@ -75,8 +84,19 @@ pub(super) fn add_bounded_fixes(mut finding: Finding, name: &str, bound: Option<
         fixes.retain(|fix| fix.command.is_some());
         fixes.insert(0, Fix::new(Action::InstallElsewhere, summary, None));
     }
-    if case.host_release().is_none() && !fixes.is_empty() {
-        fixes.insert(1, ask_for_version("To keep the release that your program was written for, ask again", family.lead(), case));
+    if case.host_release().is_none()
+        && fixes
+            .iter()
+            .any(|fix| matches!(fix.action, Action::Install))
+    {
+        fixes.insert(
+            1,
+            ask_for_version(
+                "To keep the release that your program was written for, ask again",
+                family.lead(),
+                case,
+            ),
+        );
     }
     if case.is_in(Place::Kaggle) {
         finding = finding.fix("Or choose the T4 accelerator", None);
@@ -95,11 +115,17 @@ fn request_for(family: &Family, name: &str, code: Code, case: &Case) -> (Request
     // The builds for the oldest GPUs seldom have all their companions.
     let is_old = case.capabilities().iter().any(|cc| cc.major < 5);
     let mut names = family.members.clone();
-    let knows_some = family.companions().iter().any(|name| case.version_of(name).is_some());
+    let knows_some = family
+        .companions()
+        .iter()
+        .any(|name| case.version_of(name).is_some());
     if is_old || knows_some {
         names.retain(|own| *own == lead || *own == name || case.version_of(own).is_some());
     }
-    let wanted = names.iter().filter_map(|name| requirement::parse(name).ok()).collect();
+    let wanted = names
+        .iter()
+        .filter_map(|name| requirement::parse(name).ok())
+        .collect();
     let mut request = Request::to_install(wanted, &case.destination(), &[case.machine()]);
     let mut condition = String::new();
     if let Some(release) = case.host_release() {
@@ -110,9 +136,13 @@ fn request_for(family: &Family, name: &str, code: Code, case: &Case) -> (Request
     }
     // The catalog would take a build whose own compiler or library has just failed for one that runs.
     if code == Code::ToolkitLacksArch || case.shows(Symptom::LibraryError) {
-        let knows_the_gpus = knowing(&case.capabilities()).next().map(|toolkit| toolkit.version);
-        let first = official_builds(lead, case).rfind(|build| build.variant.cuda() >= knows_the_gpus);
-        let bound = first.and_then(|build| requirement::parse(&format!("{lead}>={}", build.version)).ok());
+        let knows_the_gpus = knowing(&case.capabilities())
+            .next()
+            .map(|toolkit| toolkit.version);
+        let first =
+            official_builds(lead, case).rfind(|build| build.variant.cuda() >= knows_the_gpus);
+        let bound =
+            first.and_then(|build| requirement::parse(&format!("{lead}>={}", build.version)).ok());
         request.project.constraints.extend(bound);
         request.era = Some(Era {
             date: jiff::Timestamp::MAX,
@@ -127,24 +157,43 @@ fn request_for(family: &Family, name: &str, code: Code, case: &Case) -> (Request
 fn official_builds(lead: &str, case: &Case) -> impl DoubleEndedIterator<Item = &'static Build> {
     let platform = case.platform();
     builds::of(lead).filter(move |build| {
-        build.platform == platform && build.channel.is_official_wheel() && build.variant.cuda().is_some()
+        build.platform == platform
+            && build.channel.is_official_wheel()
+            && build.variant.cuda().is_some()
     })
 }
 
 /// The release that is probably installed, where the text does not say.
 fn likely_release(lead: &str, code: Code, case: &Case) -> Option<pep440_rs::Version> {
     let want = Want::of(&case.destination().interpreter, &[case.machine()]);
-    let mut candidates: Vec<_> = official_builds(lead, case).filter(|build| build.installs(lead, &want)).collect();
+    let mut candidates: Vec<_> = official_builds(lead, case)
+        .filter(|build| build.installs(lead, &want))
+        .collect();
     if let Some((_, images)) = case.targets().into_iter().find(|(name, _)| *name == lead) {
         let cubins = images.iter().filter(|image| image.kind == ImageKind::Cubin);
         let listed: BTreeSet<_> = cubins.map(|image| image.arch.number.to_string()).collect();
         let has_that_list = |build: &&Build| {
-            let own = build.declared.map(|row| row.sm.split([' ', ',']).map(|sm| sm.trim_end_matches(['a', 'f']).to_owned()));
+            let own = build.declared.map(|row| {
+                row.sm
+                    .split([' ', ','])
+                    .map(|sm| sm.trim_end_matches(['a', 'f']).to_owned())
+            });
             own.is_some_and(|own| own.collect::<BTreeSet<_>>() == listed)
         };
-        let mut matching = candidates.iter().copied().filter(has_that_list);
+        let mut matching: Vec<_> = candidates.iter().copied().filter(has_that_list).collect();
+        // Most people have the build that a plain install gives.
+        if matching
+            .iter()
+            .any(|build| build.channel == Channel::Default)
+        {
+            matching.retain(|build| build.channel == Channel::Default);
+        }
         // The plan leads away from the GPU that is lost, so the release nearest to that end changes least.
-        let nearest = if code == Code::GpuTooOld { matching.next_back() } else { matching.next() };
+        let nearest = if code == Code::GpuTooOld {
+            matching.last()
+        } else {
+            matching.first()
+        };
         if let Some(build) = nearest {
             return Some(build.version.clone());
         }
@@ -153,16 +202,25 @@ fn likely_release(lead: &str, code: Code, case: &Case) -> Option<pep440_rs::Vers
     let first = knowing(&case.capabilities()).next()?.version;
     let newest = case.capabilities().into_iter().max()?;
     candidates.retain(|build| build.channel == Channel::Default || case.is_on_windows());
-    let last = candidates.into_iter().find(|build| match (code, build.variant.cuda()) {
-        (Code::GpuTooNew, Some(cuda)) if !case.shows(Symptom::LibraryError) => guess::predates(cuda, newest),
-        (Code::GpuTooNew | Code::ToolkitLacksArch, Some(cuda)) => cuda < first,
-        _ => false,
-    });
+    let last = candidates
+        .into_iter()
+        .find(|build| match (code, build.variant.cuda()) {
+            (Code::GpuTooNew, Some(cuda)) if !case.shows(Symptom::LibraryError) => {
+                guess::predates(cuda, newest)
+            }
+            (Code::GpuTooNew | Code::ToolkitLacksArch, Some(cuda)) => cuda < first,
+            _ => false,
+        });
     last.map(|build| build.version.clone())
 }
 
-/// The request for the widest range of usual GPUs that keeps the release, with that range in words.
-fn for_usual_gpus(request: &Request, family: &Family) -> (&'static str, Request) {
+/// The request for the widest range of usual GPUs that keeps the release, with that range in words. `in_use` is the CUDA
+/// that the reporter has chosen, which their GPU is unlikely to be newer than.
+fn for_usual_gpus(
+    request: &Request,
+    family: &Family,
+    in_use: Option<CudaVersion>,
+) -> (&'static str, Request) {
     let for_gpus = |numbers: &[u16]| {
         let gpu = |number: &u16| Gpu {
             name: format!("sm_{number}"),
@@ -172,11 +230,20 @@ fn for_usual_gpus(request: &Request, family: &Family) -> (&'static str, Request)
         request.machines[0].gpus = numbers.iter().map(gpu).collect();
         request
     };
-    let best = USUAL_GPUS.into_iter().min_by_key(|(_, numbers)| {
-        let build = catalog::plan(&for_gpus(numbers)).ok().and_then(|plan| plan.lead_build());
-        let release = build.map(|build| &build.version);
-        (build.is_none(), release != request.near.get(family.lead()))
-    });
+    let is_plausible = |(_, numbers): &(&str, &[u16])| {
+        let newest = ComputeCapability::from_number(numbers[numbers.len() - 1].into());
+        in_use.is_none_or(|cuda| !guess::predates(cuda, newest))
+    };
+    let best = USUAL_GPUS
+        .into_iter()
+        .filter(is_plausible)
+        .min_by_key(|(_, numbers)| {
+            let build = catalog::plan(&for_gpus(numbers))
+                .ok()
+                .and_then(|plan| plan.lead_build());
+            let release = build.map(|build| &build.version);
+            (build.is_none(), release != request.near.get(family.lead()))
+        });
     let (words, numbers) = best.unwrap_or(USUAL_GPUS[0]);
     (words, for_gpus(numbers))
 }
@@ -186,11 +253,18 @@ fn add_the_way_for_windows(fixes: &mut Vec<Fix>, request: &Request, code: Code) 
     let mut on_windows = request.clone();
     on_windows.base.interpreter.platform = Some(Platform::WindowsX86_64);
     on_windows.machines[0].platform = Some(Platform::WindowsX86_64);
-    let (Ok(linux), Ok(windows), Some(first)) = (catalog::plan(request), catalog::plan(&on_windows), fixes.first_mut()) else {
+    let (Ok(linux), Ok(windows), Some(first)) = (
+        catalog::plan(request),
+        catalog::plan(&on_windows),
+        fixes.first_mut(),
+    ) else {
         return;
     };
     let mut other = windows.fix(&on_windows);
-    let key = |plan: &Plan| plan.lead_build().map(|build| (build.version.clone(), build.variant));
+    let key = |plan: &Plan| {
+        plan.lead_build()
+            .map(|build| (build.version.clone(), build.variant))
+    };
     if other.command == first.command {
         return;
     }
@@ -209,7 +283,8 @@ fn add_the_way_for_windows(fixes: &mut Vec<Fix>, request: &Request, code: Code) 
 /// that, the installer is left to choose. `has_failed` rules out the release that the text names.
 pub(super) fn install(summary: &str, text: &str, has_failed: bool, case: &Case) -> Fix {
     // Where only its libraries are missing, the package stays in its release.
-    let staying = case.version_of(requirement::name_in(text)).filter(|_| !has_failed && text.ends_with(']'));
+    let staying = super::installed::listed_version(case, requirement::name_in(text))
+        .filter(|_| !has_failed && text.ends_with(']'));
     let unjudged = Command::Install(match staying {
         Some(version) => Install::of(&format!("{text}=={version}")),
         None => Install {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::case::Case;
 use super::facts::{Place, Symptom};
 use super::projects::{self, named};
-use super::{builds, releases};
+use super::{builds, installed, releases};
 use crate::catalog::family::Family;
 use crate::model::facts::{cell, rows};
 use crate::model::{known, library_names, requirement};
@@ -31,17 +31,30 @@ pub(super) struct KnownError {
 
 pub(super) static KNOWN_ERRORS: LazyLock<Vec<KnownError>> = LazyLock::new(|| {
     rows(include_str!("../../data/known-errors.tsv"))
-        .map(|[name, code, sure, place, culprit, pattern, cause, fix, command, _source]| KnownError {
-            name,
-            code: named(code),
-            is_sure: sure == "sure",
-            place,
-            culprit,
-            pattern,
-            cause,
-            fix,
-            command,
-        })
+        .map(
+            |[
+                name,
+                code,
+                sure,
+                place,
+                culprit,
+                pattern,
+                cause,
+                fix,
+                command,
+                _source,
+            ]| KnownError {
+                name,
+                code: named(code),
+                is_sure: sure == "sure",
+                place,
+                culprit,
+                pattern,
+                cause,
+                fix,
+                command,
+            },
+        )
         .collect()
 });
 
@@ -79,13 +92,21 @@ impl KnownError {
         let with_details = |text: &str| {
             let mut text = text.to_owned();
             for (number, detail) in (1..).zip(details) {
-                text = text.replace(&format!("{{{number}}}"), &detail.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', ""));
+                text = text.replace(
+                    &format!("{{{number}}}"),
+                    &detail.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', ""),
+                );
             }
             text
         };
         let finding = Finding {
             likely: !self.is_sure,
-            ..Finding::new(self.code, Severity::Error, culprit, with_details(self.cause))
+            ..Finding::new(
+                self.code,
+                Severity::Error,
+                culprit,
+                with_details(self.cause),
+            )
         };
         let command = filled(&with_details(self.command), culprit, case).unwrap_or("-".into());
         apply(finding, &with_details(self.fix), &command, case)
@@ -94,14 +115,24 @@ impl KnownError {
 
 /// Puts a row's fix first.
 fn apply(mut finding: Finding, summary: &str, command: &str, case: &Case) -> Finding {
-    let has_no_code = matches!(finding.code, Code::GpuTooOld | Code::GpuTooNew | Code::ArchMissing);
+    let has_no_code = matches!(
+        finding.code,
+        Code::GpuTooOld | Code::GpuTooNew | Code::ArchMissing
+    );
     let fix = match command.split_once(' ').unwrap_or((command, "")) {
         ("plan", wanted) if Family::of(requirement::name_in(wanted)).is_some() => {
             let bound = requirement::parse(wanted).ok();
-            return releases::add_bounded_fixes(finding.fix(summary, None), requirement::name_in(wanted), bound, case);
+            return releases::add_bounded_fixes(
+                finding.fix(summary, None),
+                requirement::name_in(wanted),
+                bound,
+                case,
+            );
         }
         ("plan", wanted) => releases::install(summary, wanted, has_no_code, case),
-        ("toolkit", _) => return builds::add_toolkit_fixes(finding, case, case.runtime()).fix(summary, None),
+        ("toolkit", _) => {
+            return builds::add_toolkit_fixes(finding, case, case.runtime()).fix(summary, None);
+        }
         ("ask", name) => releases::ask_for_version(summary, name, case),
         ("-", _) => Fix::new(Action::Advice, summary, None),
         _ => {
@@ -124,14 +155,16 @@ fn apply(mut finding: Finding, summary: &str, command: &str, case: &Case) -> Fin
 /// One step of a command of the tables.
 fn step(text: &str, case: &Case) -> Command {
     let keeping_the_release = |word: &&str| match word.strip_suffix("==installed") {
-        Some(name) => match case.version_of(requirement::name_in(name)) {
+        Some(name) => match installed::listed_version(case, requirement::name_in(name)) {
             Some(version) => format!("{name}=={version}"),
             None => name.to_owned(),
         },
         None => word.to_string(),
     };
     match text.split(' ').collect::<Vec<_>>()[..] {
-        ["set", setting] if let Some((name, value)) = setting.split_once('=') => Command::set(name, value),
+        ["set", setting] if let Some((name, value)) = setting.split_once('=') => {
+            Command::set(name, value)
+        }
         ["unset", name] => Command::Unset(vec![name.to_owned()]),
         ["pip", "uninstall", name] => Command::Uninstall(name.to_owned()),
         ["pip", "install", ref words @ ..] => Command::Install(Install {
@@ -149,11 +182,16 @@ fn step(text: &str, case: &Case) -> Command {
 
 /// Whether a row's conditions hold. Each is a package with any bounds, and the first is the one that failed.
 fn is_meant(conditions: &str, name: &str, case: &Case) -> bool {
-    let project = projects::of_module(name).filter(|own| own.name == name && Family::of(name).is_none());
+    let project =
+        projects::of_module(name).filter(|own| own.name == name && Family::of(name).is_none());
     for (place, condition) in conditions.split(' ').enumerate() {
         let own = requirement::name_in(condition);
         let bounds = cell::<VersionSpecifiers>(&condition[own.len()..]);
-        let version = if case.host() == Some(own) { case.host_release() } else { case.version_of(own) };
+        let version = if case.host() == Some(own) {
+            case.host_release()
+        } else {
+            case.version_of(own)
+        };
         let holds = match own {
             "extension" => project.is_some_and(|own| own.kind == projects::Kind::Extension),
             "repository" => project.is_some_and(|own| own.kind == projects::Kind::Repository),
@@ -171,13 +209,24 @@ fn is_meant(conditions: &str, name: &str, case: &Case) -> bool {
 
 /// A text of the tables with its placeholders filled. `None` if the report lacks one of their values.
 fn filled(text: &str, name: &str, case: &Case) -> Option<String> {
-    let capabilities: Vec<_> = case.capabilities().iter().map(ToString::to_string).collect();
+    let capabilities: Vec<_> = case
+        .capabilities()
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     let cc = case.capabilities().first().copied();
     let release = case.host_release();
-    let minor = release.as_ref().map(|release| pep440_rs::Version::new(release.release().iter().take(2)));
-    let variant = case.host_variant().filter(|variant| variant.cuda().is_some());
-    let mut missing = case.symptoms().filter(|(kind, ..)| *kind == Symptom::MissingLibrary);
-    let missing = missing.find_map(|(.., file)| library_names::of_file(file, case.runtime().or(case.toolkit())));
+    let minor = release
+        .as_ref()
+        .map(|release| pep440_rs::Version::new(release.release().iter().take(2)));
+    let variant = case
+        .host_variant()
+        .filter(|variant| variant.cuda().is_some());
+    let mut missing = case
+        .symptoms()
+        .filter(|(kind, ..)| *kind == Symptom::MissingLibrary);
+    let missing = missing
+        .find_map(|(.., file)| library_names::of_file(file, case.runtime().or(case.toolkit())));
     let values = [
         ("{name}", Some(name.to_owned())),
         ("{cc}", cc.map(|cc| cc.to_string())),
@@ -186,8 +235,16 @@ fn filled(text: &str, name: &str, case: &Case) -> Option<String> {
         ("{host}", release.map(|release| release.to_string())),
         ("{host_minor}", minor.map(|minor| minor.to_string())),
         ("{variant}", variant.map(|variant| variant.to_string())),
-        ("{index}", known::all_publishing().find_map(|publishing| publishing.index.clone())),
-        ("{missing_cuda}", missing.filter(|row| row.cuda.major >= 12).map(|row| row.cuda.major.to_string())),
+        (
+            "{index}",
+            known::all_publishing().find_map(|publishing| publishing.index.clone()),
+        ),
+        (
+            "{missing_cuda}",
+            missing
+                .filter(|row| row.cuda.major >= 12)
+                .map(|row| row.cuda.major.to_string()),
+        ),
     ];
     let mut text = text.to_owned();
     for (place, value) in values {
@@ -203,7 +260,9 @@ pub(super) fn with_remedy(finding: Finding, case: &Case) -> Finding {
     let name = finding.culprit.clone();
     for [conditions, codes, summary, command] in rows(include_str!("../../data/remedies.tsv")) {
         if is_meant(conditions, &name, case)
-            && codes.split(' ').any(|code| named::<Code>(code) == finding.code)
+            && codes
+                .split(' ')
+                .any(|code| named::<Code>(code) == finding.code)
             && let Some(summary) = filled(summary, &name, case)
             && let Some(command) = filled(command, &name, case)
         {
@@ -225,15 +284,19 @@ mod tests {
             assert!(names.insert(error.name), "{} stands twice", error.name);
             error.applies_to(&case);
             let finding = error.finding(&["1".into(), "2".into()], &case);
-            assert!(!format!("{finding:?}").contains("{1}") && !finding.fixes.is_empty(), "{}", error.name);
+            assert!(
+                !format!("{finding:?}").contains("{1}") && !finding.fixes.is_empty(),
+                "{}",
+                error.name
+            );
         }
         for [conditions, codes, _, _] in rows(include_str!("../../data/remedies.tsv")) {
             for condition in conditions.split(' ') {
                 is_meant(condition, "none", &case);
             }
             for code in codes.split(' ') {
- named::<Code>(code);
- }
+                named::<Code>(code);
+            }
         }
     }
 }

@@ -29,12 +29,12 @@ impl Explanation {
             text.extend(heading.map(|heading| format!("### {}\n\n", escaped(&heading))));
             text.extend(diagnosis.findings.iter().map(|own| finding("", own)));
             for clue in &diagnosis.facts {
-                text += &format!(
-                    "- Line {}: {} (\"{}\")\n",
-                    clue.line,
-                    escaped(&clue.fact),
-                    escaped(&clue.quote)
-                );
+                text += &format!("- Line {}: {}", clue.line, escaped(&clue.fact));
+                // A link holds no quotes.
+                if !clue.quote.is_empty() {
+                    text += &format!(" (\"{}\")", escaped(&clue.quote));
+                }
+                text.push('\n');
             }
             text.push('\n');
         }

@@ -24,7 +24,9 @@ fn gpus_of(facts: &[Found]) -> impl Iterator<Item = &crate::Gpu> {
 
 /// A title says all it has in one line.
 fn is_a_title(facts: &[Found]) -> bool {
-    let mut telling = facts.iter().filter(|found| is_symptom(found) || matches!(found.fact, Fact::Gpu(_)));
+    let mut telling = facts
+        .iter()
+        .filter(|found| is_symptom(found) || matches!(found.fact, Fact::Gpu(_)));
     let first = telling.next().map(|found| (found.line, &found.fact));
     // A page repeats its title.
     telling.all(|found| first.is_some_and(|(line, fact)| found.line == line || found.fact == *fact))

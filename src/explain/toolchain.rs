@@ -4,11 +4,11 @@ use kernelfit_fatbin::ImageKind;
 
 use super::builds::{self, and_again};
 use super::case::Case;
-use super::facts::{BuildKind, Place};
 use super::diagnose::error;
+use super::facts::{BuildKind, Place};
 use super::releases::add_install_fixes;
-use crate::model::{facts, known};
 use crate::model::platform::Os;
+use crate::model::{facts, known};
 use crate::report::command::{Command, CommandPrinter, Install};
 use crate::report::words::toolkit_range;
 use crate::rules::targets::gencode;
@@ -117,8 +117,12 @@ pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding
     if compiler == "nvrtc" && !finding.fixes.is_empty() {
         return finding;
     }
-    let last = knowing(&[target]).next_back().map(|toolkit| toolkit.version);
-    let is_dropped = last.is_some_and(|last| last < facts::newest_toolkit().version && cuda.is_none_or(|cuda| cuda > last));
+    let last = knowing(&[target])
+        .next_back()
+        .map(|toolkit| toolkit.version);
+    let is_dropped = last.is_some_and(|last| {
+        last < facts::newest_toolkit().version && cuda.is_none_or(|cuda| cuda > last)
+    });
     // Without a version, a target of the last ten years is likelier to be too new than dropped.
     if is_dropped && (cuda.is_some() || target.major < 7) {
         return for_a_dropped_target(finding, target, case);
@@ -129,39 +133,69 @@ pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding
 /// Old projects list every target of their day.
 fn for_a_dropped_target(mut finding: Finding, target: ComputeCapability, case: &Case) -> Finding {
     let range = toolkit_range(&[target]).unwrap_or_default();
-    let remove = format!("Remove compute_{} from the build's -arch or -gencode flags", target.number());
+    let remove = format!(
+        "Remove compute_{} from the build's -arch or -gencode flags",
+        target.number()
+    );
     if case.capabilities().contains(&target) {
         let what = format!("Compile with the toolkit of {range}");
         finding.fixes.extend(builds::by_kernelfit(case, &what));
         return finding.fix(what, None);
     }
-    finding.fixes.extend(builds::by_kernelfit(case, &format!("{remove}, and compile for your GPU alone")));
-    finding.fix(format!("{remove}. Only if your GPU is that old, use the toolkit of {range}"), "kernelfit lint --fix".to_owned())
+    finding.fixes.extend(builds::by_kernelfit(
+        case,
+        &format!("{remove}, or use {range} if your GPU is that old"),
+    ));
+    finding.fix(
+        format!("{remove}. Only if your GPU is that old, use the toolkit of {range}"),
+        "kernelfit lint --fix".to_owned(),
+    )
 }
 
 /// A driver compiles the PTX for an earlier target, so a toolkit that suits the host can stay.
-fn for_a_newer_target(mut finding: Finding, target: ComputeCapability, cuda: Option<CudaVersion>, case: &Case) -> Finding {
+fn for_a_newer_target(
+    mut finding: Finding,
+    target: ComputeCapability,
+    cuda: Option<CudaVersion>,
+    case: &Case,
+) -> Finding {
     let Some(range) = toolkit_range(&[target]) else {
         return finding;
     };
     let first = knowing(&[target]).next().map(|toolkit| toolkit.version);
     // The host's own CUDA knows the GPU, so the toolkit is the one that is behind.
-    if let Some(own) = case.runtime().filter(|own| Some(*own) >= first && cuda.is_none_or(|cuda| cuda.major != own.major)) {
+    if let Some(own) = case
+        .runtime()
+        .filter(|own| Some(*own) >= first && cuda.is_none_or(|cuda| cuda.major != own.major))
+    {
         return builds::add_toolkit_fixes(finding, case, Some(own));
     }
     let toolkit = match cuda {
         Some(cuda) => facts::toolkit(cuda),
-        None => facts::TOOLKITS.iter().rfind(|toolkit| Some(toolkit.version) < first && toolkit.version.minor == 0),
+        None => facts::TOOLKITS
+            .iter()
+            .rfind(|toolkit| Some(toolkit.version) < first && toolkit.version.minor == 0),
     };
-    let earlier = toolkit.and_then(|toolkit| toolkit.targets.iter().rfind(|cc| **cc < target && !facts::is_tegra(**cc)));
-    let host = known::hosts().next().filter(|_| case.host().is_some() || case.is_a_build(BuildKind::Package));
+    let earlier = toolkit.and_then(|toolkit| {
+        toolkit
+            .targets
+            .iter()
+            .rfind(|cc| **cc < target && !facts::is_tegra(**cc))
+    });
+    let host = known::hosts()
+        .next()
+        .filter(|_| case.host().is_some() || case.is_a_build(BuildKind::Package));
     if let (Some(earlier), Some((_, host))) = (earlier, host) {
         let set = Command::set(&host.targets_variable, format!("{earlier}+PTX"));
-        let summary = format!("Compile for {earlier}, which this toolkit knows and this GPU runs. Machine code of its own takes {range}");
+        let summary = format!(
+            "Compile for {earlier}, which this toolkit knows and this GPU runs. Machine code of its own takes {range}"
+        );
         finding = finding.fix(summary, and_again(case, vec![set]));
     }
     let what = format!("Compile with the toolkit of {range}");
-    let by_hand = format!("Install the toolkit of {range}, and put its nvcc first on PATH. The CUDA version that nvidia-smi shows is only the driver's");
+    let by_hand = format!(
+        "Install the toolkit of {range}, and put its nvcc first on PATH. The CUDA version that nvidia-smi shows is only the driver's"
+    );
     finding = finding.fix(by_hand, None);
     finding.fixes.extend(builds::by_kernelfit(case, &what));
     finding
@@ -171,7 +205,10 @@ fn for_a_newer_target(mut finding: Finding, target: ComputeCapability, cuda: Opt
 pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding {
     // "<12.0" names the first that is refused.
     let stated = match limit.strip_prefix('<') {
-        Some(first) => first.parse::<u16>().ok().and_then(|first| first.checked_sub(1)),
+        Some(first) => first
+            .parse::<u16>()
+            .ok()
+            .and_then(|first| first.checked_sub(1)),
         None => limit.parse().ok(),
     };
     let newest_gcc = stated.or_else(|| Some(facts::toolkit(case.toolkit()?)?.newest_gcc));
@@ -193,7 +230,10 @@ pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding
                 paths: Vec::new(),
             }];
             if case.is_in(Place::Debian) {
-                steps.insert(0, Command::run("sudo apt install").with(format!("g++-{gcc}")));
+                steps.insert(
+                    0,
+                    Command::run("sudo apt install").with(format!("g++-{gcc}")),
+                );
             }
             finding.fix(
                 format!("Install g++-{gcc}, delete the build folder, and build with it"),
@@ -206,7 +246,10 @@ pub(super) fn host_compiler(case: &Case, compiler: &str, limit: &str) -> Finding
         ),
         _ => finding.fix("Give nvcc an older compiler with -ccbin", None),
     };
-    finding.fixes.extend(builds::by_kernelfit(case, "Compile with a C++ compiler that the toolkit accepts"));
+    finding.fixes.extend(builds::by_kernelfit(
+        case,
+        "Compile with a C++ compiler that the toolkit accepts",
+    ));
     finding.fixes.splice(0..0, builds::published_wheel(case));
     finding.fix("Or move to a newer CUDA toolkit, if your GPU allows", None)
 }
@@ -272,5 +315,9 @@ fn no_msvc() -> Finding {
 
 fn no_nvcc(case: &Case) -> Finding {
     let message = "The build finds no CUDA compiler. Neither the driver nor a Python package of kernels includes one.";
-    builds::add_toolkit_fixes(error(Code::BuildTool, "nvcc", message), case, case.runtime())
+    builds::add_toolkit_fixes(
+        error(Code::BuildTool, "nvcc", message),
+        case,
+        case.runtime(),
+    )
 }

@@ -35,8 +35,16 @@ pub(crate) fn row_of(name: &str) -> Option<Row> {
 
 impl Row {
     /// Where the wheels of `version` for this release of the host are.
-    pub fn address_of(&self, version: &str, host: Option<Version>, cuda: CudaVersion, want: &Want) -> String {
-        let release = host.map(|release| release.release().to_vec()).unwrap_or_default();
+    pub fn address_of(
+        &self,
+        version: &str,
+        host: Option<Version>,
+        cuda: CudaVersion,
+        want: &Want,
+    ) -> String {
+        let release = host
+            .map(|release| release.release().to_vec())
+            .unwrap_or_default();
         let minor = release
             .iter()
             .take(2)

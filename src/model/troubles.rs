@@ -62,7 +62,12 @@ fn pair(major: u16, minor: u16) -> Version {
 
 impl Trouble {
     /// Whether nothing that is known rules it out.
-    pub fn may_strike(&self, release: Option<Version>, cuda: Option<CudaVersion>, cc: ComputeCapability) -> bool {
+    pub fn may_strike(
+        &self,
+        release: Option<Version>,
+        cuda: Option<CudaVersion>,
+        cc: ComputeCapability,
+    ) -> bool {
         release.is_none_or(|release| self.versions.contains(&release))
             && cuda.is_none_or(|cuda| self.cuda.contains(&pair(cuda.major, cuda.minor)))
             && self.capabilities.contains(&pair(cc.major, cc.minor))

@@ -12,6 +12,7 @@ use crate::catalog::family::Family;
 use crate::error::Result;
 use crate::model::facts::CAPABILITIES;
 use crate::model::installation::Installation;
+use crate::model::known;
 use crate::model::requirement::{self, Requirement, bounds, within};
 use crate::model::wheel_tags::Want;
 use crate::plan::releases::Releases;
@@ -149,6 +150,12 @@ impl<'a> Chooser<'a> {
                 Ok(_) => {}
                 Err(why) => reason = Some(why),
             }
+            if let Some(chosen) = best.as_mut()
+                && let Some(better) =
+                    self.with_a_later_framework(chosen, &roots, &frame, &releases)?
+            {
+                *chosen = better;
+            }
             if frame.pin.is_none() || best.as_ref().is_some_and(|best| best.lacks() == 0) {
                 break;
             }
@@ -160,6 +167,53 @@ impl<'a> Chooser<'a> {
         };
         chosen.dropped.extend(unknown);
         Ok(Ok(chosen))
+    }
+
+    /// An extension such as xformers may have no sound release for the nearest framework, and one for the next.
+    fn with_a_later_framework(
+        &self,
+        chosen: &Chosen,
+        roots: &[Root],
+        frame: &Frame,
+        releases: &IndexReleases,
+    ) -> Result<Option<Chosen>> {
+        let mut wanted = self.family(roots);
+        let count = wanted.len();
+        for (root, _) in &chosen.dropped {
+            if !root.need.is_optional
+                && known::package(root.name()).is_some_and(|own| own.needs_gpu)
+            {
+                wanted.push(root.clone());
+            }
+        }
+        let mut frame = Frame {
+            pin: None,
+            ..frame.clone()
+        };
+        if wanted.len() == count {
+            return Ok(None);
+        }
+        let Ok(plan) = self.attempt(&wanted, &frame, releases)? else {
+            return Ok(None);
+        };
+        frame.pin = self.pin_of(&plan, roots)?;
+        let better = self.choose_the_python(roots, &frame, releases)?.ok();
+        let notes = chosen.notes.clone();
+        Ok(better
+            .filter(|better| better.lacks() < chosen.lacks())
+            .map(|better| Chosen { notes, ..better }))
+    }
+
+    /// The framework's release in a plan.
+    fn pin_of(&self, plan: &Plan, roots: &[Root]) -> Result<Option<Requirement>> {
+        let is_the_lead = |put: &&Put| {
+            roots
+                .iter()
+                .any(|root| root.name() == put.name && self.is_the_framework(root))
+        };
+        let lead = plan.puts().find(is_the_lead);
+        lead.map(|lead| requirement::parse(&format!("{}=={}", lead.name, lead.offer.version)))
+            .transpose()
     }
 
     fn is_the_framework(&self, root: &Root) -> bool {
@@ -213,17 +267,7 @@ impl<'a> Chooser<'a> {
             Ok(plan) => plan,
             Err(reason) => return Ok(Err(reason)),
         };
-        let is_the_lead = |put: &&Put| {
-            roots
-                .iter()
-                .any(|root| root.name() == put.name && self.is_the_framework(root))
-        };
-        if let Some(lead) = plan.puts().find(is_the_lead) {
-            frame.pin = Some(requirement::parse(&format!(
-                "{}=={}",
-                lead.name, lead.offer.version
-            ))?);
-        }
+        frame.pin = self.pin_of(&plan, roots)?;
         Ok(Ok(()))
     }
 
@@ -438,6 +482,11 @@ impl<'a> Chooser<'a> {
             }
         }
         if let (Some(first), Some(last)) = (serving.first(), serving.last()) {
+            log::debug!("{reason}");
+            words[0] = format!(
+                "No release of {} that this project can use runs on this GPU.",
+                lead.name()
+            );
             words.push(format!(
                 "It has builds for compute capability {} ({}) to {} ({}).",
                 first.cc,

@@ -30,6 +30,9 @@ impl Work<'_> {
             .map(|root| root.name().to_owned())
             .collect();
         for (root, used) in chosen.moved() {
+            if chosen.stand_in_for(root.name()).is_some() {
+                continue;
+            }
             // Their own installer would have held it back too.
             if !root.is_pinned
                 && Some(used) < root.authors.as_ref()
@@ -119,7 +122,13 @@ impl Work<'_> {
         };
         answer.python = Some(python);
         answer.python_reason = format!("{why}. {}", interpreter::origin(python));
-        if let Some(place) = place.filter(|_| python != wanted) {
+        let release = pep440_rs::Version::new([python.major, python.minor].map(u64::from));
+        let is_allowed = self
+            .needs
+            .python
+            .as_ref()
+            .is_some_and(|(bounds, _)| bounds.contains(&release));
+        if let Some(place) = place.filter(|_| python != wanted && !is_allowed) {
             answer.differences.push(Remark::new(
                 "python",
                 place,
@@ -234,7 +243,7 @@ impl Work<'_> {
         }
         let mut unknown = Vec::new();
         for (module, outside) in &self.needs.code.outside {
-            if self.seems_supplied(module) {
+            if self.seems_supplied(module) || self.parts.supplied.contains(&normalise(module)) {
                 continue;
             }
             if outside.is_main && tables::package_with(module).is_none() {

@@ -207,6 +207,11 @@ impl Work<'_> {
                 Kind::Gpu | Kind::Data => untried.push((job.name, error)),
                 // Many modules fail for one cause.
                 Kind::Failed if causes.contains(&error) || causes.contains(&outcome.missing) => {}
+                // A package that was left out is named already.
+                Kind::Failed
+                    if self.chosen.dropped.iter().any(|(root, _)| {
+                        !root.need.is_optional && tables::supplies(root.name(), missing)
+                    }) => {}
                 // A build that has failed is named already.
                 Kind::Failed
                     if self.parts.all.iter().any(|part| {

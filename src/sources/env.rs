@@ -5,6 +5,7 @@ mod distribution;
 pub(crate) mod hooks;
 pub(crate) mod journals;
 mod layout;
+mod modules;
 mod native;
 mod path;
 
@@ -32,6 +33,8 @@ use crate::rules::installation::damage_matters;
 pub(crate) struct Environment {
     tree: Arc<dyn FileTree>,
     pub root: PathBuf,
+    /// The root of the Python that it was made from, or else its own.
+    base: PathBuf,
     pub python: Option<Release>,
     pub build: PythonBuild,
     /// Its own site-packages folders, then those that it shares, in the order that Python searches them.

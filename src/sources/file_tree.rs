@@ -25,7 +25,7 @@ pub(crate) struct Entry<'a> {
 }
 
 /// Why a file's links are not known.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Unlinked {
     /// It is for another kind of machine, so the loader passes over it.
     Foreign,
@@ -170,5 +170,77 @@ impl FileTree for Disk {
 
     fn home(&self) -> Option<PathBuf> {
         std::env::home_dir()
+    }
+}
+
+/// This machine's files, as a shell with other variables sees them.
+pub(crate) struct InShell(pub std::collections::HashMap<String, String>);
+
+impl FileTree for InShell {
+    fn text(&self, path: &Path) -> Option<String> {
+        Disk.text(path)
+    }
+
+    fn bytes(&self, path: &Path) -> Option<Vec<u8>> {
+        Disk.bytes(path)
+    }
+
+    fn links(&self, path: &Path) -> FileLinks {
+        Disk.links(path)
+    }
+
+    fn len(&self, path: &Path) -> Option<u64> {
+        Disk.len(path)
+    }
+
+    fn children(&self, folder: &Path) -> Vec<PathBuf> {
+        Disk.children(folder)
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        Disk.is_dir(path)
+    }
+
+    fn is_file(&self, path: &Path) -> bool {
+        Disk.is_file(path)
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        Disk.is_link(path)
+    }
+
+    fn real(&self, path: &Path) -> Option<PathBuf> {
+        Disk.real(path)
+    }
+
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        Disk.modified(path)
+    }
+
+    fn walk(&self, root: &Path, base: &Path, skip: &dyn Fn(&Entry) -> bool) -> Result<NamedFiles> {
+        Disk.walk(root, base, skip)
+    }
+
+    fn inventory(&self, package: Package, files: NamedFiles) -> Result<Package> {
+        Disk.inventory(package, files)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.0
+            .get(name)
+            .filter(|value| !value.trim().is_empty())
+            .cloned()
+    }
+
+    fn folders_in(&self, name: &str) -> Vec<PathBuf> {
+        let value = self.variable(name).unwrap_or_default();
+        std::env::split_paths(&value)
+            .filter(|folder| folder.is_absolute())
+            .collect()
+    }
+
+    /// What an administrator has installed for themselves is no part of a module.
+    fn home(&self) -> Option<PathBuf> {
+        None
     }
 }

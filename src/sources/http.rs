@@ -112,6 +112,14 @@ impl Client {
         }
     }
 
+    /// For servers whose logins are kept elsewhere.
+    pub fn without_netrc(self) -> Self {
+        Self {
+            netrc: None,
+            ..self
+        }
+    }
+
     /// Tries once, for a few seconds.
     pub fn impatient(self) -> Self {
         Self {
@@ -223,15 +231,17 @@ impl Client {
                     place.insert(agent).clone()
                 }
             };
-            let mut request = headers
-                .iter()
-                .fold(agent.get(url.as_str()), |request, (name, value)| {
-                    request.header(*name, *value)
-                });
             let is_upgrade = url.scheme() == "https"
                 && url.host() == first.host()
                 && url.port().or(first.port()).is_none();
-            if credentials != b":" && (url.origin() == first.origin() || is_upgrade) {
+            let is_the_first_server = url.origin() == first.origin() || is_upgrade;
+            let mut request = agent.get(url.as_str());
+            for (name, value) in headers {
+                if is_the_first_server || *name != "Authorization" {
+                    request = request.header(*name, *value);
+                }
+            }
+            if credentials != b":" && is_the_first_server {
                 request = request.header("Authorization", format!("Basic {encoded}"));
             }
             let response = request.call();
@@ -296,6 +306,12 @@ impl Client {
 
 pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// Whether the server that was asked has answered, and not one that it has redirected to.
+pub(crate) fn is_from(response: &Response, asked: &Url) -> bool {
+    let answered = Url::parse(&ureq::ResponseExt::get_uri(response).to_string());
+    answered.is_ok_and(|url| url.origin() == asked.origin())
 }
 
 pub(crate) fn refusal(url: &Url, response: &Response) -> Error {

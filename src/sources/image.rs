@@ -1,13 +1,19 @@
-//! Container images: `docker save` and OCI archives, and OCI layouts.
+//! Container images: `docker save` and OCI archives, OCI layouts, registries, and Apptainer's images.
 //!
 //! An archive may list its layers after them, and may come through a pipe. So every layer is scanned as it
 //! passes, and the results are stacked afterwards. Nothing is extracted.
 
+#[cfg(not(target_family = "wasm"))]
+mod apptainer;
 mod ends;
 mod layer;
+mod login;
 mod manifest;
 mod packages;
+mod pull;
+pub(crate) mod registry;
 mod tree;
+mod variables;
 mod view;
 
 use std::collections::HashMap;
@@ -21,6 +27,7 @@ use self::layer::Layer;
 use self::manifest::Manifest;
 use self::tree::Tree;
 use super::bundle::{self, Visited, Visitor};
+use super::cache::Cache;
 use super::limits::{Budget, Watched, each_in_tar, exceeded};
 use crate::error::{Context, Error, Result};
 use crate::model::installation::Installation;
@@ -35,6 +42,10 @@ pub(crate) enum Image {
     Archive(PathBuf),
     Layout(PathBuf),
     Piped,
+    Registry(registry::Reference),
+    /// A SIF file or a sandbox folder.
+    #[cfg(not(target_family = "wasm"))]
+    Apptainer(PathBuf),
 }
 
 /// Opens a stream again from its start, if it can be.
@@ -62,8 +73,17 @@ fn after<'a>(
 }
 
 impl Image {
-    /// An OCI layout, an unpacked archive, or a tar file, packed or not.
+    /// An OCI layout, an unpacked archive, a tar file, packed or not, or one of Apptainer's.
     pub fn at(path: &Path) -> Option<Self> {
+        #[cfg(not(target_family = "wasm"))]
+        if apptainer::is_sandbox(path)
+            || path.extension().is_some_and(|suffix| suffix == "sif") && path.is_file()
+            || File::open(path)
+                .and_then(bundle::read_head)
+                .is_ok_and(|head| apptainer::is_image(&head))
+        {
+            return Some(Self::Apptainer(path.to_owned()));
+        }
         if path.is_dir() {
             let lists_layers = |text: String| {
                 text.contains("\"Layers\"")
@@ -84,6 +104,9 @@ impl Image {
         match self {
             Self::Archive(path) | Self::Layout(path) => path.display().to_string(),
             Self::Piped => "standard input".to_owned(),
+            Self::Registry(reference) => reference.to_string(),
+            #[cfg(not(target_family = "wasm"))]
+            Self::Apptainer(path) => path.display().to_string(),
         }
     }
 
@@ -91,6 +114,7 @@ impl Image {
     pub fn installations(&self, options: &Options) -> Result<Vec<Installation>> {
         let trees = self.read(
             &|path, content| bundle::scan(path, &content, false),
+            &pull::Cached(Cache::new(options)),
             options,
         )?;
         let are_several = trees.len() > 1;
@@ -112,7 +136,7 @@ impl Image {
         visitor: &Visitor<T>,
         options: &Options,
     ) -> Result<Visited<T>> {
-        let trees = self.read(visitor, options)?;
+        let trees = self.read(visitor, &pull::Uncached, options)?;
         let scanned = trees.iter().flat_map(|(_, tree)| tree.scanned());
         Ok(scanned
             .map(|(path, result)| {
@@ -129,15 +153,25 @@ impl Image {
     fn read<T: Send + Clone>(
         &self,
         visitor: &Visitor<T>,
+        shelf: &dyn pull::Shelf<T>,
         options: &Options,
     ) -> Result<Vec<(Manifest, Tree<T>)>> {
         let platform = options.platform.unwrap_or(Platform::host());
-        let budget = &if matches!(self, Self::Piped) {
+        let budget = &if matches!(self, Self::Piped | Self::Registry(_)) {
             Budget::piped(MAX_UNPACKED_LEN)
         } else {
             Budget::new(0, MAX_UNPACKED_LEN)
         };
         let read = match self {
+            #[cfg(not(target_family = "wasm"))]
+            Self::Apptainer(path) => {
+                let read = match path.is_dir() {
+                    true => apptainer::read_sandbox(path, visitor),
+                    false => apptainer::read_file(path, budget, visitor),
+                };
+                return Ok(vec![read.about(self.label())?]);
+            }
+            Self::Registry(reference) => pull::read(reference, budget, visitor, shelf, options),
             Self::Layout(folder) => read_layout(folder, budget, visitor, platform),
             Self::Archive(path) => {
                 budget.earn(path.metadata().about(self.label())?.len());
@@ -244,10 +278,10 @@ fn read_layout<T: Send>(
 }
 
 fn damage(error: &io::Error) -> String {
-    if error.kind() == io::ErrorKind::FileTooLarge {
-        error.to_string()
-    } else {
-        format!("cut short or corrupt: {error}")
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => error.to_string(),
+        io::ErrorKind::ConnectionAborted => format!("not to be had: {error}"),
+        _ => format!("cut short or corrupt: {error}"),
     }
 }
 

@@ -11,8 +11,8 @@ use crate::model::known;
 use crate::model::package::Package;
 use crate::model::package_facts::IndexKind;
 use crate::model::platform::Os;
-use crate::model::requirement::{self, Requirement, bounds};
 use crate::model::prebuilt::{Row, row_of};
+use crate::model::requirement::{self, Requirement, bounds};
 use crate::model::wheel_tags::Want;
 use crate::plan::Request;
 use crate::plan::releases::{Listing, Releases, Source};
@@ -272,6 +272,7 @@ impl Wanted {
     }
 
     fn address(&self, host: Option<&Package>, cuda: CudaVersion, want: &Want) -> String {
-        self.row.address_of(&self.version, host.and_then(Package::release), cuda, want)
+        self.row
+            .address_of(&self.version, host.and_then(Package::release), cuda, want)
     }
 }

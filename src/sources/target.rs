@@ -10,7 +10,7 @@ use super::bundle::{self, Bundle};
 use super::conda::{self, CondaPackage};
 use super::env::Environment;
 use super::http::parse_location;
-use super::image::Image;
+use super::image::{Image, registry};
 use super::remote::Link;
 use super::wheel::Wheel;
 use super::zip::LocalFile;
@@ -80,6 +80,11 @@ impl Target {
         if text == "-" {
             return Ok(Self::Image(Image::Piped));
         }
+        if let Some(reference) = text.strip_prefix(registry::SCHEME) {
+            return Ok(Self::Image(Image::Registry(registry::Reference::parse(
+                reference,
+            )?)));
+        }
         if text
             .split_once("://")
             .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))
@@ -91,7 +96,8 @@ impl Target {
             };
         }
         let suffixes = [
-            ".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".tar", ".a", ".o",
+            ".txt", ".toml", ".lock", ".json", ".ptx", ".exe", ".zip", ".gz", ".tar", ".sif", ".a",
+            ".o",
         ];
         let named_like_file = is_archive_name(&text)
             || bundle::is_named_like_code(&text)

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::environments::venv_with;
 use crate::support::{Package, Sandbox, seeded};
 
-const NO_IMAGE: &str =
+pub const NO_IMAGE: &str =
     "RuntimeError: CUDA error: no kernel image is available for execution on the device";
 
 /// The text, then the first finding's code and culprit, then words that the answer must hold.
@@ -104,7 +104,7 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     (
         "Windows 10, GeForce GT 710.\npytorch   1.3.1   py3.7_cuda101_cudnn7_0   pytorch\n{}\nWith Visual Studio 2019:\nThe C compiler\n  \"cl.exe\"\n  is not able to compile a simple test program.",
         "gpu-too-old torch",
-        &["torch-1.3.0-cp37-cp37m-win_amd64.whl", "x64 Native Tools"],
+        &["conda install", "pytorch=1.3.0", "x64 Native Tools"],
     ),
     (
         "Two Quadro K4200, CUDA 10.2, driver 440.33. I built PyTorch from source and edited cpp_extension.py. Still:\n{}",
@@ -217,11 +217,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     ),
 ];
 
-fn explained(bytes: &[u8]) -> Value {
+pub fn explained(bytes: &[u8]) -> Value {
     serde_json::to_value(kernelfit::explain(bytes, None).unwrap()).unwrap()
 }
 
-fn cause(diagnosis: &Value) -> String {
+pub fn cause(diagnosis: &Value) -> String {
     ["code", "culprit"]
         .map(|field| diagnosis["findings"][0][field].as_str().unwrap())
         .join(" ")

@@ -2,6 +2,7 @@
 // Tests that stand shell scripts in for other programs are left out on Windows.
 #![cfg_attr(windows, allow(unused))]
 
+mod apptainer;
 mod bad_input;
 #[cfg(unix)]
 mod build;
@@ -9,6 +10,8 @@ mod check;
 mod diff;
 mod environments;
 mod explain;
+mod explain_builds;
+mod explain_places;
 mod fixes;
 mod flags;
 mod fleet;

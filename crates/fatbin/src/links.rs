@@ -20,6 +20,7 @@ const MAX_NAMES_LEN: usize = 128 << 20;
 
 /// The links of one ELF or PE file.
 #[derive(Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Links {
     /// Whether it is a PE file.
     pub is_windows: bool,
@@ -47,6 +48,7 @@ pub struct Links {
 
 /// A symbol that a file needs.
 #[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Import {
     /// As the linker spells it.
     pub name: Box<str>,
@@ -57,6 +59,7 @@ pub struct Import {
 
 /// A library that imports must come from.
 #[derive(Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Origin {
     /// One of the names in [`Links::needed`].
     pub library: String,

@@ -7,15 +7,15 @@ async function compile() {
   return WebAssembly.compile(await new Response(stream).arrayBuffer());
 }
 
+const core = /** @type {Core} */ ((await WebAssembly.instantiate(await compile())).exports);
+
 /**
- * @param {Core} core
- * @param {HTMLFormElement} form
- * @returns {string} HTML, in which the core has escaped all text
+ * @param {"read" | "follow" | "show" | "packages"} verb
+ * @param {string} body
+ * @returns {string} For `show`, HTML in which the core has escaped all text
  */
-function ask(core, form) {
-  const data = new FormData(form);
-  const fields = ["gpu", "driver", "python", "platform", "packages", "text"].map((name) => data.get(name));
-  const input = new TextEncoder().encode(fields.join("\n"));
+function ask(verb, body) {
+  const input = new TextEncoder().encode(`${verb}\n${body}`);
   // Each call may grow the memory, so its buffer is looked up afterwards.
   const start = core.buffer(input.length);
   new Uint8Array(core.memory.buffer).set(input, start);
@@ -24,25 +24,90 @@ function ask(core, form) {
   return new TextDecoder().decode(new Uint8Array(core.memory.buffer, result, len));
 }
 
-const core = /** @type {Core} */ ((await WebAssembly.instantiate(await compile())).exports);
-const [form] = document.forms;
-const [output] = document.getElementsByTagName("output");
-const link = /** @type {HTMLButtonElement} */ (document.getElementById("link"));
-// The pasted text stays out of the link, as it is long and may be private.
-const linked = /** @type {HTMLInputElement[]} */ ([...form.querySelectorAll("input, select")]);
-
-function update() {
-  output.innerHTML = ask(core, form);
-  const filled = linked.filter((field) => field.value).map((field) => [field.name, field.value]);
-  link.dataset.copy = new URL(`#${new URLSearchParams(filled)}`, location.href).href;
+/** @returns {string} The platform of this browser, if CUDA runs there. A phone says nothing about its owner's computer. */
+function browserPlatform() {
+  const agent = navigator.userAgent;
+  if (agent.includes("Windows")) {
+    return "windows-x86_64";
+  }
+  return agent.includes("Linux aarch64") && !agent.includes("Android") ? "linux-aarch64" : "linux-x86_64";
 }
 
-function readLink() {
-  const values = new URLSearchParams(location.hash.slice(1));
-  for (const field of linked) {
-    field.value = values.get(field.name) ?? "";
+/** @param {string} selector */
+function element(selector) {
+  return /** @type {HTMLElement} */ (document.querySelector(selector));
+}
+
+/** @param {string} name */
+function field(name) {
+  return /** @type {HTMLInputElement} */ (element(`[name=${name}]`));
+}
+
+const LINKED = ["gpu", "driver", "python", "platform", "packages"];
+// A longer text is read once the typing pauses, and is not kept for a reload.
+const LONG_TEXT = 100_000;
+let facts = "";
+let browser = browserPlatform();
+let pendingRead = 0;
+
+/** Shows the answer, and has the address follow the fields. */
+function show() {
+  const [gpu, driver, python, platform, packages] = LINKED.map((name) => field(name).value);
+  element("output").innerHTML = ask("show", [gpu, driver, python, platform, browser, packages].join("\n"));
+  const text = field("text").value;
+  element("#from-link").hidden = !facts || text !== "";
+
+  const values = new URLSearchParams();
+  for (const name of LINKED.filter((name) => field(name).value)) {
+    values.set(name, field(name).value);
   }
-  update();
+  if (facts) {
+    values.set("facts", facts);
+  }
+  if (values.size > 0) {
+    values.set("browser", browser);
+  }
+  const address = new URL(`#${values}`, location.href).href;
+  element("#link").dataset.copy = address;
+  // The text stays in this tab's history, and out of the address.
+  history.replaceState(text.length > LONG_TEXT ? "" : text, "", values.size > 0 ? address : location.pathname);
+}
+
+function readText() {
+  facts = ask("read", field("text").value);
+  show();
+}
+
+function readAddress() {
+  const values = new URLSearchParams(location.hash.slice(1));
+  for (const name of LINKED) {
+    field(name).value = values.get(name) ?? "";
+  }
+  browser = values.get("browser") ?? browserPlatform();
+  field("text").value = typeof history.state === "string" ? history.state : "";
+  // Whoever opens a link has come for its answer.
+  element("main").classList.toggle("linked", values.size > 0 && history.state === null);
+  if (field("text").value) {
+    readText();
+    return;
+  }
+  facts = values.get("facts") ?? "";
+  ask("follow", facts);
+  show();
+}
+
+/** @param {Event} event */
+function onInput(event) {
+  if (event.target !== field("text")) {
+    show();
+    return;
+  }
+  clearTimeout(pendingRead);
+  if (field("text").value.length > LONG_TEXT) {
+    pendingRead = setTimeout(readText, 400);
+  } else {
+    readText();
+  }
 }
 
 /** @param {MouseEvent} event */
@@ -51,7 +116,12 @@ async function copy(event) {
   if (!(button instanceof HTMLButtonElement) || !button.dataset.copy) {
     return;
   }
-  await navigator.clipboard.writeText(button.dataset.copy);
+  try {
+    await navigator.clipboard.writeText(button.dataset.copy);
+  } catch {
+    prompt("The browser does not let the page copy. Copy it from here:", button.dataset.copy);
+    return;
+  }
   button.dataset.label ??= button.textContent ?? "";
   button.textContent = "Copied";
   setTimeout(() => {
@@ -59,8 +129,12 @@ async function copy(event) {
   }, 1500);
 }
 
-form.addEventListener("input", update);
-form.addEventListener("submit", (event) => event.preventDefault());
+for (const name of ask("packages", "").split(" ")) {
+  element("#packages").append(new Option(name));
+}
+element("form").addEventListener("input", onInput);
+element("form").addEventListener("submit", (event) => event.preventDefault());
+element("#forget").addEventListener("click", readText);
 document.addEventListener("click", copy);
-window.addEventListener("hashchange", readLink);
-readLink();
+window.addEventListener("popstate", readAddress);
+readAddress();

@@ -1,13 +1,14 @@
 //! Answers as HTML. The templates escape every text.
 
 use askama::Template;
-use kernelfit::{BuildVerdict, Channel, Code, Error, Explanation, Resolution};
+use kernelfit::{BuildVerdict, Channel, Code, Explanation, Resolution, Verdict};
+
+use crate::form::Mistake;
 
 #[derive(Template)]
-#[template(path = "error.html")]
-struct ErrorPage<'a> {
-    error: &'a Error,
-    hint: Option<String>,
+#[template(path = "mistakes.html")]
+struct MistakesPage<'a> {
+    mistakes: &'a [Mistake],
 }
 
 #[derive(Template)]
@@ -30,13 +31,8 @@ struct Release<'a> {
     others: Vec<&'a BuildVerdict>,
 }
 
-pub fn error(error: &Error) -> String {
-    // The page has a field for one GPU, where the command line has a flag.
-    let hint = error.hint().map(|hint| match hint.contains("--gpu T4") {
-        true => "give one GPU at a time".to_owned(),
-        false => hint.replace("--gpu ", ""),
-    });
-    ErrorPage { error, hint }.to_string()
+pub fn mistakes(mistakes: &[Mistake]) -> String {
+    MistakesPage { mistakes }.to_string()
 }
 
 pub fn explanation(explanation: &Explanation) -> String {

@@ -49,7 +49,7 @@ pub enum Command {
     /// Say whether CUDA code runs on a GPU (the default command)
     Check {
         /// A file, folder, wheel, conda package, address, requirement, requirements or lock file,
-        /// environment, or container image (- for standard input) [default: the active environment]
+        /// environment, or container image (a file, docker://REGISTRY/NAME:TAG, or - for standard input) [default: the active environment]
         #[arg(value_name = "TARGET")]
         targets: Vec<OsString>,
 
@@ -65,7 +65,7 @@ pub enum Command {
     },
     /// Mend the active environment, after showing the changes and asking
     Fix(FixArgs),
-    /// Make an environment in which a cloned repository runs on this GPU, after showing the plan and asking
+    /// Make an environment for a cloned repository, after showing the plan and asking
     Setup(SetupArgs),
     /// Find the newest packages that run on a GPU, and the command that installs them
     Resolve(ResolveArgs),
@@ -86,7 +86,7 @@ pub enum Command {
     Report,
     /// List the GPU code in files, wheels or environments
     Inspect(InspectArgs),
-    /// Say which nodes of a cluster can run a package or environment, and how to keep jobs off the others
+    /// Say which nodes of a cluster can run it, and how to keep jobs off the others
     Fleet {
         /// What `check` takes [default: the active environment]
         #[arg(value_name = "TARGET")]
@@ -94,6 +94,9 @@ pub enum Command {
         /// Write a snapshot of each node into DIR, for --machine
         #[arg(long, value_name = "DIR")]
         save: Option<PathBuf>,
+        /// Judge every module that `module avail NAME` lists, or all of them
+        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with = "targets")]
+        modules: Option<String>,
     },
     /// Say which GPUs and drivers a release gains or loses
     Diff {

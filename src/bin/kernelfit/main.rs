@@ -184,11 +184,31 @@ fn run(cli: &Cli) -> Answer {
             });
             code
         }
-        Command::Fleet { targets, save } => {
-            let nodes = cli.nodes(&options)?;
-            save.iter()
-                .try_for_each(|folder| kernelfit::internal::save_nodes(&nodes, folder))?;
-            let fleet = kernelfit::internal::fleet(targets, &nodes, &options)?;
+        Command::Fleet {
+            targets,
+            save,
+            modules,
+        } => {
+            let mut real = cli.nodes_as_they_are(&options)?;
+            let nodes = cli.amended(real.clone());
+            if let Some(folder) = save {
+                kernelfit::internal::save_nodes(&nodes, folder)?;
+            }
+            if let Some(pattern) = modules {
+                let report = kernelfit::internal::modules(pattern, &nodes, &options)?;
+                page.json_or(cli.json, &report, |page| {
+                    show::modules::table(page, &report)
+                });
+                return Ok((page.finish(), exit_code(report.verdict)));
+            }
+            let mut fleet = kernelfit::internal::fleet(targets, &nodes, &options)?;
+            if cli.states_a_driver()
+                && real
+                    .iter_mut()
+                    .any(|node| node.machine_mut().driver.is_some())
+            {
+                fleet.compare_with(&kernelfit::internal::fleet(targets, &real, &options)?);
+            }
             page.json_or(cli.json, &fleet, |page| show::fleet::fleet(page, &fleet));
             exit_code(fleet.report.verdict)
         }

@@ -11,6 +11,7 @@ pub mod index;
 pub mod inspect;
 pub mod lint;
 pub mod markdown;
+pub mod modules;
 pub mod resolve;
 pub mod retarget;
 pub mod setup;

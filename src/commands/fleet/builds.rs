@@ -1,11 +1,13 @@
-//! The fewest builds that serve a whole fleet: published ones where the catalog has them, and toolkits to
-//! build with for the rest.
+//! The fewest environments that serve a whole fleet: the planner's where published builds run, and toolkits to build
+//! with for the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::placement::Placement;
 use crate::catalog::family::{FAMILIES, Family};
+use crate::commands::check::Found;
 use crate::error::Result;
 use crate::model::installation::{Installation, Installer};
 use crate::model::{known, requirement};
@@ -17,7 +19,9 @@ use crate::rules::compile::CompileTargets;
 use crate::sources::index::Index;
 use crate::sources::open::Sources;
 use crate::sources::planning::within_reach;
-use crate::{Choice, ComputeCapability, Fix, Machine, Options, Platform, Report};
+use crate::{
+    Choice, ComputeCapability, Fix, Machine, Options, Platform, Report, Severity, TargetKind,
+};
 
 /// One build, and the groups of nodes that it is for.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +32,8 @@ pub struct FleetBuild {
     pub groups: Vec<usize>,
     /// The published build, if there is one.
     pub choice: Option<Choice>,
+    /// How to keep a job on these nodes. `None` if they are all the nodes.
+    pub placement: Option<Placement>,
     /// How to get it, or else what can be done for these nodes.
     #[serde(flatten)]
     pub fix: Fix,
@@ -75,6 +81,7 @@ struct Published<'a> {
 
 impl<'a> Published<'a> {
     fn in_report(
+        found: &Found,
         report: &Report,
         machines: &[Machine],
         options: &'a Options,
@@ -106,7 +113,17 @@ impl<'a> Published<'a> {
         }
         let sources = Sources::new(options, machines);
         let mut destination = Installation::of(Vec::new());
-        sources.set_destination(&mut destination, sources.environment()?);
+        match found
+            .installations
+            .iter()
+            .find(|own| own.kind == TargetKind::Environment)
+        {
+            Some(own) => {
+                destination.interpreter = own.interpreter.clone();
+                destination.installer = own.installer;
+            }
+            None => sources.set_destination(&mut destination, sources.environment()?),
+        }
         // Each build is a wheel, for the platform of its own nodes.
         destination.interpreter.platform = options.platform;
         if destination.installer.is_conda() {
@@ -158,12 +175,53 @@ impl<'a> Published<'a> {
     }
 }
 
+/// What the planner makes of the whole installation on these machines. `None` if it has no plan that keeps every package.
+fn planned(found: &Found, machines: &[Machine]) -> Option<Fix> {
+    let (report, _) = found.report(machines);
+    if report.verdict.runs() {
+        return Some(Fix::new(Action::Advice, "It runs there as it is", None));
+    }
+    let first = report
+        .findings
+        .into_iter()
+        .find(|own| own.severity == Severity::Error)?;
+    let is_a_plan = |fix: &Fix| {
+        matches!(fix.action, Action::Install | Action::InstallElsewhere) && fix.command.is_some()
+    };
+    first
+        .fixes
+        .into_iter()
+        .next()
+        .filter(|fix| is_a_plan(fix) && fix.breaks.is_empty())
+}
+
+/// Runs of machines that one plan serves. A build serves a range of GPUs, and `machines` go by capability.
+fn served_by_plans(found: &Found, machines: &[Machine]) -> Vec<Vec<usize>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    while start < machines.len() {
+        let end = (start + 1..=machines.len())
+            .rfind(|&end| planned(found, &machines[start..end]).is_some());
+        runs.extend(end.map(|end| (start..end).collect()));
+        start = end.unwrap_or(start + 1);
+    }
+    runs
+}
+
 pub(super) fn fewest(
+    found: &Found,
     report: &Report,
     machines: &[Machine],
     options: &Options,
 ) -> Result<Vec<FleetBuild>> {
-    let published = Published::in_report(report, machines, options)?;
+    let published = Published::in_report(found, report, machines, options)?;
+    let can_be_planned = matches!(&found.installations[..], [only] if [TargetKind::Environment, TargetKind::Requirements].contains(&only.kind));
+    // The catalog has every build of a family, so for that alone nothing has to be tried.
+    let is_a_family = report
+        .packages
+        .iter()
+        .all(|package| Family::of(&package.name).is_some());
+    let asks_the_planner = can_be_planned && !is_a_family;
     let targets: Vec<_> = machines
         .iter()
         .map(|machine| super::with_every_chip(machine).as_target())
@@ -186,6 +244,12 @@ pub(super) fn fewest(
     for places in by_platform.values() {
         let own: Vec<_> = places.iter().map(|&place| targets[place].clone()).collect();
         let served = match &published {
+            _ if asks_the_planner
+                && let runs = served_by_plans(found, &own)
+                && !runs.is_empty() =>
+            {
+                runs
+            }
             Some(published) => {
                 survey::machines_served(published.family, &published.request_for(&own))
             }
@@ -214,11 +278,23 @@ pub(super) fn fewest(
             .iter()
             .map(|&place| targets[place].clone())
             .collect();
-        let (choice, fix) = match &published {
+        let (mut choice, mut fix) = match &published {
             Some(published) => published.build_for(&own),
             None => (None, from_source(&own)?),
         };
+        // An environment has more in it than the family, and its own installer.
+        let is_an_environment = found
+            .installations
+            .iter()
+            .all(|own| own.kind == TargetKind::Environment);
+        if (asks_the_planner || can_be_planned && is_an_environment)
+            && let Some(whole) = planned(found, &own)
+        {
+            choice = choice.filter(|_| is_a_family);
+            fix = whole;
+        }
         builds.push(FleetBuild {
+            placement: None,
             groups: members.into_iter().collect(),
             choice,
             fix,

@@ -233,6 +233,15 @@ impl Code {
         if top.is_empty() || import.level > 0 || tables::is_standard(top) {
             return;
         }
+        for (module, implied) in &tables::FACTS.packages.implied {
+            if import.module.starts_with(module) {
+                let import = Import {
+                    module: implied.clone(),
+                    ..import.clone()
+                };
+                self.add_outside(tree, &import, path, is_main);
+            }
+        }
         let is_in_the_library = self.base_of_a_used_package(path).is_some();
         let outside = self
             .outside

@@ -257,6 +257,10 @@ fn add_import(
         if let Some(mut need) =
             need_of(statement).filter(|need| tables::supplies(need.name(), module))
         {
+            // It is there for its module, and what its extras bring could move the project's own pins.
+            if statement.context.standing == Standing::Optional {
+                need.requirement.extras.clear();
+            }
             // A list that nothing refers to may be years older than the code, and its pins would hold the rest back.
             if statement.context.standing == Standing::Optional
                 && is_pinned(&bounds(&need.requirement))
@@ -312,7 +316,13 @@ fn left_out(needs: &Needs, statements: &[Statement]) -> Vec<(String, super::Plac
                 own.name.to_string()
             }
             Subject::Source(location)
-                if needs.sources.iter().all(|own| own.location != *location) =>
+                if needs
+                    .sources
+                    .iter()
+                    .all(|own| match (&own.location, location) {
+                        (Location::Git(own), Location::Git(other)) => own.address != other.address,
+                        (own, other) => own != other,
+                    }) =>
             {
                 match location {
                     Location::Folder(path) => needs.shown(path),

@@ -12,6 +12,7 @@ pub(super) struct Parsed<'a> {
     tree: Tree,
 }
 
+#[derive(Clone)]
 pub(super) struct Import {
     /// The leading dots of a relative import.
     pub level: usize,

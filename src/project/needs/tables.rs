@@ -42,6 +42,7 @@ pub(crate) struct Packages {
     pub tools: Vec<String>,
     pub same_modules: Vec<Vec<String>>,
     pub renamed: BTreeMap<String, String>,
+    pub implied: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

@@ -137,11 +137,8 @@ impl Environment {
     }
 
     pub fn of_interpreter(path: &Path) -> Option<Self> {
-        let (path, real) = (std::path::absolute(path).ok()?, path.canonicalize().ok()?);
-        let python = release_in(&name_of(&real)).or_else(|| release_in(&name_of(&path)));
-        // A virtual environment's interpreter is a link that must not be followed.
-        let own_root = root_of(&path).filter(|root| root.join("pyvenv.cfg").is_file());
-        Self::on_disk(own_root.or_else(|| root_of(&real))?, python)
+        let (root, python) = root_and_release(path)?;
+        Self::on_disk(&root, python)
     }
 
     fn on_disk(root: &Path, python: Option<crate::Release>) -> Option<Self> {
@@ -155,6 +152,15 @@ impl Environment {
     }
 }
 
+pub(super) fn root_and_release(interpreter: &Path) -> Option<(PathBuf, Option<crate::Release>)> {
+    let path = std::path::absolute(interpreter).ok()?;
+    let real = path.canonicalize().ok()?;
+    let python = release_in(&name_of(&real)).or_else(|| release_in(&name_of(&path)));
+    // A virtual environment's interpreter is a link that must not be followed.
+    let own_root = root_of(&path).filter(|root| root.join("pyvenv.cfg").is_file());
+    Some((own_root.or_else(|| root_of(&real))?.to_owned(), python))
+}
+
 fn root_of(interpreter: &Path) -> Option<&Path> {
     let folder = interpreter.parent()?;
     if folder.ends_with("bin") || folder.ends_with("Scripts") {
@@ -165,7 +171,7 @@ fn root_of(interpreter: &Path) -> Option<&Path> {
 }
 
 /// pyenv and asdf put scripts on PATH, and only the script knows its interpreter.
-fn behind_shim(path: PathBuf) -> PathBuf {
+pub(super) fn behind_shim(path: PathBuf) -> PathBuf {
     if !path
         .parent()
         .is_some_and(|folder| folder.ends_with("shims"))

@@ -44,6 +44,7 @@ impl Environment {
         Self {
             tree,
             root: site.to_owned(),
+            base: site.to_owned(),
             python: None,
             build: PythonBuild::default(),
             sites: vec![site.to_owned()],
@@ -94,6 +95,11 @@ impl Environment {
             .map(|python| build_of(tree, root, config.as_ref(), python))
             .unwrap_or_default();
         Some(Self {
+            base: config
+                .as_ref()
+                .and_then(VenvConfig::base)
+                .unwrap_or(root)
+                .to_owned(),
             python,
             build,
             sites,

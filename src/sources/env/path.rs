@@ -26,8 +26,54 @@ pub(super) fn added_by(tree: &dyn FileTree, pth: &Path) -> (Vec<PathBuf>, bool) 
     (folders, text.contains("sys.__plen"))
 }
 
+/// As `site.addsitedir` does.
+fn add_site(tree: &dyn FileTree, site: &Path, folders: &mut Vec<PathBuf>) {
+    folders.push(site.to_owned());
+    for pth in tree
+        .children(site)
+        .iter()
+        .filter(|path| name_of(path).ends_with(".pth"))
+    {
+        let (added, to_front) = added_by(tree, pth);
+        let place = if to_front { 0 } else { folders.len() };
+        folders.splice(place..place, added);
+    }
+}
+
 impl Environment {
-    pub(super) fn import_path(&self) -> Vec<PathBuf> {
+    /// EasyBuild's Python has a `sitecustomize` that adds the packages of each loaded module.
+    fn add_easybuild_s(&self, folders: &mut Vec<PathBuf>) {
+        const VARIABLE: &str = "EBPYTHONPREFIXES";
+        let tree = &*self.tree;
+        let prefixes = tree.folders_in(VARIABLE);
+        let (Some(python), false) = (self.python, prefixes.is_empty()) else {
+            return;
+        };
+        // Python runs the first that it finds, and its own library comes right after PYTHONPATH.
+        let library = self.base.join(format!("lib/python{python}"));
+        let mut places = tree.folders_in("PYTHONPATH");
+        places.push(library);
+        places.extend_from_slice(folders);
+        let script = places
+            .iter()
+            .find_map(|folder| tree.text(&folder.join("sitecustomize.py")));
+        let Some(script) = script.filter(|script| script.contains(VARIABLE)) else {
+            return;
+        };
+        for prefix in prefixes {
+            add_site(
+                tree,
+                &prefix.join(format!("lib/python{python}/site-packages")),
+                folders,
+            );
+        }
+        // Its later versions let a module hide the packages that came with Python.
+        if script.contains("base_paths") {
+            folders.sort_by_key(|folder| folder.starts_with(&self.base));
+        }
+    }
+
+    pub fn import_path(&self) -> Vec<PathBuf> {
         let tree = &*self.tree;
         let mut folders = if self.has_interpreter {
             tree.folders_in("PYTHONPATH")
@@ -35,17 +81,9 @@ impl Environment {
             Vec::new()
         };
         for site in &self.sites {
-            folders.push(site.clone());
-            for pth in tree
-                .children(site)
-                .iter()
-                .filter(|path| name_of(path).ends_with(".pth"))
-            {
-                let (added, to_front) = added_by(tree, pth);
-                let place = if to_front { 0 } else { folders.len() };
-                folders.splice(place..place, added);
-            }
+            add_site(tree, site, &mut folders);
         }
+        self.add_easybuild_s(&mut folders);
         let mut seen = std::collections::HashSet::new();
         folders.retain(|folder| tree.real(folder).is_some_and(|real| seen.insert(real)));
         folders

@@ -4,7 +4,9 @@
 use std::cell::RefCell;
 use std::io::{self, Read};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::after;
@@ -19,15 +21,17 @@ use crate::sources::limits::{Budget, Watched, each_in_tar, exceeded};
 use crate::sources::loader;
 use crate::sources::metadata;
 
-const MAX_ENTRIES: usize = 2_000_000;
+pub(super) const MAX_ENTRIES: usize = 2_000_000;
 const MAX_KEPT_TEXT_LEN: u64 = 512 << 20;
 /// Up to this size a file is held in memory, where its scan can look back freely.
 const MAX_HELD_LEN: u64 = 32 << 20;
 /// Names with which a layer deletes what lies below it.
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
+/// Where Apptainer keeps the scripts that set an image's variables.
+pub(super) const VARIABLES_FOLDER: &str = ".singularity.d/env";
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Node<T> {
     Folder,
     Scanned {
@@ -43,6 +47,7 @@ pub(super) enum Node<T> {
     Other,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Layer<T> {
     /// Of the unpacked bytes.
     pub digest: String,
@@ -83,8 +88,70 @@ fn describes_a_package(path: &str) -> bool {
             || name.contains("editable") && name.ends_with(".py");
     }
     name == "pyvenv.cfg"
+        || folder == VARIABLES_FOLDER
         || path == loader::CACHE_FILE.trim_start_matches('/')
         || name.ends_with(".py") && metadata::is_version_file(path)
+}
+
+/// What the nodes of one layer take in memory.
+#[derive(Default)]
+pub(super) struct Held {
+    entries: AtomicUsize,
+    len: AtomicU64,
+}
+
+impl Held {
+    /// Counts an entry before it is read. `target_len` is that of the path that a link holds.
+    pub fn count(&self, path: &str, target_len: usize, len: u64) -> io::Result<()> {
+        let text_len = if describes_a_package(path) {
+            len.min(MAX_KEPT_TEXT_LEN + 1)
+        } else {
+            0
+        };
+        let own = (path.len() + target_len) as u64 + text_len;
+        if self.entries.fetch_add(1, Relaxed) >= MAX_ENTRIES
+            || self.len.fetch_add(own, Relaxed) + own > MAX_KEPT_TEXT_LEN
+        {
+            return Err(exceeded(format_args!(
+                "more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn weigh<T>(&self, node: &Node<T>) {
+        if let Node::Scanned {
+            links: Ok(links), ..
+        } = node
+        {
+            self.len.fetch_add(links.weight() as u64, Relaxed);
+        }
+    }
+}
+
+impl<T> Node<T> {
+    /// What is kept of a regular file.
+    pub fn of_file<'a>(
+        path: &str,
+        content: impl Read,
+        len: u64,
+        again: &dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+        visitor: &Visitor<T>,
+    ) -> io::Result<Self> {
+        if describes_a_package(path) {
+            return Ok(Self::Kept(files::read_limited(content)?.into()));
+        }
+        if path.ends_with(".py") && len < bundle::LARGE_SOURCE_LEN {
+            // Of Python code, only the sign that it loads a library is ever asked for.
+            let sign = loader::loading_sign(&files::read_limited(content)?);
+            return Ok(sign.map_or(Self::Other, |sign| Self::Kept(sign.as_bytes().into())));
+        }
+        // Static libraries are never loaded, and a toolkit has gigabytes of them.
+        if !bundle::worth_opening(path, Some(len)) || path.ends_with(".a") {
+            return Ok(Self::Other);
+        }
+        scan(&format!("/{path}"), content, len, again, visitor)
+    }
 }
 
 impl<T> Layer<T> {
@@ -97,7 +164,7 @@ impl<T> Layer<T> {
     ) -> io::Result<Self> {
         let mut deleted = Vec::new();
         let mut nodes = Vec::new();
-        let mut kept_len = 0;
+        let held = Held::default();
         let mut digest = Sha256::new();
         let hashed = Watched(content, |bytes: &[u8]| {
             digest.update(bytes);
@@ -111,18 +178,7 @@ impl<T> Layer<T> {
             let name = known::file_name(&path);
             let target = entry.link_name_bytes().unwrap_or_default().into_owned();
             let folder = &path[..path.len() - name.len()];
-            kept_len += path.len() as u64
-                + target.len() as u64
-                + if describes_a_package(&path) {
-                    len.min(MAX_KEPT_TEXT_LEN + 1)
-                } else {
-                    0
-                };
-            if nodes.len() + deleted.len() == MAX_ENTRIES || kept_len > MAX_KEPT_TEXT_LEN {
-                return Err(exceeded(format_args!(
-                    "more than {MAX_ENTRIES} files, or 512 MiB of names and metadata"
-                )));
-            }
+            held.count(&path, target.len(), len)?;
             if let Some(gone) = name.strip_prefix(WHITEOUT) {
                 deleted.push(format!(
                     "{folder}{}",
@@ -138,30 +194,16 @@ impl<T> Layer<T> {
                 Node::Alias(normalised(&target))
             } else if !kind.is_file() && !kind.is_gnu_sparse() {
                 Node::Other
-            } else if describes_a_package(&path) {
-                Node::Kept(files::read_limited(&mut entry)?.into())
-            } else if name.ends_with(".py") && len < bundle::LARGE_SOURCE_LEN {
-                // Of Python code, only the sign that it loads a library is ever asked for.
-                let sign = loader::loading_sign(&files::read_limited(&mut entry)?);
-                sign.map_or(Node::Other, |sign| Node::Kept(sign.as_bytes().into()))
-            } else if !bundle::worth_opening(&path, Some(len)) || name.ends_with(".a") {
-                // Static libraries are never loaded, and a toolkit has gigabytes of them.
-                Node::Other
             } else {
-                scan(
-                    &format!("/{path}"),
+                Node::of_file(
+                    &path,
                     &mut entry,
                     len,
                     &|| after(again()?, start, len),
                     visitor,
                 )?
             };
-            if let Node::Scanned {
-                links: Ok(links), ..
-            } = &node
-            {
-                kept_len += links.weight() as u64;
-            }
+            held.weigh(&node);
             nodes.push((path, node));
             Ok(())
         })?;

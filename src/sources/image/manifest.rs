@@ -19,6 +19,8 @@ pub(super) struct Manifest {
     pub layers: Vec<(String, String)>,
     pub variables: Vec<(String, String)>,
     pub platform: Option<Platform>,
+    /// Apptainer passes the driver on without NVIDIA's runtime, which checks an image's demands and uses its own driver.
+    pub is_apptainer_s: bool,
 }
 
 type Documents<'a> = dyn Fn(&str) -> Option<Vec<u8>> + 'a;
@@ -53,7 +55,7 @@ fn read(documents: &Documents, name: &str) -> Result<Value> {
 }
 
 impl Manifest {
-    fn new(
+    pub fn new(
         documents: &Documents,
         name: Option<&str>,
         config: &str,
@@ -88,6 +90,7 @@ impl Manifest {
             platform: format!("{os}-{}", cpu.replace("amd64", "x86_64"))
                 .parse()
                 .ok(),
+            is_apptainer_s: false,
         })
     }
 }

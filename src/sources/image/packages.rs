@@ -155,6 +155,9 @@ fn loose(files: &ImageFiles, environments: &[Environment]) -> Result<Vec<Package
 }
 
 fn container(files: &ImageFiles, manifest: &Manifest) -> Container {
+    if manifest.is_apptainer_s {
+        return Container::default();
+    }
     let switch = files
         .variable("NVIDIA_DISABLE_REQUIRE")
         .unwrap_or_default()

@@ -1,9 +1,9 @@
 """Builds real environments with uv, and compares kernelfit's verdict with what Python does in each.
 
-Usage: suite.py KERNELFIT WORK_FOLDER [--seed N] [--fix] [NAME...]
+Usage: suite.py KERNELFIT WORK_FOLDER [--seed N] [--fix | --explain] [NAME...]
 
 It needs uv, gcc, Python 3.12 and about 40 GB, and micromamba for the conda cases. With --fix, each broken
-environment is also mended and put back.
+environment is also mended and put back. With --explain, it is mended by the first command of `explain`.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from cases import Case, all_cases
+from paste import first_command, run_in
 from stub import build_stub
 
 HERE = Path(__file__).parent
@@ -43,7 +44,7 @@ def make(kernelfit: str, case: Case, work: Path) -> dict[str, str]:
         variables = {**os.environ, "CONDA_OVERRIDE_CUDA": "12.9"}
         subprocess.run([*create, *case.conda.split()], check=True, env=variables, capture_output=True)
     else:
-        subprocess.run(["uv", "venv", "-q", "-p", "3.12", str(env)], check=True)
+        subprocess.run(["uv", "venv", "-q", "--seed", "-p", "3.12", str(env)], check=True)
     for step in case.steps:
         verb, rest = step.split(" ", 1)
         if verb == "delete":
@@ -113,6 +114,16 @@ def mend(kernelfit: str, env: Path, gpu: str, variables: dict[str, str]) -> str:
     return words
 
 
+def mend_by_explain(kernelfit: str, work: Path, failure: str, variables: dict[str, str]) -> str:
+    env = work / "env"
+    command = first_command(kernelfit, env, failure.split(":")[0], variables)
+    after = run_in(env, command, variables)
+    # The stub stands for the system's driver, which no command takes away.
+    after["LD_LIBRARY_PATH"] = f"{build_stub(env, work / 'stub')}:{after.get('LD_LIBRARY_PATH', '')}"
+    failure = python_says(env, after)
+    return f"{'still-broken' if failure else 'works'} after {command} {failure}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernelfit")
@@ -120,6 +131,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--fix", action="store_true")
+    parser.add_argument("--explain", action="store_true")
     args = parser.parse_intermixed_args()
     work = args.work.absolute()
     work.mkdir(parents=True, exist_ok=True)
@@ -145,6 +157,10 @@ def main() -> int:
             words = mend(args.kernelfit, work / "env", case.gpu, variables)
             counts[words.split()[0]] = counts.get(words.split()[0], 0) + 1
             print("  fix:", words, flush=True)
+        if args.explain and failure and not case.conda:
+            words = mend_by_explain(args.kernelfit, work, failure, variables)
+            counts[words.split()[0]] = counts.get(words.split()[0], 0) + 1
+            print("  explain:", words, flush=True)
     print(counts)
     return 1 if counts["WRONG"] else 0
 

@@ -83,7 +83,7 @@ impl Cli {
     }
 
     /// With no machine named, the scheduler that is installed here is asked.
-    pub fn nodes(&self, options: &Options) -> Result<Vec<Node>, Failure> {
+    pub fn nodes_as_they_are(&self, options: &Options) -> Result<Vec<Node>, Failure> {
         let args = &self.machine;
         let is_open = !self.names_a_machine();
         let mut nodes = args
@@ -125,10 +125,19 @@ impl Cli {
                 hint,
             });
         }
-        nodes
-            .iter_mut()
-            .for_each(|node| self.amend(node.machine_mut()));
         Ok(nodes)
+    }
+
+    /// The same nodes with the driver, the platform and the glibc of the flags.
+    pub fn amended(&self, mut nodes: Vec<Node>) -> Vec<Node> {
+        for node in &mut nodes {
+            self.amend(node.machine_mut());
+        }
+        nodes
+    }
+
+    pub fn states_a_driver(&self) -> bool {
+        self.machine.driver.is_some()
     }
 
     fn amend(&self, machine: &mut Machine) {
@@ -145,7 +154,7 @@ impl Cli {
             self.amend(&mut machine);
             return Ok(vec![machine]);
         }
-        let mut nodes = self.nodes(options)?;
+        let mut nodes = self.amended(self.nodes_as_they_are(options)?);
         // Machines that were named one by one stay as they are, and in their order.
         let is_fleet = self.names_slurm()
             || self.machine.kubernetes

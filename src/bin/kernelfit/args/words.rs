@@ -28,8 +28,43 @@ fn unused_by(command: &str) -> Vec<&'static str> {
     groups.iter().flat_map(|group| group.split(' ')).collect()
 }
 
-fn with_short_help(mut command: clap::Command) -> clap::Command {
+/// The commands, by what people come to do.
+const TASKS: [(&str, &str); 5] = [
+    ("Get it to work", "fix setup explain"),
+    ("Ask whether it runs", "check resolve gpus verify report"),
+    ("Compile for a GPU", "build retarget flags lint"),
+    (
+        "Run a cluster, or publish a package",
+        "fleet index diff inspect",
+    ),
+    ("For your shell", "completions man"),
+];
+
+/// clap lists commands under one heading.
+fn commands_by_task(command: &clap::Command) -> String {
+    let style = command.get_styles().get_header();
+    let mut text = String::new();
+    for (task, names) in TASKS {
+        text += &format!("{style}{task}:{style:#}\n");
+        for own in names
+            .split(' ')
+            .filter_map(|name| command.find_subcommand(name))
+        {
+            let about = own.get_about().map(ToString::to_string).unwrap_or_default();
+            text += &format!("  {:<12} {about}\n", own.get_name());
+        }
+        text.push('\n');
+    }
+    text
+}
+
+fn with_short_help(command: clap::Command) -> clap::Command {
+    let tasks = commands_by_task(&command);
+    let template =
+        format!("{{about}}\n\n{{usage-heading}} {{usage}}\n\n{tasks}{{all-args}}{{after-help}}");
+    let mut command = command.help_template(template);
     command.build();
+    command = command.mut_subcommands(|own| own.hide(true));
     command.mut_subcommands(|command| {
         let unused = unused_by(command.get_name());
         command.mut_args(|option| {

@@ -15,7 +15,7 @@ fn hosts(group: &NodeGroup) -> String {
     }
 }
 
-fn gpus(group: &NodeGroup) -> String {
+pub(super) fn gpus(group: &NodeGroup) -> String {
     let name = |gpu: &kernelfit::Gpu| {
         if gpu.cc.is_empty() {
             gpu.name.clone()
@@ -148,6 +148,22 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
         .iter()
         .for_each(|cause| page.prose(("  ", PLAIN), cause, PLAIN));
 
+    if let Some(change) = &fleet.driver_change {
+        let nodes = |list: &str| {
+            if list.is_empty() {
+                "no node".to_owned()
+            } else {
+                list.to_owned()
+            }
+        };
+        let words = format!(
+            "With this driver in place of their own, it gains {} and loses {}.",
+            nodes(&change.gains),
+            nodes(&change.loses)
+        );
+        page.gap();
+        page.prose(("  ", PLAIN), &words, BOLD);
+    }
     if let Some(placement) = &fleet.placement {
         page.gap();
         page.line(&[("  To keep a job on the nodes where it runs", BOLD)]);
@@ -164,8 +180,8 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
         page.gap();
         page.line(&[(
             &match fleet.builds.len() {
-                1 => "  One build for all of them".to_owned(),
-                number => format!("  The fewest builds for all of them: {number}"),
+                1 => "  One environment for all of them".to_owned(),
+                number => format!("  No one environment serves them all. The fewest are {number}, each a copy of its own"),
             },
             BOLD,
         )]);
@@ -193,6 +209,12 @@ pub fn fleet(page: &mut Page, fleet: &FleetReport) {
             .command
             .iter()
             .for_each(|command| page.command("      ", command));
+        if let Some(placement) = build.placement.as_ref().filter(|_| fleet.builds.len() > 1) {
+            let option = placement.constraint.as_ref().or(placement.exclude.as_ref());
+            if let Some(option) = option {
+                page.command("      ", &format!("#SBATCH {option}"));
+            }
+        }
     }
     page.gap();
     let assumes = fleet
