@@ -9,7 +9,7 @@ impl Case {
         let mut clues: Vec<Clue> = Vec::new();
         for found in &self.facts {
             let fact = match &found.fact {
-                Fact::Symptom { .. } | Fact::Known(..) => "message".to_owned(),
+                Fact::Symptom { .. } | Fact::Known(..) => "the error".to_owned(),
                 Fact::Signed(project) => format!("raised in {}", project.name),
                 Fact::Gpu(mention) if mention.is_bystander => {
                     format!("{}, which is not at fault", mention.gpu.name)
@@ -63,7 +63,7 @@ impl Case {
                     format!("raised in {name}")
                 }
                 Fact::BuildFailure(failure) if Some(failure) == self.build_failure() => {
-                    "message".to_owned()
+                    "the error".to_owned()
                 }
                 Fact::Site(site) if Some(site.as_str()) == self.site() => {
                     format!("packages in {site}")
@@ -75,7 +75,7 @@ impl Case {
             };
             if !clues
                 .iter()
-                .any(|clue| clue.fact == fact && (fact != "message" || clue.line == found.line))
+                .any(|clue| clue.fact == fact && (fact != "the error" || clue.line == found.line))
             {
                 clues.push(Clue {
                     fact,

@@ -4,12 +4,13 @@ use pep440_rs::{Version, VersionSpecifier};
 
 use super::case::Case;
 use crate::catalog::lookup::{self, Indexes};
-use crate::model::known;
 use crate::model::package::Package;
 use crate::model::requirement::{Dependency, within};
 use crate::model::wheel_tags::Want;
+use crate::model::{known, library_names};
 use crate::report::action::Action;
 use crate::report::command::{Command, Install};
+use crate::rules::package::cuda_of;
 use crate::words::list;
 use crate::{CudaVersion, Fix};
 
@@ -80,42 +81,64 @@ pub(super) fn is_asked_for(case: &Case, wheel: &str) -> bool {
     measured(case).iter().any(asks)
 }
 
-/// Installs those of NVIDIA's wheels that a listed package asks for, and that are absent or of another release.
-pub(super) fn unmet_needs(case: &Case) -> Option<Fix> {
+/// Whether the list lacks a library of the toolkit's that the package loads, or has an older one than it was built with.
+/// The catalog keeps no bounds on those that hold no kernels.
+fn lacks_a_part(case: &Case, package: &Package, stem: &str) -> Option<&'static str> {
+    let cuda = cuda_of(package)?;
+    let wheel = library_names::of_release(stem, cuda, None)?.wheel?;
+    let has_no_kernels = known::vendor_of_wheel(wheel).is_none_or(|vendor| !vendor.has_kernels());
+    let release = Version::new([cuda.major, cuda.minor].map(u64::from));
+    (has_no_kernels && listed_version(case, wheel).is_none_or(|own| own < release)).then_some(wheel)
+}
+
+/// Has the installer bring those of NVIDIA's wheels that the failing package asks for, and that are absent or of
+/// another release. `stem` is that of the library in the message, if it names one.
+pub(super) fn unmet_needs(case: &Case, stem: &str) -> Option<Fix> {
     if case.is_on_windows() || !lists_libraries(case) {
         return None;
     }
-    let mut users = Vec::new();
+    let library = case.suspect().filter(|name| !case.is_extension(name));
+    let mut lacking = Vec::new();
     let mut requirements = Vec::new();
     for package in measured(case) {
-        for need in libraries_of(&package, case) {
-            let bounds = need.bounds();
-            if listed_version(case, need.name()).is_some_and(|version| within(&bounds, &version)) {
-                continue;
+        let needs = libraries_of(&package, case);
+        if needs.is_empty() || library.is_some_and(|name| !package.name.starts_with(name)) {
+            continue;
+        }
+        let mut unmet = Vec::from_iter(lacks_a_part(case, &package, stem));
+        for need in &needs {
+            if !listed_version(case, need.name())
+                .is_some_and(|version| within(&need.bounds(), &version))
+            {
+                unmet.push(need.name());
             }
-            requirements.push(format!("{}{bounds}", need.name()).replace(' ', ""));
-            users.push(package.title());
+        }
+        if let (Some(version), false) = (listed_version(case, &package.name), unmet.is_empty()) {
+            let extra = needs
+                .iter()
+                .find_map(|need| need.extra())
+                .map(|extra| format!("[{extra}]"));
+            requirements.push(format!(
+                "{}{}=={version}",
+                package.name,
+                extra.unwrap_or_default()
+            ));
+            lacking.extend(unmet.into_iter().map(str::to_owned));
         }
     }
-    users.dedup();
-    if users.is_empty() {
-        return None;
-    }
     let summary = format!(
-        "Install the libraries that {} asks for, which the list lacks",
-        list(users, "and")
+        "Ask for the installed release again, which brings the libraries that it needs. The list lacks the right {}",
+        list(&lacking, "and")
     );
     let install = Install {
         requirements,
         ..Install::default()
     };
-    Some(Fix::new(
-        Action::Advice,
-        summary,
-        case.printer()
-            .outside_the_project()
-            .print(&Command::Install(install)),
-    ))
+    let command = case
+        .printer()
+        .outside_the_project()
+        .print(&Command::Install(install));
+    (!lacking.is_empty()).then(|| Fix::new(Action::Advice, summary, command))
 }
 
 /// Installs a listed wheel again, as another wheel has overwritten or removed its files.

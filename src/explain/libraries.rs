@@ -38,8 +38,8 @@ pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
         installed::is_asked_for(case, wheel)
             && installed::listed_version(case, wheel).is_some_and(|own| bounds.contains(&own))
     });
-    let fix =
-        installed::unmet_needs(case).or_else(|| installed::reinstall(case, should_be_there?.0));
+    let fix = installed::unmet_needs(case, &known::stem(file))
+        .or_else(|| installed::reinstall(case, should_be_there?.0));
     finding.fixes.splice(0..0, fix);
     finding
 }
@@ -48,7 +48,7 @@ pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
 pub(super) fn stale_cudnn(case: &Case, versions: &str) -> Finding {
     let message = "Another cuDNN is loaded than the one that the package was built with.";
     let mut finding = error(Code::MissingLibrary, "cudnn", message);
-    finding.fixes.extend(installed::unmet_needs(case));
+    finding.fixes.extend(installed::unmet_needs(case, "cudnn"));
     let unset = |finding: Finding| {
         finding.fix(
             "Take the system's cuDNN off LD_LIBRARY_PATH, so that the package's own is loaded",
@@ -231,7 +231,7 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
                 && let Some(name) = case.suspect().filter(|name| !case.is_extension(name))
             {
                 let summary = format!(
-                    "Upgrade {name} to a release for cuDNN 9, which is the one that comes with torch"
+                    "Upgrade {name} to a release for cuDNN 9, which is the one that is installed"
                 );
                 finding
                     .fixes

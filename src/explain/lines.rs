@@ -56,8 +56,9 @@ fn row(line: &str) -> Option<Fact> {
 fn listed(name: &str, version: &str) -> Option<Fact> {
     let package = known::normalise(name.trim());
     let version = version.trim();
-    let matters =
-        requirement::bears_on_gpus(&package) || PROJECTS.iter().any(|own| own.name == package);
+    let matters = package.starts_with("nvidia-")
+        || requirement::bears_on_gpus(&package)
+        || PROJECTS.iter().any(|own| own.name == package);
     // "torch 2.1" is how a person writes it, and may stand for any 2.1.x.
     if !matters || version.matches('.').count() < 2 && !package.starts_with("nvidia-") {
         return None;
@@ -143,7 +144,7 @@ fn requested(line: &str) -> Option<Vec<String>> {
         match word {
             "-r" | "-e" => kept.extend([word.to_owned(), words.next()?.to_owned()]),
             "-i" | "-f" | "-c" | "--index-url" | "--extra-index-url" | "--find-links" => {
-                drop(words.next())
+                words.next();
             }
             _ if word.starts_with('-') => {}
             _ => kept.push(word.to_owned()),

@@ -92,7 +92,7 @@ pub(super) fn undefined_symbol(case: &Case, detail: &str) -> Finding {
         .and_then(|(name, _)| installed::reinstall(case, name));
     finding
         .fixes
-        .splice(0..0, installed::unmet_needs(case).or(reinstall));
+        .splice(0..0, installed::unmet_needs(case, provider).or(reinstall));
     finding
 }
 

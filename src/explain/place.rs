@@ -8,7 +8,7 @@ use crate::model::facts::{is_tegra, rows};
 use crate::model::installation::{Installation, Installer, ProjectTool};
 use crate::model::platform::Os;
 use crate::report::command::{Command, CommandPrinter};
-use crate::{Finding, Gpu, Platform};
+use crate::{Code, Finding, Gpu, Platform};
 
 /// A program that brings a Python of its own, which the `pip` on PATH does not reach.
 pub(super) struct Application {
@@ -189,8 +189,7 @@ impl Case {
     pub fn add_where_to_type(&self, finding: &mut Finding) {
         let words = match self.application() {
             _ if self.is_in(Place::Docker) => {
-                "In a container, put it into the Dockerfile, or it is lost with the container"
-                    .to_owned()
+                "In a container, a change lasts only if it is put into the Dockerfile".to_owned()
             }
             Some(application) if self.site().is_none() && self.program().is_some() => {
                 format!(
@@ -200,11 +199,16 @@ impl Case {
             }
             _ => return,
         };
+        let is_of_a_package = [
+            Code::GpuTooOld,
+            Code::GpuTooNew,
+            Code::CpuOnlyBuild,
+            Code::AbiMismatch,
+            Code::MissingLibrary,
+        ];
         if let Some(fix) = finding.fixes.first_mut()
-            && fix
-                .command
-                .as_ref()
-                .is_some_and(|command| command.contains("pip install"))
+            && fix.command.is_some()
+            && is_of_a_package.contains(&finding.code)
         {
             fix.summary += &format!(". {words}");
         }

@@ -72,7 +72,7 @@ pub(super) fn add_bounded_fixes(
     }
     let mut fixes = advice::for_family(&request, family);
     if case.known_platform().is_none() {
-        add_the_way_for_windows(&mut fixes, &request, finding.code);
+        add_the_way_for_windows(&mut fixes, &request, finding.code, case);
     }
     for fix in &mut fixes {
         fix.summary += &condition;
@@ -249,7 +249,7 @@ fn for_usual_gpus(
 }
 
 /// The text names no system, and the command for Linux may install a build without CUDA on Windows.
-fn add_the_way_for_windows(fixes: &mut Vec<Fix>, request: &Request, code: Code) {
+fn add_the_way_for_windows(fixes: &mut Vec<Fix>, request: &Request, code: Code, case: &Case) {
     let mut on_windows = request.clone();
     on_windows.base.interpreter.platform = Some(Platform::WindowsX86_64);
     on_windows.machines[0].platform = Some(Platform::WindowsX86_64);
@@ -265,11 +265,18 @@ fn add_the_way_for_windows(fixes: &mut Vec<Fix>, request: &Request, code: Code) 
         plan.lead_build()
             .map(|build| (build.version.clone(), build.variant))
     };
-    if other.command == first.command {
+    // If the build that has failed would run on Windows, this is not Windows.
+    if other.command == first.command
+        || key(&windows) == case.host_release().zip(case.host_variant())
+    {
         return;
     }
     // The publisher's index has that build for both. A Python that a path names is for one of them.
-    if key(&linux) == key(&windows) && request.base.interpreter.program.is_none() {
+    let is_on_that_index = windows.lead_build().is_some_and(Build::is_tagged);
+    if key(&linux) == key(&windows)
+        && is_on_that_index
+        && request.base.interpreter.program.is_none()
+    {
         first.command = other.command;
         return;
     }

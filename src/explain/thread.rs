@@ -118,8 +118,15 @@ pub(super) fn machines(posts: Vec<Post>) -> Vec<Vec<Found>> {
                 };
                 let place = match cases.iter().position(about) {
                     Some(place) => place,
-                    // It is about a GPU that nobody has reported.
-                    None if gpus_of(&facts).next().is_some() => continue,
+                    // It is right about a GPU that nobody has reported.
+                    None if gpus_of(&facts).flat_map(|gpu| &gpu.cc).any(|cc| {
+                        facts
+                            .iter()
+                            .any(|found| found.fact == Fact::Capability(*cc))
+                    }) =>
+                    {
+                        continue;
+                    }
                     None => cases.len() - 1,
                 };
                 let is_guess =

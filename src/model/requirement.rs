@@ -124,6 +124,12 @@ impl Dependency {
             .any(|word| word == "extra")
     }
 
+    /// The extra that asks for it.
+    pub fn extra(&self) -> Option<&str> {
+        let (_, marker) = self.0.split_once(';')?;
+        marker.split_once("extra")?.1.split(['"', '\'']).nth(1)
+    }
+
     /// Whether it asks for extras of the package, as `cuda-toolkit[cublas]` does.
     pub fn has_extras(&self) -> bool {
         self.0.contains('[')

@@ -18,7 +18,7 @@ pub enum Severity {
     Note,
 }
 
-/// The kinds of finding. docs/findings.md describes each.
+/// The kinds of finding. docs/reference.md describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]

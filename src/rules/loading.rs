@@ -1,6 +1,6 @@
 //! Whether a package gets loaded at all: which of the loader's failures count, and what else stops it.
 //!
-//! `blame` says who is at fault for each. docs/loading.md gives the reasons.
+//! `blame` says who is at fault for each. docs/verdicts.md gives the reasons.
 
 use std::collections::{BTreeMap, HashSet};
 

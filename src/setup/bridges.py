@@ -2,7 +2,8 @@
 # with the .pth file of the same name.
 #
 # This project uses names that newer releases have removed. Each is put back, with its old
-# meaning, just after its module is imported. A name that exists is never replaced.
+# meaning, just after its module is imported. A name that exists is replaced only where a call
+# that it used to take is now refused.
 from __future__ import annotations
 
 import sys
@@ -36,7 +37,8 @@ def add_names(module: ModuleType, code: str) -> None:
             # The package may have been changed since. It then says itself what it lacks.
             return
         for name, value in scope.items():
-            if not name.startswith("__") and not hasattr(module, name):
+            is_wanted = name in scope.get("__replaces__", ()) or not hasattr(module, name)
+            if is_wanted and not name.startswith("__"):
                 setattr(module, name, value)
 
 

@@ -113,6 +113,9 @@ impl<'a> Chooser<'a> {
         for mut root in all {
             match root.look_up(self.project, &releases, self.date)? {
                 true => roots.push(root),
+                false if self.index.fetcher.options.offline => {
+                    unknown.push((root, "--offline forbids asking the index for it".to_owned()))
+                }
                 false => unknown.push((root, "the index has no such package".to_owned())),
             }
         }

@@ -1,7 +1,7 @@
 //! Follows the dynamic loader through an environment, without running anything.
 //!
 //! `surroundings` knows what is installed where, `process` does what one `dlopen` does, and `follow` opens a
-//! package's files as the package would. docs/loading.md describes the whole.
+//! package's files as the package would. docs/verdicts.md describes the whole.
 
 mod follow;
 mod preload;

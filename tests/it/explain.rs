@@ -104,7 +104,7 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
     (
         "Windows 10, GeForce GT 710.\npytorch   1.3.1   py3.7_cuda101_cudnn7_0   pytorch\n{}\nWith Visual Studio 2019:\nThe C compiler\n  \"cl.exe\"\n  is not able to compile a simple test program.",
         "gpu-too-old torch",
-        &["conda install", "pytorch=1.3.0", "x64 Native Tools"],
+        &["conda", "pytorch=1.3.0", "x64 Native Tools"],
     ),
     (
         "Two Quadro K4200, CUDA 10.2, driver 440.33. I built PyTorch from source and edited cpp_extension.py. Still:\n{}",

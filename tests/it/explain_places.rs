@@ -79,13 +79,34 @@ fn a_missing_fact_is_asked_for_and_then_used() {
 
 #[test]
 fn a_list_is_held_against_what_its_packages_ask_for() {
-    let list = "torch 2.8.0\nnvidia-cudnn-cu12 9.10.2.21\nnvidia-nvjitlink-cu12 12.1.105\n";
-    let symbol = "libcusparse.so.12: undefined symbol: __nvJitLinkCreate_12_8";
-    let command = first_command(&format!("{symbol}\n{list}"));
-    assert!(
-        command.contains("nvidia-nvjitlink-cu12==12.8.93") && !command.contains("cudnn"),
-        "{command}"
-    );
+    let list = "torch 2.0.1\nnvidia-cuda-runtime-cu11 11.7.99\nnvidia-cudnn-cu11 8.5.0.96\nnvidia-cublas-cu11 11.10.3.66\nnvidia-cufft-cu11 10.9.0.58\n\
+                nvidia-curand-cu11 10.2.10.91\nnvidia-cusolver-cu11 11.4.0.1\nnvidia-cusparse-cu11 11.7.4.91\nnvidia-nccl-cu11 2.14.3";
+    let missing = "libcudnn.so.8: cannot open shared object file";
+    let symbol = "libtorch_cuda.so: undefined symbol: cudaGraphInstantiateWithFlags";
+    for (error, list, command) in [
+        (
+            missing,
+            list,
+            "pip install --force-reinstall --no-deps nvidia-cudnn-cu11==8.5.0.96",
+        ),
+        (
+            missing,
+            &list.replace("8.5.0.96", "9.1.0.70"),
+            "pip install torch==2.0.1",
+        ),
+        (
+            symbol,
+            &list.replace("11.7.99", "11.2.72"),
+            "pip install torch==2.0.1",
+        ),
+        (symbol, list, "unset LD_LIBRARY_PATH"),
+    ] {
+        assert_eq!(
+            first_command(&format!("{error}\n{list}")),
+            command,
+            "{error}"
+        );
+    }
 }
 
 #[test]

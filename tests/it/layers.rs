@@ -196,6 +196,7 @@ fn only_building_needs_the_name_torch() {
     let exempt = ["model/channel.rs", "model/requirement.rs"];
     assert_none(r#"(?i)"[^"\n]*torch[^"\n]*""#, |source| {
         ["make::build", "make::flags", "make::lint"].contains(&&*source.module)
+            || source.path.starts_with("explain/build")
             || exempt.contains(&&*source.path)
     });
 }

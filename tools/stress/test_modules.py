@@ -1,4 +1,4 @@
-"""Modules as EasyBuild and Spack lay them out, loaded by the real Lmod. Python's own import says what is found."""
+"""Modules as EasyBuild and Spack lay them out, under the real Lmod. Python says what is found."""
 
 import json
 import shutil
@@ -147,6 +147,7 @@ def test_a_fleet_gets_the_fewest_environments_and_what_a_driver_would_change(sho
     shop.run("gpus", "--gpu", "A10", "--save", nodes / "new.json")
     old, new = shop.run("fleet", "--machine", nodes, "--json").json()["builds"]
     assert (
-        old["command"].startswith("uv pip install ops==2") and old["placement"]["exclude"] == "--exclude=new"
+        old["command"].startswith("uv pip install --no-deps ops==2")
+        and old["placement"]["exclude"] == "--exclude=new"
     )
     assert (new["summary"], new["command"]) == ("It runs there as it is", None)

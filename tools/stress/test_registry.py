@@ -1,4 +1,4 @@
-"""`check docker://…` against a stand-in registry that watches where logins go, and damages layers to order."""
+"""`check docker://…` against a stand-in registry that watches logins, and damages layers to order."""
 
 import base64
 import gzip
@@ -57,7 +57,7 @@ def serve(sandbox):
 
 
 class Repository:
-    """Its tags `one` and `two` share their first layer. `one` is a list, whose image for Arm has other code."""
+    """Tags `one` and `two` share a layer. `one` is a list, whose image for Arm has other code."""
 
     def __init__(self):
         self.files = {}

@@ -11,7 +11,7 @@ use crate::commands::check::Found;
 use crate::error::Result;
 use crate::model::installation::{Installation, Installer};
 use crate::model::{known, requirement};
-use crate::plan::{Request, survey, ways};
+use crate::plan::{Request, advice, survey, ways};
 use crate::report::action::Action;
 use crate::report::command::Command;
 use crate::report::words::range_in_words;
@@ -292,6 +292,13 @@ pub(super) fn fewest(
         {
             choice = choice.filter(|_| is_a_family);
             fix = whole;
+        }
+        let real: Vec<_> = members
+            .iter()
+            .map(|&place| machines[place].clone())
+            .collect();
+        if !advice::have_drivers(&real) {
+            fix.summary += ". First, each of these nodes needs a driver that supports its GPU";
         }
         builds.push(FleetBuild {
             placement: None,

@@ -86,13 +86,14 @@ fn available(program: &str, pattern: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The variables after `module VERB NAME`.
+/// The variables after `module VERB NAME`. They are parted by a character that, unlike NUL, may stand in a text.
 fn shell_after(verb: &str, program: &str, name: &str) -> Result<InShell> {
-    let script =
-        format!(r#"commands=$("$0" bash {verb} "$1") && eval "$commands" >&2 && /usr/bin/env -0"#);
+    let script = format!(
+        r#"commands=$("$0" bash {verb} "$1") && eval "$commands" >&2 && /usr/bin/env -0 | /usr/bin/tr '\0' '\36'"#
+    );
     let listing = in_bash(&script, program, name)?;
     let pairs = listing
-        .split('\0')
+        .split('\x1e')
         .filter_map(|entry| entry.split_once('='));
     Ok(InShell(
         pairs

@@ -183,9 +183,19 @@ fn narrow(known: &mut Need, later: &Need) {
     known.address = later.address.clone().or(known.address.take());
 }
 
-/// A framework's release may stand in a sentence or in a Dockerfile alone.
+/// A framework's release may stand in a sentence or in a Dockerfile alone, and another package's in a sentence.
 fn add_a_version(need: &mut Need, statements: &[Statement]) {
     if tables::framework(need.name()).is_none() {
+        for statement in statements
+            .iter()
+            .filter(|own| own.context.standing == Standing::Mentioned)
+        {
+            if let Some(later) = need_of(statement).filter(|later| later.name() == need.name())
+                && bounds(&need.requirement).is_empty()
+            {
+                narrow(need, &later);
+            }
+        }
         return;
     }
     for statement in statements

@@ -90,6 +90,11 @@ fn heading<'t>(line: &'t str, next: &str) -> Option<(usize, &'t str)> {
     (!line.is_empty() && !commands::is_a_command(line)).then_some((level + 1, line))
 }
 
+/// A page that is about using the project too, as a README is.
+fn is_a_guide(stem: &str) -> bool {
+    ["getstarted", "gettingstarted", "quickstart"].contains(&&*stem.replace(['-', '_'], ""))
+}
+
 impl Reader<'_> {
     pub(super) fn read_instructions(&mut self) -> Result<()> {
         let root = self.root;
@@ -103,6 +108,7 @@ impl Reader<'_> {
             let name = name_of(path).to_lowercase();
             let (stem, suffix) = name.split_once('.').unwrap_or((&name, ""));
             let is_wanted = ["install", "installation", "setup"].contains(&stem)
+                || is_a_guide(stem)
                 || stem == "readme" && path.parent() == Some(root);
             is_wanted && ["", "md", "rst", "txt"].contains(&suffix) && path.is_file()
         });
@@ -160,7 +166,9 @@ impl Reader<'_> {
         let text = without_comments(&files::read_text(path).about(path.display())?);
         self.note_scripts(&text, path);
         let lines = joined_lines(&text);
-        let is_all_about_it = !name_of(path).to_lowercase().starts_with("readme");
+        let name = name_of(path).to_lowercase();
+        let is_all_about_it =
+            !name.starts_with("readme") && !is_a_guide(name.split('.').next().unwrap_or_default());
         let has_a_section = lines.iter().enumerate().any(|(place, (_, line))| {
             let next = lines.get(place + 1).map_or("", |(_, next)| next);
             heading(line, next).is_some_and(|(_, text)| INSTALLING.is_match(text.as_bytes()))
@@ -282,13 +290,29 @@ impl Reader<'_> {
                     self.place(path, number),
                     &context,
                 );
+            } else if group(2) == "=="
+                && !line[..found.get(1).map_or(0, |own| own.start())].ends_with(['-', '_', '.'])
+            {
+                self.add_requirement(
+                    &format!("{name}=={version}"),
+                    self.place(path, number),
+                    &context,
+                );
             }
         }
     }
 
     /// A shell script may be meant to be started in any folder above it.
     fn note_scripts(&mut self, text: &str, file: &Path) {
-        for found in SCRIPT.captures_iter(text.as_bytes()) {
+        // One that is run comes before one that is only linked to.
+        let mut all: Vec<_> = SCRIPT.captures_iter(text.as_bytes()).collect();
+        all.sort_by_key(|found| {
+            let before = &text.as_bytes()[..found.get(0).map_or(0, |whole| whole.start())];
+            found.get(2).is_none()
+                && !before.ends_with(b"python ")
+                && !before.ends_with(b"python3 ")
+        });
+        for found in all {
             let name = match (found.get(1), found.get(2)) {
                 (Some(file), _) => String::from_utf8_lossy(file.as_bytes()).into_owned(),
                 (_, Some(module)) => {

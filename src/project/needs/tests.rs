@@ -222,6 +222,33 @@ fn a_package_in_the_tree_or_a_repository_beats_its_namesake() {
 }
 
 #[test]
+fn a_guide_and_a_pin_in_a_sentence_count() {
+    let needs = read(&[
+        (
+            "README.md",
+            "It builds on [`timm==0.3.2`](x), and not on my-einops==0.1.0 or other==1.0.0.",
+        ),
+        (
+            "get_started.md",
+            "## Install\n```\npip install yacs==0.1.8\n```\n## Demo\n```\npip install gradio\n```",
+        ),
+        ("train.py", "import timm, einops, torch.utils.tensorboard"),
+    ]);
+    let mut found = summary(&needs);
+    found.sort();
+    assert_eq!(
+        found,
+        [
+            "einops train.py:1",
+            "tensorboard train.py:1",
+            "timm==0.3.2 README.md:1",
+            "torch train.py:1",
+            "yacs==0.1.8 get_started.md:3"
+        ]
+    );
+}
+
+#[test]
 fn imports_are_added_from_the_table_and_never_guessed() {
     let needs = read(&[
         ("requirements.txt", "opencv-contrib-python"),

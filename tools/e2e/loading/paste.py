@@ -1,4 +1,4 @@
-"""Has `explain` mend a broken environment from what a person would paste: Python's own output, and `pip list`."""
+"""Has `explain` mend an environment from what a person would paste: Python's output, and `pip list`."""
 
 import json
 import subprocess
@@ -10,7 +10,8 @@ HERE = Path(__file__).parent
 PROGRAMS = {
     "torchvision": "import torch, torchvision; torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)",
     "xformers": "import xformers.ops",
-    "tensorflow": "import tensorflow as tf; print('Num GPUs Available:', len(tf.config.list_physical_devices('GPU')))",
+    "tensorflow": "import tensorflow as tf;"
+    "print('Num GPUs Available:', len(tf.config.list_physical_devices('GPU')))",
     "jax": "import jax; jax.devices('cuda')",
     "onnxruntime": "import onnxruntime as o, onnxruntime.datasets as d; o.preload_dlls();"
     "o.InferenceSession(d.get_example('mul_1.onnx'), providers=['CUDAExecutionProvider'])",

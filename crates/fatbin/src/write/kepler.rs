@@ -18,7 +18,7 @@ const MAX_REGISTERS: u64 = 64 << 10;
 const MAX_THREADS: u8 = 0x05;
 const REQUIRED_THREADS: u8 = 0x10;
 /// The attributes that mean the same on both chips: threads, parameters, stacks, textures, registers and
-/// the places of certain instructions. docs/retarget.md says how that was measured.
+/// the places of certain instructions. docs/evidence.md says how that was measured.
 const KNOWN: [u8; 21] = [
     0x04,
     MAX_THREADS,
