@@ -189,9 +189,24 @@ fn judge_host(case: &Case, saw_error: bool) -> HostOutcome {
 pub(super) fn from_versions(case: &Case) -> Vec<Finding> {
     match (case.host(), case.host_variant()) {
         (Some(host), Some(Variant::Cpu)) => vec![cpu_only(case, host)],
-        // What pip installs on a Jetson by itself has no CUDA for it.
-        (Some(host), None) if case.is_a_jetson() && case.shows(Symptom::Unavailable) => {
+        // What pip installs by itself on a Jetson, or on Windows, has no CUDA for it.
+        (Some(host), None)
+            if case.shows(Symptom::Unavailable)
+                && (case.is_a_jetson()
+                    || case.is_on_windows()
+                        && case.runtime().is_none()
+                        && case.suspect().is_none_or(|name| case.is_extension(name))) =>
+        {
             vec![cpu_only(case, host).likely()]
+        }
+        // A build for a newer CUDA than the driver's sees no GPU, and a plain install gives the newest.
+        _ if case.shows(Symptom::Unavailable)
+            && let findings = judge_host(case, true).findings
+            && findings
+                .first()
+                .is_some_and(|first| first.code == Code::DriverTooOld) =>
+        {
+            findings
         }
         _ if super::loading::is_built_for_another_host(case) => {
             vec![super::loading::other_host(case, "").likely()]

@@ -193,7 +193,24 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
                 "{name} was built for CUDA {}, and {host} brings another CUDA, so {file} is not there.",
                 row.cuda.major
             );
-            let finding = with_remedy(error(Code::AbiMismatch, name, message), case);
+            let mut finding = with_remedy(error(Code::AbiMismatch, name, message), case);
+            if case.runtime().is_some_and(|own| own.major > row.cuda.major) && row.wheel.is_some() {
+                // The host has a build for the older CUDA too.
+                let ceiling = crate::CudaVersion::new(row.cuda.major, 9);
+                finding = super::releases::add_narrowed_fixes(finding, host, case, |request| {
+                    request.machines[0].set_driver(None);
+                    request.machines[0].driver_cuda = Some(ceiling);
+                });
+            } else if case
+                .machine()
+                .driver_cuda
+                .is_some_and(|own| own.major < row.cuda.major)
+            {
+                let summary = format!("Install a {name} for the CUDA that this driver allows");
+                finding
+                    .fixes
+                    .insert(0, super::releases::install(&summary, name, true, case));
+            }
             supply(
                 Finding {
                     code: Code::MissingLibrary,
@@ -379,7 +396,8 @@ pub(super) fn host_without_its_libraries(case: &Case, host: &str, file: &str) ->
         .filter(|variant| variant.cuda().is_some())
         .and_then(|variant| known::publishing(host).index_of(variant));
     let install = Install {
-        replace: vec![host.to_owned()],
+        // By force, a bare name would bring the newest release.
+        replace: Vec::from_iter(case.host_release().map(|_| host.to_owned())),
         index: index.map(|index| (IndexKind::IndexUrl, index)),
         ..Install::of(&need)
     };

@@ -10,7 +10,7 @@ use crate::catalog::builds::{self, Build};
 use crate::catalog::family::Family;
 use crate::catalog::lookup::measured_releases;
 use crate::model::installation::Installation;
-use crate::model::requirement::{self, Requirement};
+use crate::model::requirement;
 use crate::model::wheel_tags::Want;
 use crate::plan::{Era, NoPlan, Plan, Request, advice, catalog};
 use crate::report::action::Action;
@@ -42,21 +42,21 @@ pub(super) fn ask_for_version(action: &str, name: &str, case: &Case) -> Fix {
 
 /// Puts first the ways to install a build of this family that runs, with its companions in step.
 pub(super) fn add_install_fixes(finding: Finding, name: &str, case: &Case) -> Finding {
-    add_bounded_fixes(finding, name, None, case)
+    add_narrowed_fixes(finding, name, case, |_| {})
 }
 
-/// The same, within a bound on the family's lead.
-pub(super) fn add_bounded_fixes(
+/// The same, once `narrow` has added to what the planner is asked.
+pub(super) fn add_narrowed_fixes(
     mut finding: Finding,
     name: &str,
-    bound: Option<Requirement>,
     case: &Case,
+    narrow: impl FnOnce(&mut Request),
 ) -> Finding {
     let Some(family) = Family::of(name) else {
         return finding;
     };
     let (mut request, mut condition) = request_for(family, name, finding.code, case);
-    request.project.constraints.extend(bound);
+    narrow(&mut request);
     if case.capabilities().is_empty() {
         let (words, usual) = for_usual_gpus(&request, family, case.runtime());
         request = usual;

@@ -121,12 +121,17 @@ fn apply(mut finding: Finding, summary: &str, command: &str, case: &Case) -> Fin
     );
     let fix = match command.split_once(' ').unwrap_or((command, "")) {
         ("plan", wanted) if Family::of(requirement::name_in(wanted)).is_some() => {
-            let bound = requirement::parse(wanted).ok();
-            return releases::add_bounded_fixes(
+            let name = requirement::name_in(wanted);
+            return releases::add_narrowed_fixes(
                 finding.fix(summary, None),
-                requirement::name_in(wanted),
-                bound,
+                name,
                 case,
+                |request| {
+                    request
+                        .project
+                        .constraints
+                        .extend(requirement::parse(wanted).ok())
+                },
             );
         }
         ("plan", wanted) => releases::install(summary, wanted, has_no_code, case),
@@ -176,7 +181,7 @@ fn step(text: &str, case: &Case) -> Command {
             channels: vec![channel.to_owned()],
             ..CondaInstall::default()
         }),
-        _ => Command::run(text),
+        ref words => Command::Run(words.iter().map(keeping_the_release).collect()),
     }
 }
 

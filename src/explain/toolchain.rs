@@ -7,6 +7,7 @@ use super::case::Case;
 use super::diagnose::error;
 use super::facts::{BuildKind, Place};
 use super::releases::add_install_fixes;
+use crate::catalog::family::Family;
 use crate::model::platform::Os;
 use crate::model::{facts, known};
 use crate::report::command::{Command, CommandPrinter, Install};
@@ -63,10 +64,12 @@ pub(super) fn other_nvcc(case: &Case) -> Finding {
 
 pub(super) fn other_cuda(case: &Case, package: &str) -> Finding {
     let host = host_in_words(case);
-    let message = format!(
-        "{host} and {package} are built for different CUDA releases. Install both in one command."
-    );
-    add_install_fixes(error(Code::ToolkitMismatch, package, message), host, case)
+    let message = format!("{host} and {package} are built for different CUDA releases.");
+    let finding = error(Code::ToolkitMismatch, package, message);
+    match Family::of(package) {
+        Some(_) => super::loading::add_matching_companion(finding, package, case),
+        None => add_install_fixes(finding, host, case),
+    }
 }
 
 pub(super) fn unknown_arch(case: &Case, compiler: &str, target: &str) -> Finding {

@@ -37,6 +37,7 @@ pub(super) fn plan(request: &Request, judge: &Judge, demands: &Demands) -> Optio
             install.specs.extend(spec_of(package));
             install.channels.push(channel_of(package));
             install.reinstall = true;
+            install.driver_cuda = request.assumed_cuda();
             package.unreadable.clear();
         }
     }
@@ -171,7 +172,14 @@ pub(super) fn spec_of(package: &Package) -> Option<String> {
         .conda_names
         .first()
         .unwrap_or(&package.name);
-    let release = package.version.as_ref()?.split('+').next()?;
+    // conda-forge's build number shows as a post-release, which conda's own version does not have.
+    let release = package
+        .version
+        .as_ref()?
+        .split('+')
+        .next()?
+        .split(".post")
+        .next()?;
     Some(format!("{name}={release}"))
 }
 

@@ -1,7 +1,7 @@
 //! Finds a set of releases whose requirements all hold, and that runs.
 //!
 //! PubGrub finds a consistent set from metadata alone. That set is then judged, each fault becomes a further
-//! constraint, and it is solved again. docs/resolve.md describes the search.
+//! constraint, and it is solved again. docs/development.md describes the search.
 
 mod era;
 mod fit;

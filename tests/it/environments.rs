@@ -236,6 +236,32 @@ fn conda_s_libtorch_belongs_to_torch() {
 }
 
 #[test]
+fn conda_s_own_list_says_whether_a_file_is_lost() {
+    let site = "lib/python3.12/site-packages";
+    for (listed, summary) in [
+        ("lib/libops.so".to_owned(), "runs"),
+        (format!("{site}/ops/moved.so"), "unknown unreadable-file"),
+    ] {
+        let sandbox = Sandbox::new();
+        let package = Package::new("ops", "1")
+            .code("ops/k.so", "cu12-86.so")
+            .code("ops/moved.so", "cpu.so");
+        package.install(&sandbox, &format!("env/{site}"));
+        sandbox.write(&format!("env/{site}/ops-1.dist-info/INSTALLER"), "conda");
+        std::fs::rename(
+            sandbox.path(&format!("env/{site}/ops/moved.so")),
+            sandbox.path("env/lib/libops.so"),
+        )
+        .unwrap();
+        sandbox.write(
+            "env/conda-meta/ops.json",
+            format!(r#"{{"name": "ops", "version": "1", "files": ["{listed}"]}}"#),
+        );
+        assert_eq!(sandbox.summary("env --offline --gpu 3090"), summary);
+    }
+}
+
+#[test]
 fn parts_built_for_different_cuda_releases_are_found() {
     let with = |name| {
         venv_with(&[

@@ -204,6 +204,26 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         "not-compatibility the program",
         &[],
     ),
+    (
+        "Windows 11, RTX 3060, torch 2.5.1: torch.cuda.is_available() is False",
+        "cpu-only-build torch",
+        &["torch==2.5.1+cu12"],
+    ),
+    (
+        "Ubuntu, RTX 3090, driver 550.54, torch 2.11.0: torch.cuda.is_available() is False",
+        "driver-too-old torch",
+        &["torch==2.11.0+cu12"],
+    ),
+    (
+        "RTX 4090, torch 2.9.0+cu130\n  File \"/x/site-packages/vllm/a.py\"\nlibcudart.so.12: cannot open shared object file",
+        "missing-library vllm",
+        &["its cu12"],
+    ),
+    (
+        "RTX 4090, torch 2.0.1+cu117: cuFFT error: CUFFT_INTERNAL_ERROR",
+        "gpu-too-new torch",
+        &["torch==2.0.1+cu118"],
+    ),
     ("{}", "need-more-info unknown", &["kernelfit report"]),
     (
         "CUDA_ERROR_NO_BINARY_FOR_GPU",

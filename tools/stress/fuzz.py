@@ -1,4 +1,4 @@
-"""Runs the fuzz targets one after the other, and prints the table of docs/safety.md.
+"""Runs the fuzz targets one after the other, and prints a table of what each has done.
 
 Needs cargo-fuzz.   Usage: python tools/stress/fuzz.py SECONDS [TARGET...]
 Seeds are made from the tests and fixtures. The corpus and any failing input stay under target/fuzz.

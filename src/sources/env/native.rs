@@ -7,8 +7,10 @@ use rayon::prelude::*;
 
 use super::Listed;
 use crate::files::name_of;
+use crate::model::installation::Installer;
 use crate::model::known;
 use crate::model::package::Package;
+use crate::sources::bundle::is_named_like_code;
 use crate::sources::conda::Record;
 use crate::sources::file_tree::FileTree;
 
@@ -21,6 +23,22 @@ pub(super) fn add_conda_libraries(tree: &dyn FileTree, root: &Path, listed: &mut
         .filter_map(|path| serde_json::from_str(&tree.text(path)?).ok())
         .collect();
     let placed = |file: &String| (file.clone(), root.join(file));
+    // A recipe may move a library after pip has recorded it, so only conda's own list shows that one is lost.
+    let of_conda: BTreeSet<_> = records
+        .iter()
+        .flat_map(|record| &record.files)
+        .filter(|file| is_named_like_code(file))
+        .map(|file| root.join(file))
+        .collect();
+    for (package, own) in listed.iter_mut() {
+        if package.installed_by.is_some_and(Installer::is_conda)
+            && records.iter().any(|record| record.is_part_of(package))
+        {
+            own.retain(|(name, path)| {
+                !is_named_like_code(name) || of_conda.contains(path) || tree.is_file(path)
+            });
+        }
+    }
     for record in records {
         if let Some((package, own)) = listed
             .iter_mut()
