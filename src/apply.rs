@@ -150,6 +150,8 @@ impl PackageChange {
 struct Method {
     /// The plan as one command that pins what matters.
     offered: Option<crate::plan::print::Offered>,
+    /// The way to make the same changes elsewhere, where they may not be made here.
+    in_place_of_the_plan: Option<Fix>,
     /// The command that the user has to run afterwards.
     search_path: Option<crate::report::command::Command>,
     /// Packages that are known not to survive the changes.

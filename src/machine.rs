@@ -1,9 +1,11 @@
 //! This machine: its GPUs, driver and toolkits. Snapshots carry the same description elsewhere.
 
 pub(crate) mod command;
+pub(crate) mod modules;
 #[allow(unsafe_code)]
 #[cfg_attr(target_family = "wasm", path = "machine/no_nvidia.rs")]
 pub(crate) mod nvidia;
+pub(crate) mod script;
 pub(crate) mod shell;
 mod smi;
 pub(crate) mod snapshot;

@@ -17,6 +17,12 @@ const NAMED: usize = 3;
 impl FixPlan<'_> {
     /// The plan as the first fix of a report. `None` if it has no changes that a command makes.
     pub(crate) fn offered(&self) -> Option<Offered> {
+        if let Some(fix) = self.method.in_place_of_the_plan.clone() {
+            return Some(Offered {
+                fix,
+                ..self.method.offered.clone()?
+            });
+        }
         let mut offered = self
             .method
             .offered

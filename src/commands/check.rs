@@ -170,7 +170,8 @@ impl Found {
                     return offered;
                 }
             }
-            plan_on_paper(installation, machines, options)
+            let asks_the_index = installation.kind == TargetKind::Requirements || self.is_on_paper;
+            plan_on_paper(installation, asks_the_index, machines, options)
         });
         for installation in &self.installations {
             source_only::add_findings(&mut report, &self.roots, installation, machines);
@@ -179,19 +180,21 @@ impl Found {
     }
 }
 
-/// The plan for what is not installed here. Only a list of requirements has an index to ask.
+/// The plan for what is not installed here. A file or an image has no index to ask.
 fn plan_on_paper(
     installation: &Installation,
+    asks_the_index: bool,
     machines: &[Machine],
     options: &Options,
 ) -> Option<Offered> {
     let request = Request::to_mend(installation, machines);
-    let (request, outcome) = match installation.kind {
-        TargetKind::Requirements if !options.no_deps => match Origins::of(options).plan(request) {
+    let (request, outcome) = if asks_the_index && !options.no_deps {
+        match Origins::of(options).plan(request) {
             (request, Err(NoPlan::Failed(error))) => stand_in(request, error),
             answer => answer,
-        },
-        _ => ways::here_or_elsewhere(request, &catalog::plan),
+        }
+    } else {
+        ways::here_or_elsewhere(request, &catalog::plan)
     };
     outcome.ok()?.offered(&request)
 }

@@ -400,10 +400,8 @@ fn ask(command: &mut std::process::Command) -> Result<String> {
     let complaint = || {
         crate::decode::text(&output.stderr)
             .lines()
-            .filter(|line| !line.trim().is_empty())
-            // Lmod follows its error with advice.
-            .max_by_key(|line| line.contains("error"))
-            .map_or(output.status.to_string(), |line| line.trim().to_owned())
+            .rfind(|line| !line.trim().is_empty())
+            .map_or(output.status.to_string(), str::to_owned)
     };
     output
         .status

@@ -97,6 +97,7 @@ pub(crate) struct Client {
     pub attempts: u32,
     network: Network,
     netrc: Option<netrc::Netrc>,
+    is_direct_on_loopback: bool,
     /// One for direct requests, and one for each proxy.
     agents: Mutex<HashMap<Option<String>, ureq::Agent>>,
 }
@@ -108,14 +109,16 @@ impl Client {
             attempts: ATTEMPTS,
             network,
             netrc: netrc::Netrc::new().ok(),
+            is_direct_on_loopback: false,
             agents: Mutex::default(),
         }
     }
 
-    /// For servers whose logins are kept elsewhere.
-    pub fn without_netrc(self) -> Self {
+    /// A registry's logins are kept elsewhere, and one for a loopback registry must not pass through a proxy.
+    pub fn for_a_registry(self) -> Self {
         Self {
             netrc: None,
+            is_direct_on_loopback: true,
             ..self
         }
     }
@@ -219,11 +222,15 @@ impl Client {
         for _ in 0..=MAX_REDIRECTS {
             let _ = (url.set_username(""), url.set_password(None));
             url.set_fragment(None);
+            let proxy = match self.is_direct_on_loopback && is_loopback(&url) {
+                true => None,
+                false => proxy::choose(&url, self.network.proxy.as_deref()),
+            };
             let agent = match self
                 .agents
                 .lock()
                 .unwrap_or_else(std::sync::PoisonError::into_inner)
-                .entry(proxy::choose(&url, self.network.proxy.as_deref()))
+                .entry(proxy)
             {
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(place) => {
@@ -306,6 +313,14 @@ impl Client {
 
 pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        _ => url.host_str() == Some("localhost"),
+    }
 }
 
 /// Whether the server that was asked has answered, and not one that it has redirected to.

@@ -13,7 +13,6 @@ mod packages;
 mod pull;
 pub(crate) mod registry;
 mod tree;
-mod variables;
 mod view;
 
 use std::collections::HashMap;

@@ -38,6 +38,10 @@ class Cluster:
         self.module("eb/3", EBPYTHONPREFIXES=self.install("eb/3", "ops==3"))
         self.module("path/1", PYTHONPATH=self.install("path/1", "ops==1") / SITE)
         self.module("path/3", PYTHONPATH=self.install("path/3", "ops==3") / SITE)
+        self.shop.tool("uv", "venv", "-q", "-p", python / "bin/python", self.apps / "any-name")
+        self.shop.tool("uv", "pip", "install", "-qn", "-p", self.apps / "any-name", "ops==3")
+        (shop.folder / "link").symlink_to(self.apps)
+        self.module("venv/3", PATH=shop.folder / "link/any-name/bin")
         self.module("plain/1", PYTHONPATH=self.install("plain/1", "plain") / SITE)
         shutil.copytree(
             self.apps / "path/3", self.apps / "view", copy_function=lambda a, b: Path(b).symlink_to(a)
@@ -101,29 +105,42 @@ def test_what_python_finds_is_judged(cluster):
         assert packages == [("ops", version)], steps + result.stderr
 
 
-@pytest.mark.parametrize("module", ["eb/3", "path/3"])
+@pytest.mark.parametrize("module", ["eb/3", "path/3", "venv/3"])
 def test_fix_offers_an_environment_over_a_module_and_that_works(cluster, module):
     before = tree(cluster.apps)
+    mine = cluster.shop.write(".venv/notes.txt", "")
     result = cluster.shell(f"module load {module}; kernelfit fix --yes --gpu V100 --json")
     repair = json.loads(result.stdout)
     assert result.returncode == 1 and "module" in repair["obstacles"][0], repair
     steps = repair["steps"][0]["command"]
     result = cluster.shell(
-        f"module load {module}; {steps} --yes && .venv/bin/python -c 'import ops.only_in_2'"
+        f"module load {module}; {steps} --yes && .venv2/bin/python -c 'import ops.only_in_2'"
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert tree(cluster.apps) == before
+    assert tree(cluster.apps) == before and list(mine.parent.iterdir()) == [mine]
 
 
 def test_the_table_of_modules(cluster):
     (cluster.shop.folder / "modules/plain/broken.lua").write_text('load("nothing/0")')
+    (cluster.shop.folder / "modules/plain/busy.lua").write_text('execute{cmd="touch ran", modeA={"load"}}')
+    cluster.shop.variables["LMOD_REDIRECT"] = "yes"
     report = json.loads(cluster.shell("kernelfit fleet --modules --gpu V100 --gpu A10 --json").stdout)
     verdicts = {
         module["name"]: [group["verdict"] for group in module["groups"]] for module in report["modules"]
     }
     too_new = ["fails", "runs"]
-    assert verdicts == {"eb/3": too_new, "path/1": ["runs", "fails"], "path/3": too_new, "view/3": too_new}
+    assert verdicts == {
+        "eb/3": too_new,
+        "path/1": ["runs", "fails"],
+        "path/3": too_new,
+        "view/3": too_new,
+        "venv/3": too_new,
+    }
     assert [name for name, _ in report["unread"]] == ["plain/broken"]
+    assert (
+        "ops==2" in report["modules"][0]["builds"][0]["command"]
+        and not (cluster.shop.project / "ran").exists()
+    )
     text = cluster.shell("module load eb/3; kernelfit fleet --modules eb --gpu V100 --gpu A10").stdout
     assert "0 of 1 module" in text and "its jobs need --exclude" in text, text
 

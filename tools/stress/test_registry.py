@@ -142,6 +142,17 @@ def test_a_store_that_asks_for_the_login_does_not_get_it(sandbox, serve):
     assert {sent for _, sent in thief.asked} == {None}
 
 
+def test_the_login_is_that_of_the_namespace_and_passes_no_proxy(sandbox, serve):
+    registry = serve(lambda *_: (401, {"WWW-Authenticate": 'Basic realm="r"'}, b""))
+    sandbox.env["http_proxy"] = "http://127.0.0.1:1"
+    logins = {f"{registry.host}/{name}": {"auth": name} for name in ("other", "tea", "team", "team2")}
+    sandbox.write(
+        "home/.docker/config.json", json.dumps({"auths": {registry.host: {"auth": "any"}, **logins}})
+    )
+    check(sandbox, registry, "two")
+    assert {sent for _, sent in registry.asked} == {None, "Basic team"}
+
+
 def test_a_login_comes_from_docker_s_helper(sandbox, serve):
     repository = Repository()
     challenge = 401, {"WWW-Authenticate": 'Basic realm="r"'}, b""

@@ -2,21 +2,22 @@
 //!
 //! The module system says which variables loading it would set. Nothing of the module itself runs.
 
-use std::collections::{HashMap, HashSet};
-use std::process::Command;
+use std::collections::HashSet;
 
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{FleetReport, Node, ask, by_node, kinds, machines_of};
+use super::{FleetReport, Node, by_node, kinds, machines_of};
 use crate::commands::check::Found;
 use crate::error::{Error, Result};
+use crate::machine::modules;
+use crate::machine::script::Variables;
 use crate::model::installation::TargetKind;
 use crate::report::SCHEMA;
 use crate::rules::installation::Judge;
 use crate::sources::env::Environment;
 use crate::sources::file_tree::InShell;
-use crate::{Options, Verdict, files};
+use crate::{Options, Verdict};
 
 /// The answer of `fleet --modules`.
 #[derive(Clone, Debug, Serialize)]
@@ -45,89 +46,18 @@ pub struct ModuleReport {
     pub fleet: FleetReport,
 }
 
-/// Lmod and Environment Modules each name their program, and take the same words.
-fn program() -> Result<String> {
-    ["LMOD_CMD", "MODULES_CMD"]
-        .into_iter()
-        .find_map(files::variable)
-        .ok_or_else(|| {
-            Error::new("this shell has no module system: neither LMOD_CMD nor MODULES_CMD is set")
-                .with_hint("run it in a login shell, where `module avail` works")
-        })
-}
-
-/// The program prints commands for bash, and its messages go to standard error.
-fn in_bash(script: &str, program: &str, word: &str) -> Result<String> {
-    ask(Command::new("bash")
-        .args(["--norc", "-c", script, program, word])
-        .env_remove("BASH_ENV"))
-}
-
-fn available(program: &str, pattern: &str) -> Result<Vec<String>> {
-    let listing = in_bash(
-        r#""$0" bash --terse avail ${1:+"$1"} 2>&1 >/dev/null"#,
-        program,
-        pattern,
-    )?;
-    let mut names = Vec::new();
-    for line in listing.lines() {
-        // The other lines are folders, and aliases. A name may be followed by marks such as (default).
-        let name = line.split(['(', ' ']).next().unwrap_or_default();
-        if !name.is_empty()
-            && !name.ends_with([':', '/'])
-            && !name.starts_with('-')
-            && !line.contains("(@")
-        {
-            names.push(name.to_owned());
-        }
-    }
-    names.sort();
-    names.dedup();
-    Ok(names)
-}
-
-/// The variables after `module VERB NAME`. They are parted by a character that, unlike NUL, may stand in a text.
-fn shell_after(verb: &str, program: &str, name: &str) -> Result<InShell> {
-    let script = format!(
-        r#"commands=$("$0" bash {verb} "$1") && eval "$commands" >&2 && /usr/bin/env -0 | /usr/bin/tr '\0' '\36'"#
-    );
-    let listing = in_bash(&script, program, name)?;
-    let pairs = listing
-        .split('\x1e')
-        .filter_map(|entry| entry.split_once('='));
-    Ok(InShell(
-        pairs
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect::<HashMap<_, _>>(),
-    ))
-}
-
 /// `None` for a module that adds no Python package with GPU code to what this shell has without it.
-fn judge(
-    program: &str,
-    name: &str,
-    nodes: &[Node],
-    options: &Options,
-) -> Result<Option<FleetReport>> {
-    let Some(environment) = Environment::in_shell(shell_after("load", program, name)?) else {
+fn judge(name: &str, nodes: &[Node], options: &Options) -> Result<Option<FleetReport>> {
+    let in_shell =
+        |variables: Variables| Environment::in_shell(InShell(variables.into_iter().collect()));
+    let Some(environment) = in_shell(modules::variables_after(&["load", name])?) else {
         return Ok(None);
     };
-    let is_loaded =
-        files::variable("LOADEDMODULES").is_some_and(|all| all.split(':').any(|own| own == name));
-    let without = match is_loaded {
-        true => shell_after("unload", program, name)?,
-        false => InShell(
-            std::env::vars_os()
-                .map(|(name, value)| {
-                    (
-                        name.to_string_lossy().into(),
-                        value.to_string_lossy().into(),
-                    )
-                })
-                .collect(),
-        ),
+    let without = match modules::loaded().iter().any(|own| own == name) {
+        true => modules::variables_after(&["unload", name])?,
+        false => modules::variables_now(),
     };
-    let before: HashSet<_> = Environment::in_shell(without)
+    let before: HashSet<_> = in_shell(without)
         .map(|own| own.import_path())
         .unwrap_or_default()
         .into_iter()
@@ -154,8 +84,7 @@ fn judge(
 
 /// Judges each module that `module avail PATTERN` lists, as loaded on top of those that this shell has loaded.
 pub fn modules(pattern: &str, nodes: &[Node], options: &Options) -> Result<ModulesReport> {
-    let program = program()?;
-    let names = available(&program, pattern.trim_start_matches('-'))?;
+    let names = modules::available(pattern)?;
     if names.is_empty() {
         return Err(Error::new(format!(
             "`module avail {pattern}` lists no module"
@@ -163,7 +92,7 @@ pub fn modules(pattern: &str, nodes: &[Node], options: &Options) -> Result<Modul
     }
     let outcomes: Vec<_> = names
         .par_iter()
-        .map(|name| judge(&program, name, nodes, options))
+        .map(|name| judge(name, nodes, options))
         .collect();
     let mut modules = Vec::new();
     let mut unread = Vec::new();
@@ -173,10 +102,7 @@ pub fn modules(pattern: &str, nodes: &[Node], options: &Options) -> Result<Modul
             Ok(None) => {
                 log::debug!("{name} is passed over: it adds no Python package with GPU code")
             }
-            Err(error) => unread.push((
-                name,
-                error.to_string().trim_start_matches("bash: ").to_owned(),
-            )),
+            Err(error) => unread.push((name, error.to_string())),
         }
     }
     let verdicts = modules.iter().map(|module| module.fleet.report.verdict);

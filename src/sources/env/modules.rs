@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Environment;
 use super::active::{behind_shim, root_and_release};
+use crate::machine::modules;
 use crate::sources::file_tree::{FileTree, InShell};
 
 /// What EasyBuild and Spack leave in a folder that they have installed.
@@ -23,28 +24,24 @@ impl Environment {
         Self::with_root(Arc::new(shell), &root, python)
     }
 
-    /// Whether a module has put this Python on PATH. A virtual environment is its user's own.
+    /// Whether this Python belongs to a module: it is on PATH, and would not be without the loaded modules.
     pub fn is_a_module(&self) -> bool {
-        if self.is_virtual() {
+        if !self.is_virtual() && MARKS.iter().any(|mark| self.root.join(mark).exists()) {
+            return true;
+        }
+        let own = self.tree.real(&self.root.join("bin"));
+        let is_on = |path: Vec<PathBuf>| {
+            path.iter()
+                .any(|folder| own.is_some() && self.tree.real(folder) == own)
+        };
+        if modules::loaded().is_empty() || !is_on(self.tree.folders_in("PATH")) {
             return false;
         }
-        let is_marked = MARKS.iter().any(|mark| self.root.join(mark).exists());
-        // Lmod and Environment Modules both list the files of the loaded modules.
-        let root = self.root.to_string_lossy();
-        let mut files = self.tree.folders_in("_LMFILES_").into_iter();
-        let is_named = root.len() > "/usr/local".len()
-            && files.any(|file| {
-                self.tree
-                    .text(&file)
-                    .is_some_and(|text| text.contains(&*root))
-            });
-        // A module file may also compute its folder, which then ends in the module's name and version.
-        let loaded = self.tree.variable("LOADEDMODULES").unwrap_or_default();
-        is_marked
-            || is_named
-            || loaded
-                .split(':')
-                .any(|module| module.contains('/') && self.root.ends_with(module))
+        match modules::variables_after(&["--force", "purge"]) {
+            Ok(variables) => !is_on(InShell(variables.into_iter().collect()).folders_in("PATH")),
+            // Without an answer, only a virtual environment is taken to be its user's own.
+            Err(_) => !self.is_virtual() && !self.installer.is_conda(),
+        }
     }
 
     /// Whether `import` looks in this folder before it looks where the installer writes, so that a package there

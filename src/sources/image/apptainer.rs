@@ -7,16 +7,17 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use backhand::{FilesystemReader, InnerNode, SquashfsFileReader};
+use backhand::v4::inode::InodeInner;
+use backhand::{FilesystemReader, InnerNode, Squashfs, SquashfsFileReader};
 use kernelfit_fatbin::ReadAt;
 use rayon::prelude::*;
 
 use super::layer::{Held, Layer, Node, VARIABLES_FOLDER, normalised};
 use super::manifest::Manifest;
 use super::tree::Tree;
-use super::variables;
 use crate::Platform;
 use crate::error::{Context, Error, Result};
+use crate::machine::script;
 use crate::sources::bundle::{self, Visitor};
 use crate::sources::limits::{Budget, Watched};
 
@@ -32,6 +33,13 @@ const SQUASHFS: u32 = 1;
 const ENCRYPTED: u32 = 5;
 const PRIMARY_SYSTEM: u32 = 2;
 const OVERLAY: u32 = 4;
+/// Apptainer's own scripts, which only add the host's driver and what its flags ask for.
+const OWN_SCRIPTS: [&str; 4] = [
+    "94-appsbase.sh",
+    "95-apps.sh",
+    "99-base.sh",
+    "99-runtimevars.sh",
+];
 /// The reader keeps every block of small files that it has unpacked, so a new one takes over after this many bytes.
 const MAX_SMALL_FILES_LEN: u64 = 128 << 20;
 
@@ -122,7 +130,27 @@ fn partition(file: &File) -> Result<(u64, Option<Platform>)> {
 }
 
 fn damage(error: impl std::fmt::Display) -> Error {
-    Error::new(format!("the image is cut short or corrupt: {error}"))
+    Error::new(format!(
+        "the image is cut short, corrupt, or packed with LZO: {error}"
+    ))
+}
+
+fn open(path: &Path, start: u64) -> Result<FilesystemReader<'static>> {
+    let file = BufReader::new(File::open(path).map_err(damage)?);
+    let tables = Squashfs::from_reader_with_offset(file, start).map_err(damage)?;
+    // Each folder has a listing of its own, and the reader trusts their sizes. Each counts three bytes for . and ..
+    let mut listed_len = 0;
+    for inode in tables.inodes.values() {
+        listed_len += match &inode.inner {
+            InodeInner::BasicDirectory(folder) => u64::from(folder.file_size).saturating_sub(3),
+            InodeInner::ExtendedDirectory(folder) => u64::from(folder.file_size).saturating_sub(3),
+            _ => 0,
+        };
+    }
+    if listed_len > tables.dir_blocks.1.len() as u64 {
+        return Err(damage("its folders list more than its tables hold"));
+    }
+    tables.into_filesystem_reader().map_err(damage)
 }
 
 pub(super) fn read_file<T: Send + Clone>(
@@ -136,8 +164,7 @@ pub(super) fn read_file<T: Send + Clone>(
     let held = Held::default();
     let mut nodes = Vec::new();
     loop {
-        let file = BufReader::new(File::open(path).map_err(damage)?);
-        let system = FilesystemReader::from_reader_with_offset(file, start).map_err(damage)?;
+        let system = open(path, start)?;
         let mut small_len = 0;
         let mut batch = Vec::new();
         for entry in system.files().skip(nodes.len()) {
@@ -257,11 +284,13 @@ fn stacked<T: Clone>(
         nodes,
     });
     let mut variables = Vec::new();
-    // They run in the order of their names. Apptainer's own, from 95 on, only add the host's driver.
+    // They run in the order of their names.
     for (path, node) in tree.under(VARIABLES_FOLDER) {
         let name = crate::model::known::file_name(path);
-        if let (Node::Kept(script), true) = (node, name.ends_with(".sh") && name < "95") {
-            variables::apply(&crate::decode::text(script), &mut variables);
+        if let (Node::Kept(text), true) =
+            (node, name.ends_with(".sh") && !OWN_SCRIPTS.contains(&name))
+        {
+            script::apply(&crate::decode::text(text), &mut variables);
         }
     }
     let manifest = Manifest {

@@ -26,15 +26,19 @@ fn settings_files() -> Vec<PathBuf> {
     paths
 }
 
-/// The value of an `Authorization` header. `registry` is the name under which a login is saved.
-pub(super) fn saved_for(registry: &str) -> Option<String> {
-    // A key is a host with any port, or an address that starts with one.
-    let is_its_key = |key: &&String| {
-        key.rsplit("://")
-            .next()
-            .and_then(|rest| rest.split('/').next())
-            == Some(registry)
+/// A key is a host, which a namespace may follow, or an address that starts with a host.
+fn place_in(key: &str) -> String {
+    let place = match key.split_once("://") {
+        Some((_, rest)) => rest.split('/').next().unwrap_or_default(),
+        None => key,
     };
+    format!("{}/", place.trim_end_matches('/')).replacen(":443/", "/", 1)
+}
+
+/// The value of an `Authorization` header for the image `name` in `registry`.
+pub(super) fn saved_for(registry: &str, name: &str) -> Option<String> {
+    let image = place_in(&format!("{registry}/{name}"));
+    let is_its_key = |key: &&String| image.starts_with(&place_in(key));
     for path in settings_files() {
         let Some(settings) = files::read_text(&path)
             .ok()
@@ -42,9 +46,11 @@ pub(super) fn saved_for(registry: &str) -> Option<String> {
         else {
             continue;
         };
-        let key = settings["auths"]
-            .as_object()
-            .and_then(|all| all.keys().find(is_its_key));
+        let key = settings["auths"].as_object().and_then(|all| {
+            all.keys()
+                .filter(is_its_key)
+                .max_by_key(|key| place_in(key).len())
+        });
         let helper = settings["credHelpers"][registry]
             .as_str()
             .or(key.and(settings["credsStore"].as_str()));

@@ -15,7 +15,7 @@ use super::login;
 use super::manifest::Manifest;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::sources::cache::hex;
-use crate::sources::http::{self, Body, Client, Network, Response};
+use crate::sources::http::{self, Body, Client, Network, Response, is_loopback};
 use crate::{Options, Platform, files};
 
 pub(crate) const SCHEME: &str = "docker://";
@@ -75,14 +75,6 @@ impl std::fmt::Display for Reference {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        _ => url.host_str() == Some("localhost"),
-    }
-}
-
 pub(super) struct Registry<'a> {
     reference: &'a Reference,
     client: Client,
@@ -97,7 +89,7 @@ impl<'a> Registry<'a> {
             certificates: files::variable("SSL_CERT_FILE").map(Into::into),
             proxy: None,
         };
-        let client = || Client::new(options.offline, network.clone()).without_netrc();
+        let client = || Client::new(options.offline, network.clone()).for_a_registry();
         let address = |scheme: &str| {
             Url::parse(&format!(
                 "{scheme}://{}/v2/{}/",
@@ -163,7 +155,7 @@ impl<'a> Registry<'a> {
 
     /// The `Authorization` header that meets a challenge.
     fn answer(&self, challenge: &str) -> Result<Option<String>> {
-        let login = login::saved_for(&self.reference.host);
+        let login = login::saved_for(&self.reference.host, &self.reference.name);
         if !challenge.to_ascii_lowercase().starts_with("bearer ") {
             return Ok(login);
         }
