@@ -5,6 +5,7 @@ use pep440_rs::VersionSpecifiers;
 use super::build_failure::{Failure, Kind};
 use super::case::{Case, best};
 use super::facts::{BuildKind, Fact};
+use super::lines::is_a_build_option;
 use super::projects;
 use crate::model::facts::cell;
 use crate::model::known;
@@ -35,20 +36,24 @@ fn requested(case: &Case) -> Option<Vec<String>> {
             let name = known::normalise(name_in(word));
             package(case).or(case.suspect()) == Some(&name)
         };
-        let has_other_options = words
+        let (options, words): (Vec<_>, Vec<_>) = words
             .iter()
-            .any(|word| word.starts_with('-') && word != "-r" && word != "-e");
-        if has_other_options {
+            .cloned()
+            .partition(|word| is_a_build_option(word));
+        if words
+            .iter()
+            .any(|word| word.starts_with('-') && word != "-r" && word != "-e")
+        {
             continue;
         }
         if let Some(place) = words.iter().position(|word| word == "-r" || word == "-e") {
-            return Some(words.get(place..place + 2)?.to_vec());
+            return Some([words.get(place..place + 2)?, &options].concat());
         }
         if let Some(word) = words
-            .iter()
+            .into_iter()
             .find(|word| is_a_place(word) || is_the_package(word))
         {
-            return Some(vec![word.clone()]);
+            return Some([vec![word], options].concat());
         }
     }
     // The index's package of an unknown name may be a stranger's.
@@ -67,8 +72,9 @@ fn again(case: &Case) -> Option<Command> {
     let needs_the_host =
         case.host().is_some() || case.suspect().is_some_and(|name| case.is_extension(name));
     Some(Command::Install(Install {
+        // What has failed in a folder has got past its setup.py, with what is installed.
+        no_isolation: needs_the_host || requirements.iter().any(|word| word == "."),
         requirements,
-        no_isolation: needs_the_host,
         ..Install::default()
     }))
 }
@@ -131,7 +137,8 @@ pub(super) fn by_kernelfit(case: &Case, what: &str) -> Option<Fix> {
     if case.is_on_windows() || case.is_a_build(BuildKind::AtRunTime) {
         return None;
     }
-    let words = requested(case).unwrap_or_default();
+    let mut words = requested(case).unwrap_or_default();
+    words.retain(|word| !is_a_build_option(word));
     let (summary, command) = match &words[..] {
         [option, _] if option == "-r" => (
             format!(

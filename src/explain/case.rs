@@ -235,9 +235,11 @@ impl Case {
     }
 
     pub fn is_a_jetson(&self) -> bool {
-        self.capabilities()
-            .into_iter()
-            .any(crate::model::facts::is_tegra)
+        self.gpus().is_empty() && self.is_in(super::facts::Place::Jetson)
+            || self
+                .capabilities()
+                .into_iter()
+                .any(crate::model::facts::is_tegra)
     }
 
     pub fn has(&self, fact: &Fact) -> bool {

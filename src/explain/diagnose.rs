@@ -93,6 +93,7 @@ pub(super) fn diagnose(case: &Case) -> Diagnosis {
     if findings[0].code != Code::NeedMoreInfo {
         findings.retain(|finding| finding.code != Code::NeedMoreInfo);
     }
+    case.add_the_way_past_the_user_s_folder(&mut findings[0]);
     case.add_where_to_type(&mut findings[0]);
     findings.extend(case.overruled());
     findings.extend(case.corrections.iter().cloned());

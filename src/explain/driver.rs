@@ -61,6 +61,12 @@ fn is_accepted(case: &Case, cuda: CudaVersion) -> bool {
         && device.accepts_runtime(cuda, case.platform().os())
 }
 
+/// Whether nothing in the text shows a driver that refuses programs of this CUDA.
+pub(super) fn may_accept(case: &Case, cuda: CudaVersion) -> bool {
+    let machine = case.machine();
+    machine.driver.is_none() && machine.driver_cuda.is_none() || is_accepted(case, cuda)
+}
+
 /// `required` is the CUDA that the message asks for, if it names one.
 pub(super) fn too_old(case: &Case, required: &str) -> Finding {
     if let Some(finding) = kernels::from_versions(case)

@@ -56,6 +56,10 @@ pub(super) enum Place {
     /// The environment is conda's, whoever has installed the host.
     CondaEnvironment,
     Debian,
+    Jetson,
+    PowerShell,
+    /// Some packages lie in the user's own folder, which every Python of that release searches first.
+    UserSite,
     Docker,
     Wsl,
     Kaggle,

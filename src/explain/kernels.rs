@@ -473,6 +473,14 @@ impl Guess<'_> {
                 .likely()
                 .with_fix(update);
         }
+        if case.is_a_jetson()
+            && symptom == Symptom::NoImage
+            && !host_fits
+            && case.failing_package().is_none()
+        {
+            let message = "Builds for Arm servers have no code for a Jetson's GPU.";
+            return prebuilt(case, Code::ArchMissing, message.into());
+        }
         if let Some(cuda) = cuda.filter(|&cuda| guess::predates(cuda, newest) && !host_fits) {
             let message = format!(
                 "Builds made with CUDA {cuda} are older than this GPU and have no code for it."

@@ -5,6 +5,7 @@ use super::diagnose::error;
 use super::facts::{Fact, Place, Symptom};
 use super::installed;
 use super::loading::other_host;
+use super::projects;
 use super::remedies::with_remedy;
 use crate::model::facts::rows;
 use crate::model::known;
@@ -194,18 +195,20 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
                 row.cuda.major
             );
             let mut finding = with_remedy(error(Code::AbiMismatch, name, message), case);
-            if case.runtime().is_some_and(|own| own.major > row.cuda.major) && row.wheel.is_some() {
-                // The host has a build for the older CUDA too.
+            // The host has builds for older CUDA too, and its usual one is for CUDA 12 or later.
+            let has_a_build = |own: crate::CudaVersion| {
+                own.major > row.cuda.major || own.major < 12 && row.cuda.major == 12
+            };
+            if case.runtime().is_some_and(has_a_build)
+                && row.wheel.is_some()
+                && super::driver::may_accept(case, row.cuda)
+            {
                 let ceiling = crate::CudaVersion::new(row.cuda.major, 9);
                 finding = super::releases::add_narrowed_fixes(finding, host, case, |request| {
                     request.machines[0].set_driver(None);
                     request.machines[0].driver_cuda = Some(ceiling);
                 });
-            } else if case
-                .machine()
-                .driver_cuda
-                .is_some_and(|own| own.major < row.cuda.major)
-            {
+            } else if !super::driver::may_accept(case, row.cuda) {
                 let summary = format!("Install a {name} for the CUDA that this driver allows");
                 finding
                     .fixes
@@ -233,7 +236,9 @@ fn by_its_name(case: &Case, file: &str) -> Finding {
             );
             // The remedies bring CUDA 12, which suits a package for that, and a system that has moved on to it.
             let has_moved_on = row.cuda.major < 12
-                && case.toolkit().is_some_and(|cuda| cuda.major == 12)
+                && case
+                    .toolkit()
+                    .map_or(row.cuda.major == 11, |cuda| cuda.major == 12)
                 && case
                     .suspect()
                     .is_some_and(|name| case.version_of(name).is_none());
@@ -410,9 +415,19 @@ pub(super) fn host_without_its_libraries(case: &Case, host: &str, file: &str) ->
 
 /// The package says that a library of CUDA did not load, and not which file.
 pub(super) fn unnamed_library(case: &Case, word: &str) -> Finding {
-    let name = case.suspect().unwrap_or("CUDA libraries");
-    let message = format!("{name} cannot load the CUDA or cuDNN libraries that it was built for.");
-    let mut finding = error(Code::MissingLibrary, name, message);
+    let speaker = case.symptoms().find(|(kind, subject, _)| {
+        *kind == Symptom::MissingLibrary && projects::of_module(subject).is_some()
+    });
+    let name = speaker.map(|(_, subject, _)| subject).or(case.suspect());
+    let message = format!(
+        "{} cannot load the CUDA or cuDNN libraries that it was built for.",
+        name.unwrap_or("The program")
+    );
+    let mut finding = error(
+        Code::MissingLibrary,
+        name.unwrap_or("CUDA libraries"),
+        message,
+    );
     // A package that brings its own libraries fails on one of them where another copy comes first.
     if !word.is_empty() {
         finding = Finding {

@@ -114,7 +114,7 @@ fn site_in(raw: &str) -> Option<String> {
     (!is_not_theirs && path.len() < 300).then(|| path.replace("\\\\", "\\"))
 }
 
-/// The packages, folders and files in a `pip install` command, without its other options.
+/// The packages, folders and files in a `pip install` command, and then the options for their build.
 fn requested(line: &str) -> Option<Vec<String>> {
     static COMMAND: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?:^|[$>#!%] ?|&& |RUN |-m |uv )pip3? install ([^&|;]+)$"));
@@ -137,19 +137,34 @@ fn requested(line: &str) -> Option<Vec<String>> {
     }
     let found = COMMAND.captures(line)?;
     let mut kept = Vec::new();
+    let mut for_the_build = Vec::new();
     let mut words = found[1]
         .split_whitespace()
-        .map(|word| word.trim_matches(['"', '\'']));
+        .map(|word| word.replace(['"', '\''], ""));
     while let Some(word) = words.next() {
-        match word {
-            "-r" | "-e" => kept.extend([word.to_owned(), words.next()?.to_owned()]),
+        match word.as_str() {
+            "-r" | "-e" => kept.extend([word, words.next()?]),
             "-i" | "-f" | "-c" | "--index-url" | "--extra-index-url" | "--find-links" => {
-                words.next();
+                drop(words.next())
             }
+            option if BUILD_OPTIONS.contains(&option) => {
+                for_the_build.push(format!("{option}={}", words.next()?))
+            }
+            _ if is_a_build_option(&word) => for_the_build.push(word),
             _ if word.starts_with('-') => {}
-            _ => kept.push(word.to_owned()),
+            _ => kept.push(word),
         }
     }
     // More words than that are a sentence.
-    (1..=4).contains(&kept.len()).then_some(kept)
+    (1..=4)
+        .contains(&kept.len())
+        .then(|| [kept, for_the_build].concat())
+}
+
+/// pip hands their values on to the build, where they often turn its CUDA code on.
+const BUILD_OPTIONS: [&str; 3] = ["--config-settings", "--global-option", "--install-option"];
+
+pub(super) fn is_a_build_option(word: &str) -> bool {
+    word.split_once('=')
+        .is_some_and(|(option, _)| BUILD_OPTIONS.contains(&option))
 }

@@ -2,13 +2,14 @@
 
 use std::sync::LazyLock;
 
-use super::case::{Case, best};
+use super::case::Case;
 use super::facts::{Fact, Place};
 use crate::model::facts::{is_tegra, rows};
-use crate::model::installation::{Installation, Installer, ProjectTool};
+use crate::model::installation::{Installation, Installer, ProjectTool, Shell};
 use crate::model::platform::Os;
+use crate::report::action::Action;
 use crate::report::command::{Command, CommandPrinter};
-use crate::{Code, Finding, Gpu, Platform};
+use crate::{Code, Finding, Fix, Gpu, Platform};
 
 /// A program that brings a Python of its own, which the `pip` on PATH does not reach.
 pub(super) struct Application {
@@ -79,7 +80,15 @@ impl Case {
     }
 
     pub fn site(&self) -> Option<&str> {
-        best!(self, Fact::Site(site) => site.as_str())
+        let mut sites = self.facts.iter().filter_map(|found| match &found.fact {
+            Fact::Site(site) => Some(site.as_str()),
+            _ => None,
+        });
+        // The user's own folder says nothing of which Python it was.
+        sites
+            .clone()
+            .find(|site| !site.contains("/.local/lib/"))
+            .or_else(|| sites.next())
     }
 
     /// The table's order puts the more exact name first.
@@ -148,6 +157,9 @@ impl Case {
     /// An empty installation for the Python, the platform and the place that the text shows.
     pub fn destination(&self) -> Installation {
         let mut installation = Installation::of(Vec::new());
+        if self.is_on_windows() && self.is_in(Place::PowerShell) {
+            installation.shell = Some(Shell::PowerShell);
+        }
         let interpreter = &mut installation.interpreter;
         interpreter.release = self.python();
         interpreter.platform = Some(self.platform());
@@ -182,6 +194,19 @@ impl Case {
         match self.root() {
             Some(root) => Command::run(words).with("--env").with(root),
             None => Command::run(words),
+        }
+    }
+
+    /// Packages from two places were installed apart, and seldom fit each other.
+    pub fn add_the_way_past_the_user_s_folder(&self, finding: &mut Finding) {
+        if self.is_in(Place::UserSite) && self.root().is_some() && finding.code == Code::AbiMismatch
+        {
+            let summary = "Packages in your user folder hide those of the environment. Turn that folder off, \
+                           and install into the environment whatever is then missing";
+            let command = self.print(&Command::set("PYTHONNOUSERSITE", "1"));
+            finding
+                .fixes
+                .insert(0, Fix::new(Action::Advice, summary, command));
         }
     }
 

@@ -166,7 +166,7 @@ fn official_builds(lead: &str, case: &Case) -> impl DoubleEndedIterator<Item = &
 /// The release that is probably installed, where the text does not say.
 fn likely_release(lead: &str, code: Code, case: &Case) -> Option<pep440_rs::Version> {
     let want = Want::of(&case.destination().interpreter, &[case.machine()]);
-    let mut candidates: Vec<_> = official_builds(lead, case)
+    let candidates: Vec<_> = official_builds(lead, case)
         .filter(|build| build.installs(lead, &want))
         .collect();
     if let Some((_, images)) = case.targets().into_iter().find(|(name, _)| *name == lead) {
@@ -201,7 +201,14 @@ fn likely_release(lead: &str, code: Code, case: &Case) -> Option<pep440_rs::Vers
     // What is too old for the GPU is at most the last release whose usual build is.
     let first = knowing(&case.capabilities()).next()?.version;
     let newest = case.capabilities().into_iter().max()?;
-    candidates.retain(|build| build.channel == Channel::Default || case.is_on_windows());
+    // Only Linux has a usual build with CUDA, and people elsewhere follow it.
+    let mut on_linux = want.clone();
+    on_linux.platform = Platform::LinuxX86_64;
+    let candidates = builds::of(lead).filter(|build| {
+        build.platform == on_linux.platform
+            && build.channel == Channel::Default
+            && build.installs(lead, &on_linux)
+    });
     let last = candidates
         .into_iter()
         .find(|build| match (code, build.variant.cuda()) {

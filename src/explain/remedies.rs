@@ -78,6 +78,8 @@ impl KnownError {
             "-" => true,
             "windows" => case.is_on_windows(),
             "linux" => !case.is_on_windows(),
+            "conda" => case.is_in_conda(),
+            "not-conda" => !case.is_in_conda(),
             place => case.is_in(named::<Place>(place)),
         }
     }
@@ -233,6 +235,13 @@ fn filled(text: &str, name: &str, case: &Case) -> Option<String> {
     let missing = missing
         .find_map(|(.., file)| library_names::of_file(file, case.runtime().or(case.toolkit())));
     let values = [
+        (
+            "{apt_cuda}",
+            case.toolkit()
+                .or(case.runtime())
+                .filter(|_| !case.is_on_windows())
+                .map(|cuda| format!("{}-{}", cuda.major, cuda.minor)),
+        ),
         ("{name}", Some(name.to_owned())),
         ("{cc}", cc.map(|cc| cc.to_string())),
         ("{all_cc}", cc.map(|_| capabilities.join(";"))),

@@ -63,12 +63,16 @@ pub(super) fn other_nvcc(case: &Case) -> Finding {
 }
 
 pub(super) fn other_cuda(case: &Case, package: &str) -> Finding {
+    let package = super::projects::of_module(package).map_or(package, |own| own.name);
     let host = host_in_words(case);
     let message = format!("{host} and {package} are built for different CUDA releases.");
     let finding = error(Code::ToolkitMismatch, package, message);
     match Family::of(package) {
         Some(_) => super::loading::add_matching_companion(finding, package, case),
-        None => add_install_fixes(finding, host, case),
+        None => Finding {
+            code: Code::ToolkitMismatch,
+            ..super::loading::other_host(case, package)
+        },
     }
 }
 

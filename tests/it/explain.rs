@@ -37,6 +37,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         &["nvidia-cudnn-cu12>=9"],
     ),
     (
+        "cudart_stub.cc:31] Could not find cuda drivers on your machine, GPU will not be used.\ngpu_device.cc:2342] Cannot dlopen some GPU libraries.\nPackage Version\n------- -----\ntensorflow 2.20.0",
+        "missing-library tensorflow",
+        &["tensorflow[and-cuda]"],
+    ),
+    (
         "WSL: Could not load library libcudnn_cnn.so.9. Error: libcuda.so: cannot open shared object file",
         "missing-library libcuda.so",
         &["/usr/lib/wsl/lib"],
@@ -224,6 +229,26 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         "gpu-too-new torch",
         &["torch==2.0.1+cu118"],
     ),
+    (
+        "torch 2.1.0: Detected that PyTorch and torch_scatter were compiled with different CUDA versions. PyTorch has CUDA version 11.8",
+        "toolkit-mismatch torch-scatter",
+        &["--no-deps torch-scatter", "torch-2.1.0+cu118"],
+    ),
+    (
+        "JetPack 5, import torch: libcurand.so.10: cannot open shared object file",
+        "missing-library torch",
+        &["another JetPack"],
+    ),
+    (
+        "Windows, RTX 5090, pytorch:\n{}",
+        "gpu-too-new torch",
+        &["torch==2.7.1+cu128"],
+    ),
+    (
+        "/h/.local/lib/python3.10/site-packages/torchaudio/lib/libtorchaudio.so: undefined symbol: _ZN2at4_ops\n\"/h/miniconda3/envs/a/lib/python3.10/site-packages/torch/_ops.py\"",
+        "abi-mismatch torchaudio",
+        &["PYTHONNOUSERSITE=1"],
+    ),
     ("{}", "need-more-info unknown", &["kernelfit report"]),
     (
         "CUDA_ERROR_NO_BINARY_FOR_GPU",
@@ -365,7 +390,7 @@ fn evidence_deep_in_a_long_log_keeps_its_line() {
     let answer = explained(log.as_bytes());
     assert_eq!(cause(&answer), "gpu-too-new torch");
     assert_eq!(
-        answer["facts"][1],
+        answer["facts"][2],
         json!({"fact": "GPU GeForce RTX 5080", "line": 40_002, "quote": "geforce rtx 5080"})
     );
 }

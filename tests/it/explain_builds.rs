@@ -18,6 +18,7 @@ fn the_first_real_error_decides_the_way_out() {
         (&format!("torch==2.4.1+cu121\n{MISMATCH}\nFailed building wheel for torch-scatter"), "toolkit-mismatch nvcc", "torch-2.4.0+cu121.html --only-binary torch-scatter"),
         (&format!("$ pip install .\nFile \"/tmp/pip-build-env-a/overlay/lib/python3.11/site-packages/torch/utils/cpp_extension.py\"\n{MISMATCH}"), "build-tool build isolation", "pip install --no-build-isolation ."),
         ("> pip install -r needs.txt -i https://mirror.test/simple\nModuleNotFoundError: No module named 'torch'", "build-tool build isolation", "--no-build-isolation -r needs.txt"),
+        ("$ pip install --config-settings \"--build-option=--cuda_ext\" ./\ntorch 2.1.0\nKilled", "build-tool memory", "./ --config-settings=--build-option=--cuda_ext"),
         ("a.cu:7:10: fatal error: THC/THC.h: No such file or directory", "abi-mismatch THC/THC.h", "kernelfit build ."),
         ("Building wheel for flash-attn\nc++: fatal error: Killed signal terminated program cc1plus\na.cu(3): error: bad", "build-tool memory", "export MAX_JOBS=1 && pip install --no-build-isolation flash-attn"),
         ("Building wheel for mamba-ssm\nOSError: CUDA_HOME environment variable is not set.", "build-tool nvcc", "kernelfit build mamba-ssm"),
