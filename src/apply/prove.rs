@@ -91,10 +91,12 @@ impl<'a> Prover<'a> {
         let mut subjects = BTreeMap::new();
         for (place, package) in judge.installation.packages.iter().enumerate() {
             let has_gpu_code = judge.reported.contains(&place);
+            let may_load = !judge.load_verdict(place).is_no();
             let is_wanted = if has_gpu_code {
-                !judge.load_verdict(place).is_no()
+                may_load
             } else {
-                self.is_touched(package)
+                // Some import although their library does not load. Those did not work, so nothing is lost.
+                self.is_touched(package) && (may_load || earlier.is_some())
             };
             let Some(module) = self.module_of(package).filter(|_| is_wanted) else {
                 continue;
@@ -213,13 +215,7 @@ impl<'a> Prover<'a> {
             {
                 Outcome::NeedsTheDriver
             }
-            Ok(Some(text)) => {
-                let last = text
-                    .lines()
-                    .rfind(|line| !line.trim().is_empty())
-                    .unwrap_or_default();
-                Outcome::Failed(without_secrets(last.trim()))
-            }
+            Ok(Some(text)) => Outcome::Failed(without_secrets(complaint(&text))),
             Err(error) => Outcome::Failed(error.to_string()),
         }
     }
@@ -268,6 +264,20 @@ impl<'a> Prover<'a> {
     }
 }
 
+/// The last exception in Python's output, whose message may go on for lines. Without one, the last line.
+fn complaint(text: &str) -> &str {
+    let is_an_exception = |line: &&str| {
+        line.split_once(": ")
+            .is_some_and(|(name, _)| !name.contains(' ') && name.ends_with("Error"))
+    };
+    let last = text.lines().rfind(|line| !line.trim().is_empty());
+    text.lines()
+        .rfind(is_an_exception)
+        .or(last)
+        .unwrap_or_default()
+        .trim()
+}
+
 /// What worked before and no longer does, in words.
 pub(super) fn first_loss(before: &Trials, after: &Trials) -> Option<String> {
     for (module, trial) in after {
@@ -286,4 +296,16 @@ pub(super) fn first_loss(before: &Trials, after: &Trials) -> Option<String> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::complaint;
+
+    #[test]
+    fn the_complaint_is_the_last_exception() {
+        let nested = "RuntimeError: Could not load it.\nOSError: libavutil.so.56: not found\n[end of traceback].\n";
+        assert_eq!(complaint(nested), "OSError: libavutil.so.56: not found");
+        assert_eq!(complaint("signal: 11\n\n"), "signal: 11");
+    }
 }

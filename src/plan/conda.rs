@@ -7,6 +7,7 @@ use super::catalog::{self, Catalog};
 use super::demands::Demands;
 use super::{Plan, Request, Step};
 use crate::catalog::family::Family;
+use crate::model::installation::Installation;
 use crate::model::known::{self, normalise};
 use crate::model::library_names::LibraryName;
 use crate::model::package::Package;
@@ -139,14 +140,18 @@ fn within_bounds(request: &Request, lead: &Package) -> Option<CondaInstall> {
     let newest = targets.serving().next_back()?.version;
     let guide = catalog::among_wheels(&request.without(&[Barrier::Python, Barrier::Glibc])).ok()?;
     let nearest = &guide.lead_build()?.version;
-    let operator = if Some(nearest) > lead.release().as_ref() {
-        ">="
+    let own = lead.release()?.with_post(None);
+    let bound = if *nearest <= own {
+        format!("<={nearest}")
+    } else if needs_only_a_driver(lead, request) {
+        // That the publisher has a later wheel for an old CUDA says nothing of this channel.
+        format!("<={own}")
     } else {
-        "<="
+        format!(">={nearest}")
     };
     let name = known::publishing(&lead.name).conda_names.first()?;
     let mut specs = vec![
-        format!("{name} {operator}{nearest} *cuda*"),
+        format!("{name} {bound} *cuda*"),
         format!(
             "cuda-version>={oldest},<{}.{}",
             newest.major,
@@ -164,6 +169,20 @@ fn within_bounds(request: &Request, lead: &Package) -> Option<CondaInstall> {
         driver_cuda: request.assumed_cuda(),
         ..CondaInstall::default()
     })
+}
+
+fn needs_only_a_driver(package: &Package, request: &Request) -> bool {
+    let mut updated = request.targets();
+    for machine in &mut updated {
+        machine.set_driver(None);
+    }
+    let alone = Package {
+        loading: None,
+        ..package.clone()
+    };
+    Judge::new(&Installation::of(vec![alone]))
+        .verdict(&updated)
+        .runs()
 }
 
 /// The installed release, under the name that conda knows it by.
@@ -189,5 +208,35 @@ fn library_spec(row: &LibraryName) -> String {
     match row.major().filter(|_| is_cudnn) {
         Some(major) => format!("{}={major}", row.conda),
         None => row.conda.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::builds;
+    use crate::{Gpu, Machine, Platform};
+
+    #[test]
+    fn conda_is_sent_forward_for_a_new_gpu_and_never_for_an_old_driver() {
+        let package = builds::of("torch")
+            .filter(|build| {
+                build.channel == Channel::Default && build.platform == Platform::LinuxX86_64
+            })
+            .filter_map(|build| build.package("torch"))
+            .find(|package| package.version.as_deref() == Some("2.5.1"))
+            .unwrap();
+        for (gpu, driver, spec) in [
+            ("RTX 5090", "575.57", "pytorch >=2.7.0 *cuda*"),
+            ("V100", "470.256.02", "pytorch <=2.5.1 *cuda*"),
+        ] {
+            let machines = [Machine::new(
+                vec![Gpu::named(gpu).unwrap()],
+                driver.parse().ok(),
+            )];
+            let request =
+                Request::to_mend(&Installation::of(Vec::new()), &machines).anew(&[&package]);
+            assert_eq!(within_bounds(&request, &package).unwrap().specs[0], spec);
+        }
     }
 }

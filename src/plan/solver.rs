@@ -223,6 +223,7 @@ impl<'a> Solver<'a> {
         if let Some(reason) = known.cloned().or(banned.map(|(_, reason)| reason)) {
             return Ok(reason);
         }
+        let markers = self.pool.want.markers();
         for other in solution
             .picks
             .iter()
@@ -233,10 +234,18 @@ impl<'a> Solver<'a> {
                 .needs
                 .iter()
                 .filter(|need| known::normalise(need.name()) == pick.name);
+            let extras: Vec<_> = self
+                .roots
+                .iter()
+                .filter(|root| root.name.as_ref() == other.name)
+                .flat_map(|root| root.extras.clone())
+                .collect();
             let is_unmet = own.any(|need| {
-                installed
-                    .as_ref()
-                    .is_none_or(|version| !need.bounds().contains(version))
+                need.parsed()
+                    .is_some_and(|need| need.evaluate_markers(&markers, &extras))
+                    && installed
+                        .as_ref()
+                        .is_none_or(|version| !need.bounds().contains(version))
             });
             if is_unmet
                 || self

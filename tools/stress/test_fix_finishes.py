@@ -179,3 +179,16 @@ def test_a_release_that_is_reported_to_crash_is_passed_over(shop):
         shop.publish("xformers", version, "cu13-90a-100f-120.so")
     shop.install("xformers==0.0.30").gpu = "5070"
     assert changes(shop.fix("--dry-run")[1]) == {"xformers": ("0.0.30", "0.0.33")}
+
+
+def test_a_side_package_that_never_loaded_does_not_undo_the_fix(shop):
+    """Its one release imports without its library, and the other says that the library is missing."""
+    compiled(shop, "libabsent.so.1", "void absentPlan(void) {}")
+    fatbin = FIXTURES / "cu12-75-ptx75.fatbin"
+    kernels = rf'__asm__(".section .nv_fatbin,\"a\"\n.balign 8\n.incbin \"{fatbin}\"\n.text");'
+    source = f"{kernels} void absentPlan(void); void PyInit__C(void) {{ absentPlan(); }}"
+    files = {"comfy_kitchen/_C.abi3.so": compiled(shop, "k.so", source, "-l:libabsent.so.1")}
+    shop.stock().publish("comfy-kitchen", "3", requires=["ops==3"], files=files)
+    shop.publish("comfy-kitchen", "2", requires=["ops==2"], files=files, code="raise OSError('absent')")
+    shop.install("comfy-kitchen")
+    assert changes(shop.mend())["comfy-kitchen"] == ("3", "2")
