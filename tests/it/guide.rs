@@ -1,8 +1,11 @@
-//! The commands in the guide are run, and must print what it shows.
+//! The commands in the guide and the README are run, and must print what those show.
 
 use crate::support::Sandbox;
 
-const GUIDE: &str = include_str!("../../docs/guide.md");
+const GUIDE: &str = concat!(
+    include_str!("../../docs/guide.md"),
+    include_str!("../../README.md")
+);
 
 /// The contents of the fenced blocks of one language.
 fn blocks(language: &str) -> Vec<&'static str> {
@@ -41,7 +44,7 @@ fn each_command_prints_what_is_shown() {
 #[test]
 fn the_other_commands_have_the_flags_that_are_shown() {
     let (sandbox, lines) = (Sandbox::new(), blocks("sh").concat());
-    for line in lines.lines() {
+    for line in lines.lines().filter(|line| !line.starts_with("cargo ")) {
         let outcome = sandbox.run(&format!(
             "{} --help",
             line.strip_prefix("kernelfit").unwrap()
