@@ -207,12 +207,7 @@ impl<'a> Prover<'a> {
     fn run(&self, host: Option<&str>, module: &str, operation: &str, limit: Duration) -> Outcome {
         match self.error_of(host, module, operation, limit) {
             Ok(None) => Outcome::Worked,
-            Ok(Some(text))
-                if self.gpus.is_none()
-                    && ["libcuda.so", "nvcuda.dll"]
-                        .iter()
-                        .any(|driver| text.contains(driver)) =>
-            {
+            Ok(Some(text)) if self.gpus.is_none() && names_the_driver(&text) => {
                 Outcome::NeedsTheDriver
             }
             Ok(Some(text)) => Outcome::Failed(without_secrets(complaint(&text))),
@@ -264,6 +259,12 @@ impl<'a> Prover<'a> {
     }
 }
 
+fn names_the_driver(text: &str) -> bool {
+    text.split([' ', '\n', ':', '\'', '"', '(', ')', ','])
+        .filter(|word| word.contains(".so") || word.contains(".dll"))
+        .any(|word| known::is_driver_library(known::file_name(word)))
+}
+
 /// The last exception in Python's output, whose message may go on for lines. Without one, the last line.
 fn complaint(text: &str) -> &str {
     let is_an_exception = |line: &&str| {
@@ -300,7 +301,23 @@ pub(super) fn first_loss(before: &Trials, after: &Trials) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::complaint;
+    use super::*;
+
+    #[test]
+    fn any_library_of_the_driver_counts() {
+        assert!(names_the_driver(
+            "Failed to load NVENC library: libnvidia-encode.so.1: cannot open"
+        ));
+        assert!(names_the_driver(
+            "Could not find module 'nvcuda.dll' (or one of its dependencies)"
+        ));
+        assert!(names_the_driver(
+            "ImportError: libcuda.so.1: cannot open shared object file"
+        ));
+        assert!(!names_the_driver(
+            "cuda: libcudart.so.12: cannot open shared object file"
+        ));
+    }
 
     #[test]
     fn the_complaint_is_the_last_exception() {

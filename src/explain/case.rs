@@ -1,7 +1,7 @@
 //! The facts about one machine, with their contradictions settled: a tool's word beats a person's.
 
 use super::attachment::Attached;
-use super::build_failure::Failure;
+use super::build_failure::{self, Failure};
 use super::facts::{BuildKind, Fact, Found, Symptom};
 use super::projects::{self, Kind, Project};
 use super::remedies::KnownError;
@@ -360,6 +360,10 @@ impl Case {
     pub fn build_failure(&self) -> Option<&Failure> {
         let is_a_build = self.is_a_build(BuildKind::Any) || self.is_a_build(BuildKind::Package);
         let failures = self.facts.iter().filter_map(|found| match &found.fact {
+            // Any program may end in an exception, so it takes a build script to blame one on that.
+            Fact::BuildFailure(failure) if failure.kind == build_failure::Kind::SetupError => {
+                self.is_a_build(BuildKind::Package).then_some(failure)
+            }
             Fact::BuildFailure(failure) if is_a_build || failure.shows_a_build() => Some(failure),
             _ => None,
         });

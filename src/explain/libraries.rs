@@ -39,7 +39,13 @@ pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
         installed::is_asked_for(case, wheel)
             && installed::listed_version(case, wheel).is_some_and(|own| bounds.contains(&own))
     });
-    let fix = installed::unmet_needs(case, &known::stem(file))
+    let stem = known::stem(file);
+    let fix = installed::unmet_needs(case, &stem)
+        // These two load nvJitLink, and fail in its place.
+        .or_else(|| {
+            let needs_the_linker = ["cusolver", "cusparse"].contains(&&*stem);
+            installed::unmet_needs(case, "nvjitlink").filter(|_| needs_the_linker)
+        })
         .or_else(|| installed::reinstall(case, should_be_there?.0));
     finding.fixes.splice(0..0, fix);
     finding

@@ -238,7 +238,7 @@ fn for_usual_gpus(
         request
     };
     let is_plausible = |(_, numbers): &(&str, &[u16])| {
-        let newest = ComputeCapability::from_number(numbers[numbers.len() - 1].into());
+        let newest = ComputeCapability::from_number(numbers[numbers.len() - 1]);
         in_use.is_none_or(|cuda| !guess::predates(cuda, newest))
     };
     let best = USUAL_GPUS

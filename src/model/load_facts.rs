@@ -40,6 +40,7 @@ pub(crate) struct LoadFacts {
     pub preloads: Vec<String>,
     pub after: Option<String>,
     pub same_release_as: Vec<String>,
+    pub pins: Vec<String>,
     pub old_cudnn: Option<OldCudnn>,
     pub executable_stack: Option<String>,
     pub needs_headers: bool,
@@ -75,6 +76,7 @@ impl LoadFacts {
         self.opens.extend(rule.opens);
         self.preloads.extend(rule.preloads);
         self.same_release_as.extend(rule.same_release_as);
+        self.pins.extend(rule.pins);
         self.needs_headers |= rule.needs_headers;
         self.tries_cuda_home |= rule.tries_cuda_home;
         self.needs_the_same_minor |= rule.needs_the_same_minor;

@@ -236,6 +236,8 @@ fn extras_in_use(request: &Request) -> Vec<Requirement> {
         let mut optional = package.requires.iter().filter(|need| need.is_optional());
         let is_in_question = match &request.project.extras {
             Some(asked) => asked.iter().any(|(own, _)| *own == name),
+            // The extras of NVIDIA's toolkit came with the package that asks for them, and go with it.
+            None if is_only_a_dependency(package, request) => false,
             None => optional.any(|need| with_gpu_code.contains(&normalise(need.name()))),
         };
         if !is_in_question {

@@ -58,3 +58,15 @@ fn a_module_that_a_program_lacks_is_no_failed_build() {
         explained(b"  File \"train.py\", line 1\nModuleNotFoundError: No module named 'yaml'");
     assert_eq!(cause(&answer), "need-more-info unknown");
 }
+
+#[test]
+fn an_exception_beside_the_name_nvcc_is_no_failed_build() {
+    for beside in [
+        "nvidia-cuda-nvcc-cu12 12.9.86",
+        "nvcc: NVIDIA (R) Cuda compiler driver",
+    ] {
+        let text = format!("AttributeError: 'int' object has no attribute 'x'\n{beside}");
+        let answer = crate::explain::explained(text.as_bytes());
+        assert_eq!(answer["findings"][0]["code"], "need-more-info", "{answer}");
+    }
+}

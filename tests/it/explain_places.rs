@@ -238,3 +238,16 @@ proptest! {
         prop_assert!(words.len() <= 5 && words.ends_with(&["pip".into(), "install".into(), "numpy<2".into()]), "{}", command);
     }
 }
+
+#[test]
+fn a_solver_that_does_not_load_may_lack_the_linker() {
+    let text = "RuntimeError: Unable to load cuSPARSE. Is it installed?\njax 0.6.2\njaxlib 0.6.2\njax-cuda12-plugin 0.6.2\n\
+                nvidia-cublas-cu12 12.9.1.4\nnvidia-cuda-runtime-cu12 12.9.79\nnvidia-cudnn-cu12 9.10.2.21\nnvidia-cufft-cu12 11.4.1.4\n\
+                nvidia-cusolver-cu12 11.7.5.82\nnvidia-cusparse-cu12 12.5.10.65\nnvidia-nccl-cu12 2.27.5\nnvidia-nvshmem-cu12 3.3.20";
+    assert_eq!(
+        first_command(text),
+        "pip install \"jax-cuda12-plugin[with-cuda]==0.6.2\""
+    );
+    let whole = format!("{text}\nnvidia-nvjitlink-cu12 12.9.86");
+    assert_eq!(first_command(&whole), "unset LD_LIBRARY_PATH");
+}

@@ -93,7 +93,7 @@ fn a_command_is_for_the_environment_s_installer_and_python_and_the_user_s_shell(
     sandbox.write(&info, "conda\n");
     assert_eq!(
         command(&sandbox),
-        "micromamba install --force-reinstall ext=1.0 -c conda-forge"
+        "$env:CONDA_OVERRIDE_CUDA = \"13.5\"; if ($?) { micromamba install --force-reinstall ext=1.0 -c conda-forge }"
     );
 }
 

@@ -191,3 +191,15 @@ def test_after_a_kill_an_undo_restores_everything(open_shop, installer, flag):
         run.wait()
         shop.undo()
         assert shop.state() == before, f"killed at {tenth} tenths"
+
+
+def test_the_toolkit_s_libraries_go_with_the_release_that_asked_for_them(shop):
+    shop.publish("nvidia-curand", "10", NEW)
+    shop.publish("cuda-toolkit", "13", requires=["nvidia-curand==10; extra == 'curand'"])
+    shop.publish("ops", "2", OLD)
+    shop.publish("ops", "3", NEW, ["cuda-toolkit[curand]==13"])
+    assert changes(shop.install("ops").mend()) == {
+        "ops": ("3", "2"),
+        "cuda-toolkit": ("13", None),
+        "nvidia-curand": ("10", None),
+    }

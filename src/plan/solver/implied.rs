@@ -50,6 +50,7 @@ pub(super) fn needs(package: &Package, others: &[Package], platform: Platform) -
         );
     }
     let facts = LoadFacts::of(package);
+    needs.extend_from_slice(&facts.pins);
     for other in others.iter().filter(|other| {
         facts
             .same_release_as
@@ -119,4 +120,21 @@ fn libraries(package: &Package, facts: &LoadFacts) -> Vec<&'static LibraryName> 
         }
     }
     rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_undeclared_bound_holds_only_for_the_releases_that_need_it() {
+        for (version, pins) in [("2.19.0", vec![]), ("2.22.1", vec!["numpy<2.6"])] {
+            let package = Package {
+                name: "tensorflow".into(),
+                version: Some(version.into()),
+                ..Package::default()
+            };
+            assert_eq!(needs(&package, &[], Platform::LinuxX86_64), pins);
+        }
+    }
 }

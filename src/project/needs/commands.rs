@@ -84,7 +84,8 @@ pub(super) fn split(line: &str) -> Vec<Vec<String>> {
         let words = commands.last_mut().expect("there is always one");
         // A variable, an option of RUN, a label of `case`, or a prompt such as "(base)".
         let is_before = BEFORE.contains(&word) || word.contains('=') || word.ends_with(')');
-        if !word.is_empty() && !(words.is_empty() && is_before) {
+        let is_skipped = word.is_empty() || words.is_empty() && is_before;
+        if !is_skipped {
             words.push(word.to_owned());
         }
         if ends_it {

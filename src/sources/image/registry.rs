@@ -172,8 +172,8 @@ impl<'a> Registry<'a> {
         let mut url = realm.ok_or_else(|| {
             Error::new("the registry asks for a token, and names no service for it")
         })?;
-        let is_secure = url.scheme() == "https";
-        if !is_secure && !(is_loopback(&url) && is_loopback(&self.base)) {
+        let is_secure = url.scheme() == "https" || is_loopback(&url) && is_loopback(&self.base);
+        if !is_secure {
             return Err(Error::new(
                 "the registry names a token service that does not use HTTPS",
             ));

@@ -19,7 +19,9 @@ class Case:
 T25 = "install torch==2.5.1 torchvision==0.20.1 torchaudio==2.5.1"
 T28 = "install torch==2.8.0 torchvision==0.23.0 torchaudio==2.8.0"
 T214 = "install torch==2.14.0 torchvision"
-TF = "install tensorflow[and-cuda]==2.20.0"
+# It cannot be imported beside NumPy 2.6, whatever the GPU.
+TENSORFLOW = "tensorflow[and-cuda]==2.20.0 numpy<2.6"
+TF = "install " + TENSORFLOW
 JAX = "install jax[cuda12]==0.6.2"
 ORT = "install onnxruntime-gpu[cuda,cudnn]==1.22.0"
 CT44 = "install ctranslate2==4.4.0 setuptools<80 nvidia-cublas-cu12"
@@ -41,7 +43,7 @@ FIXED = [
     Case("sglang", ["install --prerelease=allow sglang==0.5.9"]),
     Case("tensorflow", [TF]),
     Case("jax", [JAX]),
-    Case("jax-and-tensorflow", [JAX + " tensorflow[and-cuda]==2.20.0"]),
+    Case("jax-and-tensorflow", [JAX + " " + TENSORFLOW]),
     Case("onnxruntime", [ORT]),
     Case("onnxruntime-on-path", [ORT], wheels_on_path=True),
     Case("onnxruntime-over-its-twin", ["install onnxruntime==1.22.0", ORT]),
@@ -69,7 +71,7 @@ FIXED = [
     Case("ctranslate2-cudnn-9", [CT44 + " nvidia-cudnn-cu12"], wheels_on_path=True),
     Case("whisper-alone", [WHISPER]),
     Case("whisper-off-path", [WHISPER + " nvidia-cublas-cu12"]),
-    Case("tensorflow-alone", ["install tensorflow==2.20.0"]),
+    Case("tensorflow-alone", ["install tensorflow==2.20.0 numpy<2.6"]),
     Case("cupy-11-beside-12", ["install cupy-cuda11x nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12"]),
     Case("jax-other-plugin", [JAX, "install jax==0.7.2 jaxlib==0.7.2"]),
     Case("resolved-tensorflow", ["resolve tensorflow[and-cuda] --gpu P40"]),
