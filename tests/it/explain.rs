@@ -42,6 +42,11 @@ const REPORTS: &[(&str, &str, &[&str])] = &[
         &["tensorflow[and-cuda]"],
     ),
     (
+        "WARNING: onnxruntime is not built with CUDA 12.x support.\nonnxruntime 1.22.0\nonnxruntime-gpu 1.22.0",
+        "cpu-only-build onnxruntime-gpu",
+        &["uninstall -y onnxruntime", "onnxruntime-gpu==1.22.0"],
+    ),
+    (
         "WSL: Could not load library libcudnn_cnn.so.9. Error: libcuda.so: cannot open shared object file",
         "missing-library libcuda.so",
         &["/usr/lib/wsl/lib"],

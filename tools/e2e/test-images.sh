@@ -22,8 +22,8 @@ layer() {
 }
 umoci init --layout layout
 umoci new --image layout:latest
-layer torchvision==0.14.1
-layer torchvision==0.23.0 "$@"
+layer nvidia-nvjpeg-cu11==11.9.0.86
+layer nvidia-nvjpeg-cu12==12.3.5.92 "$@"
 umoci config --image layout:latest --config.env 'NVIDIA_REQUIRE_CUDA=cuda>=12.8'
 skopeo copy -q oci:layout:latest docker-archive:docker.tar:test:latest
 skopeo copy -q --dest-compress-format zstd oci:layout:latest oci-archive:oci.tar
@@ -33,15 +33,15 @@ verdicts() { { "$kernelfit" check --json "$@" || true; } | jq -c '[.packages[] |
 expect() { [ "$1" = "$2" ] || { echo "expected $2, found $1" && exit 1; }; }
 # These GPUs' last drivers meet the image's demand, or fail the code anyway.
 unpacked=$(verdicts --offline "bundle/rootfs/$site" "${gpus[@]}")
-echo "$unpacked"
+expect "$(jq -c '.[] | select(.[0] == "nvidia-nvjpeg-cu12") | .[2:]' <<<"$unpacked")" '["fails","runs","runs","runs"]'
 skopeo copy -q oci:layout:latest dir:folder
 for image in layout folder docker.tar oci.tar; do expect "$(verdicts $image "${gpus[@]}")" "$unpacked"; done
 expect "$(gzip -1 <docker.tar | verdicts - "${gpus[@]}")" "$unpacked"
-expect "$({ "$kernelfit" check docker.tar --gpu A100 --driver 535.183.01 --json || true; } | jq -r .verdict)" fails
+expect "$({ "$kernelfit" check docker.tar --gpu A100 --driver 535.183.01 --json || true; } | jq -r .verdict)" unknown
 
 export APPTAINER_CACHEDIR=$work/apptainer-cache KERNELFIT_CACHE_DIR=$work/cache
 PATH=$apptainer/bin:$PATH apptainer -s build image.sif docker-archive:docker.tar
-PATH=$apptainer/bin:$PATH apptainer -s build --sandbox sandbox image.sif
+PATH=$apptainer/bin:$PATH apptainer -s build --sandbox sandbox docker-archive:docker.tar
 for image in image.sif sandbox; do expect "$(verdicts $image "${gpus[@]}")" "$unpacked"; done
 
 port=$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')
