@@ -335,7 +335,7 @@ pub fn plan_fix<'a>(
         let going = contents::files_of(&plan.environment, &plan.repair.changes);
         plan.repair.kept_bytes = going
             .iter()
-            .filter_map(|path| path.metadata().ok())
+            .filter_map(|path| path.symlink_metadata().ok())
             .map(|own| own.len())
             .sum();
     }

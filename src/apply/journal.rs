@@ -451,7 +451,7 @@ impl Journal {
     /// The bytes that it keeps.
     pub fn size(&self) -> u64 {
         (0..self.record.saved.len())
-            .filter_map(|place| self.kept(place).metadata().ok())
+            .filter_map(|place| self.kept(place).symlink_metadata().ok())
             .map(|own| own.len())
             .sum()
     }

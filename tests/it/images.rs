@@ -62,7 +62,10 @@ fn names(paths: &[&str]) -> Files {
 
 /// The files of an OCI layout, and those that `docker save` would write.
 fn image(layers: &[Files], variables: &[&str]) -> [Files; 2] {
-    let layers: Vec<_> = layers.iter().map(tar).collect();
+    image_of_tars(layers.iter().map(tar).collect(), variables)
+}
+
+fn image_of_tars(layers: Vec<Vec<u8>>, variables: &[&str]) -> [Files; 2] {
     let digests: Vec<_> = layers
         .iter()
         .map(|layer| format!("sha256:{}", sha256(layer)))
@@ -285,6 +288,19 @@ fn the_runtime_s_demands_and_forward_compatibility_count() {
     );
     write(&sandbox, &layers, &[require, "NVIDIA_DISABLE_REQUIRE=true"]);
     assert_eq!(summary("--gpu 3090 --driver 535.183.01"), "runs caveat");
+}
+
+#[test]
+fn a_layer_may_end_with_its_last_file() {
+    let sandbox = Sandbox::new();
+    let mut files = installed(SITE, &torch("2.5.0", "cu12-86.so"));
+    files.push(("etc/notes".into(), vec![b'x'; 100]));
+    let mut layer = tar(&files);
+    layer.truncate(layer.len() - 1024 - 412);
+    for form in image_of_tars(vec![layer], &[]) {
+        sandbox.write("image.tar", tar(&form));
+        assert_eq!(sandbox.json("image.tar --gpu A10")["verdict"], "runs");
+    }
 }
 
 #[test]

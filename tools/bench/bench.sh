@@ -17,7 +17,7 @@ wheel() {
 unset PYTHONDONTWRITEBYTECODE
 with_torch() {
   [ -d env216 ] || { peers/bin/uv venv -q --seed env216 && peers/bin/uv pip install -q -p env216 torch==2.16.0; }
-  env216/bin/python -c "import torch, pip._internal.cli.main" 2>/dev/null
+  env216/bin/python -c "import torch, pip._internal.commands.install" 2>/dev/null
 }
 
 # The median of RUNS runs in seconds. A peer that takes longer than 30 seconds, or $limit, is stopped there.
@@ -57,7 +57,7 @@ environment() {
   with_torch
   row "check, environment" "--env env216 --gpu 4090" 10 "import torch" "env216/bin/python -c 'import torch'" 3
   row "fix --dry-run" "fix --dry-run --env env216 --gpu V100" 5 "import torch" "env216/bin/python -c 'import torch'" 3
-  pip_import="env216/bin/python -c 'import pip._internal.cli.main'"
+  pip_import="env216/bin/python -c 'import pip._internal.commands.install'"
   row "check, catalogued" "--gpu K40 --python 3.7 torch==1.3.1" 30 "importing pip" "$pip_import" 10
   row "resolve" "resolve torch torchvision torchaudio --gpu 1080ti --python 3.12" 30 "importing pip" "$pip_import" 10
   row "resolve, no pick" "resolve torch --gpu K40 --python 3.12" 30 "importing pip" "$pip_import" 10
@@ -94,8 +94,9 @@ images() {
     umoci init --layout layout && umoci new --image layout:one
     for package in torch==2.0.1 nvidia-cublas-cu11 nvidia-cufft-cu11 torchvision==0.15.2; do
       [ "$package" != torchvision==0.15.2 ] || umoci tag --image layout:one base
-      peers/bin/uv pip install -q --no-deps --target "layer-$package" "$package"
-      umoci insert --image layout:one "layer-$package" /usr/local/lib/python3.11/site-packages
+      peers/bin/uv pip install -q --no-deps --target layer/usr/local/lib/python3.11/site-packages "$package"
+      tar -cf layer.tar -C layer usr && umoci raw add-layer --image layout:one layer.tar
+      rm -r layer layer.tar
     done
   fi
   jq -n --arg folder "$PWD/registry" '{version: 0.1, http: {addr: "127.0.0.1:5599"}, storage: {filesystem: {rootdirectory: $folder}}}' >registry.yml
@@ -106,7 +107,7 @@ images() {
   for tag in base one; do skopeo copy -q --dest-tls-verify=false "oci:layout:$tag" "$image:$tag"; done
   for place in oci:cold/copy docker-archive:cold/copy.tar; do
     KERNELFIT_CACHE_DIR=cold/cache prepare="sh -c 'rm -rf cold && mkdir cold'" limit=300 row "check, registry, cold" \
-      "$image:base --gpu T4" 2 "skopeo copy to ${place%%:*}" "skopeo copy -q --src-tls-verify=false $image:base $place" 2
+      "$image:base --gpu T4" 2 "skopeo copy to ${place%%:*}" "skopeo copy -q --src-tls-verify=false $image:base $place" 1
   done
   KERNELFIT_CACHE_DIR=cold/cache "$kernelfit" "$image:base" --gpu T4 >/dev/null || true
   mv cold/cache warm
@@ -118,7 +119,7 @@ images() {
 setup() {
   export PATH=$PWD/peers/bin:$PATH
   question="setup $REPOSITORY --gpu 5090 --env made"
-  eval "$kernelfit $question --yes" >/dev/null
+  eval "$kernelfit $question --yes" >setup.log 2>&1
   cp made/pylock.toml .
   install="sh -c 'uv venv -q -p made/bin/python again && uv pip install -q -p again -r pylock.toml'"
   prepare="rm -rf again planned" limit=300 row "setup, the plan" "${question/made/planned} --dry-run" 3 "uv, installing its lock" "$install" 3

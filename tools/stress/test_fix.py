@@ -203,3 +203,12 @@ def test_the_toolkit_s_libraries_go_with_the_release_that_asked_for_them(shop):
         "cuda-toolkit": ("13", None),
         "nvidia-curand": ("10", None),
     }
+
+
+def test_the_room_for_the_undo_counts_no_file_again_through_its_link(shop):
+    shop.stock().install("ops")
+    alone = shop.fix("--dry-run")[1]["kept_bytes"]
+    (shop.site / "ops/link.bin").symlink_to("k.so")
+    with open(shop.site / "ops-3.dist-info/RECORD", "a") as record:
+        record.write("ops/link.bin,,\n")
+    assert 0 < shop.fix("--dry-run")[1]["kept_bytes"] - alone < 50

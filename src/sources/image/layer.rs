@@ -170,7 +170,9 @@ impl<T> Layer<T> {
             digest.update(bytes);
             Ok(())
         });
-        each_in_tar(hashed, budget, |mut entry| {
+        // `umoci insert` ends a layer with its last file, and Docker accepts that. The digest shows one that is cut.
+        let padded = hashed.chain(&[0; 1024][..]);
+        each_in_tar(padded, budget, |mut entry| {
             let path = normalised(&entry.path_bytes());
             let kind = entry.header().entry_type();
             let len = entry.size();
