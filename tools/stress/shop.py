@@ -245,6 +245,8 @@ class Shop(Server):
     def interrupt_the_import(self) -> None:
         """Presses Ctrl-C while a package with the code HANGS is imported."""
         mark = self.folder / "hanging"
+        # A shell's background job ignores Ctrl-C, and would pass that on.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         process = self.start("--yes", HANG=str(mark))
         deadline = time.monotonic() + 60
         while not mark.exists() and process.poll() is None and time.monotonic() < deadline:

@@ -172,8 +172,9 @@ impl<'a> Registry<'a> {
         let mut url = realm.ok_or_else(|| {
             Error::new("the registry asks for a token, and names no service for it")
         })?;
-        let is_secure = url.scheme() == "https" || is_loopback(&url) && is_loopback(&self.base);
-        if !is_secure {
+        let is_secure = url.scheme() == "https";
+        let is_local = is_loopback(&url) && is_loopback(&self.base);
+        if !is_secure && !is_local {
             return Err(Error::new(
                 "the registry names a token service that does not use HTTPS",
             ));
