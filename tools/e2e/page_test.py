@@ -119,6 +119,8 @@ def a_link_holds_the_answer(browser: Browser, address: str) -> None:
 
 
 def main() -> None:
+    # An unoptimised build on a busy machine is slow to answer, and speed is not what is tested.
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(permissions=["clipboard-read", "clipboard-write"])
