@@ -87,6 +87,11 @@ def passes_its_answer_on(page: Page) -> None:
 
 def a_link_holds_the_answer(browser: Browser, address: str) -> None:
     page = browser.new_page(user_agent="Mozilla/5.0 (Windows NT 10.0; Win64; x64)")
+    # The text is pasted while the core is still loading.
+    page.add_init_script(
+        "const compile = WebAssembly.compile;"
+        "WebAssembly.compile = (bytes) => new Promise((go) => setTimeout(go, 1500)).then(() => compile(bytes));"
+    )
     page.goto(address)
     fill(page, text=f"My secret project. {CPU_ONLY}")
     expect(page.locator("output")).to_contain_text("Commands are for windows-x86_64")

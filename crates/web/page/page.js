@@ -137,4 +137,15 @@ element("form").addEventListener("submit", (event) => event.preventDefault());
 element("#forget").addEventListener("click", readText);
 document.addEventListener("click", copy);
 window.addEventListener("popstate", readAddress);
+
+// What was entered while the core was loading wins over the address.
+const entered = [...LINKED, "text"].map((name) => [name, field(name).value]).filter(([, value]) => value);
 readAddress();
+for (const [name, value] of entered) {
+  field(name).value = value;
+}
+if (field("text").value) {
+  readText();
+} else {
+  show();
+}
