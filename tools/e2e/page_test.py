@@ -90,7 +90,8 @@ def a_link_holds_the_answer(browser: Browser, address: str) -> None:
     # The text is pasted while the core is still loading.
     page.add_init_script(
         "const compile = WebAssembly.compile;"
-        "WebAssembly.compile = (bytes) => new Promise((go) => setTimeout(go, 1500)).then(() => compile(bytes));"
+        "const pause = () => new Promise((go) => setTimeout(go, 1500));"
+        "WebAssembly.compile = (bytes) => pause().then(() => compile(bytes));"
     )
     page.goto(address)
     fill(page, text=f"My secret project. {CPU_ONLY}")
