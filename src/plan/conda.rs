@@ -172,10 +172,7 @@ fn within_bounds(request: &Request, lead: &Package) -> Option<CondaInstall> {
 }
 
 fn needs_only_a_driver(package: &Package, request: &Request) -> bool {
-    let mut updated = request.targets();
-    for machine in &mut updated {
-        machine.set_driver(None);
-    }
+    let updated = request.without(&[Barrier::Driver]).targets();
     let alone = Package {
         loading: None,
         ..package.clone()
