@@ -78,13 +78,14 @@ function readText() {
   show();
 }
 
-function readAddress() {
+/** @param {Map<string, string>} entered Fields by name. Those that are filled win over the address */
+function readAddress(entered) {
   const values = new URLSearchParams(location.hash.slice(1));
   for (const name of LINKED) {
-    field(name).value = values.get(name) ?? "";
+    field(name).value = entered.get(name) || (values.get(name) ?? "");
   }
   browser = values.get("browser") ?? browserPlatform();
-  field("text").value = typeof history.state === "string" ? history.state : "";
+  field("text").value = entered.get("text") || (typeof history.state === "string" ? history.state : "");
   // Whoever opens a link has come for its answer.
   element("main").classList.toggle("linked", values.size > 0 && history.state === null);
   if (field("text").value) {
@@ -136,16 +137,6 @@ element("form").addEventListener("input", onInput);
 element("form").addEventListener("submit", (event) => event.preventDefault());
 element("#forget").addEventListener("click", readText);
 document.addEventListener("click", copy);
-window.addEventListener("popstate", readAddress);
-
-// What was entered while the core was loading wins over the address.
-const entered = [...LINKED, "text"].map((name) => [name, field(name).value]).filter(([, value]) => value);
-readAddress();
-for (const [name, value] of entered) {
-  field(name).value = value;
-}
-if (field("text").value) {
-  readText();
-} else {
-  show();
-}
+window.addEventListener("popstate", () => readAddress(new Map()));
+// Something may have been entered while the core was loading.
+readAddress(new Map([...LINKED, "text"].map((name) => [name, field(name).value])));
