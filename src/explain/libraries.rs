@@ -43,8 +43,10 @@ pub(super) fn missing_library(case: &Case, file: &str) -> Finding {
     let fix = installed::unmet_needs(case, &stem)
         // These two load nvJitLink, and fail in its place.
         .or_else(|| {
-            let needs_the_linker = ["cusolver", "cusparse"].contains(&&*stem);
-            installed::unmet_needs(case, "nvjitlink").filter(|_| needs_the_linker)
+            if !["cusolver", "cusparse"].contains(&&*stem) {
+                return None;
+            }
+            installed::unmet_needs(case, "nvjitlink")
         })
         .or_else(|| installed::reinstall(case, should_be_there?.0));
     finding.fixes.splice(0..0, fix);
